@@ -1,0 +1,155 @@
+//! The types of parameters, and how to read their values as people type them.
+
+use std::{fmt, time::Duration};
+
+/// A parameter's type and range. It displays as what the parameter accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// `on`, `off`, `1`, `0`, `yes`, `no`, `true` or `false`.
+    Switch,
+    /// A whole number.
+    Count {
+        /// The least allowed.
+        min: u64,
+        /// The most allowed.
+        max: u64,
+    },
+    /// Bytes, such as `512`, `8k` or `8 KiB`. Units are powers of 1024.
+    Size {
+        /// The least allowed.
+        min: u64,
+        /// The most allowed.
+        max: u64,
+    },
+    /// A time with its unit, such as `50us`, `0.5 s` or `2min`.
+    Time {
+        /// The least allowed.
+        min: Duration,
+        /// The most allowed.
+        max: Duration,
+    },
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    /// One or more of these words, with commas or spaces between.
+    List(&'static [&'static str]),
+    /// Any text.
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Value {
+    Switch(bool),
+    Number(u64),
+    Time(Duration),
+    Words(Vec<&'static str>),
+    Text,
+}
+
+/// A unit's size, and its spellings: the first is printed, and all are read in either case.
+type Unit = (u64, &'static [&'static str]);
+
+const BYTES: &[Unit] = &[
+    (1, &["B", ""]),
+    (1 << 10, &["KiB", "k", "kb"]),
+    (1 << 20, &["MiB", "m", "mb"]),
+    (1 << 30, &["GiB", "g", "gb"]),
+    (1 << 40, &["TiB", "t", "tb"]),
+];
+const NANOSECONDS: &[Unit] = &[
+    (1, &["ns"]),
+    (1_000, &["us", "µs"]),
+    (1_000_000, &["ms"]),
+    (1_000_000_000, &["s", "sec"]),
+    (60_000_000_000, &["min"]),
+    (3_600_000_000_000, &["h"]),
+];
+
+impl Kind {
+    pub(super) fn parse(&self, text: &str) -> Option<Value> {
+        let text = text.trim();
+        let known = |words: &[&'static str], word: &str| words.iter().copied().find(|w| w.eq_ignore_ascii_case(word));
+        match *self {
+            Self::Switch => known(&["on", "1", "yes", "true"], text)
+                .map(|_| Value::Switch(true))
+                .or_else(|| known(&["off", "0", "no", "false"], text).map(|_| Value::Switch(false))),
+            Self::Count { min, max } => text.parse().ok().filter(|n| (min..=max).contains(n)).map(Value::Number),
+            Self::Size { min, max } => scaled(text, BYTES).filter(|n| (min..=max).contains(n)).map(Value::Number),
+            Self::Time { min, max } => (if text == "0" { Some(0) } else { scaled(text, NANOSECONDS) })
+                .map(Duration::from_nanos)
+                .filter(|time| (min..=max).contains(time))
+                .map(Value::Time),
+            Self::Choice(words) => known(words, text).map(|word| Value::Words(vec![word])),
+            Self::List(words) => text
+                .split([',', ' '])
+                .filter(|word| !word.is_empty())
+                .map(|word| known(words, word))
+                .collect::<Option<Vec<_>>>()
+                .filter(|words| !words.is_empty())
+                .map(Value::Words),
+            Self::Text => Some(Value::Text),
+        }
+    }
+}
+
+/// Reads a number and its unit.
+fn scaled(text: &str, units: &[Unit]) -> Option<u64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (scale, _) = units.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(unit.trim())))?;
+    let value = number.parse::<f64>().ok()? * *scale as f64;
+    (value < u64::MAX as f64).then_some(value.round() as u64)
+}
+
+/// Prints `value` in the largest unit that divides it.
+fn in_units(value: u64, units: &[Unit]) -> String {
+    match units.iter().rfind(|(scale, _)| value.is_multiple_of(*scale)) {
+        Some((scale, names)) if value > 0 => format!("{} {}", value / scale, names[0]),
+        _ => "0".to_owned(),
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = |time: Duration| in_units(time.as_nanos() as u64, NANOSECONDS);
+        match *self {
+            Self::Switch => write!(f, "on or off"),
+            Self::Count { min, max } => write!(f, "a whole number from {min} to {max}"),
+            Self::Size { min, max } => write!(f, "a size from {} to {}", in_units(min, BYTES), in_units(max, BYTES)),
+            Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
+            Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
+            Self::List(words) => write!(f, "a list from {}", words.join(", ")),
+            Self::Text => write!(f, "any text"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SIZE: Kind = Kind::Size { min: 0, max: 1 << 40 };
+    const TIME: Kind = Kind::Time { min: Duration::ZERO, max: Duration::from_secs(3600) };
+    const LIST: Kind = Kind::List(&["shm", "tcp"]);
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        for text in ["8192", "8k", "8 KiB", " 8KB ", "8192 b"] {
+            assert_eq!(SIZE.parse(text), Some(Value::Number(8192)), "{text}");
+        }
+        assert_eq!(SIZE.parse("1.5M"), Some(Value::Number(3 << 19)));
+        assert_eq!(TIME.parse("0.25 s"), Some(Value::Time(Duration::from_millis(250))));
+        assert_eq!(TIME.parse("0"), Some(Value::Time(Duration::ZERO)));
+        assert_eq!(Kind::Switch.parse("OFF"), Some(Value::Switch(false)));
+        assert_eq!(LIST.parse("SHM, tcp"), Some(Value::Words(vec!["shm", "tcp"])));
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for text in ["", "k", "-1", "8x", "1.2.3", "2T", "99999999999999999999999"] {
+            assert_eq!(SIZE.parse(text), None, "{text}");
+        }
+        assert_eq!(TIME.parse("5"), None);
+        assert_eq!(LIST.parse(","), None);
+        assert_eq!(LIST.parse("shm,udp"), None);
+    }
+}

@@ -1,0 +1,50 @@
+//! Names for the other end: a global [`Identity`], and the dense local [`Peer`] number it is given.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+/// Names one context among all that ever exist. It is random: host names and PIDs are not identity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Identity(pub [u8; 16]);
+
+/// A context's own number for a peer. Numbers count from 0 and are never used again.
+/// In a job, a rank's number is its rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    /// The number, as an index into a table of peers.
+    #[inline(always)]
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "peer {}", self.0)
+    }
+}
+
+/// Numbers peers. A context and its transports share one, so that they agree on who is who
+/// whichever side connects first.
+#[derive(Clone, Debug, Default)]
+pub struct Directory(Arc<Mutex<HashMap<Identity, Peer>>>);
+
+impl Directory {
+    /// The number of `identity`: the next free one, if it is new.
+    pub fn number(&self, identity: Identity) -> Peer {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = Peer(known.len() as u32);
+        *known.entry(identity).or_insert(next)
+    }
+
+    /// The number of `identity`, if it has one.
+    pub fn find(&self, identity: Identity) -> Option<Peer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&identity).copied()
+    }
+}

@@ -1,0 +1,178 @@
+//! The [`Btl`] trait.
+
+use std::time::Duration;
+
+use crate::{
+    Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Sleep, Slot, error,
+    params::Config,
+};
+
+/// What a transport is opened with.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Setup<'a> {
+    /// The context that the transport serves. A connection must tell it to the other side.
+    pub identity: Identity,
+    /// Numbers a peer that connects first.
+    pub directory: &'a Directory,
+    /// The value of every parameter.
+    pub config: &'a Config,
+}
+
+impl<'a> Setup<'a> {
+    /// Gathers what a transport is opened with.
+    pub const fn new(identity: Identity, directory: &'a Directory, config: &'a Config) -> Self {
+        Self { identity, directory, config }
+    }
+}
+
+/// What never changes once a transport is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Attributes {
+    /// Names the transport in addresses and statistics: 1 to 255 bytes, unique in a context.
+    pub name: &'static str,
+    /// Of the transports that reach a peer, the highest is used. `self` has 200 and `shm` 100.
+    pub priority: u8,
+    /// The longest message, header included. The context splits longer ones.
+    pub max_message: usize,
+    /// The longest message that is never [`Sent::Scarce`]: at least [`Self::MIN_MESSAGE`].
+    pub sure_message: usize,
+}
+
+impl Attributes {
+    /// Every transport carries messages of this length.
+    pub const MIN_MESSAGE: usize = 192;
+
+    /// The attributes of a transport that never answers [`Sent::Scarce`].
+    pub const fn new(name: &'static str, priority: u8, max_message: usize) -> Self {
+        Self { name, priority, max_message, sure_message: max_message }
+    }
+}
+
+/// Whether [`Btl::read`] and [`Btl::write`] work on a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SingleCopy {
+    /// They do not.
+    No,
+    /// They do. The context times them against messages, and takes the faster.
+    Possible,
+    /// They do, and large data should always go that way.
+    Preferred,
+}
+
+/// A byte transfer layer: reliable, ordered messages between pairs of contexts.
+///
+/// Only the methods without a body are required. The context builds everything else on them: the
+/// backlog, messages of any size, and whatever the transport lacks. No method blocks.
+///
+/// A transport never calls out. It hands each event over from [`poll`](Self::poll), so handlers run
+/// while it is neither borrowed nor locked, and can send.
+///
+/// # Safety
+///
+/// The context trusts the memory that a transport lends:
+///
+/// - The bytes of an [`Incoming`](crate::Incoming) stay valid and unchanged until the next `poll` or the
+///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
+/// - The bytes of a [`Slot`] stay valid, and the caller's alone, until it is committed or aborted, or the
+///   transport is dropped.
+/// - No peer writes to this process's memory after its [`Event::Failed`], or after [`close`](Self::close).
+pub unsafe trait Btl: Send {
+    /// The same value on every call.
+    fn attributes(&self) -> Attributes;
+
+    /// What another context needs, beside the identity, to connect to this one. At most 65,535 bytes.
+    fn address(&self) -> Vec<u8>;
+
+    /// Tests whether the context at `address` can be reached. The error says why not.
+    fn reaches(&mut self, identity: Identity, address: &[u8]) -> Result<()>;
+
+    /// Starts a connection, with no help from the other side, which learns of it through
+    /// [`Event::Connected`]. Both sides may do so at once. Sends may be [`Sent::Full`] until it stands.
+    fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()>;
+
+    /// Gives up on a peer that broke the protocol. [`Event::Failed`] follows, with `reason`.
+    fn disconnect(&mut self, peer: Peer, reason: Error);
+
+    /// Sends all of `message` or nothing. An error means that [`Event::Failed`] has come, or will.
+    fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent>;
+
+    /// The next event, or `None` at the end of a pass. A pass is bounded and fair between peers, and
+    /// the context always runs it to its end. Each call takes back the message that the last one lent.
+    fn poll(&mut self) -> Option<Event>;
+
+    /// Lends `len` bytes to pack a message into. Any number of slots may be open, and they hold up no
+    /// message. With `None`, the context lends memory of its own and calls [`send`](Self::send).
+    fn reserve(&mut self, peer: Peer, len: usize) -> Option<Slot> {
+        let _ = (peer, len);
+        None
+    }
+
+    /// Sends the start of `slot`, ordered as a send made now. Only [`Sent::Done`] uses the slot up.
+    ///
+    /// # Safety
+    ///
+    /// `slot` is open, and was reserved from this transport for `peer` and at least `envelope.len` bytes.
+    unsafe fn commit(&mut self, peer: Peer, slot: &Slot, envelope: Envelope) -> Result<Sent> {
+        let _ = (peer, slot, envelope);
+        Err(error!(Unsupported, "{} lends no slots", self.attributes().name))
+    }
+
+    /// Takes back a slot unsent.
+    ///
+    /// # Safety
+    ///
+    /// `slot` is open, and was reserved from this transport.
+    unsafe fn abort(&mut self, slot: Slot) {
+        let _ = slot;
+    }
+
+    /// Prepares to sleep until the next poll: from now on, any event must meet a term added to `sleep`.
+    /// The default suits a transport that has no descriptor: it is polled every millisecond.
+    fn arm(&mut self, sleep: &mut Sleep) {
+        sleep.wake_after(Duration::from_millis(1));
+    }
+
+    /// Whether this process can copy to and from the memory of `peer` by itself.
+    fn single_copy(&mut self, peer: Peer) -> SingleCopy {
+        let _ = peer;
+        SingleCopy::No
+    }
+
+    /// Copies from the address `remote` in `peer`, before it returns. After an error, the context
+    /// moves the same bytes by messages.
+    ///
+    /// # Safety
+    ///
+    /// `local` is writable, and `peer` has lent the remote range.
+    unsafe fn read(&mut self, peer: Peer, local: *mut [u8], remote: u64) -> Result<()> {
+        let _ = (local, remote);
+        Err(error!(Unsupported, "{} cannot read the memory of {peer}", self.attributes().name))
+    }
+
+    /// Copies to the address `remote` in `peer`, as [`read`](Self::read) copies from it.
+    ///
+    /// # Safety
+    ///
+    /// `local` is readable, and `peer` has lent the remote range.
+    unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
+        let _ = (local, remote);
+        Err(error!(Unsupported, "{} cannot write the memory of {peer}", self.attributes().name))
+    }
+
+    /// For people: how `peer` is reached, and why. It follows the transport's name.
+    fn describe(&mut self, peer: Peer) -> String {
+        let _ = peer;
+        String::new()
+    }
+
+    /// The transport's own statistics, by name.
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    /// Tells every peer that this context has closed. What was sent still arrives. Nothing but
+    /// [`abort`](Self::abort) and the queries is called afterwards.
+    fn close(&mut self) {}
+}
