@@ -1,0 +1,111 @@
+//! Where things lie in a segment. Any change here, or to a record or a note, needs a new [`VERSION`].
+//!
+//! Words that different sides write, or that one side polls, are 128 bytes apart: CPUs fetch lines in pairs.
+
+use crate::{
+    doorbell::{self, Doorbell},
+    mailbox,
+    memory::{Span, Word},
+};
+
+/// The version of the segment layout and of the notes on the socket.
+pub const VERSION: u32 = 1;
+
+/// The first page of a segment. The rest belongs to the mpool.
+#[derive(Clone, Copy, Debug)]
+pub struct Front(Span);
+
+impl Front {
+    /// The bytes in it.
+    pub const SIZE: usize = 4096;
+
+    /// The front of `segment`.
+    pub fn of(segment: Span) -> Self {
+        Self(segment.part(0, Self::SIZE))
+    }
+
+    /// Changes at each of the owner's ticks, which spares its peers a system call to see that it lives.
+    pub fn heartbeat(self) -> Word {
+        self.0.word(0)
+    }
+
+    /// The owner's doorbell.
+    pub fn doorbell(self) -> Doorbell {
+        Doorbell::new(self.0.part(128, doorbell::SIZE))
+    }
+}
+
+/// What a sender sets aside, in its own segment, for one receiver.
+#[derive(Clone, Copy, Debug)]
+pub struct Channel(Span);
+
+impl Channel {
+    /// The bytes in it.
+    pub const SIZE: usize = 1024;
+    /// Its alignment.
+    pub const ALIGN: usize = 128;
+    /// The bytes in the ring that every stream starts in.
+    pub const SMALL_RING: usize = 512;
+
+    /// The channel at `offset` in `segment`, if it is in bounds.
+    pub fn at(segment: Span, offset: usize) -> Option<Self> {
+        segment.get(offset, Self::SIZE).map(Self)
+    }
+
+    /// All of it.
+    #[inline(always)]
+    pub fn span(self) -> Span {
+        // SAFETY: it was made this long. Restating that lets the bounds checks below fold away.
+        unsafe { self.0.part_unchecked(0, Self::SIZE) }
+    }
+
+    /// From the receiver: how far it has read the stream.
+    pub fn cursor(self) -> Word {
+        self.span().word(0)
+    }
+
+    /// From the receiver: how many fragments it has done with.
+    #[inline(always)]
+    pub fn released(self) -> Word {
+        self.span().word(8)
+    }
+
+    /// From the receiver: it polls this stream, so the sender need not ring.
+    #[inline(always)]
+    pub fn watched(self) -> Word {
+        self.span().word(128)
+    }
+
+    /// From the sender: it is asleep, and waits for room.
+    #[inline(always)]
+    pub fn wants_room(self) -> Word {
+        self.span().word(136)
+    }
+
+    /// From the sender: 0, or its [`Farewell`](crate::link::Farewell).
+    #[inline(always)]
+    pub fn farewell(self) -> Word {
+        self.span().word(144)
+    }
+
+    /// From the sender: it may be writing to the receiver's private memory.
+    pub fn writing(self) -> Word {
+        self.span().word(192)
+    }
+
+    /// The pair's mailbox, if the sender has the lower identity.
+    pub fn mailbox(self) -> Span {
+        self.span().part(256, mailbox::LINE)
+    }
+
+    /// The sender's alone: where it copies mail that it has received, to lend it.
+    #[inline(always)]
+    pub fn landing(self) -> Span {
+        self.span().part(384, mailbox::CAPACITY)
+    }
+
+    /// The ring that the stream starts in.
+    pub fn small_ring(self) -> Span {
+        self.span().part(Self::SIZE - Self::SMALL_RING, Self::SMALL_RING)
+    }
+}
