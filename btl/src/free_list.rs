@@ -101,6 +101,11 @@ impl<S: Source> FreeList<S> {
         self.slabs.len() * self.slab.size()
     }
 
+    /// Whether no entry is free.
+    pub fn is_empty(&self) -> bool {
+        self.free.is_empty()
+    }
+
     /// The entry given back last, which is likeliest to be in this CPU's cache. Grows if there is none.
     #[inline]
     pub fn take(&mut self) -> Result<NonNull<u8>> {

@@ -87,6 +87,9 @@ pub struct Incoming {
     pub data: NonNull<u8>,
 }
 
+// SAFETY: the bytes are only read, and belong to no thread.
+unsafe impl Send for Incoming {}
+
 /// What a poll found.
 #[derive(Debug)]
 #[non_exhaustive]

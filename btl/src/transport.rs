@@ -71,12 +71,13 @@ pub enum SingleCopy {
 ///
 /// # Safety
 ///
-/// The context trusts the memory that a transport lends:
+/// The context trusts a transport in these things:
 ///
 /// - The bytes of an [`Incoming`](crate::Incoming) stay valid and unchanged until the next `poll` or the
 ///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
 /// - The bytes of a [`Slot`] stay valid, and the caller's alone, until it is committed or aborted, or the
 ///   transport is dropped.
+/// - No method calls into the context that owns the transport.
 /// - No peer writes to this process's memory after its [`Event::Failed`], or after [`close`](Self::close).
 pub unsafe trait Btl: Send {
     /// The same value on every call.

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Just short of the wrap, so that every busy stream crosses it.
-const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
+pub const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
 /// A reader of a ring this large publishes its cursor once in a quarter lap, and otherwise at once.
 const LAZY_RING: usize = 4096;
 

@@ -153,6 +153,11 @@ impl Fragments {
         Some(Fragment { span: unsafe { Span::new(entry, class.size()) }, class })
     }
 
+    /// Whether a class has no free fragment.
+    pub fn is_empty(&self, class: Class) -> bool {
+        self.stocks[usize::from(class.0)].list.is_empty()
+    }
+
     /// Takes back a fragment that no peer is reading.
     #[inline]
     pub fn give(&mut self, fragment: Fragment) {

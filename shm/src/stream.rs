@@ -9,7 +9,7 @@ use std::{cmp::Ordering, ptr::NonNull, sync::atomic::Ordering::Release};
 use corewire_btl::Envelope;
 
 use crate::{
-    fastbox::{Reader, Writer},
+    fastbox::{FIRST_POSITION, Reader, Writer},
     fragment::Locator,
     layout::Channel,
     mailbox::{self, Mailbox},
@@ -80,6 +80,11 @@ impl Stream {
     #[inline(always)]
     pub fn own(&self) -> Channel {
         self.own
+    }
+
+    /// Whether anything has been written to the ring.
+    pub fn has_written(&self) -> bool {
+        self.writer.position() != FIRST_POSITION
     }
 
     /// Sends a record, if the mailbox or the ring is known to have room.

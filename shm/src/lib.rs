@@ -1,0 +1,29 @@
+//! The shared-memory transport of corewire.
+//!
+//! Each directed pair of contexts has one single-producer, single-consumer stream in the sender's
+//! segment. No queue has two producers, so a send needs no atomic read-modify-write, and a sender that is
+//! killed at any instruction harms only its own stream. A peer's memory is input: each length and offset
+//! in it is read once, and then checked.
+
+mod cma;
+mod doorbell;
+mod fastbox;
+mod fork;
+mod fragment;
+mod layout;
+mod link;
+mod mailbox;
+mod memory;
+mod mpool;
+mod names;
+mod note;
+mod outbox;
+mod params;
+mod record;
+mod segment;
+mod socket;
+mod stream;
+mod transport;
+
+pub use params::PARAMS;
+pub use transport::Shm;

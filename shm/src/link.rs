@@ -1,0 +1,289 @@
+//! All that a context holds for one peer, and the table of them.
+
+use std::sync::atomic::{
+    Ordering::{Acquire, Relaxed, Release, SeqCst},
+    compiler_fence,
+};
+
+use corewire_btl::{Error, Identity, Peer, Result, error};
+
+use crate::{
+    cma::{Cma, Direction},
+    doorbell::BUTTONS,
+    layout::{Channel, Front},
+    memory::fence,
+    outbox::Outbox,
+    segment::Mapping,
+    socket::{Endpoint, Socket},
+    stream::Stream,
+};
+
+/// A side's last word on a link. After it, that side does not touch the other's segment.
+#[derive(Clone, Copy, Debug)]
+pub enum Farewell {
+    /// Its context has closed.
+    Closed = 1,
+    /// It has given up on the other side.
+    Severed = 2,
+}
+
+/// Where a link is in its life.
+#[derive(Debug)]
+pub enum State {
+    /// In use.
+    Open,
+    /// The peer has gone. What it sent is still being delivered.
+    Draining(Error),
+    /// This side has given up, and waits for the peer to leave this process's memory.
+    Severed(Error),
+    /// The failure has been reported, but the peer lives and could still write to its channel.
+    Quarantined(Error),
+}
+
+/// Why a link's stream is being polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attention {
+    /// It is not.
+    None,
+    /// Until it is found empty.
+    Rung,
+    /// In every pass, and the peer knows, so it does not ring.
+    Watched,
+    /// For a moment after being watched: the peer may have just skipped a ring.
+    Lingering,
+}
+
+/// The peer's side of a link.
+#[derive(Debug)]
+pub struct Remote {
+    /// The peer's segment, which the fields below and the link's stream point into.
+    pub _mapping: Mapping,
+    /// That segment's front.
+    pub front: Front,
+    /// The peer's channel to this side.
+    pub channel: Channel,
+    /// This side's button on the peer's doorbell.
+    pub button: usize,
+    /// The peer's heartbeat at the last tick.
+    pub heartbeat: u64,
+    /// The way into the peer's private memory.
+    pub cma: Cma,
+}
+
+/// A link to one peer.
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub struct Link {
+    /// The messages, both ways.
+    pub stream: Stream,
+    /// Why the stream is being polled.
+    pub attention: Attention,
+    /// Whether a message has come since the last tick.
+    pub active: bool,
+    /// Whether this side's hello has been sent.
+    pub greeted: bool,
+    /// How often the peer has rung since the last tick.
+    pub rings: u32,
+    /// Where the link is in its life.
+    pub state: State,
+    /// After a send was refused: the reader's progress just before.
+    pub blocked: Option<Progress>,
+    /// What the outgoing stream has borrowed.
+    pub outbox: Outbox,
+    /// The peer's side, once its hello has come.
+    pub remote: Option<Remote>,
+    /// The peer.
+    pub identity: Identity,
+    /// Its socket.
+    pub endpoint: Endpoint,
+    /// Its button on this side's doorbell.
+    pub button: usize,
+}
+
+/// How far the peer has read: its cursor, and its count of fragments.
+pub type Progress = (u64, u64);
+
+impl Link {
+    /// A link that sends on `channel`.
+    pub fn new(identity: Identity, endpoint: Endpoint, channel: Channel, button: usize) -> Self {
+        channel.span().clear();
+        Self {
+            stream: Stream::new(channel),
+            attention: Attention::None,
+            active: false,
+            greeted: false,
+            rings: 0,
+            state: State::Open,
+            blocked: None,
+            outbox: Outbox::new(),
+            remote: None,
+            identity,
+            endpoint,
+            button,
+        }
+    }
+
+    /// Whether the peer says that it polls the outgoing stream. It stops saying so before it closes.
+    #[inline(always)]
+    pub fn is_watched(&self) -> bool {
+        // Keeps the load after any store to the stream. The CPU may still pass it: see `Attention::Lingering`.
+        compiler_fence(SeqCst);
+        self.stream.own().watched().load(Relaxed) != 0
+    }
+
+    /// Tells the peer whether this side polls the incoming stream.
+    pub fn show_watched(&self, watched: bool) {
+        if let Some(remote) = &self.remote {
+            remote.channel.watched().store(watched.into(), Relaxed);
+        }
+    }
+
+    /// Rings the peer's doorbell, and wakes it if it sleeps.
+    #[inline]
+    pub fn ring(&self, socket: &Socket) {
+        if self.remote.as_ref().is_some_and(|remote| remote.front.doorbell().ring(remote.button)) {
+            socket.wake(self.endpoint);
+        }
+    }
+
+    /// Gives back what the incoming stream has lent, and rings if the peer sleeps for want of it.
+    #[inline(always)]
+    pub fn give_back(&mut self, socket: &Socket) {
+        if self.stream.give_back()
+            && let Some(remote) = &self.remote
+        {
+            compiler_fence(SeqCst);
+            if remote.channel.wants_room().load(Relaxed) != 0 {
+                remote.channel.wants_room().store(0, Relaxed);
+                self.ring(socket);
+            }
+        }
+    }
+
+    /// How far the peer has read.
+    #[inline]
+    pub fn progress(&self) -> Progress {
+        (self.stream.writer.cursor(), self.stream.own().released().load(Acquire))
+    }
+
+    /// The error that the peer's farewell stands for, if it has given one.
+    #[inline]
+    pub fn farewell(&self, peer: Peer) -> Option<Error> {
+        match self.remote.as_ref()?.channel.farewell().load(Acquire) {
+            0 => None,
+            word if word == Farewell::Closed as u64 => Some(error!(PeerClosed, "{peer} has closed its context")),
+            _ => Some(error!(Protocol, "{peer} has broken off the connection, having read nonsense from it")),
+        }
+    }
+
+    /// Tells the peer that this side has done with the link.
+    pub fn say_farewell(&self, farewell: Farewell, socket: &Socket) {
+        self.show_watched(false);
+        self.stream.own().farewell().store(farewell as u64, Release);
+        // Pairs with the fence in `copy`: a writer sees the farewell, or this side sees its mark.
+        fence(SeqCst);
+        self.ring(socket);
+    }
+
+    /// After a farewell: whether the peer may still be writing to this process's private memory.
+    pub fn is_being_written_by_peer(&self, socket: &Socket) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.channel.writing().load(Acquire) != 0) && self.lives(socket)
+    }
+
+    /// Whether the peer's socket still exists. It does while the peer is stopped or busy.
+    pub fn lives(&self, socket: &Socket) -> bool {
+        !socket.probe(self.endpoint).is_err_and(crate::socket::is_absence)
+    }
+
+    /// The error that has ended the link, if one has.
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        match &self.state {
+            State::Open => Ok(()),
+            State::Draining(error) | State::Severed(error) | State::Quarantined(error) => Err(error.clone()),
+        }
+    }
+
+    /// Copies to or from the peer's private memory. A farewell takes that memory back, so none may come
+    /// before a write has ended, or before a read is trusted.
+    ///
+    /// # Safety
+    ///
+    /// As [`Cma::copy`].
+    pub unsafe fn copy(&mut self, peer: Peer, direction: Direction, local: *mut [u8], remote: u64) -> Result<()> {
+        self.check_open()?;
+        let mark = self.stream.own().writing();
+        if direction == Direction::Write {
+            mark.store(1, Relaxed);
+            fence(SeqCst);
+        }
+        let result = match (self.farewell(peer), &mut self.remote) {
+            (Some(error), _) => Err(error),
+            (None, None) => Err(error!(Unsupported, "{peer} has not answered yet")),
+            // SAFETY: the caller's promise, and the peer has not taken its memory back.
+            (None, Some(side)) => unsafe { side.cma.copy(direction, local, remote) },
+        };
+        if direction == Direction::Write {
+            mark.store(0, Release);
+        }
+        self.farewell(peer).map_or(result, Err)
+    }
+}
+
+/// The links, by peer and by doorbell button.
+#[derive(Debug, Default)]
+pub struct Links {
+    by_peer: Vec<Option<Box<Link>>>,
+    by_button: Vec<Option<Peer>>,
+}
+
+impl Links {
+    /// The link to `peer`.
+    #[inline(always)]
+    pub fn get(&mut self, peer: Peer) -> Option<&mut Link> {
+        self.by_peer.get_mut(peer.index())?.as_deref_mut()
+    }
+
+    /// The link to `peer`, or an error.
+    #[inline(always)]
+    pub fn require(&mut self, peer: Peer) -> Result<&mut Link> {
+        self.get(peer).ok_or_else(|| error!(Unreachable, "shm has no connection to {peer}"))
+    }
+
+    /// Who rings `button`.
+    #[inline]
+    pub fn at_button(&self, button: usize) -> Option<Peer> {
+        *self.by_button.get(button)?
+    }
+
+    /// Every peer that has a link.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.by_button.iter().flatten().copied()
+    }
+
+    /// One more than the highest button in use.
+    pub fn buttons(&self) -> usize {
+        self.by_button.len()
+    }
+
+    /// A button for a new link.
+    pub fn free_button(&self) -> Result<usize> {
+        let button = self.by_button.iter().position(Option::is_none).unwrap_or(self.by_button.len());
+        (button < BUTTONS).then_some(button).ok_or_else(|| error!(Limit, "shm serves at most {BUTTONS} peers at once"))
+    }
+
+    /// Adds a link.
+    pub fn insert(&mut self, peer: Peer, link: Link) {
+        self.by_button.resize(self.by_button.len().max(link.button + 1), None);
+        self.by_button[link.button] = Some(peer);
+        self.by_peer.resize_with(self.by_peer.len().max(peer.index() + 1), || None);
+        self.by_peer[peer.index()] = Some(Box::new(link));
+    }
+
+    /// Removes a link.
+    pub fn remove(&mut self, peer: Peer) -> Option<Box<Link>> {
+        let link = self.by_peer.get_mut(peer.index())?.take()?;
+        self.by_button[link.button] = None;
+        Some(link)
+    }
+}

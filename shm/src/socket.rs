@@ -1,0 +1,163 @@
+//! A context's Unix datagram socket. It passes segments, wakes a sleeper and shows that its owner
+//! lives, for any number of peers, and so no peer costs a descriptor.
+
+use std::{
+    fs,
+    io::IoSlice,
+    mem::{self, MaybeUninit},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+};
+
+use corewire_btl::{Error, Result};
+use rustix::{
+    io::{Errno, retry_on_intr},
+    net::{
+        self, AddressFamily, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+    },
+};
+
+use crate::{
+    fork::{Origin, Uninherited},
+    names::Name,
+    segment::Backing,
+};
+
+/// Where a context's socket is.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    /// The context's name.
+    pub name: Name,
+    /// Decides whether the socket is abstract or a file.
+    pub backing: Backing,
+}
+
+impl Endpoint {
+    fn address(self) -> Result<SocketAddrUnix, Errno> {
+        match self.backing {
+            Backing::Memfd => SocketAddrUnix::new_abstract_name(self.name.to_string().as_bytes()),
+            Backing::Named => SocketAddrUnix::new(self.name.socket_file()),
+        }
+    }
+
+    /// Sends `bytes`, and perhaps a descriptor.
+    ///
+    /// A socket's unread datagrams all count against one buffer, so a few stalled peers would block sends
+    /// to healthy ones. Each of these therefore leaves from a socket of its own.
+    pub fn send(self, bytes: &[u8], file: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        let (socket, to) = (unbound()?, self.address()?);
+        retry_on_intr(|| net::sendmsg_addr(&socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
+            .map(drop)
+    }
+}
+
+/// Whether `error` proves that nobody holds the socket that was addressed.
+pub fn is_absence(error: Errno) -> bool {
+    matches!(error, Errno::CONNREFUSED | Errno::NOENT)
+}
+
+/// A datagram, and what the kernel attached to it.
+#[derive(Debug)]
+pub struct Datagram<'a> {
+    /// What was sent.
+    pub bytes: &'a [u8],
+    /// The descriptor sent, if there was one and this process had room for it.
+    pub file: Option<OwnedFd>,
+    /// The sender's user, as this namespace knows it.
+    pub user: Option<libc::uid_t>,
+    /// The sender's process, if this namespace can see it.
+    pub process: Option<libc::pid_t>,
+}
+
+/// The socket.
+#[derive(Debug)]
+pub struct Socket {
+    bound: Uninherited,
+    /// Kept open, so that a process that is out of descriptors still learns of deaths.
+    prober: OwnedFd,
+    endpoint: Endpoint,
+    origin: Origin,
+}
+
+impl Socket {
+    /// Listens at `endpoint`.
+    pub fn bind(endpoint: Endpoint) -> Result<Self> {
+        let bind = || {
+            let (bound, prober) = (Uninherited::new(|| Ok(unbound()?))?, unbound()?);
+            sockopt::set_socket_passcred(&bound, true)?;
+            net::bind(&bound, &endpoint.address()?)?;
+            std::io::Result::Ok(Self { bound, prober, endpoint, origin: Origin::here() })
+        };
+        bind().map_err(|cause| Error::system(format_args!("open the Unix socket {}", endpoint.name), cause))
+    }
+
+    /// Succeeds if someone holds the socket at `endpoint`. It sends nothing.
+    pub fn probe(&self, endpoint: Endpoint) -> Result<(), Errno> {
+        let address = endpoint.address()?;
+        retry_on_intr(|| net::connect(&self.prober, &address))
+    }
+
+    /// Makes the socket at `endpoint` readable. If its queue is full, it is so already.
+    #[cold]
+    pub fn wake(&self, endpoint: Endpoint) {
+        let send = |to| retry_on_intr(|| net::sendto(&self.bound, &[0], SendFlags::NOSIGNAL, &to));
+        if endpoint.address().and_then(send) == Err(Errno::AGAIN) {
+            let _ = endpoint.send(&[0], None);
+        }
+    }
+
+    /// The next datagram, cut to fit `buffer`.
+    ///
+    /// This calls libc because rustix cannot represent the PID 0 of a sender in another namespace.
+    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<Datagram<'a>> {
+        let mut control = [0u64; 8];
+        let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        // SAFETY: all zeroes is a valid `msghdr`.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        (message.msg_iov, message.msg_iovlen) = (&raw mut vector, 1);
+        (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        // SAFETY: the message describes two live buffers. The socket does not block, so no signal interrupts it.
+        let len = unsafe { libc::recvmsg(self.as_fd().as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
+        let mut datagram = Datagram { bytes: &buffer[..usize::try_from(len).ok()?], file: None, user: None, process: None };
+        // SAFETY: the kernel has written well-formed control messages, and each descriptor in them is new.
+        unsafe {
+            let mut next = libc::CMSG_FIRSTHDR(&raw const message);
+            while let Some(&libc::cmsghdr { cmsg_level, cmsg_type, cmsg_len, .. }) = next.as_ref() {
+                let data = libc::CMSG_DATA(next);
+                if (cmsg_level, cmsg_type) == (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) {
+                    let libc::ucred { pid, uid, .. } = data.cast::<libc::ucred>().read_unaligned();
+                    (datagram.user, datagram.process) = (Some(uid), (pid > 0).then_some(pid));
+                } else if (cmsg_level, cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                    for index in 0..(cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>() {
+                        datagram.file = Some(OwnedFd::from_raw_fd(data.cast::<RawFd>().add(index).read_unaligned()));
+                    }
+                }
+                next = libc::CMSG_NXTHDR(&raw const message, next);
+            }
+        }
+        Some(datagram)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bound.as_fd()
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.endpoint.backing == Backing::Named && self.origin.is_here() {
+            let _ = fs::remove_file(self.endpoint.name.socket_file());
+        }
+    }
+}
+
+fn unbound() -> Result<OwnedFd, Errno> {
+    net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}

@@ -1,0 +1,155 @@
+//! Making links. Each side sets a channel aside, and sends the other a hello with its segment.
+//!
+//! A side may write to its stream as soon as its hello is out, so a connect needs no help from the peer.
+
+use std::{alloc::Layout, os::fd::AsFd};
+
+use corewire_btl::{Error, Event, Identity, Peer, Result, SingleCopy, error};
+use rustix::{io::Errno, process::getuid};
+
+use super::Shm;
+use crate::{
+    cma::Cma,
+    doorbell::BUTTONS,
+    layout::{Channel, Front},
+    link::{Link, Remote, State},
+    names::Name,
+    note::{self, Hello, MAX_NOTE, Note},
+    params,
+    segment::{Backing, Mapping},
+    socket::{self, Datagram, Endpoint},
+};
+
+/// More datagrams than a socket's queue holds, so that a read empties it, and yet is bounded.
+const MOST_DATAGRAMS: usize = 4096;
+
+impl Shm {
+    pub(super) fn probe(&mut self, identity: Identity, address: &[u8]) -> Result<()> {
+        let backing = note::parse_address(address)?;
+        self.socket.probe(Endpoint { name: Name::of(identity), backing }).map_err(|cause| match backing {
+            _ if !socket::is_absence(cause) => error!(Unreachable, "cannot reach its socket: {cause}"),
+            Backing::Named => error!(Unreachable, "it has ended, or does not share this /dev/shm"),
+            Backing::Memfd => error!(
+                Unreachable,
+                "it has ended, or is on another host or in another network namespace \
+                 ({}=named needs only a shared /dev/shm)",
+                params::BACKING.name
+            ),
+        })
+    }
+
+    pub(super) fn start_link(&mut self, peer: Peer, endpoint: Endpoint, identity: Identity) -> Result<()> {
+        if self.links.get(peer).is_none() {
+            let button = self.links.free_button()?;
+            let layout = const { Layout::from_size_align(Channel::SIZE, Channel::ALIGN) };
+            let span = self.supplies.pool.take(layout.expect("it is a valid constant"))?;
+            let channel = Channel::at(span, 0).expect("the pool gave a channel's size");
+            self.links.insert(peer, Link::new(identity, endpoint, channel, button));
+            self.ungreeted.push(peer);
+            self.schedule.expect_company();
+        }
+        Ok(())
+    }
+
+    /// Sends this side's hello on each link that lacks one. Returns whether any went.
+    pub(super) fn greet_all(&mut self) -> bool {
+        let waiting = std::mem::take(&mut self.ungreeted);
+        let before = waiting.len();
+        waiting.into_iter().for_each(|peer| self.greet(peer));
+        self.ungreeted.len() < before
+    }
+
+    pub(super) fn greet(&mut self, peer: Peer) {
+        self.ungreeted.retain(|&other| other != peer);
+        let Some(link) = self.links.get(peer).filter(|link| !link.greeted && matches!(link.state, State::Open)) else {
+            return;
+        };
+        let segment = self.supplies.pool.segment();
+        let hello = Hello {
+            channel: segment.span().offset_of(link.stream.own().span().base()) as u64,
+            cookie: (&raw const *self.identity).expose_provenance() as u64,
+            user_namespace: self.user_namespace,
+            button: link.button as u32,
+            backing: segment.backing() as u32,
+        };
+        match link.endpoint.send(&Note::Hello(hello).encode(*self.identity, link.identity), Some(segment.as_fd())) {
+            Ok(()) => {
+                link.greeted = true;
+                if link.blocked.take().is_some() {
+                    self.blocked.retain(|&other| other != peer);
+                    self.events.push_back(Event::Room(peer));
+                }
+            }
+            // Its queue is full, or this user has too many descriptors in flight.
+            Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM) => self.ungreeted.push(peer),
+            Err(cause) if socket::is_absence(cause) => self.mourn(peer),
+            Err(cause) => self.drain(peer, Error::system(format_args!("send this context's segment to {peer}"), cause)),
+        }
+    }
+
+    /// Acts on every note that has come, and discards the wake-ups.
+    #[cold]
+    pub(super) fn read_socket(&mut self) {
+        let mut buffer = [0; MAX_NOTE];
+        for _ in 0..MOST_DATAGRAMS {
+            let Some(datagram) = self.socket.receive(&mut buffer) else { return };
+            match Note::decode(datagram.bytes, *self.identity) {
+                Some((from, Note::Hello(hello))) => self.hear_hello(from, &hello, &datagram),
+                Some((from, Note::Refusal(reason))) => self.hear_refusal(from, &reason),
+                None => {}
+            }
+        }
+    }
+
+    fn hear_hello(&mut self, from: Identity, hello: &Hello, datagram: &Datagram<'_>) {
+        let Some(backing) = Backing::decode(hello.backing) else { return };
+        let endpoint = Endpoint { name: Name::of(from), backing };
+        self.schedule.expect_company();
+        if let Err(error) = self.accept(from, endpoint, hello, datagram) {
+            let _ = endpoint.send(&Note::Refusal(error.to_string()).encode(*self.identity, from), None);
+            if let Some(peer) = self.directory.find(from) {
+                self.sever(peer, error.within(format_args!("cannot attach to {peer}")));
+            }
+        }
+    }
+
+    fn hear_refusal(&mut self, from: Identity, reason: &str) {
+        if let Some(peer) = self.directory.find(from) {
+            self.drain(peer, error!(Unreachable, "{peer} cannot attach to this context: {reason}"));
+        }
+    }
+
+    fn accept(&mut self, from: Identity, endpoint: Endpoint, hello: &Hello, datagram: &Datagram<'_>) -> Result<()> {
+        if datagram.user != Some(getuid().as_raw()) {
+            return Err(error!(Unreachable, "the two belong to different users"));
+        }
+        let file = datagram.file.as_ref();
+        let file = file.ok_or_else(|| error!(Limit, "no descriptor is free to receive a segment (raise ulimit -n)"))?;
+        let mapping = Mapping::attach(file, endpoint.backing)?;
+        let (segment, button) = (mapping.span(), hello.button as usize);
+        let channel = Channel::at(segment, hello.channel as usize).filter(|_| button < BUTTONS);
+        let channel = channel.ok_or_else(|| error!(Protocol, "its hello is corrupt"))?;
+        let cma = match self.single_copy {
+            SingleCopy::No => Cma::off(),
+            _ => Cma::new(from, hello, datagram.process, self.user_namespace),
+        };
+
+        let peer = self.directory.number(from);
+        if self.links.get(peer).is_none() {
+            self.start_link(peer, endpoint, from)?;
+            self.events.push_back(Event::Connected(peer));
+        }
+        let link = self.links.require(peer)?;
+        if link.remote.is_none() && matches!(link.state, State::Open) {
+            link.stream.attach(channel, segment, (*self.identity).cmp(&from));
+            link.remote = Some(Remote { _mapping: mapping, front: Front::of(segment), channel, button, heartbeat: 0, cma });
+            if link.stream.has_written() {
+                link.ring(&self.socket);
+            }
+            self.enlist(peer);
+            self.greet(peer);
+            self.heed_farewell(peer);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Work that goes by the clock: reading the socket, the tick, and falling asleep.
+//!
+//! These are the only system calls of a context that is exchanging small messages with polling peers.
+//! Their number depends on time, and not on the number of messages.
+
+use std::{
+    sync::atomic::Ordering::{Relaxed, SeqCst},
+    time::{Duration, Instant},
+};
+
+use corewire_btl::Peer;
+
+use super::Shm;
+use crate::{
+    layout::Front,
+    link::{Attention, Link, State},
+    memory::fence,
+};
+
+/// A caller that polls hard has the clock read once in this many passes.
+const STRIDE: u32 = 32;
+/// If that many passes take longer than this, the clock is read in every one.
+const SELDOM: Duration = Duration::from_millis(1);
+/// How long a stream is still polled once it is no longer watched. A store lands within microseconds.
+const LINGER: Duration = Duration::from_millis(1);
+/// The shortest wait between two reads of the socket, or two attempts at a hello.
+const SOON: Duration = Duration::from_micros(20);
+
+/// Something that is tried ever less often.
+#[derive(Debug)]
+struct Backoff {
+    due: Instant,
+    gap: Duration,
+}
+
+impl Backoff {
+    fn new(now: Instant) -> Self {
+        Self { due: now, gap: SOON }
+    }
+
+    fn postpone(&mut self, now: Instant, longest: Duration) {
+        self.gap = (self.gap * 2).min(longest).max(SOON);
+        self.due = now + self.gap;
+    }
+}
+
+/// When each chore is next due.
+#[derive(Debug)]
+pub struct Schedule {
+    passes_left: u32,
+    last_look: Instant,
+    socket: Backoff,
+    greeting: Backoff,
+    lingering: Option<Instant>,
+    next_tick: Instant,
+    tick: Duration,
+}
+
+impl Schedule {
+    pub fn new(tick: Duration) -> Self {
+        let now = Instant::now();
+        let (socket, greeting) = (Backoff::new(now), Backoff::new(now));
+        Self { passes_left: 1, last_look: now, socket, greeting, lingering: None, next_tick: now + tick, tick }
+    }
+
+    /// Counts a pass, and says whether to read the clock in it.
+    #[inline(always)]
+    pub fn is_time_to_look(&mut self) -> bool {
+        self.passes_left -= 1;
+        self.passes_left == 0
+    }
+
+    /// Has the socket read in the next pass, and often for a while.
+    pub fn expect_company(&mut self) {
+        (self.passes_left, self.socket) = (1, Backoff::new(self.last_look));
+    }
+}
+
+impl Shm {
+    #[inline(never)]
+    pub(super) fn do_chores(&mut self) {
+        let now = Instant::now();
+        let schedule = &mut self.schedule;
+        schedule.passes_left = if now - schedule.last_look > SELDOM { 1 } else { STRIDE };
+        schedule.last_look = now;
+        if now >= schedule.socket.due {
+            self.look_for_company(now);
+        }
+        if !self.ungreeted.is_empty() && now >= self.schedule.greeting.due {
+            if self.greet_all() {
+                self.schedule.greeting = Backoff::new(now);
+            }
+            self.schedule.greeting.postpone(now, self.schedule.tick / 10);
+        }
+        if self.schedule.lingering.take_if(|until| now >= *until).is_some() {
+            self.for_each_polled(Attention::Lingering, |link| link.attention = Attention::Rung);
+        }
+        if now >= self.schedule.next_tick {
+            self.tick(now);
+        }
+    }
+
+    /// A context that watches no stream is probably waiting for a new peer, so it looks more often.
+    #[cold]
+    fn look_for_company(&mut self, now: Instant) {
+        let looks_per_tick = if self.polled.is_empty() { 200 } else { 10 };
+        self.schedule.socket.postpone(now, self.schedule.tick / looks_per_tick);
+        self.read_socket();
+    }
+
+    #[cold]
+    fn tick(&mut self, now: Instant) {
+        self.schedule.next_tick = now + self.schedule.tick;
+        let heartbeat = Front::of(self.segment().span()).heartbeat();
+        heartbeat.store(heartbeat.load(Relaxed).wrapping_add(1), Relaxed);
+        for button in 0..self.links.buttons() {
+            if let Some(peer) = self.links.at_button(button) {
+                self.inspect(peer, now);
+            }
+        }
+    }
+
+    fn inspect(&mut self, peer: Peer, now: Instant) {
+        self.heed_farewell(peer);
+        let Some(link) = self.links.get(peer) else { return };
+        match link.state {
+            State::Open => {}
+            State::Quarantined(_)
+                if link.attention == Attention::None && (link.farewell(peer).is_some() || !link.lives(&self.socket)) =>
+            {
+                return self.release(peer);
+            }
+            _ => return,
+        }
+        if link.attention == Attention::Watched && !link.active {
+            stop_watching(link);
+            self.schedule.lingering = Some(now + LINGER);
+        }
+        (link.active, link.rings) = (false, 0);
+        if link.outbox.tick(&mut link.stream, &mut self.supplies) {
+            link.ring(&self.socket);
+        }
+        // A beat proves life only up to some time in the last tick, so a death takes two to be seen.
+        let beats = link.remote.as_mut().is_some_and(|remote| {
+            let heartbeat = remote.front.heartbeat().load(Relaxed);
+            std::mem::replace(&mut remote.heartbeat, heartbeat) != heartbeat
+        });
+        if !beats && !link.lives(&self.socket) {
+            self.mourn(peer);
+        } else if !link.stream.is_quiet() {
+            self.enlist(peer);
+        }
+    }
+
+    /// Has peers ring and wake this context for anything new. Returns how long it may sleep.
+    pub(super) fn prepare_to_sleep(&mut self) -> Duration {
+        let now = Instant::now();
+        if self.for_each_polled(Attention::Watched, stop_watching) | self.ask_for_room() {
+            self.schedule.lingering = Some(now + LINGER);
+        }
+        fence(SeqCst);
+        let rung = !self.doorbell.fall_asleep();
+        self.find_room();
+        let mut busy = rung || !self.events.is_empty();
+        for &peer in &self.polled {
+            busy |= self.links.get(peer).is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
+        }
+
+        let schedule = &mut self.schedule;
+        (schedule.passes_left, schedule.socket.due) = (1, now);
+        let greeting = (!self.ungreeted.is_empty()).then_some(schedule.greeting.due);
+        let due = [schedule.lingering, greeting].into_iter().flatten().fold(schedule.next_tick, Instant::min);
+        if busy { Duration::ZERO } else { due.saturating_duration_since(now) }
+    }
+
+    /// Applies `change` to the polled links that have this `attention`. Returns whether there were any.
+    fn for_each_polled(&mut self, attention: Attention, change: impl Fn(&mut Link)) -> bool {
+        let mut any = false;
+        for &peer in &self.polled {
+            if let Some(link) = self.links.get(peer).filter(|link| link.attention == attention) {
+                change(link);
+                any = true;
+            }
+        }
+        any
+    }
+}
+
+fn stop_watching(link: &mut Link) {
+    (link.attention, link.rings) = (Attention::Lingering, 0);
+    link.show_watched(false);
+}

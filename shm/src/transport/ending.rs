@@ -1,0 +1,108 @@
+//! Ending links: when the peer closes or dies, when it writes nonsense, and when this context closes.
+
+use std::{mem, sync::atomic::Ordering::Relaxed, thread, time::Duration};
+
+use corewire_btl::{Error, Event, Peer, error};
+
+use super::Shm;
+use crate::link::{Attention, Farewell, State};
+
+impl Shm {
+    /// Starts to end the link if the peer has said farewell.
+    #[inline]
+    pub(super) fn heed_farewell(&mut self, peer: Peer) {
+        if let Some(error) = self.links.get(peer).and_then(|link| link.farewell(peer)) {
+            self.drain(peer, error);
+        }
+    }
+
+    /// Starts to end the link to a peer whose socket has gone.
+    #[cold]
+    pub(super) fn mourn(&mut self, peer: Peer) {
+        // Its hello may still be in the queue, and messages behind it.
+        if self.links.get(peer).is_some_and(|link| link.remote.is_none()) {
+            self.read_socket();
+        }
+        self.heed_farewell(peer);
+        let attached = self.links.get(peer).is_some_and(|link| link.remote.is_some());
+        let how = if attached { "has died: it ended without closing its context" } else { "ended before it answered" };
+        self.drain(peer, error!(PeerDied, "{peer} {how}"));
+    }
+
+    /// Delivers what an absent peer sent, and then fails it for `reason`.
+    #[cold]
+    pub(super) fn drain(&mut self, peer: Peer, reason: Error) {
+        if let Some(link) = self.links.get(peer).filter(|link| matches!(link.state, State::Open)) {
+            link.state = State::Draining(reason);
+            self.wind_down(peer);
+        }
+    }
+
+    /// Stops reading a peer that may well be alive, and fails it for `reason`.
+    #[cold]
+    pub(super) fn sever(&mut self, peer: Peer, reason: Error) {
+        let Some(link) = self.links.get(peer) else { return };
+        link.state = match mem::replace(&mut link.state, State::Open) {
+            State::Open => State::Severed(reason),
+            // Its death is the better explanation.
+            State::Draining(cause) => State::Severed(cause),
+            ended => {
+                link.state = ended;
+                return;
+            }
+        };
+        link.say_farewell(Farewell::Severed, &self.socket);
+        self.pass.end_burst();
+        self.wind_down(peer);
+    }
+
+    /// Takes a link off the fast paths, and has the next pass find it empty.
+    fn wind_down(&mut self, peer: Peer) {
+        self.enlist(peer);
+        if let Some(link) = self.links.get(peer) {
+            link.attention = Attention::Rung;
+            link.blocked = None;
+            link.stream.own().watched().store(0, Relaxed);
+        }
+    }
+
+    /// Reports the failure of a link that is ending, and is no longer polled.
+    pub(super) fn report_end(&mut self, peer: Peer) {
+        let Some(link) = self.links.get(peer) else { return };
+        match &link.state {
+            State::Open | State::Quarantined(_) => {}
+            State::Draining(reason) => {
+                self.events.push_back(Event::Failed(peer, reason.clone()));
+                self.release(peer);
+            }
+            State::Severed(reason) => {
+                self.events.push_back(Event::Failed(peer, reason.clone()));
+                link.state = State::Quarantined(reason.clone());
+            }
+        }
+    }
+
+    /// Frees a link that is not polled, and whose peer will not touch it again.
+    pub(super) fn release(&mut self, peer: Peer) {
+        if let Some(link) = self.links.remove(peer) {
+            self.supplies.pool.give(link.stream.own().span());
+            link.outbox.release(&mut self.supplies);
+        }
+    }
+
+    /// Says farewell to every peer, and waits until none is writing to this process.
+    pub(super) fn leave_all(&mut self) {
+        // Those who have only just connected deserve to hear that this was no death.
+        self.read_socket();
+        self.greet_all();
+        for peer in self.links.peers().collect::<Vec<_>>() {
+            let Some(link) = self.links.get(peer) else { continue };
+            if matches!(link.state, State::Open) {
+                link.say_farewell(Farewell::Closed, &self.socket);
+            }
+            while link.is_being_written_by_peer(&self.socket) {
+                thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! [`Shm`], and its [`Btl`] methods. The work is in the modules below, one for each job.
+
+mod attach;
+mod chores;
+mod ending;
+mod poll;
+mod send;
+
+use std::{collections::VecDeque, os::fd::AsFd};
+
+use corewire_btl::{
+    Attributes, Btl, Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Setup, SingleCopy,
+    Sleep, Slot, error,
+};
+
+use self::{chores::Schedule, poll::Pass};
+use crate::{
+    cma::{self, Direction},
+    doorbell::Doorbell,
+    fork::{Origin, Uninherited},
+    fragment::MAX_MESSAGE,
+    layout::Front,
+    link::Links,
+    mpool::Mpool,
+    names::{self, Name},
+    note,
+    outbox::{ALWAYS_INLINE, Supplies},
+    params,
+    segment::{Backing, Segment},
+    socket::{Endpoint, Socket},
+};
+
+/// The shared-memory transport.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Shm {
+    links: Links,
+    pass: Pass,
+    doorbell: Doorbell,
+    /// The links whose streams a pass reads.
+    polled: Vec<Peer>,
+    /// The links that owe an [`Event::Room`].
+    blocked: Vec<Peer>,
+    events: VecDeque<Event>,
+    schedule: Schedule,
+    /// The links whose hello has yet to be sent.
+    ungreeted: Vec<Peer>,
+    supplies: Supplies,
+    socket: Socket,
+    /// On the heap, where a peer reads it to prove that it has the right process.
+    identity: Box<Identity>,
+    directory: Directory,
+    single_copy: SingleCopy,
+    user_namespace: u64,
+    origin: Origin,
+    closed: bool,
+    /// Last, so that it is held until the named files have been removed.
+    _claim: Option<Uninherited>,
+}
+
+impl Shm {
+    /// The transport's name.
+    pub const NAME: &str = "shm";
+
+    /// Opens the transport. `setup.config` declares [`PARAMS`](crate::PARAMS).
+    pub fn open(setup: &Setup<'_>) -> Result<Self> {
+        let (config, name) = (setup.config, Name::of(setup.identity));
+        let size = config.number(&params::SEGMENT_SIZE);
+        let memfd = || Ok((None, Segment::create(name, size, Backing::Memfd)?));
+        let named = || Ok((Some(name.claim()?), Segment::create(name, size, Backing::Named)?));
+        names::remove_stale_files();
+        let (claim, segment) = if config.has(&params::BACKING, "auto") {
+            memfd().or_else(|first: Error| named().map_err(|second: Error| second.within(first)))?
+        } else if config.has(&params::BACKING, "memfd") {
+            memfd()?
+        } else {
+            named()?
+        };
+        let socket = Socket::bind(Endpoint { name, backing: segment.backing() })?;
+        let doorbell = Front::of(segment.span()).doorbell();
+        let single_copy = match config.has(&params::SINGLE_COPY, "auto") {
+            true => SingleCopy::Possible,
+            false if config.has(&params::SINGLE_COPY, "cma") => SingleCopy::Preferred,
+            false => SingleCopy::No,
+        };
+        Ok(Self {
+            links: Links::default(),
+            pass: Pass::default(),
+            doorbell,
+            polled: Vec::new(),
+            blocked: Vec::new(),
+            events: VecDeque::new(),
+            schedule: Schedule::new(config.time(&params::TICK)),
+            ungreeted: Vec::new(),
+            supplies: Supplies::new(Mpool::new(segment)?, config)?,
+            socket,
+            identity: Box::new(setup.identity),
+            directory: setup.directory.clone(),
+            single_copy,
+            user_namespace: cma::user_namespace(),
+            origin: Origin::here(),
+            closed: false,
+            _claim: claim,
+        })
+    }
+
+    /// Whether this is the process that opened the transport, and not a forked child of it.
+    pub fn is_in_own_process(&self) -> bool {
+        self.origin.is_here()
+    }
+
+    fn segment(&self) -> &Segment {
+        self.supplies.pool.segment()
+    }
+
+    fn check_single_copy(&mut self, peer: Peer) -> Result<()> {
+        let remote = self.links.require(peer)?.remote.as_mut();
+        remote.ok_or_else(|| error!(Unsupported, "the peer has not answered yet"))?.cma.check()
+    }
+}
+
+// SAFETY: a message is lent from a mapping, a ring and a fragment that only a later poll lets go of. A slot
+// is a fragment out of its list. Failure and close both wait for the mark that a peer holds while it writes.
+unsafe impl Btl for Shm {
+    fn attributes(&self) -> Attributes {
+        let mut attributes = Attributes::new(Self::NAME, 100, MAX_MESSAGE);
+        attributes.sure_message = ALWAYS_INLINE;
+        attributes
+    }
+
+    fn address(&self) -> Vec<u8> {
+        note::address(self.segment().backing())
+    }
+
+    fn reaches(&mut self, identity: Identity, address: &[u8]) -> Result<()> {
+        self.probe(identity, address)
+    }
+
+    fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
+        self.start_link(peer, Endpoint { name: Name::of(identity), backing: note::parse_address(address)? }, identity)?;
+        self.greet(peer);
+        Ok(())
+    }
+
+    fn disconnect(&mut self, peer: Peer, reason: Error) {
+        self.sever(peer, reason);
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
+        if self.send_at_once(peer, message) { Ok(Sent::Done) } else { self.send_carefully(peer, message) }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self) -> Option<Event> {
+        self.continue_burst().map(Event::Message).or_else(|| self.advance())
+    }
+
+    fn reserve(&mut self, _: Peer, len: usize) -> Option<Slot> {
+        self.lend_fragment(len)
+    }
+
+    unsafe fn commit(&mut self, peer: Peer, slot: &Slot, envelope: Envelope) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe { self.send_slot(peer, slot, envelope) }
+    }
+
+    unsafe fn abort(&mut self, slot: Slot) {
+        // SAFETY: the caller's promise.
+        self.supplies.fragments.give(unsafe { send::fragment_of(&slot) });
+    }
+
+    fn arm(&mut self, sleep: &mut Sleep) {
+        sleep.wake_on(self.socket.as_fd());
+        sleep.wake_after(self.prepare_to_sleep());
+    }
+
+    fn single_copy(&mut self, peer: Peer) -> SingleCopy {
+        if self.check_single_copy(peer).is_ok() { self.single_copy } else { SingleCopy::No }
+    }
+
+    unsafe fn read(&mut self, peer: Peer, local: *mut [u8], remote: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.links.require(peer)?.copy(peer, Direction::Read, local, remote) }
+    }
+
+    unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
+        // SAFETY: the caller's promise. A write only reads `local`.
+        unsafe { self.links.require(peer)?.copy(peer, Direction::Write, local.cast_mut(), remote) }
+    }
+
+    fn describe(&mut self, peer: Peer) -> String {
+        let segment = match self.links.get(peer).map(|link| link.endpoint.backing) {
+            Some(Backing::Memfd) => "a memfd segment",
+            Some(Backing::Named) => "a named segment",
+            None => return "not connected".to_owned(),
+        };
+        match self.check_single_copy(peer) {
+            Ok(()) => format!("its socket is on this host, and it has {segment}; CMA works"),
+            Err(reason) => format!("its socket is on this host, and it has {segment}; no CMA: {reason}"),
+        }
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let Supplies { pool, promotions, demotions, .. } = &self.supplies;
+        let (committed, used) = (pool.committed() as u64, pool.used() as u64);
+        vec![("promotions", *promotions), ("demotions", *demotions), ("committed", committed), ("used", used)]
+    }
+
+    fn close(&mut self) {
+        if !std::mem::replace(&mut self.closed, true) && self.is_in_own_process() {
+            self.leave_all();
+        }
+    }
+}
+
+impl Drop for Shm {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
