@@ -86,7 +86,10 @@ impl<S: Source> FreeList<S> {
             Some((stride, Layout::from_size_align(bytes, shape.align).ok()?))
         };
         let (stride, slab) = layouts().ok_or_else(|| {
-            error!(Invalid, "{shape:?} needs a power-of-two alignment, and a slab that is neither empty nor huge")
+            error!(
+                Invalid,
+                "{shape:?} needs a power-of-two alignment, and a slab that is neither empty nor huge"
+            )
         })?;
         Ok(Self { free: VecDeque::new(), slabs: Vec::new(), size, stride, slab, source })
     }
@@ -216,7 +219,9 @@ mod tests {
 
     #[test]
     fn impossible_shapes_are_refused() {
-        for (size, align, per_slab) in [(8, 3, 1), (8, 0, 1), (8, 8, 0), (usize::MAX, 8, 1), (1 << 40, 8, 1 << 40)] {
+        for (size, align, per_slab) in
+            [(8, 3, 1), (8, 0, 1), (8, 8, 0), (usize::MAX, 8, 1), (1 << 40, 8, 1 << 40)]
+        {
             assert!(FreeList::new(Shape { size, align, per_slab }, Heap).is_err());
         }
     }

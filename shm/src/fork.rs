@@ -53,7 +53,9 @@ impl Origin {
     pub fn here() -> Self {
         static HOOKS: Once = Once::new();
         // SAFETY: the hooks only take and release a lock, and close descriptors.
-        HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+        HOOKS.call_once(|| {
+            _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
+        });
         Self(FORKS.load(Relaxed))
     }
 

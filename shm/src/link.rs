@@ -171,7 +171,9 @@ impl Link {
     pub fn farewell(&self, peer: Peer) -> Option<Error> {
         match self.remote.as_ref()?.channel.farewell().load(Acquire) {
             0 => None,
-            word if word == Farewell::Closed as u64 => Some(error!(PeerClosed, "{peer} has closed its context")),
+            word if word == Farewell::Closed as u64 => {
+                Some(error!(PeerClosed, "{peer} has closed its context"))
+            }
             _ => Some(error!(Protocol, "{peer} has broken off the connection, having read nonsense from it")),
         }
     }
@@ -187,7 +189,8 @@ impl Link {
 
     /// After a farewell: whether the peer may still be writing to this process's private memory.
     pub fn is_being_written_by_peer(&self, socket: &Socket) -> bool {
-        self.remote.as_ref().is_some_and(|remote| remote.channel.writing().load(Acquire) != 0) && self.lives(socket)
+        self.remote.as_ref().is_some_and(|remote| remote.channel.writing().load(Acquire) != 0)
+            && self.lives(socket)
     }
 
     /// Whether the peer's socket still exists. It does while the peer is stopped or busy.
@@ -210,7 +213,13 @@ impl Link {
     /// # Safety
     ///
     /// As [`Cma::copy`].
-    pub unsafe fn copy(&mut self, peer: Peer, direction: Direction, local: *mut [u8], remote: u64) -> Result<()> {
+    pub unsafe fn copy(
+        &mut self,
+        peer: Peer,
+        direction: Direction,
+        local: *mut [u8],
+        remote: u64,
+    ) -> Result<()> {
         self.check_open()?;
         let mark = self.stream.own().writing();
         if direction == Direction::Write {
@@ -269,7 +278,9 @@ impl Links {
     /// A button for a new link.
     pub fn free_button(&self) -> Result<usize> {
         let button = self.by_button.iter().position(Option::is_none).unwrap_or(self.by_button.len());
-        (button < BUTTONS).then_some(button).ok_or_else(|| error!(Limit, "shm serves at most {BUTTONS} peers at once"))
+        (button < BUTTONS)
+            .then_some(button)
+            .ok_or_else(|| error!(Limit, "shm serves at most {BUTTONS} peers at once"))
     }
 
     /// Adds a link.

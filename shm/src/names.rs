@@ -54,8 +54,13 @@ impl Name {
     /// Runs a locking `command` on this name's byte, and returns the type of lock that the kernel reports.
     fn lock(self, directory: impl AsFd, command: i32, kind: i32) -> io::Result<i32> {
         let start = (self.0 >> 2) as libc::off_t;
-        let mut lock =
-            libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: start, l_len: 1, l_pid: 0 };
+        let mut lock = libc::flock {
+            l_type: kind as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: start,
+            l_len: 1,
+            l_pid: 0,
+        };
         // SAFETY: both commands take a pointer to a `flock`.
         match unsafe { libc::fcntl(directory.as_fd().as_raw_fd(), command, &raw mut lock) } {
             -1 => Err(io::Error::last_os_error()),
@@ -75,7 +80,8 @@ pub fn remove_stale_files() {
     let (Ok(directory), Ok(entries)) = (fs::File::open(DIRECTORY), fs::read_dir(DIRECTORY)) else { return };
     for entry in entries.flatten() {
         let Some(name) = entry.file_name().to_str().and_then(Name::parse) else { continue };
-        if name.lock(&directory, libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(|holder| holder == libc::F_UNLCK) {
+        if name.lock(&directory, libc::F_OFD_GETLK, libc::F_WRLCK).is_ok_and(|holder| holder == libc::F_UNLCK)
+        {
             let _ = fs::remove_file(entry.path());
         }
     }

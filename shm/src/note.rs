@@ -21,7 +21,10 @@ pub fn parse_address(address: &[u8]) -> Result<Backing> {
     let corrupt = || error!(Address, "the shm part of the address is corrupt");
     let (version, rest) = u32::read_from_prefix(address).map_err(|_| corrupt())?;
     if version != VERSION {
-        return Err(error!(Address, "the peer has version {version} of the shared-memory layout, and this library has {VERSION}"));
+        return Err(error!(
+            Address,
+            "the peer has version {version} of the shared-memory layout, and this library has {VERSION}"
+        ));
     }
     u32::read_from_bytes(rest).ok().and_then(Backing::decode).ok_or_else(corrupt)
 }

@@ -44,7 +44,8 @@ impl Supplies {
     /// Supplies from `pool`. Fragments may take half of it and rings a quarter, so channels always have room.
     pub fn new(pool: Mpool, config: &Config) -> Result<Self> {
         let segment = pool.segment().span();
-        let ring = Layout::from_size_align(config.number(&params::RING_SIZE) & !127, 128).expect("its range is small");
+        let ring = Layout::from_size_align(config.number(&params::RING_SIZE) & !127, 128)
+            .expect("its range is small");
         Ok(Self {
             fragments: Fragments::new(&pool, config.number(&params::ROTATION), segment.size() / 2)?,
             pool,
@@ -86,7 +87,12 @@ pub struct Outbox {
 impl Outbox {
     /// An outbox that has borrowed nothing.
     pub fn new() -> Self {
-        Self { residence: Residence::Small { outgrown: 0 }, unread: VecDeque::new(), unread_bytes: 0, reclaimed: 0 }
+        Self {
+            residence: Residence::Small { outgrown: 0 },
+            unread: VecDeque::new(),
+            unread_bytes: 0,
+            reclaimed: 0,
+        }
     }
 
     /// Whether a message of `len` bytes belongs in the ring. One that a large ring would take counts toward one.
@@ -97,9 +103,15 @@ impl Outbox {
 
     /// Sends a message inline, unless the ring is full.
     #[inline]
-    pub fn send_inline(&mut self, message: Outgoing<'_>, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+    pub fn send_inline(
+        &mut self,
+        message: Outgoing<'_>,
+        stream: &mut Stream,
+        supplies: &mut Supplies,
+    ) -> bool {
         let header = Header::message(Kind::Inline, message.envelope());
-        self.make_room(message.size(), stream, supplies) && stream.push(header, message.header, message.payload)
+        self.make_room(message.size(), stream, supplies)
+            && stream.push(header, message.header, message.payload)
     }
 
     /// Whether a fragment of `class` can be sent now: the peer's share and the ring both have room.
@@ -113,7 +125,14 @@ impl Outbox {
 
     /// Sends a fragment that was just [admitted](Self::admits), and filled at `fragment.message(lead)`.
     #[inline]
-    pub fn post(&mut self, fragment: Fragment, lead: usize, envelope: Envelope, stream: &mut Stream, supplies: &Supplies) {
+    pub fn post(
+        &mut self,
+        fragment: Fragment,
+        lead: usize,
+        envelope: Envelope,
+        stream: &mut Stream,
+        supplies: &Supplies,
+    ) {
         let locator = fragment.locator(supplies.segment, lead);
         let pushed = stream.push(Header::message(Kind::Fragment, envelope), &locator.0, &[]);
         debug_assert!(pushed);

@@ -65,4 +65,5 @@ pub const TICK: Param = Param {
 };
 
 /// Every parameter of the shared-memory transport.
-pub const PARAMS: &[Param] = &[BACKING, SINGLE_COPY, SEGMENT_SIZE, RING_SIZE, RINGS, PEER_SHARE, ROTATION, TICK];
+pub const PARAMS: &[Param] =
+    &[BACKING, SINGLE_COPY, SEGMENT_SIZE, RING_SIZE, RINGS, PEER_SHARE, ROTATION, TICK];

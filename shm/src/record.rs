@@ -102,8 +102,11 @@ impl Header {
     #[inline(always)]
     pub fn envelope(self) -> Option<Envelope> {
         let (header_len, tag, len) = ((self.0 >> 8) as u8, (self.0 >> 16) as u16, (self.0 >> 32) as u32);
-        (u32::from(header_len) <= len && usize::from(header_len) <= MAX_HEADER)
-            .then_some(Envelope { tag, header_len, len })
+        (u32::from(header_len) <= len && usize::from(header_len) <= MAX_HEADER).then_some(Envelope {
+            tag,
+            header_len,
+            len,
+        })
     }
 
     /// The offset and size of a jump's ring.

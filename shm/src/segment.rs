@@ -44,7 +44,9 @@ pub struct Mapping(Span);
 impl Mapping {
     /// Maps the segment that a peer passed as `file`, if it is fit to be one.
     pub fn attach(file: &OwnedFd, backing: Backing) -> Result<Self> {
-        if backing == Backing::Memfd && !fs::fcntl_get_seals(file).is_ok_and(|s| s.contains(SealFlags::SHRINK)) {
+        if backing == Backing::Memfd
+            && !fs::fcntl_get_seals(file).is_ok_and(|s| s.contains(SealFlags::SHRINK))
+        {
             return Err(error!(Protocol, "its segment is not sealed against shrinking"));
         }
         let size = fs::fstat(file).map_err(|cause| Error::system("examine its segment", cause))?.st_size;
@@ -107,7 +109,10 @@ impl Segment {
         // Past this limit the kernel answers with a signal.
         if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < size as u64) {
             let advice = format_args!("raise ulimit -f, or lower {}", params::SEGMENT_SIZE.name);
-            return Err(error!(Limit, "cannot make a segment of {size} bytes: files are limited to {limit} ({advice})"));
+            return Err(error!(
+                Limit,
+                "cannot make a segment of {size} bytes: files are limited to {limit} ({advice})"
+            ));
         }
         let (file, named) = match backing {
             Backing::Memfd => create_memfd(name, size).map(|file| (file, None)),
@@ -131,13 +136,16 @@ impl Segment {
     pub fn commit(&self, range: Range<usize>) -> Result<usize> {
         let end = range.end.next_multiple_of(page_size());
         let pages = self.span().part(range.start, end - range.start);
-        retry_on_intr(|| fs::fallocate(&self.file, FallocateFlags::empty(), range.start as u64, pages.size() as u64))
-            .map_err(|cause| {
-                let place = if self.named.is_some() { "/dev/shm" } else { "memory" };
-                Error::system(format_args!("commit {} bytes of a segment in {place}", pages.size()), cause)
-            })?;
+        retry_on_intr(|| {
+            fs::fallocate(&self.file, FallocateFlags::empty(), range.start as u64, pages.size() as u64)
+        })
+        .map_err(|cause| {
+            let place = if self.named.is_some() { "/dev/shm" } else { "memory" };
+            Error::system(format_args!("commit {} bytes of a segment in {place}", pages.size()), cause)
+        })?;
         // SAFETY: it changes no byte. It saves a fault for each page, on the kernels that know it.
-        let _ = unsafe { mm::madvise(pages.base().as_ptr().cast(), pages.size(), Advice::LinuxPopulateWrite) };
+        let _ =
+            unsafe { mm::madvise(pages.base().as_ptr().cast(), pages.size(), Advice::LinuxPopulateWrite) };
         Ok(end)
     }
 }
@@ -163,10 +171,11 @@ fn create_memfd(name: Name, size: usize) -> io::Result<File> {
 
 fn create_named(name: Name, size: usize) -> io::Result<(File, NamedFile)> {
     use shared_memory::ShmemError::{MapCreateFailed, UnknownOsError};
-    let shmem = ShmemConf::new().os_id(format!("/{name}")).size(size).create().map_err(|error| match error {
-        MapCreateFailed(code) | UnknownOsError(code) => io::Error::from_raw_os_error(code as i32),
-        other => with_source(other),
-    })?;
+    let shmem =
+        ShmemConf::new().os_id(format!("/{name}")).size(size).create().map_err(|error| match error {
+            MapCreateFailed(code) | UnknownOsError(code) => io::Error::from_raw_os_error(code as i32),
+            other => with_source(other),
+        })?;
     let named = NamedFile(shmem, Origin::here());
     // `shared_memory` does not lend its descriptor, and one is needed to commit pages and to pass to peers.
     Ok((File::options().read(true).write(true).open(name.segment_file())?, named))

@@ -12,8 +12,8 @@ use corewire_btl::{Error, Result};
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{
-        self, AddressFamily, SendAncillaryBuffer,
-        SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+        self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
+        SocketFlags, SocketType, sockopt,
     },
 };
 
@@ -51,8 +51,10 @@ impl Endpoint {
             control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
         }
         let (socket, to) = (unbound()?, self.address()?);
-        retry_on_intr(|| net::sendmsg_addr(&socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
-            .map(drop)
+        retry_on_intr(|| {
+            net::sendmsg_addr(&socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+        })
+        .map(drop)
     }
 }
 
@@ -96,6 +98,11 @@ impl Socket {
         bind().map_err(|cause| Error::system(format_args!("open the Unix socket {}", endpoint.name), cause))
     }
 
+    /// Where it listens.
+    pub fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
     /// Succeeds if someone holds the socket at `endpoint`. It sends nothing.
     pub fn probe(&self, endpoint: Endpoint) -> Result<(), Errno> {
         let address = endpoint.address()?;
@@ -120,10 +127,13 @@ impl Socket {
         // SAFETY: all zeroes is a valid `msghdr`.
         let mut message: libc::msghdr = unsafe { mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (&raw mut vector, 1);
-        (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        (message.msg_control, message.msg_controllen) =
+            (control.as_mut_ptr().cast(), size_of_val(&control) as _);
         // SAFETY: the message describes two live buffers. The socket does not block, so no signal interrupts it.
-        let len = unsafe { libc::recvmsg(self.as_fd().as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
-        let mut datagram = Datagram { bytes: &buffer[..usize::try_from(len).ok()?], file: None, user: None, process: None };
+        let len =
+            unsafe { libc::recvmsg(self.as_fd().as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
+        let mut datagram =
+            Datagram { bytes: &buffer[..usize::try_from(len).ok()?], file: None, user: None, process: None };
         // SAFETY: the kernel has written well-formed control messages, and each descriptor in them is new.
         unsafe {
             let mut next = libc::CMSG_FIRSTHDR(&raw const message);
@@ -134,7 +144,8 @@ impl Socket {
                     (datagram.user, datagram.process) = (Some(uid), (pid > 0).then_some(pid));
                 } else if (cmsg_level, cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
                     for index in 0..(cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>() {
-                        datagram.file = Some(OwnedFd::from_raw_fd(data.cast::<RawFd>().add(index).read_unaligned()));
+                        datagram.file =
+                            Some(OwnedFd::from_raw_fd(data.cast::<RawFd>().add(index).read_unaligned()));
                     }
                 }
                 next = libc::CMSG_NXTHDR(&raw const message, next);
@@ -159,5 +170,10 @@ impl Drop for Socket {
 }
 
 fn unbound() -> Result<OwnedFd, Errno> {
-    net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+    net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )
 }

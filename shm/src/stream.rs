@@ -114,7 +114,10 @@ impl Stream {
     pub fn receive_inline(&mut self) -> Option<Lent> {
         let reader = &mut self.inbound.as_mut()?.reader;
         let header = reader.peek();
-        if header.kind() != Kind::Inline || !self.stamp.has_taken_all_of(header.stamp()) || reader.owes_cursor() {
+        if header.kind() != Kind::Inline
+            || !self.stamp.has_taken_all_of(header.stamp())
+            || reader.owes_cursor()
+        {
             return None;
         }
         let envelope = header.envelope()?;

@@ -68,13 +68,18 @@ const NANOSECONDS: &[Unit] = &[
 impl Kind {
     pub(super) fn parse(&self, text: &str) -> Option<Value> {
         let text = text.trim();
-        let known = |words: &[&'static str], word: &str| words.iter().copied().find(|w| w.eq_ignore_ascii_case(word));
+        let known =
+            |words: &[&'static str], word: &str| words.iter().copied().find(|w| w.eq_ignore_ascii_case(word));
         match *self {
             Self::Switch => known(&["on", "1", "yes", "true"], text)
                 .map(|_| Value::Switch(true))
                 .or_else(|| known(&["off", "0", "no", "false"], text).map(|_| Value::Switch(false))),
-            Self::Count { min, max } => text.parse().ok().filter(|n| (min..=max).contains(n)).map(Value::Number),
-            Self::Size { min, max } => scaled(text, BYTES).filter(|n| (min..=max).contains(n)).map(Value::Number),
+            Self::Count { min, max } => {
+                text.parse().ok().filter(|n| (min..=max).contains(n)).map(Value::Number)
+            }
+            Self::Size { min, max } => {
+                scaled(text, BYTES).filter(|n| (min..=max).contains(n)).map(Value::Number)
+            }
             Self::Time { min, max } => (if text == "0" { Some(0) } else { scaled(text, NANOSECONDS) })
                 .map(Duration::from_nanos)
                 .filter(|time| (min..=max).contains(time))
@@ -94,8 +99,10 @@ impl Kind {
 
 /// Reads a number and its unit.
 fn scaled(text: &str, units: &[Unit]) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let (scale, _) = units.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(unit.trim())))?;
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (scale, _) =
+        units.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(unit.trim())))?;
     let value = number.parse::<f64>().ok()? * *scale as f64;
     (value < u64::MAX as f64).then_some(value.round() as u64)
 }
@@ -114,7 +121,9 @@ impl fmt::Display for Kind {
         match *self {
             Self::Switch => write!(f, "on or off"),
             Self::Count { min, max } => write!(f, "a whole number from {min} to {max}"),
-            Self::Size { min, max } => write!(f, "a size from {} to {}", in_units(min, BYTES), in_units(max, BYTES)),
+            Self::Size { min, max } => {
+                write!(f, "a size from {} to {}", in_units(min, BYTES), in_units(max, BYTES))
+            }
             Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
             Self::List(words) => write!(f, "a list from {}", words.join(", ")),

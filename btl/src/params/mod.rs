@@ -63,7 +63,9 @@ impl Config {
             };
             match (self.position(name), text.to_str()) {
                 (Ok(_), Some(text)) => self.set(name, text)?,
-                (Ok(_), None) => return Err(error!(Parameter, "{name}={text:?} is not valid: it is not UTF-8")),
+                (Ok(_), None) => {
+                    return Err(error!(Parameter, "{name}={text:?} is not valid: it is not UTF-8"));
+                }
                 (Err(unknown), _) => warnings.push(unknown.to_string()),
             }
         }
@@ -155,7 +157,8 @@ mod tests {
 
     #[test]
     fn the_environment_beats_the_default_and_the_api_beats_both() {
-        let (mut config, warnings) = load(&[("COREWIRE_RING", "2k"), ("COREWIRE_STATS", ""), ("HOME", "/")]).unwrap();
+        let (mut config, warnings) =
+            load(&[("COREWIRE_RING", "2k"), ("COREWIRE_STATS", ""), ("HOME", "/")]).unwrap();
         assert_eq!((config.number(&RING), config.is_on(&STATS), warnings.len()), (2048, false, 0));
         config.set("ring", "4 KiB").unwrap();
         assert_eq!(config.number(&RING), 4096);
@@ -164,7 +167,10 @@ mod tests {
     #[test]
     fn a_bad_value_names_the_variable_and_what_it_accepts() {
         let error = load(&[("COREWIRE_RING", "2M")]).unwrap_err();
-        assert_eq!(error.to_string(), "COREWIRE_RING=\"2M\" is not valid: it accepts a size from 64 B to 1 MiB");
+        assert_eq!(
+            error.to_string(),
+            "COREWIRE_RING=\"2M\" is not valid: it accepts a size from 64 B to 1 MiB"
+        );
     }
 
     #[test]

@@ -61,7 +61,9 @@ impl Shm {
 
     pub(super) fn greet(&mut self, peer: Peer) {
         self.ungreeted.retain(|&other| other != peer);
-        let Some(link) = self.links.get(peer).filter(|link| !link.greeted && matches!(link.state, State::Open)) else {
+        let Some(link) =
+            self.links.get(peer).filter(|link| !link.greeted && matches!(link.state, State::Open))
+        else {
             return;
         };
         let segment = self.supplies.pool.segment();
@@ -72,7 +74,10 @@ impl Shm {
             button: link.button as u32,
             backing: segment.backing() as u32,
         };
-        match link.endpoint.send(&Note::Hello(hello).encode(*self.identity, link.identity), Some(segment.as_fd())) {
+        match link
+            .endpoint
+            .send(&Note::Hello(hello).encode(*self.identity, link.identity), Some(segment.as_fd()))
+        {
             Ok(()) => {
                 link.greeted = true;
                 if link.blocked.take().is_some() {
@@ -81,24 +86,29 @@ impl Shm {
                 }
             }
             // Its queue is full, or this user has too many descriptors in flight.
-            Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM) => self.ungreeted.push(peer),
+            Err(Errno::AGAIN | Errno::TOOMANYREFS | Errno::NOBUFS | Errno::NOMEM) => {
+                self.ungreeted.push(peer)
+            }
             Err(cause) if socket::is_absence(cause) => self.mourn(peer),
-            Err(cause) => self.drain(peer, Error::system(format_args!("send this context's segment to {peer}"), cause)),
+            Err(cause) => {
+                self.drain(peer, Error::system(format_args!("send this context's segment to {peer}"), cause))
+            }
         }
     }
 
-    /// Acts on every note that has come, and discards the wake-ups.
+    /// Acts on every note that has come, and discards the wake-ups. Returns whether there was anything.
     #[cold]
-    pub(super) fn read_socket(&mut self) {
+    pub(super) fn read_socket(&mut self) -> bool {
         let mut buffer = [0; MAX_NOTE];
-        for _ in 0..MOST_DATAGRAMS {
-            let Some(datagram) = self.socket.receive(&mut buffer) else { return };
+        for count in 0..MOST_DATAGRAMS {
+            let Some(datagram) = self.socket.receive(&mut buffer) else { return count > 0 };
             match Note::decode(datagram.bytes, *self.identity) {
                 Some((from, Note::Hello(hello))) => self.hear_hello(from, &hello, &datagram),
                 Some((from, Note::Refusal(reason))) => self.hear_refusal(from, &reason),
                 None => {}
             }
         }
+        true
     }
 
     fn hear_hello(&mut self, from: Identity, hello: &Hello, datagram: &Datagram<'_>) {
@@ -119,12 +129,19 @@ impl Shm {
         }
     }
 
-    fn accept(&mut self, from: Identity, endpoint: Endpoint, hello: &Hello, datagram: &Datagram<'_>) -> Result<()> {
+    fn accept(
+        &mut self,
+        from: Identity,
+        endpoint: Endpoint,
+        hello: &Hello,
+        datagram: &Datagram<'_>,
+    ) -> Result<()> {
         if datagram.user != Some(getuid().as_raw()) {
             return Err(error!(Unreachable, "the two belong to different users"));
         }
         let file = datagram.file.as_ref();
-        let file = file.ok_or_else(|| error!(Limit, "no descriptor is free to receive a segment (raise ulimit -n)"))?;
+        let file = file
+            .ok_or_else(|| error!(Limit, "no descriptor is free to receive a segment (raise ulimit -n)"))?;
         let mapping = Mapping::attach(file, endpoint.backing)?;
         let (segment, button) = (mapping.span(), hello.button as usize);
         let channel = Channel::at(segment, hello.channel as usize).filter(|_| button < BUTTONS);
@@ -142,7 +159,14 @@ impl Shm {
         let link = self.links.require(peer)?;
         if link.remote.is_none() && matches!(link.state, State::Open) {
             link.stream.attach(channel, segment, (*self.identity).cmp(&from));
-            link.remote = Some(Remote { _mapping: mapping, front: Front::of(segment), channel, button, heartbeat: 0, cma });
+            link.remote = Some(Remote {
+                _mapping: mapping,
+                front: Front::of(segment),
+                channel,
+                button,
+                heartbeat: 0,
+                cma,
+            });
             if link.stream.has_written() {
                 link.ring(&self.socket);
             }

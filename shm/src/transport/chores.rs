@@ -60,7 +60,15 @@ impl Schedule {
     pub fn new(tick: Duration) -> Self {
         let now = Instant::now();
         let (socket, greeting) = (Backoff::new(now), Backoff::new(now));
-        Self { passes_left: 1, last_look: now, socket, greeting, lingering: None, next_tick: now + tick, tick }
+        Self {
+            passes_left: 1,
+            last_look: now,
+            socket,
+            greeting,
+            lingering: None,
+            next_tick: now + tick,
+            tick,
+        }
     }
 
     /// Counts a pass, and says whether to read the clock in it.
@@ -126,7 +134,8 @@ impl Shm {
         match link.state {
             State::Open => {}
             State::Quarantined(_)
-                if link.attention == Attention::None && (link.farewell(peer).is_some() || !link.lives(&self.socket)) =>
+                if link.attention == Attention::None
+                    && (link.farewell(peer).is_some() || !link.lives(&self.socket)) =>
             {
                 return self.release(peer);
             }
@@ -163,7 +172,10 @@ impl Shm {
         self.find_room();
         let mut busy = rung || !self.events.is_empty();
         for &peer in &self.polled {
-            busy |= self.links.get(peer).is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
+            busy |= self
+                .links
+                .get(peer)
+                .is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
         }
 
         let schedule = &mut self.schedule;

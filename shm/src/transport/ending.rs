@@ -25,7 +25,11 @@ impl Shm {
         }
         self.heed_farewell(peer);
         let attached = self.links.get(peer).is_some_and(|link| link.remote.is_some());
-        let how = if attached { "has died: it ended without closing its context" } else { "ended before it answered" };
+        let how = if attached {
+            "has died: it ended without closing its context"
+        } else {
+            "ended before it answered"
+        };
         self.drain(peer, error!(PeerDied, "{peer} {how}"));
     }
 

@@ -9,8 +9,8 @@ mod send;
 use std::{collections::VecDeque, os::fd::AsFd};
 
 use corewire_btl::{
-    Attributes, Btl, Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Setup, SingleCopy,
-    Sleep, Slot, error,
+    Attributes, Btl, Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Setup,
+    SingleCopy, Sleep, Slot, error,
 };
 
 use self::{chores::Schedule, poll::Pass};
@@ -137,7 +137,11 @@ unsafe impl Btl for Shm {
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
-        self.start_link(peer, Endpoint { name: Name::of(identity), backing: note::parse_address(address)? }, identity)?;
+        self.start_link(
+            peer,
+            Endpoint { name: Name::of(identity), backing: note::parse_address(address)? },
+            identity,
+        )?;
         self.greet(peer);
         Ok(())
     }

@@ -102,7 +102,10 @@ impl Shm {
                     continue;
                 }
                 Found::Corrupt => {
-                    self.sever(peer, error!(Protocol, "{peer} has written nonsense to its shared-memory stream"));
+                    self.sever(
+                        peer,
+                        error!(Protocol, "{peer} has written nonsense to its shared-memory stream"),
+                    );
                     continue;
                 }
             };

@@ -20,7 +20,11 @@ impl Shm {
         let Some(link) = self.links.get(peer) else { return false };
         let sent = message.size() <= ALWAYS_INLINE
             && link.is_watched()
-            && link.stream.push(Header::message(Kind::Inline, message.envelope()), message.header, message.payload);
+            && link.stream.push(
+                Header::message(Kind::Inline, message.envelope()),
+                message.header,
+                message.payload,
+            );
         if sent && !link.is_watched() {
             self.alert(peer);
         }
@@ -30,8 +34,9 @@ impl Shm {
     #[inline(never)]
     pub(super) fn send_carefully(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
         let (len, lead) = (message.size(), message.header.len());
-        let class = Class::of(len)
-            .ok_or_else(|| error!(Limit, "cannot send {len} bytes in one shm message: the limit is {MAX_MESSAGE}"))?;
+        let class = Class::of(len).ok_or_else(|| {
+            error!(Limit, "cannot send {len} bytes in one shm message: the limit is {MAX_MESSAGE}")
+        })?;
         let mut attempt = |link: &mut Link, supplies: &mut Supplies| {
             let Link { outbox, stream, .. } = link;
             if outbox.takes_inline(len, stream, supplies) {
@@ -91,7 +96,11 @@ impl Shm {
 
     /// Makes an `attempt` to write to an open link, and sees to what follows from its answer.
     #[inline(always)]
-    fn transmit(&mut self, peer: Peer, attempt: &mut impl FnMut(&mut Link, &mut Supplies) -> Sent) -> Result<Sent> {
+    fn transmit(
+        &mut self,
+        peer: Peer,
+        attempt: &mut impl FnMut(&mut Link, &mut Supplies) -> Sent,
+    ) -> Result<Sent> {
         if !self.links.require(peer)?.is_watched() {
             self.heed_farewell(peer);
         }
@@ -118,10 +127,13 @@ impl Shm {
     /// Makes the peer look at its stream.
     #[inline(never)]
     pub(super) fn alert(&mut self, peer: Peer) {
-        match self.links.get(peer) {
-            Some(link) if link.remote.is_some() => link.ring(&self.socket),
-            // The peer reads the stream after it has sent its hello. If the hello is here, attaching rings.
-            _ => self.read_socket(),
+        if let Some(link) = self.links.get(peer).filter(|link| link.remote.is_some()) {
+            return link.ring(&self.socket);
+        }
+        // The peer reads the stream after it has sent its hello. If the hello is here, attaching rings.
+        if self.read_socket() {
+            // A thread that sleeps on the socket must not miss what this one has taken from it.
+            self.socket.wake(self.socket.endpoint());
         }
     }
 
@@ -142,7 +154,8 @@ impl Shm {
     pub(super) fn ask_for_room(&mut self) -> bool {
         let mut asked = false;
         for &peer in &self.blocked {
-            asked |= self.links.get(peer).is_some_and(|link| link.stream.own().wants_room().swap(1, Relaxed) == 0);
+            asked |=
+                self.links.get(peer).is_some_and(|link| link.stream.own().wants_room().swap(1, Relaxed) == 0);
         }
         asked
     }

@@ -1,0 +1,118 @@
+//! Checks on what C passes. No reference, slice or flag set is built from a value before it has passed one.
+//!
+//! The functions are unsafe alike: a pointer that passes the checks must be valid for what is made of it.
+
+use std::{
+    ffi::{CStr, c_char, c_void},
+    mem::MaybeUninit,
+    ptr::NonNull,
+    slice,
+    time::Duration,
+};
+
+use corewire::{Result, btl::error};
+
+/// No struct of any later version will be larger.
+const LARGEST_STRUCT: usize = 4096;
+
+#[inline(always)]
+pub fn pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
+    NonNull::new(pointer.cast_mut()).filter(|pointer| pointer.is_aligned()).ok_or_else(|| {
+        error!(Invalid, "`{name}` is {}", if pointer.is_null() { "a null pointer" } else { "misaligned" })
+    })
+}
+
+#[inline(always)]
+pub unsafe fn borrow<'a, T>(input: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: the module's rule.
+    pointer(input, name).map(|input| unsafe { input.as_ref() })
+}
+
+/// A place for a result.
+#[inline(always)]
+pub unsafe fn output<'a, T>(output: *mut T, name: &str) -> Result<&'a mut MaybeUninit<T>> {
+    // SAFETY: the module's rule.
+    pointer(output, name).map(|output| unsafe { output.cast().as_mut() })
+}
+
+/// A range of memory, if it could be one. An empty one may be null.
+#[inline(always)]
+pub fn try_range(start: *const c_void, len: usize) -> Option<NonNull<[u8]>> {
+    let start =
+        if len == 0 { Some(NonNull::dangling()) } else { NonNull::new(start.cast_mut().cast::<u8>()) };
+    start.filter(|_| isize::try_from(len).is_ok()).map(|start| NonNull::slice_from_raw_parts(start, len))
+}
+
+#[inline(always)]
+pub fn range(start: *const c_void, len: usize, name: &str) -> Result<NonNull<[u8]>> {
+    try_range(start, len).ok_or_else(|| match start.is_null() {
+        true => error!(Invalid, "`{name}` is a null pointer, but its length is {len}"),
+        false => error!(Invalid, "`{name}` has the impossible length {len}"),
+    })
+}
+
+#[inline(always)]
+pub unsafe fn bytes<'a>(start: *const c_void, len: usize, name: &str) -> Result<&'a [u8]> {
+    // SAFETY: the module's rule.
+    range(start, len, name).map(|range| unsafe { range.as_ref() })
+}
+
+pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
+    // SAFETY: the module's rule.
+    let text = unsafe { CStr::from_ptr(pointer(text, name)?.as_ptr()) };
+    text.to_str().map_err(|_| error!(Invalid, "`{name}` is not UTF-8"))
+}
+
+/// Copies out as much of `text` as fits, and always ends it.
+pub unsafe fn copy_text(text: &str, buffer: *mut c_char, capacity: usize) -> Result<()> {
+    let buffer = pointer(buffer, "buffer")?.cast::<u8>();
+    let room = capacity.checked_sub(1).ok_or_else(|| error!(Invalid, "`capacity` is 0: no text fits"))?;
+    let len = text.floor_char_boundary(room);
+    // SAFETY: the module's rule, and `len` is less than `capacity`.
+    unsafe {
+        buffer.as_ptr().copy_from_nonoverlapping(text.as_ptr(), len);
+        buffer.add(len).write(0);
+    }
+    Ok(())
+}
+
+/// Checks a struct that starts with its size. One from a later version passes if its new fields are 0.
+#[inline(always)]
+pub unsafe fn sized<T>(input: *const T, name: &str) -> Result<NonNull<T>> {
+    let input = pointer(input, name)?;
+    // SAFETY: the module's rule.
+    let (size, known) = (unsafe { input.cast::<usize>().read() }, size_of::<T>());
+    // SAFETY: the struct is `size` bytes long.
+    let unknown = || unsafe { slice::from_raw_parts(input.add(1).cast::<u8>().as_ptr(), size - known) };
+    if size == known {
+        Ok(input)
+    } else if size < known || size > LARGEST_STRUCT {
+        Err(error!(Invalid, "`{name}->size` is {size}: set it to the struct's size, which is {known}"))
+    } else if unknown().iter().any(|&byte| byte != 0) {
+        Err(error!(
+            Invalid,
+            "`{name}->size` is {size}, and it sets fields that this version, with {known} bytes, lacks"
+        ))
+    } else {
+        Ok(input)
+    }
+}
+
+#[inline(always)]
+pub fn flags(flags: u32, allowed: u32) -> Result<u32> {
+    match flags & !allowed {
+        0 => Ok(flags),
+        unknown => Err(error!(Invalid, "`flags` has the bits {unknown:#x}, which this call does not know")),
+    }
+}
+
+#[inline(always)]
+pub fn tag(tag: u32) -> Result<u16> {
+    let limit = corewire::limits::TAGS;
+    u16::try_from(tag).map_err(|_| error!(Invalid, "tag {tag} is out of range: tags are below {limit}"))
+}
+
+/// A negative time is no limit.
+pub fn timeout(nanoseconds: i64) -> Option<Duration> {
+    u64::try_from(nanoseconds).ok().map(Duration::from_nanos)
+}

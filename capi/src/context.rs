@@ -1,0 +1,175 @@
+//! Opening, closing and querying a context.
+
+use std::ffi::{c_char, c_void};
+
+use corewire::{Options, btl::error, limits, raw::Foreign};
+
+use crate::{arguments, boundary, call, cw_options, cw_status};
+
+/// cbindgen:ignore
+pub(crate) type Context = corewire::Context<Foreign>;
+
+/// One end of any number of connections. One thread at a time may call it, unless it is opened with
+/// `CW_OPEN_SHARED`. Contexts are independent, so one for each thread scales.
+pub struct cw_context {
+    _opaque: (),
+}
+
+/// Any thread may call the context at any time. Callbacks still run one at a time.
+pub const CW_OPEN_SHARED: u32 = 1;
+
+/// Tags are below this. At least 256.
+pub const CW_LIMIT_TAGS: u32 = 0;
+/// The longest header. At least 64.
+pub const CW_LIMIT_HEADER: u32 = 1;
+/// The longest small payload. At least 32 KiB.
+pub const CW_LIMIT_SMALL: u32 = 2;
+/// The longest reservation, header included. At least 32 KiB + 64.
+pub const CW_LIMIT_RESERVATION: u32 = 3;
+/// The scratch bytes of a reservation. At least 256.
+pub const CW_LIMIT_SCRATCH: u32 = 4;
+/// How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
+pub const CW_LIMIT_OFFERS: u32 = 5;
+
+/// The handle that C knows a context by.
+#[inline(always)]
+pub(crate) fn handle(context: &Context) -> *mut cw_context {
+    std::ptr::from_ref(context).cast_mut().cast()
+}
+
+unsafe fn start(
+    options: *const cw_options,
+    flags: u32,
+    join: bool,
+    context: *mut *mut cw_context,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    let body = || unsafe {
+        let context = arguments::output(context, "context")?;
+        let shared = arguments::flags(flags, CW_OPEN_SHARED)? != 0;
+        let options = if options.is_null() {
+            Options::new()?
+        } else {
+            arguments::borrow(options, "options")?.0.copy_params()
+        };
+        context.write(Box::into_raw(Box::new(Context::start_foreign(options, shared, join)?)).cast());
+        Ok(())
+    };
+    boundary(body, || ())
+}
+
+/// Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
+/// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_SHARED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_open(
+    options: *const cw_options,
+    flags: u32,
+    context: *mut *mut cw_context,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { start(options, flags, false, context) }
+}
+
+/// As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
+/// describe, which `corewire run` sets. Without them the job has one rank. It waits until every rank has
+/// joined. Each rank's peer number is then its rank.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_join(
+    options: *const cw_options,
+    flags: u32,
+    context: *mut *mut cw_context,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { start(options, flags, true, context) }
+}
+
+/// Closes and frees a context, which no other thread may be using.
+///
+/// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
+/// until live peers have taken what is queued for them, so they must be making progress. Unfinished
+/// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
+/// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
+    // SAFETY: the header's contract, and the context came from `start`.
+    let body = || unsafe {
+        let context = arguments::pointer(context.cast_const().cast::<Context>(), "context")?;
+        context.as_ref().check_not_in_callback()?;
+        let result = context.as_ref().close_in_place();
+        drop(Box::from_raw(context.as_ptr()));
+        result
+    };
+    boundary(body, || ())
+}
+
+/// This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_rank(context: *mut cw_context) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| Ok(context.rank().0 as i32)) }
+}
+
+/// The number of ranks in the job, or an error. It is 1 after `cw_open`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_size(context: *mut cw_context) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| Ok(context.size() as i32)) }
+}
+
+/// The plain bytes that another context needs to connect to this one. Whoever has them is trusted.
+/// The context owns them, until it is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_address(
+    context: *mut cw_context,
+    address: *mut *const c_void,
+    length: *mut usize,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let (address, length) =
+                (arguments::output(address, "address")?, arguments::output(length, "length")?);
+            address.write(context.address().as_ptr().cast());
+            length.write(context.address().len());
+            Ok(())
+        })
+    }
+}
+
+/// The value of one of the `CW_LIMIT_*` limits.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *mut usize) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |_| {
+            arguments::output(value, "value")?.write(match limit {
+                CW_LIMIT_TAGS => limits::TAGS,
+                CW_LIMIT_HEADER => limits::HEADER,
+                CW_LIMIT_SMALL => limits::SMALL,
+                CW_LIMIT_RESERVATION => limits::RESERVATION,
+                CW_LIMIT_SCRATCH => limits::SCRATCH,
+                CW_LIMIT_OFFERS => limits::OFFERS,
+                _ => {
+                    return Err(error!(Invalid, "`limit` is {limit}, which is no CW_LIMIT_* of this version"));
+                }
+            });
+            Ok(())
+        })
+    }
+}
+
+/// A counter, by a name such as "shm.sent" or "shm.committed". The error for an unknown name lists them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_counter(
+    context: *mut cw_context,
+    name: *const c_char,
+    value: *mut u64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            arguments::output(value, "value")?.write(context.counter(arguments::text(name, "name")?)?);
+            Ok(())
+        })
+    }
+}

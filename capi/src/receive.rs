@@ -1,0 +1,99 @@
+//! Receiving.
+
+use std::{ffi::c_void, ptr};
+
+use corewire::{Body, Message, Status, Tag};
+
+use crate::{Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, handle};
+
+/// What a handler is given. It, and the bytes that it points to, last until the handler returns.
+#[repr(C)]
+pub struct cw_message {
+    /// How many bytes of this struct the library has set.
+    pub size: usize,
+    /// The sender. It may be a peer that this side never connected to.
+    pub peer: cw_peer,
+    /// The tag that it was sent with.
+    pub tag: u32,
+    /// Aligned to 8.
+    pub header: *const c_void,
+    /// The bytes in the header.
+    pub header_length: usize,
+    /// A small payload, which follows the header directly. Null for an offer.
+    pub payload: *const c_void,
+    /// The bytes in the payload, small or offered.
+    pub payload_length: usize,
+    /// 0, or else the payload is large and still with the sender. Pass this to `cw_accept` or `cw_decline`,
+    /// now or later. Until then it holds back no other message.
+    pub offer: u64,
+}
+
+/// Handles a message.
+pub type cw_handler =
+    Option<unsafe extern "C" fn(context: *mut cw_context, message: *const cw_message, arg: *mut c_void)>;
+
+/// Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
+/// is one, up to `COREWIRE_UNCLAIMED_MAX`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_on_message(
+    context: *mut cw_context,
+    tag: u32,
+    handler: cw_handler,
+    arg: *mut c_void,
+) -> cw_status {
+    let set = |context: &Context| {
+        let tag = arguments::tag(tag)?;
+        let Some(handler) = handler else { return context.remove_handler(tag) };
+        context.on(Tag(tag), move |context, Message { peer, tag, header, body, .. }| {
+            let (payload, payload_length, offer) = match body {
+                Body::Data(data) => (data.as_ptr().cast(), data.len(), 0),
+                Body::Offer(offer) => (ptr::null(), offer.size(), offer.into_id()),
+            };
+            let (size, header_length, header) =
+                (size_of::<cw_message>(), header.len(), header.as_ptr().cast());
+            let message = cw_message {
+                size,
+                peer: peer.0,
+                tag: tag.0.into(),
+                header,
+                header_length,
+                payload,
+                payload_length,
+                offer,
+            };
+            // SAFETY: the header's contract.
+            unsafe { handler(handle(context), &raw const message, arg) }
+        })
+    };
+    // SAFETY: the header's contract.
+    unsafe { call(context, set) }
+}
+
+/// Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
+///
+/// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
+/// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_accept(
+    context: *mut cw_context,
+    offer: u64,
+    buffer: *mut c_void,
+    capacity: usize,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let buffer = arguments::range(buffer, capacity, "buffer")?;
+            let done = completion::callback(arguments::pointer(completion, "completion")?.as_ptr())?;
+            context.accept_raw(offer, buffer, done).map(|()| Status::Queued)
+        })
+    }
+}
+
+/// Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_decline(context: *mut cw_context, offer: u64) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.decline_raw(offer)) }
+}

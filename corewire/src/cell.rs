@@ -1,0 +1,177 @@
+//! [`Core`]: gives the engine to one caller at a time, with a lock only if threads share it, and poisons
+//! it if a panic leaves it half-changed.
+
+use std::{
+    cell::UnsafeCell,
+    mem,
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use corewire_btl::{Result, error};
+use crossbeam_queue::SegQueue;
+
+use crate::{
+    alarm::Alarm,
+    engine::{
+        Engine,
+        notices::{Notice, Notices},
+    },
+};
+
+const SINGLE: u8 = 0;
+const SHARED: u8 = 1;
+const POISONED: u8 = 2;
+
+/// Who sleeps on a shared context, and so must hear of work that another thread starts.
+#[derive(Debug, Default)]
+pub struct Sleepers {
+    /// A thread sleeps in a wait.
+    pub waiter: bool,
+    /// The user's event loop sleeps on the descriptor.
+    pub event_loop: bool,
+}
+
+#[repr(C)]
+pub struct Core {
+    state: AtomicU8,
+    pub shared: bool,
+    /// Whether any death awaits a caller to report it to.
+    pub has_unheard: AtomicBool,
+    /// The thread that is in progress, or 0.
+    pub runner: AtomicUsize,
+    /// Grows with each pass in which something happened.
+    pub activity: AtomicU64,
+    engine: UnsafeCell<Engine>,
+    /// Guards the engine of a shared context.
+    lock: Mutex<Sleepers>,
+    /// The engine's notices, if threads share it.
+    pub notices: Option<Arc<SegQueue<Notice>>>,
+    /// Odd while a thread sleeps in a wait. It changes under the lock.
+    pub nap: AtomicU64,
+    pub nap_ended: Condvar,
+    pub alarm: Alarm,
+    pub spin: Duration,
+}
+
+impl Core {
+    pub fn new(shared: bool, spin: Duration, open: impl FnOnce(Notices) -> Result<Engine>) -> Result<Self> {
+        #[expect(
+            clippy::arc_with_non_send_sync,
+            reason = "a shared context takes only callbacks that are `Send`"
+        )]
+        let notices = shared.then(|| Arc::new(SegQueue::new()));
+        Ok(Self {
+            state: AtomicU8::new(if shared { SHARED } else { SINGLE }),
+            shared,
+            has_unheard: AtomicBool::new(false),
+            runner: AtomicUsize::new(0),
+            activity: AtomicU64::new(0),
+            engine: UnsafeCell::new(open(
+                notices.clone().map_or(Notices::Local([].into()), Notices::Shared),
+            )?),
+            lock: Mutex::default(),
+            notices,
+            nap: AtomicU64::new(0),
+            nap_ended: Condvar::new(),
+            alarm: Alarm::new()?,
+            spin,
+        })
+    }
+
+    /// Runs `work` on the engine.
+    #[inline(always)]
+    pub fn with<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let lock = if self.is_single() { None } else { Some(self.lock_if_sound()?) };
+        // SAFETY: the context has one thread, or the lock is held.
+        let result = unsafe { self.enter(work) };
+        if let Some(sleepers) = lock {
+            self.unlock(sleepers);
+        }
+        result
+    }
+
+    /// Runs `work` on the engine if that needs no lock.
+    #[inline(always)]
+    pub fn with_if_single<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        // SAFETY: the context has one thread.
+        self.is_single().then(|| unsafe { self.enter(work) })
+    }
+
+    /// Runs `work` on the engine under the lock, and wakes nobody.
+    pub fn with_sleepers<T>(&self, work: impl FnOnce(&mut Engine, &mut Sleepers) -> T) -> Result<T> {
+        let mut sleepers = self.lock_if_sound()?;
+        // SAFETY: the lock is held.
+        Ok(unsafe { self.enter(|engine| work(engine, &mut sleepers)) })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Sleepers> {
+        self.lock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes every later call fail, and takes back all memory that was lent to peers.
+    #[cold]
+    pub fn poison(&self) {
+        let _lock = self.lock();
+        // SAFETY: the lock is held.
+        unsafe { self.poison_locked() }
+    }
+
+    #[inline(always)]
+    fn is_single(&self) -> bool {
+        self.state.load(Relaxed) == SINGLE
+    }
+
+    /// # Safety
+    ///
+    /// No other thread can reach the engine. This one is not inside it, since the engine never calls out.
+    #[inline(always)]
+    unsafe fn enter<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        struct PoisonOnUnwind<'a>(&'a Core);
+        impl Drop for PoisonOnUnwind<'_> {
+            fn drop(&mut self) {
+                // SAFETY: `work` has let go of the engine, and the caller has not.
+                unsafe { self.0.poison_locked() }
+            }
+        }
+        let guard = PoisonOnUnwind(self);
+        // SAFETY: the caller's promise.
+        let result = work(unsafe { &mut *self.engine.get() });
+        mem::forget(guard);
+        result
+    }
+
+    /// # Safety
+    ///
+    /// As [`enter`](Self::enter).
+    #[cold]
+    unsafe fn poison_locked(&self) {
+        if self.state.swap(POISONED, Relaxed) != POISONED {
+            // SAFETY: the caller's promise.
+            let engine = unsafe { &mut *self.engine.get() };
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| engine.close_transports()));
+            self.alarm.ring();
+        }
+    }
+
+    #[inline(never)]
+    fn lock_if_sound(&self) -> Result<MutexGuard<'_, Sleepers>> {
+        let lock = self.lock();
+        match self.state.load(Relaxed) {
+            POISONED => Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed")),
+            _ => Ok(lock),
+        }
+    }
+
+    #[inline(never)]
+    fn unlock(&self, mut sleepers: MutexGuard<'_, Sleepers>) {
+        // SAFETY: the lock is held.
+        if (sleepers.waiter || sleepers.event_loop) && unsafe { self.enter(|engine| engine.needs_pass()) } {
+            self.alarm.rouse(&mem::take(&mut sleepers));
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Opening, joining and closing.
+
+use std::{
+    fmt::Write as _, io::Write as _, marker::PhantomData, sync::atomic::Ordering::Relaxed, thread,
+    time::Duration,
+};
+
+use corewire_btl::{Error, Identity, Peer, Result, error};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Context, Mode, Single};
+use crate::{Options, cell::Core, engine::Engine, params, rendezvous::Rendezvous};
+
+impl Context<Single> {
+    /// [`Options::open`], for one thread and with the environment's parameters.
+    pub fn open() -> Result<Self> {
+        Options::new()?.open()
+    }
+
+    /// [`Options::join`], for one thread and with the environment's parameters.
+    pub fn join() -> Result<Self> {
+        Options::new()?.join()
+    }
+}
+
+impl<M: Mode> Context<M> {
+    pub(crate) fn start(Options { config, openers }: Options, shared: bool, join: bool) -> Result<Self> {
+        let rendezvous = if join { Rendezvous::new(&config)? } else { None };
+        let identity = random_identity()?;
+        let core = Core::new(shared, config.time(&params::SPIN), |notices| {
+            Engine::open(identity, &config, openers, notices)
+        })?;
+        let mut context = Self {
+            address: core.with(|engine| Ok(engine.address(identity)))?,
+            core,
+            rank: Peer(rendezvous.as_ref().map_or(0, |job| job.rank)),
+            size: rendezvous.as_ref().map_or(1, |job| job.size),
+            close_timeout: Duration::ZERO,
+            stats: config.is_on(&params::STATS).then(|| config.number(&params::RANK)),
+            closed: false.into(),
+            mode: PhantomData,
+        };
+        match rendezvous {
+            Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job"))?,
+            None => context.core.with(|engine| engine.form_job(0, std::slice::from_ref(&context.address)))?,
+        }
+        context.close_timeout = config.time(&params::CLOSE_TIMEOUT);
+        Ok(context)
+    }
+
+    /// Connects to every rank, and waits until they have all done so: only then has this rank's file been read.
+    fn meet(&self, mut job: Rendezvous) -> Result<()> {
+        let addresses = job.exchange(&self.address, |address| self.reaches(address))?;
+        self.core.with(|engine| engine.form_job(job.rank, &addresses).map(|()| engine.announce_join()))?;
+        self.wait_for_peers(Some(job.timeout), Engine::awaited_rank)?.map_or(Ok(()), |Peer(rank)| {
+            Err(error!(
+                TimedOut,
+                "rank {rank} did not connect within {:?} ({})",
+                job.timeout,
+                params::JOIN_TIMEOUT.name
+            ))
+        })
+    }
+
+    /// Closes the context, as dropping it does, and says whether all that was sent has left.
+    ///
+    /// It declines the offers that are open, and delivers no more messages. It waits, for up to
+    /// `COREWIRE_CLOSE_TIMEOUT`, until live peers have taken what is queued for them. Every operation that is
+    /// still unfinished then completes with an error.
+    pub fn close(self) -> Result<()> {
+        self.shut_down()
+    }
+
+    pub(super) fn shut_down(&self) -> Result<()> {
+        if self.closed.swap(true, Relaxed) || !self.core.with(|engine| Ok(engine.is_in_own_process()))? {
+            return Ok(());
+        }
+        self.core.with(|engine| {
+            engine.begin_close();
+            Ok(())
+        })?;
+        let timeout = if thread::panicking() { Duration::ZERO } else { self.close_timeout };
+        let unfinished = self.wait_for_peers(Some(timeout), |engine| Ok(engine.unfinished_peer()));
+        self.core.with(|engine| {
+            engine.close_transports();
+            engine.cancel_all();
+            Ok(())
+        })?;
+        while let count @ 1.. = self.core.with(|engine| Ok(engine.notices.count()))? {
+            self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
+        }
+        self.print_stats()?;
+        unfinished?.map_or(Ok(()), |peer| {
+            let name = params::CLOSE_TIMEOUT.name;
+            Err(error!(TimedOut, "{peer} did not take what was queued for it within {timeout:?} ({name})"))
+        })
+    }
+
+    fn print_stats(&self) -> Result<()> {
+        let Some(rank) = self.stats else { return Ok(()) };
+        for (transport, counters) in self.core.with(|engine| Ok(engine.counters()))? {
+            if counters.iter().any(|&(name, count)| matches!(name, "sent" | "received") && count > 0) {
+                let mut line = format!("corewire: rank {rank} {transport}");
+                counters.iter().for_each(|(name, count)| _ = write!(line, " {name}={count}"));
+                // One write, so that the lines of different ranks do not mix.
+                let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<M: Mode> Drop for Context<M> {
+    fn drop(&mut self) {
+        let _ = self.shut_down();
+    }
+}
+
+fn random_identity() -> Result<Identity> {
+    let mut bytes = [0; 16];
+    // A request this short is never cut short.
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|cause| Error::system("draw a random identity", cause))?;
+    Ok(Identity(bytes))
+}

@@ -1,0 +1,169 @@
+//! [`Context`]: the safe interface. Each module here holds one group of its methods.
+
+mod life;
+pub mod mode;
+pub mod raw;
+pub mod receive;
+pub mod reserve;
+pub mod send;
+mod wait;
+
+use std::{fmt, marker::PhantomData, sync::atomic::AtomicBool, time::Duration};
+
+use corewire_btl::{Error, Peer, Result};
+
+use self::mode::{Fits, Mode, Shared, Single};
+use crate::{cell::Core, engine::notices::Completion};
+
+/// One end of any number of connections. It belongs to one thread, unless `M` is [`Shared`].
+///
+/// Nothing happens in the background: handlers and callbacks run, and queued messages leave, only inside
+/// [`progress`](Self::progress) and the calls that wait. They run one at a time, with no lock held. They
+/// may send, and may not make progress or wait.
+#[repr(C)]
+pub struct Context<M: Mode = Single> {
+    /// First, so that a callback finds its context from the core.
+    core: Core,
+    address: Vec<u8>,
+    rank: Peer,
+    size: u32,
+    close_timeout: Duration,
+    /// The rank to print statistics under, if they are wanted.
+    stats: Option<usize>,
+    closed: AtomicBool,
+    mode: PhantomData<*const M>,
+}
+
+// SAFETY: a shared context locks its engine, and takes only callbacks that are `Send`.
+unsafe impl Send for Context<Shared> {}
+// SAFETY: as above.
+unsafe impl Sync for Context<Shared> {}
+
+/// What has happened to a peer.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum PeerEvent {
+    /// It has connected to this context.
+    Connected,
+    /// A call that was answered with retry is worth making again.
+    Room,
+    /// It has closed, died or broken the protocol. All that it sent has been delivered, every operation
+    /// with it has completed, and later ones fail with this error.
+    Failed(Error),
+}
+
+impl<M: Mode> Context<M> {
+    /// This context's own number: its rank after a join, and 0 after an open.
+    pub fn rank(&self) -> Peer {
+        self.rank
+    }
+
+    /// The number of ranks in the job: 1 after an open. Their peer numbers are their ranks.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// What another context needs to [`connect`](Self::connect) to this one. Whoever has it is trusted.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// Connects to the context at `address`, which need do nothing. It does not block, and the peer can
+    /// be sent to at once. The address of a known peer gives that peer.
+    pub fn connect(&self, address: &[u8]) -> Result<Peer> {
+        self.core.with(|engine| engine.connect(address))
+    }
+
+    /// Succeeds if a transport reaches `address`, and otherwise gives each one's reason. It does not connect.
+    pub fn reaches(&self, address: &[u8]) -> Result<()> {
+        self.core.with(|engine| engine.reaches(address))
+    }
+
+    /// The peer at `address`, if either side has connected.
+    pub fn find(&self, address: &[u8]) -> Result<Option<Peer>> {
+        self.core.with(|engine| engine.find(address))
+    }
+
+    /// The error that `peer` is known to have failed with, if there is one.
+    pub fn check_peer(&self, peer: Peer) -> Result<()> {
+        self.core.with(|engine| engine.check_peer(peer))
+    }
+
+    /// For people: the name of the transport that reaches `peer`, a colon, and why.
+    pub fn describe(&self, peer: Peer) -> Result<String> {
+        self.core.with(|engine| engine.describe(peer))
+    }
+
+    /// Sets the listener for [`PeerEvent`]s.
+    ///
+    /// While there is none, a peer's death is instead returned, once, from [`progress`](Self::progress) or
+    /// a wait, so that a simple program does not wait for ever.
+    pub fn on_peer<F>(&self, mut listener: F) -> Result<()>
+    where
+        F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,
+    {
+        let mut listener =
+            Some(Box::new(move |core: &Core, peer, event| listener(Self::around(core), peer, event)) as _);
+        self.core.with(|engine| {
+            engine.set_listener(listener.take());
+            Ok(())
+        })
+    }
+
+    /// Every counter, by names such as `shm.sent` and `backlog.bytes`.
+    pub fn counters(&self) -> Result<Vec<(String, u64)>> {
+        let groups = self.core.with(|engine| Ok(engine.counters()))?.into_iter();
+        Ok(groups
+            .flat_map(|(group, all)| all.into_iter().map(move |(name, n)| (format!("{group}.{name}"), n)))
+            .collect())
+    }
+
+    /// One of the [`counters`](Self::counters).
+    pub fn counter(&self, name: &str) -> Result<u64> {
+        let all = self.counters()?;
+        all.iter().find(|(other, _)| other == name).map(|&(_, value)| value).ok_or_else(|| {
+            let names: Vec<_> = all.iter().map(|(name, _)| name.as_str()).collect();
+            corewire_btl::error!(Invalid, "there is no counter {name:?}: there are {}", names.join(", "))
+        })
+    }
+
+    /// The context that `core` is the first field of.
+    #[inline(always)]
+    fn around(core: &Core) -> &Self {
+        // SAFETY: only this context's own callbacks come here, and they are given its core, whose
+        // provenance `exposed` has widened to the whole context.
+        unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(core).addr()) }
+    }
+
+    /// The core, for a call that may run callbacks.
+    #[inline(always)]
+    fn exposed(&self) -> &Core {
+        std::ptr::from_ref(self).expose_provenance();
+        &self.core
+    }
+
+    #[inline]
+    fn completion(callback: impl FnOnce(&Self, Result<()>) + 'static) -> Completion {
+        Completion::new(move |core, result| callback(Self::around(core), result))
+    }
+
+    /// Has the next pass report `result`, if the engine has not taken `completion` to report it later.
+    fn settle(&self, mut completion: Option<Completion>, result: Result<()>) {
+        let queued = self.core.with(|engine| {
+            engine.notices.complete(completion.take(), result);
+            Ok(())
+        });
+        if let Some(completion) = completion {
+            completion.run(self.exposed(), queued);
+        }
+    }
+}
+
+impl<M: Mode> fmt::Debug for Context<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("rank", &self.rank.0)
+            .field("size", &self.size)
+            .finish_non_exhaustive()
+    }
+}

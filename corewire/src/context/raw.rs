@@ -1,0 +1,150 @@
+//! What the C interface needs beyond the safe one: borrowed buffers, and plain numbers for handles.
+//! It is no part of the stable Rust interface.
+
+use std::{ptr::NonNull, time::Duration};
+
+pub use corewire_btl::Outgoing;
+use corewire_btl::{Peer, Result};
+
+use super::{Context, Mode, mode::sealed};
+pub use crate::engine::reservations::{Packed, Reserved};
+use crate::{Flags, Options, Status};
+
+/// The mode of a context whose caller answers for its threads.
+#[derive(Debug)]
+pub enum Foreign {}
+
+impl sealed::Mode for Foreign {
+    const SHARED: bool = false;
+}
+
+impl<T> sealed::Fits<Foreign> for T {}
+
+impl Options {
+    /// A copy of the parameters, without the added transports.
+    #[doc(hidden)]
+    pub fn copy_params(&self) -> Self {
+        Self { config: self.config.clone(), openers: Vec::new() }
+    }
+}
+
+impl<M: Mode> Context<M> {
+    /// The common case of a send. It returns false if nothing happened, and cannot fail or panic.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn send_at_once(&self, peer: Peer, message: Outgoing<'_>) -> bool {
+        self.core.with_if_single(|engine| engine.send_at_once(peer, message)).unwrap_or(false)
+    }
+}
+
+#[doc(hidden)]
+impl Context<Foreign> {
+    /// Opens or joins.
+    pub fn start_foreign(options: Options, shared: bool, join: bool) -> Result<Self> {
+        Self::start(options, shared, join)
+    }
+
+    /// Closes the context where it is, since its callbacks know it by its address.
+    pub fn close_in_place(&self) -> Result<()> {
+        self.shut_down()
+    }
+
+    /// Fails inside a handler or callback.
+    pub fn check_not_in_callback(&self) -> Result<()> {
+        self.core.check_not_in_callback()
+    }
+
+    /// Makes every later call fail.
+    pub fn poison(&self) {
+        self.core.poison();
+    }
+
+    /// Removes the handler for `tag`.
+    pub fn remove_handler(&self, tag: u16) -> Result<()> {
+        self.core.with(|engine| engine.set_handler(tag, &mut None))
+    }
+
+    /// Removes the listener.
+    pub fn remove_listener(&self) -> Result<()> {
+        self.core.with(|engine| {
+            engine.set_listener(None);
+            Ok(())
+        })
+    }
+
+    /// Waits until `done`, perhaps with a timeout.
+    pub fn wait_raw(&self, timeout: Option<Duration>, done: &mut dyn FnMut() -> bool) -> Result<()> {
+        self.wait_within(timeout, done)
+    }
+
+    /// Sends a message of any size. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// If it is queued, a large payload stays valid and unchanged until it completes.
+    #[inline]
+    pub unsafe fn send_raw(
+        &self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        flags: Flags,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        // SAFETY: the caller's promise.
+        self.core.with(|engine| unsafe { engine.send(peer, message, flags, &mut completion) })
+    }
+
+    /// Accepts an offer. `done` runs only on success.
+    ///
+    /// # Safety
+    ///
+    /// On success `buffer` stays writable, and is otherwise untouched, until it completes.
+    pub unsafe fn accept_raw(
+        &self,
+        offer: u64,
+        buffer: NonNull<[u8]>,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<()> {
+        let mut completion = done.map(Self::completion);
+        // SAFETY: the caller's promise.
+        self.core.with(|engine| unsafe { engine.accept(offer, buffer, &mut completion) })
+    }
+
+    /// Declines an offer.
+    pub fn decline_raw(&self, offer: u64) -> Result<()> {
+        self.core.with(|engine| engine.decline(offer))
+    }
+
+    /// Makes a reservation. `None` means retry.
+    #[inline]
+    pub fn reserve_raw(&self, peer: Peer, len: usize) -> Result<Option<Reserved>> {
+        self.core.with(|engine| engine.reserve(peer, len))
+    }
+
+    /// Commits a reservation. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// No [`Reservation`](crate::Reservation) has this `id`.
+    #[inline]
+    pub unsafe fn commit_raw(
+        &self,
+        id: u64,
+        packed: Packed,
+        flags: Flags,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        self.core.with(|engine| engine.commit(id, packed, flags, &mut completion))
+    }
+
+    /// Frees what is left of a reservation.
+    ///
+    /// # Safety
+    ///
+    /// As [`commit_raw`](Self::commit_raw).
+    pub unsafe fn abort_raw(&self, id: u64) -> Result<()> {
+        self.core.with(|engine| engine.abort(id))
+    }
+}

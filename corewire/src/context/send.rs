@@ -1,0 +1,177 @@
+//! Sending.
+
+use std::{
+    fmt,
+    ptr::NonNull,
+    sync::{Arc, OnceLock},
+};
+
+use corewire_btl::{Outgoing, Peer, Result, error};
+
+use super::{Context, Fits, Mode};
+use crate::{cell::Core, engine::notices::Completion, limits};
+
+/// Chooses the handler at the receiver. It is below [`limits::TAGS`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(pub u16);
+
+/// How a send has fared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a send that is answered with retry has not happened"]
+pub enum Status {
+    /// The message is on its way, and needs no further call to leave.
+    Done,
+    /// The message is in line, and leaves during progress.
+    Queued,
+    /// Nothing has happened. [`PeerEvent::Room`](crate::PeerEvent::Room) says when to try again.
+    Retry,
+}
+
+bitflags::bitflags! {
+    /// Options for one send or commit.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Flags: u32 {
+        /// Answer retry where the message would be queued. A commit ignores it.
+        const NO_QUEUE = 1;
+        /// Another message follows at once. A network transport may hold this one until the next progress.
+        const MORE = 2;
+        #[doc(hidden)]
+        const KEEP_SCRATCH = 4;
+    }
+}
+
+/// Nothing has happened, and here is the buffer back.
+pub struct Retry<B>(pub B);
+
+impl<B> fmt::Debug for Retry<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Retry")
+    }
+}
+
+/// A buffer that an operation in flight owns. It is boxed, so that its bytes stay where they are.
+pub(super) struct Pinned<B>(NonNull<B>);
+
+impl<B> Pinned<B> {
+    pub fn new(buffer: B) -> Self {
+        Self(NonNull::from(Box::leak(Box::new(buffer))))
+    }
+
+    pub fn get(&self) -> NonNull<B> {
+        self.0
+    }
+
+    /// Takes the buffer back, once the operation has let go of it. Without this it is leaked, which is
+    /// what a poisoned context must do.
+    pub fn into_inner(self) -> B {
+        // SAFETY: it came from a box, and nothing points into it any more.
+        *unsafe { Box::from_raw(self.0.as_ptr()) }
+    }
+}
+
+impl<M: Mode> Context<M> {
+    /// Sends a copy of a header, and of a payload of up to [`limits::SMALL`] bytes. It never blocks.
+    ///
+    /// A peer's handlers run in the order of the sends to it, of whatever kind and size.
+    #[inline(always)]
+    pub fn send(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<Status> {
+        self.send_with(peer, tag, header, payload, Flags::empty())
+    }
+
+    /// [`send`](Self::send), with `flags`.
+    #[inline(always)]
+    pub fn send_with(
+        &self,
+        peer: Peer,
+        tag: Tag,
+        header: &[u8],
+        payload: &[u8],
+        flags: Flags,
+    ) -> Result<Status> {
+        let message = Outgoing::new(tag.0, header, payload);
+        if self.send_at_once(peer, message) { Ok(Status::Done) } else { self.send_copy(peer, message, flags) }
+    }
+
+    /// Sends a payload of any size without copying it first. Unless this returns [`Retry`], `done` runs
+    /// exactly once, during progress, with the payload and the outcome.
+    ///
+    /// A payload above [`limits::SMALL`] reaches the handler as an [`Offer`](crate::Offer), and is done once
+    /// the receiver has it all, or has declined it.
+    pub fn post<B, F>(&self, peer: Peer, tag: Tag, header: &[u8], payload: B, done: F) -> Result<(), Retry<B>>
+    where
+        B: AsRef<[u8]> + Fits<M>,
+        F: FnOnce(&Self, B, Result<()>) + Fits<M>,
+    {
+        let payload = Pinned::new(payload);
+        let spare = Pinned(payload.get());
+        let mut completion =
+            Some(Self::completion(move |context, result| done(context, payload.into_inner(), result)));
+        // SAFETY: the payload is pinned, and untouched until its completion runs.
+        let sent = unsafe {
+            let message = Outgoing::new(tag.0, header, spare.get().as_ref().as_ref());
+            self.core.with(|engine| engine.send(peer, message, Flags::empty(), &mut completion))
+        };
+        match sent {
+            Ok(Status::Retry) => return Err(Retry(spare.into_inner())),
+            Ok(Status::Queued) => {}
+            sent => self.settle(completion, sent.map(drop)),
+        }
+        Ok(())
+    }
+
+    /// Sends a payload of any size, and makes progress until it has left. A large one has left when the
+    /// receiver has it all.
+    pub fn send_and_wait(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        let message = Outgoing::new(tag.0, header, payload);
+        if payload.len() <= limits::SMALL
+            && self.send_with(peer, tag, header, payload, Flags::NO_QUEUE)? == Status::Done
+        {
+            return Ok(());
+        }
+        // SAFETY: `block_on` does not return or unwind while the engine holds the payload.
+        self.block_on(|completion| {
+            self.core.with(|engine| unsafe { engine.send(peer, message, Flags::empty(), completion) })
+        })
+    }
+
+    /// Calls `start` until it does not answer retry, and waits for its completion. If that wait is cut
+    /// short, the context is poisoned, which takes back whatever memory the operation was lent.
+    pub(super) fn block_on(
+        &self,
+        mut start: impl FnMut(&mut Option<Completion>) -> Result<Status>,
+    ) -> Result<()> {
+        struct Lending<'a>(Option<&'a Core>);
+        impl Drop for Lending<'_> {
+            fn drop(&mut self) {
+                self.0.inspect(|core| core.poison());
+            }
+        }
+        let (core, outcome) = (self.exposed(), Arc::new(OnceLock::new()));
+        let reported = outcome.clone();
+        let mut completion = Some(Completion::new(move |_, result| _ = reported.set(result)));
+        let (mut status, mut lending) = (Status::Retry, Lending(None));
+        core.wait_until(None, &mut || {
+            if status == Status::Retry {
+                status = start(&mut completion)?;
+                lending.0 = (status == Status::Queued).then_some(core);
+            }
+            Ok(status == Status::Done || outcome.get().is_some())
+        })?;
+        lending.0 = None;
+        outcome.get().cloned().unwrap_or(Ok(()))
+    }
+
+    #[inline(never)]
+    fn send_copy(&self, peer: Peer, message: Outgoing<'_>, flags: Flags) -> Result<Status> {
+        if message.payload.len() > limits::SMALL {
+            let (len, limit) = (message.payload.len(), limits::SMALL);
+            return Err(error!(
+                Limit,
+                "send copies at most {limit} bytes, not {len}: use post or send_and_wait"
+            ));
+        }
+        // SAFETY: the payload is small, so the engine does not keep it.
+        self.core.with(|engine| unsafe { engine.send(peer, message, flags, &mut None) })
+    }
+}

@@ -1,0 +1,105 @@
+//! Making progress, and waiting.
+
+use std::{
+    os::fd::BorrowedFd,
+    sync::atomic::Ordering::{Acquire, Relaxed},
+    time::Duration,
+};
+
+use corewire_btl::{Peer, Result, error};
+
+use super::{Context, Mode};
+use crate::engine::Engine;
+
+impl<M: Mode> Context<M> {
+    /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
+    /// Returns how many things happened: 0 if nothing did, or if another thread is making progress.
+    #[inline(always)]
+    pub fn progress(&self) -> Result<usize> {
+        let events = self.exposed().progress()?;
+        self.core.report_unheard().map(|()| events)
+    }
+
+    /// Makes progress until `done` is true. It polls for `COREWIRE_SPIN`, and then sleeps.
+    ///
+    /// If `done` depends on anything but this context's callbacks, call [`wake`](Self::wake) on a change.
+    pub fn wait_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_within(None, &mut done)
+    }
+
+    /// As [`wait_until`](Self::wait_until), but fails with [`TimedOut`](crate::ErrorKind::TimedOut).
+    pub fn wait_for(&self, timeout: Duration, mut done: impl FnMut() -> bool) -> Result<()> {
+        self.wait_within(Some(timeout), &mut done)
+    }
+
+    /// Makes progress until something has happened, or [`wake`](Self::wake) is called. Returns false if
+    /// `timeout` passes first.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
+        let (core, before) = (self.exposed(), self.core.activity.load(Acquire));
+        let woken = || core.alarm.woken.load(Relaxed) && core.alarm.woken.swap(false, Acquire);
+        core.wait_until(timeout, &mut || {
+            core.report_unheard().map(|()| core.activity.load(Acquire) != before || woken())
+        })
+    }
+
+    /// Makes the threads that wait look at their conditions again, and the descriptor readable.
+    pub fn wake(&self) {
+        self.core.alarm.ring();
+    }
+
+    /// A descriptor for your own `epoll` or `poll` loop. Call [`arm`](Self::arm) before each sleep, and
+    /// [`progress`](Self::progress) when it is readable. Never read from it.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.core.alarm.descriptor()
+    }
+
+    /// Makes the [`descriptor`](Self::descriptor) readable as soon as there is work. It must be this
+    /// thread's last call before it sleeps. If it returns false, make progress instead of sleeping.
+    pub fn arm(&self) -> Result<bool> {
+        self.core.arm()
+    }
+
+    /// Waits until every send has completed. A large one does so only when its receiver has answered.
+    pub fn flush_sent(&self) -> Result<()> {
+        self.wait_for_peers(None, |engine| Ok(engine.awaited_peer())).map(drop)
+    }
+
+    /// Waits until every rank of the job has entered the barrier. It does not flush.
+    ///
+    /// It fails, from then on, if a rank has died, or has closed without entering.
+    pub fn barrier(&self) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        self.core.with(Engine::enter_barrier)?;
+        self.exposed().wait_until(None, &mut || self.core.with(Engine::advance_barrier)).map(drop)
+    }
+
+    pub(super) fn wait_within(
+        &self,
+        timeout: Option<Duration>,
+        done: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        let mut done = || if done() { Ok(true) } else { self.core.report_unheard().map(|()| false) };
+        match self.exposed().wait_until(timeout, &mut done)? {
+            true => Ok(()),
+            false => Err(error!(TimedOut, "the wait did not end within {:?}", timeout.unwrap_or_default())),
+        }
+    }
+
+    /// Waits until `awaited` names no peer, and the callbacks then due have run. Returns the peer that it
+    /// still names at the timeout.
+    pub(super) fn wait_for_peers(
+        &self,
+        timeout: Option<Duration>,
+        awaited: impl Fn(&mut Engine) -> Result<Option<Peer>>,
+    ) -> Result<Option<Peer>> {
+        let mut last = None;
+        self.exposed().wait_until(timeout, &mut || {
+            last = self.core.with(&awaited)?;
+            Ok(last.is_none())
+        })?;
+        if let Some(turn) = self.core.take_turn()? {
+            turn.run_notices(self.core.with(|engine| Ok(engine.notices.count()))?)?;
+        }
+        Ok(last)
+    }
+}

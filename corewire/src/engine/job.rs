@@ -1,0 +1,160 @@
+//! The job that a context belongs to: who has joined, and the barrier.
+//!
+//! The barrier is a dissemination: in round `r` a rank tells the rank `2^r` above it, and waits to be told
+//! by the one `2^r` below. Every rank learns of a death by itself. Of a rank that closed without arriving,
+//! only those who wait for it learn, and they pass the word on in place of their own arrival.
+
+use corewire_btl::{Error, Peer, Result, error};
+
+use super::{
+    Engine,
+    backlog::Ticket,
+    wire::{Arrival, Joined, NOBODY},
+};
+
+#[derive(Clone, Copy, Default)]
+struct Round {
+    arrivals: u64,
+    absent: Option<Peer>,
+}
+
+#[derive(Default)]
+pub struct Job {
+    rank: u32,
+    size: u32,
+    joined: Vec<bool>,
+    rounds: Vec<Round>,
+    /// How many barriers this rank has entered.
+    entered: u64,
+    /// The round that this rank waits in, while it is in a barrier.
+    round: Option<usize>,
+    /// The messages of the join or the barrier that must leave before it ends.
+    unsent: Vec<(Peer, Ticket)>,
+    broken: Option<Error>,
+}
+
+impl Job {
+    pub fn new(rank: u32, size: u32) -> Self {
+        let rounds = vec![Round::default(); size.next_power_of_two().trailing_zeros() as usize];
+        Self { rank, size, joined: vec![false; size as usize], rounds, ..Self::default() }
+    }
+
+    pub fn hear_of_death(&mut self, peer: Peer, reason: &Error) {
+        if peer.0 < self.size {
+            self.broken.get_or_insert_with(|| reason.within("the barrier is broken"));
+        }
+    }
+
+    pub fn hear_joined(&mut self, peer: Peer, joined: Joined) -> Result<()> {
+        match self.joined.get_mut(peer.index()) {
+            Some(slot) if joined.size == u64::from(self.size) => *slot = true,
+            _ => {
+                return Err(error!(
+                    Protocol,
+                    "it is in a job of {} ranks, and this one has {}", joined.size, self.size
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn hear_arrival(&mut self, peer: Peer, arrival: Arrival) -> Result<()> {
+        let round = arrival.round as usize;
+        if round >= self.rounds.len() || peer != self.below(round) {
+            return Err(error!(Protocol, "it has arrived at a barrier that it is no part of"));
+        }
+        match arrival.absent {
+            NOBODY => self.rounds[round].arrivals += 1,
+            absent => self.rounds[round].absent = Some(Peer(absent)),
+        }
+        Ok(())
+    }
+
+    fn above(&self, round: usize) -> Peer {
+        Peer((self.rank + (1 << round)) % self.size)
+    }
+
+    fn below(&self, round: usize) -> Peer {
+        Peer((self.rank + self.size - (1 << round)) % self.size)
+    }
+}
+
+impl Engine {
+    /// Tells every other rank that this one has connected to them all.
+    pub fn announce_join(&mut self) {
+        let Job { rank, size, .. } = self.job;
+        self.job.joined[rank as usize] = true;
+        for peer in (1..size).map(|step| Peer((rank + step) % size)) {
+            self.send_control(peer, &Joined { size: size.into() });
+            self.job.unsent.push((peer, self.peers[peer].backlog.ticket()));
+        }
+    }
+
+    /// A rank that the join is waiting for, if there is one.
+    pub fn awaited_rank(&mut self) -> Result<Option<Peer>> {
+        let mut absent = (0..self.job.size).map(Peer).filter(|peer| !self.job.joined[peer.index()]);
+        absent.clone().try_for_each(|peer| self.peers[peer].check())?;
+        let first = absent.next();
+        Ok(first.or_else(|| self.unsent_to()))
+    }
+
+    pub fn enter_barrier(&mut self) -> Result<()> {
+        self.check_not_closing()?;
+        if let Some(error) = &self.job.broken {
+            return Err(error.clone());
+        }
+        if self.job.round.is_some() {
+            return Err(error!(Invalid, "another thread is in a barrier on this context"));
+        }
+        self.job.entered += 1;
+        self.start_round(0);
+        Ok(())
+    }
+
+    /// Takes the barrier as far as it goes. Returns whether it has ended.
+    pub fn advance_barrier(&mut self) -> Result<bool> {
+        while let Some(round) = self.job.round.filter(|&round| round < self.job.rounds.len()) {
+            let (Round { arrivals, absent }, below) = (self.job.rounds[round], self.job.below(round));
+            if arrivals >= self.job.entered {
+                self.start_round(round + 1);
+            } else if let Some(error) = &self.job.broken {
+                self.job.round = None;
+                return Err(error.clone());
+            } else if let Some(absent) = absent.or(self.peers[below].check().is_err().then_some(below)) {
+                return Err(self.break_barrier(round, absent));
+            } else {
+                return Ok(false);
+            }
+        }
+        let ended = self.unsent_to().is_none();
+        if ended {
+            self.job.round = None;
+        }
+        Ok(ended)
+    }
+
+    fn start_round(&mut self, round: usize) {
+        self.job.round = Some(round);
+        if round < self.job.rounds.len() {
+            let above = self.job.above(round);
+            self.send_control(above, &Arrival { round: round as u32, absent: NOBODY });
+            self.job.unsent.push((above, self.peers[above].backlog.ticket()));
+        }
+    }
+
+    #[cold]
+    fn break_barrier(&mut self, round: usize, absent: Peer) -> Error {
+        for later in round + 1..self.job.rounds.len() {
+            self.send_control(self.job.above(later), &Arrival { round: later as u32, absent: absent.0 });
+        }
+        let known = self.peers.find(absent).and_then(|state| state.check().err());
+        let reason = known.unwrap_or_else(|| error!(PeerClosed, "{absent} has left the job"));
+        self.job.round = None;
+        self.job.broken.insert(reason.within("the barrier is broken")).clone()
+    }
+
+    fn unsent_to(&mut self) -> Option<Peer> {
+        self.job.unsent.retain(|&(peer, ticket)| !self.peers[peer].backlog.has_passed(ticket));
+        self.job.unsent.first().map(|&(peer, _)| peer)
+    }
+}

@@ -1,0 +1,122 @@
+//! Large data. It stays with the sender until the receiver names a buffer, and the receiver chooses how
+//! it moves.
+//!
+//! ```text
+//! sender                  receiver
+//!   Offer          ->       the handler accepts, now or later
+//!                  <-     Pull of all, half or none; it reads the rest by itself
+//!   Data, Written  ->
+//!                  <-     Finish
+//! ```
+//!
+//! Either side falls back to `Data` for whatever a direct copy fails to move.
+
+mod chooser;
+mod receiver;
+mod sender;
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use corewire_btl::{Error, Peer};
+use crossbeam_queue::SegQueue;
+use slotmap::{SlotMap, new_key_type};
+
+use self::{
+    chooser::{Chooser, Method},
+    receiver::Inbound,
+    sender::{Outbound, Push},
+};
+use super::Engine;
+
+/// The most that one pass moves for one peer in each direction.
+const BUDGET: usize = 1 << 20;
+
+new_key_type! {
+    struct OutboundKey;
+    struct InboundKey;
+}
+
+/// The names of offers that were dropped unanswered, on whatever thread.
+pub type DroppedOffers = Arc<SegQueue<u64>>;
+
+/// Every unfinished transfer.
+#[derive(Default)]
+pub struct Large {
+    outbound: SlotMap<OutboundKey, Outbound>,
+    inbound: SlotMap<InboundKey, Inbound>,
+    /// How many offers the user has yet to answer.
+    unanswered: usize,
+    dropped: DroppedOffers,
+    /// How many transfers were received by each method.
+    received: [u64; Method::ALL.len()],
+}
+
+impl Large {
+    #[inline(always)]
+    pub fn has_dropped_offers(&self) -> bool {
+        self.unanswered > 0 && !self.dropped.is_empty()
+    }
+
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        Method::ALL.iter().map(|method| method.name()).zip(self.received).collect()
+    }
+}
+
+/// One peer's share of them.
+#[derive(Default)]
+pub struct Lanes {
+    /// Transfers to the peer.
+    sending: usize,
+    /// Ranges that the peer has asked for.
+    pushes: VecDeque<Push>,
+    /// Transfers from the peer, answered or not.
+    offered: usize,
+    /// Accepted transfers that wait for their turn.
+    waiting: VecDeque<InboundKey>,
+    /// How many have started, and by which method.
+    started: Option<(usize, Method)>,
+    /// Started transfers of which this side has a part to read.
+    reads: VecDeque<InboundKey>,
+    /// Since when time counts against the next transfer to finish.
+    clock: Option<Instant>,
+    chooser: Option<Box<Chooser>>,
+    goes_first: bool,
+}
+
+impl Lanes {
+    pub fn is_sending(&self) -> bool {
+        self.sending > 0
+    }
+
+    pub fn is_receiving(&self) -> bool {
+        self.started.is_some() || !self.waiting.is_empty()
+    }
+
+    /// True every other time.
+    pub fn take_turn(&mut self) -> bool {
+        self.goes_first = !self.goes_first;
+        self.goes_first
+    }
+}
+
+impl Engine {
+    pub fn dropped_offers(&self) -> DroppedOffers {
+        self.large.dropped.clone()
+    }
+
+    pub(super) fn pump_transfers(&mut self, peer: Peer) {
+        if self.pump_pushes(peer) | self.pump_reads(peer) {
+            self.activate(peer);
+        }
+    }
+
+    pub(super) fn fail_transfers(&mut self, peer: Peer, reason: &Error) {
+        let lanes = std::mem::take(&mut self.peers[peer].lanes);
+        if lanes.is_sending() {
+            self.fail_outbound(peer, reason);
+        }
+        if lanes.is_receiving() {
+            self.fail_inbound(peer, reason);
+        }
+    }
+}

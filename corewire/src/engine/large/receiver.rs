@@ -1,0 +1,273 @@
+//! The receiving side of a transfer.
+
+use std::{ops::Range, ptr::NonNull, time::Instant};
+
+use corewire_btl::{Error, Outgoing, Peer, Result, error};
+use slotmap::{Key, KeyData};
+use zerocopy::IntoBytes;
+
+use super::{BUDGET, InboundKey, chooser::Method};
+use crate::{
+    engine::{
+        Engine,
+        handlers::Arrived,
+        notices::Completion,
+        wire::{Control, DECLINED, Data, Finish, Offer, Pull, Written},
+    },
+    limits,
+};
+
+/// How many transfers from one peer run at once: enough to hide the round trips, and few enough that a
+/// change of method takes effect soon.
+const MOST_STARTED: usize = 8;
+const PAGE: usize = 4096;
+
+pub struct Inbound {
+    peer: Peer,
+    /// The sender's name for it.
+    outbound: u64,
+    source: u64,
+    len: usize,
+    /// `None` until the offer is accepted.
+    sink: Option<Sink>,
+}
+
+struct Sink {
+    buffer: NonNull<u8>,
+    /// How many bytes are still to come. 0 until the transfer starts.
+    missing: usize,
+    /// What this side has yet to read by itself.
+    unread: Range<usize>,
+    completion: Option<Completion>,
+}
+
+impl Engine {
+    pub(in crate::engine) fn hear_offer(
+        &mut self,
+        peer: Peer,
+        offer: Offer,
+        header: &[u8],
+    ) -> Result<Option<Arrived>> {
+        let len = isize::try_from(offer.len).ok().filter(|&len| len > 0).map(isize::unsigned_abs);
+        let in_limits = offer.tag < limits::TAGS as u64 && header.len() <= limits::HEADER;
+        let len = len.filter(|_| in_limits && self.peers[peer].lanes.offered < limits::OFFERS);
+        let len = len.ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
+        let inbound = Inbound { peer, outbound: offer.outbound, source: offer.source, len, sink: None };
+        let id = self.large.inbound.insert(inbound).data().as_ffi();
+        self.peers[peer].lanes.offered += 1;
+        self.large.unanswered += 1;
+        if self.closing {
+            return self.decline(id).map(|()| None);
+        }
+        let (tag, header_len, data) = (offer.tag as u16, header.len() as u8, NonNull::from(header).cast());
+        Ok(Some(Arrived { peer, tag, header_len, data, len, offer: id }))
+    }
+
+    /// Starts to receive an offer, and takes `completion` unless it fails. A buffer that is too short
+    /// leaves the offer open. A failed peer ends it.
+    ///
+    /// # Safety
+    ///
+    /// On success `buffer` stays writable, and is otherwise untouched, until the transfer completes.
+    pub unsafe fn accept(
+        &mut self,
+        id: u64,
+        buffer: NonNull<[u8]>,
+        completion: &mut Option<Completion>,
+    ) -> Result<()> {
+        self.check_not_closing()?;
+        let key = self.unanswered_key(id)?;
+        let Inbound { peer, len, .. } = self.large.inbound[key];
+        if buffer.len() < len {
+            return Err(error!(
+                Invalid,
+                "a buffer of {} bytes is too short for a message of {len}",
+                buffer.len()
+            ));
+        }
+        if let Err(error) = self.peers[peer].check() {
+            return self.decline(id).and(Err(error));
+        }
+        let sink = Sink { buffer: buffer.cast(), missing: 0, unread: 0..0, completion: completion.take() };
+        self.large.inbound[key].sink = Some(sink);
+        self.large.unanswered -= 1;
+        self.peers[peer].lanes.waiting.push_back(key);
+        self.start_waiting(peer);
+        Ok(())
+    }
+
+    pub fn decline(&mut self, id: u64) -> Result<()> {
+        let key = self.unanswered_key(id)?;
+        self.large.unanswered -= 1;
+        self.finish(key, DECLINED);
+        Ok(())
+    }
+
+    pub(in crate::engine) fn decline_dropped_offers(&mut self) {
+        while self.large.unanswered > 0
+            && let Some(id) = self.large.dropped.pop()
+        {
+            let _ = self.decline(id);
+        }
+    }
+
+    pub(in crate::engine) fn decline_all_offers(&mut self) {
+        for key in self.large.inbound.keys().collect::<Vec<_>>() {
+            let _ = self.decline(key.data().as_ffi());
+        }
+    }
+
+    pub(in crate::engine) fn hear_data(&mut self, peer: Peer, data: Data, payload: &[u8]) -> Result<()> {
+        let (key, buffer) = self.expecting(peer, data.inbound, payload.len() as u64)?;
+        if data.offset > (buffer.len() - payload.len()) as u64 {
+            return Err(error!(Protocol, "it sends data past the end of a message"));
+        }
+        // SAFETY: the range is within the buffer, which the user has lent until the transfer completes.
+        unsafe {
+            buffer
+                .cast::<u8>()
+                .add(data.offset as usize)
+                .as_ptr()
+                .copy_from_nonoverlapping(payload.as_ptr(), payload.len())
+        };
+        self.count_arrived(key, payload.len());
+        Ok(())
+    }
+
+    pub(in crate::engine) fn hear_written(&mut self, peer: Peer, written: Written) -> Result<()> {
+        let (key, _) = self.expecting(peer, written.inbound, written.len)?;
+        self.count_arrived(key, written.len as usize);
+        Ok(())
+    }
+
+    /// Reads this side's parts from the peer's memory. Returns whether more are left.
+    pub(super) fn pump_reads(&mut self, peer: Peer) -> bool {
+        let mut budget = BUDGET;
+        while let Some(&key) = self.peers[peer].lanes.reads.front() {
+            if budget == 0 {
+                return true;
+            }
+            let Inbound { outbound, source, sink, .. } = &mut self.large.inbound[key];
+            let (outbound, sink) = (*outbound, sink.as_mut().expect("a transfer with a read was accepted"));
+            let Range { start, end } = sink.unread;
+            let len = (end - start).min(BUDGET);
+            let (btl, traffic) = self.transports.with_traffic(self.peers[peer].route);
+            // SAFETY: the range is within the user's buffer, and the sender has lent its own with the offer.
+            let read = unsafe {
+                let local = NonNull::slice_from_raw_parts(sink.buffer.add(start), len);
+                btl.read(peer, local.as_ptr(), source.wrapping_add(start as u64))
+            };
+            sink.unread.start = if read.is_ok() { start + len } else { end };
+            if sink.unread.is_empty() {
+                self.peers[peer].lanes.reads.pop_front();
+            }
+            if read.is_ok() {
+                traffic.bytes += len as u64;
+                self.count_arrived(key, len);
+            } else {
+                let inbound = key.data().as_ffi();
+                self.send_control(
+                    peer,
+                    &Pull { outbound, inbound, start: start as u64, end: end as u64, target: 0 },
+                );
+            }
+            budget = budget.saturating_sub(len);
+            self.busy += 1;
+        }
+        false
+    }
+
+    pub(super) fn fail_inbound(&mut self, peer: Peer, reason: &Error) {
+        // An unanswered offer stays, so that the user's answer to it gets the peer's error.
+        self.large.inbound.retain(|_, inbound| {
+            let sink = inbound.sink.take_if(|_| inbound.peer == peer);
+            sink.map(|sink| self.notices.complete(sink.completion, Err(reason.clone()))).is_none()
+        });
+    }
+
+    /// Starts accepted transfers, while they would not spoil the timing of those that are running.
+    fn start_waiting(&mut self, peer: Peer) {
+        while let Some(&key) = self.peers[peer].lanes.waiting.front() {
+            let state = &mut self.peers[peer];
+            let (inbound, lanes) = (&mut self.large.inbound[key], &mut state.lanes);
+            let single_copy = self.transports.get(state.route).single_copy(peer);
+            let method = lanes.chooser.get_or_insert_default().choose(inbound.len, single_copy);
+            match &mut lanes.started {
+                Some((count, running)) if *running == method && *count < MOST_STARTED => *count += 1,
+                Some(_) => return,
+                None => (lanes.started, lanes.clock) = (Some((1, method)), Some(Instant::now())),
+            }
+            lanes.waiting.pop_front();
+
+            let (len, sink) = (inbound.len, inbound.sink.as_mut().expect("a waiting transfer was accepted"));
+            let (own_part, target) = match method {
+                Method::Pipeline => (0, 0),
+                Method::Split => (len / 2 / PAGE * PAGE, sink.buffer.as_ptr().expose_provenance() as u64),
+                Method::Read => (len, 0),
+            };
+            (sink.missing, sink.unread) = (len, 0..own_part);
+            let (outbound, inbound) = (inbound.outbound, key.data().as_ffi());
+            if own_part > 0 {
+                lanes.reads.push_back(key);
+                self.activate(peer);
+            }
+            if own_part < len {
+                self.send_control(
+                    peer,
+                    &Pull { outbound, inbound, start: own_part as u64, end: len as u64, target },
+                );
+            }
+        }
+    }
+
+    fn count_arrived(&mut self, key: InboundKey, bytes: usize) {
+        let Inbound { peer, len, sink: Some(ref mut sink), .. } = self.large.inbound[key] else { return };
+        sink.missing -= bytes;
+        if sink.missing > 0 {
+            return;
+        }
+        let (lanes, now) = (&mut self.peers[peer].lanes, Instant::now());
+        if let (Some((count, method)), Some(since), Some(chooser)) =
+            (lanes.started, lanes.clock, &mut lanes.chooser)
+        {
+            chooser.record(len, method, now - since);
+            (lanes.started, lanes.clock) = ((count > 1).then(|| (count - 1, method)), Some(now));
+            self.large.received[method as usize] += 1;
+        }
+        self.start_waiting(peer);
+        self.finish(key, 0);
+    }
+
+    fn finish(&mut self, key: InboundKey, outcome: u64) {
+        let Some(Inbound { peer, outbound, sink, .. }) = self.large.inbound.remove(key) else { return };
+        let offered = &mut self.peers[peer].lanes.offered;
+        *offered = offered.saturating_sub(1);
+        let finish = Finish { outbound, outcome };
+        self.send_reply(
+            peer,
+            Outgoing::new(Finish::TAG, finish.as_bytes(), &[]),
+            sink.and_then(|sink| sink.completion),
+        );
+    }
+
+    /// The transfer that `peer` calls `name`, and its buffer, if the peer owes it `bytes` or more.
+    fn expecting(&self, peer: Peer, name: u64, bytes: u64) -> Result<(InboundKey, NonNull<[u8]>)> {
+        let key = KeyData::from_ffi(name).into();
+        match self.large.inbound.get(key) {
+            Some(inbound @ Inbound { sink: Some(sink), .. })
+                if inbound.peer == peer
+                    && (1..=(sink.missing - sink.unread.len()) as u64).contains(&bytes) =>
+            {
+                Ok((key, NonNull::slice_from_raw_parts(sink.buffer, inbound.len)))
+            }
+            _ => Err(error!(Protocol, "it sends data that was not asked for")),
+        }
+    }
+
+    fn unanswered_key(&self, id: u64) -> Result<InboundKey> {
+        let key = KeyData::from_ffi(id).into();
+        let open = self.large.inbound.get(key).is_some_and(|inbound| inbound.sink.is_none());
+        open.then_some(key)
+            .ok_or_else(|| error!(Invalid, "offer {id:#x} is not open: it was answered, or never made"))
+    }
+}

@@ -1,0 +1,182 @@
+//! The sending side of a transfer, and the fragment pipeline.
+
+use std::{ops::Range, ptr::NonNull};
+
+use corewire_btl::{Error, Outgoing, Peer, Result, Sent, error};
+use slotmap::{Key, KeyData};
+use zerocopy::IntoBytes;
+
+use super::{BUDGET, OutboundKey};
+use crate::{
+    Flags, Status,
+    engine::{
+        Engine,
+        notices::Completion,
+        wire::{Control, Data, Finish, Offer, Pull, Written},
+    },
+    limits,
+};
+
+/// A receiver asks once, and once more if its own direct copy fails.
+const MOST_PULLS: u8 = 2;
+
+pub struct Outbound {
+    peer: Peer,
+    data: NonNull<[u8]>,
+    pulls: u8,
+    completion: Option<Completion>,
+}
+
+/// A range that the receiver has asked for.
+pub struct Push {
+    outbound: OutboundKey,
+    inbound: u64,
+    range: Range<usize>,
+    /// Where byte 0 goes in the receiver's memory, while this side writes there.
+    target: Option<u64>,
+}
+
+/// Short transfers take small fragments, so that the reader starts sooner.
+fn fragment_size(transfer: usize) -> usize {
+    if transfer <= 256 << 10 { 16 << 10 } else { 32 << 10 }
+}
+
+impl Engine {
+    /// # Safety
+    ///
+    /// As [`Engine::send`].
+    pub(in crate::engine) unsafe fn offer(
+        &mut self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        if self.peers[peer].lanes.sending >= limits::OFFERS {
+            self.peers[peer].wants_room = true;
+            return Ok(Status::Retry);
+        }
+        let data = NonNull::from(message.payload);
+        let key = self.large.outbound.insert(Outbound { peer, data, pulls: 0, completion: None });
+        let (len, source) = (data.len() as u64, data.as_ptr().expose_provenance() as u64);
+        let offer = Offer { outbound: key.data().as_ffi(), len, source, tag: message.tag.into() };
+        let offer = Outgoing {
+            tag: Offer::TAG,
+            header: offer.as_bytes(),
+            payload: message.header,
+            more: message.more,
+        };
+        match self.send_in_order(peer, offer, Flags::empty(), &mut None) {
+            Ok(Status::Done | Status::Queued) => {
+                self.large.outbound[key].completion = completion.take();
+                self.peers[peer].lanes.sending += 1;
+                Ok(Status::Queued)
+            }
+            refused => {
+                self.large.outbound.remove(key);
+                refused
+            }
+        }
+    }
+
+    pub(in crate::engine) fn hear_pull(&mut self, peer: Peer, pull: Pull) -> Result<()> {
+        let key = self.outbound_key(peer, pull.outbound)?;
+        let outbound = &mut self.large.outbound[key];
+        if outbound.pulls == MOST_PULLS || pull.start >= pull.end || pull.end > outbound.data.len() as u64 {
+            return Err(error!(Protocol, "it asks for bytes that it was not offered"));
+        }
+        outbound.pulls += 1;
+        let (range, target) =
+            (pull.start as usize..pull.end as usize, (pull.target != 0).then_some(pull.target));
+        self.peers[peer].lanes.pushes.push_back(Push { outbound: key, inbound: pull.inbound, range, target });
+        self.activate(peer);
+        Ok(())
+    }
+
+    pub(in crate::engine) fn hear_finish(&mut self, peer: Peer, finish: Finish) -> Result<()> {
+        let key = self.outbound_key(peer, finish.outbound)?;
+        let completion = self.large.outbound.remove(key).and_then(|outbound| outbound.completion);
+        let result = if finish.outcome == 0 {
+            Ok(())
+        } else {
+            Err(error!(Declined, "{peer} has declined the message"))
+        };
+        self.notices.complete(completion, result);
+        self.peers[peer].lanes.sending -= 1;
+        self.announce_room(peer);
+        Ok(())
+    }
+
+    /// Moves what the peer has asked for. Returns whether more could be moved at once.
+    pub(super) fn pump_pushes(&mut self, peer: Peer) -> bool {
+        let mut budget = BUDGET;
+        while let Some(mut push) = self.peers[peer].lanes.pushes.pop_front() {
+            let Some(data) = self.large.outbound.get(push.outbound).map(|outbound| outbound.data) else {
+                continue;
+            };
+            // SAFETY: the sender has lent the data until the transfer completes.
+            let data = unsafe { data.as_ref() };
+            while !push.range.is_empty() {
+                let moved = match push.target {
+                    _ if budget == 0 || self.peers[peer].stalled => 0,
+                    Some(target) => self.write_part(peer, &mut push, data, target),
+                    None => self.send_part(peer, &push, data),
+                };
+                if moved == 0 {
+                    self.peers[peer].lanes.pushes.push_front(push);
+                    return !self.peers[peer].stalled;
+                }
+                push.range.start += moved;
+                budget = budget.saturating_sub(moved);
+                self.busy += 1;
+            }
+        }
+        false
+    }
+
+    /// Writes the next part straight to the receiver, or else turns the rest over to the pipeline.
+    fn write_part(&mut self, peer: Peer, push: &mut Push, data: &[u8], target: u64) -> usize {
+        let part = &data[push.range.start..push.range.end.min(push.range.start + BUDGET)];
+        let (btl, traffic) = self.transports.with_traffic(self.peers[peer].route);
+        // SAFETY: the receiver has lent this range with its pull.
+        if unsafe { btl.write(peer, part, target.wrapping_add(push.range.start as u64)) }.is_err() {
+            push.target = None;
+            return 0;
+        }
+        traffic.bytes += part.len() as u64;
+        self.send_control(peer, &Written { inbound: push.inbound, len: part.len() as u64 });
+        part.len()
+    }
+
+    /// Sends the next fragment. Data needs no order, so it passes the backlog, and is never copied into it.
+    fn send_part(&mut self, peer: Peer, push: &Push, data: &[u8]) -> usize {
+        let route = self.peers[peer].route;
+        let limits = *self.transports.attributes(route);
+        let header = Data { inbound: push.inbound, offset: push.range.start as u64 };
+        for longest in [limits.max_message, limits.sure_message] {
+            let len = push.range.len().min(fragment_size(data.len())).min(longest - size_of::<Data>());
+            let payload = &data[push.range.start..][..len];
+            match self.transports.send(route, peer, Outgoing::new(Data::TAG, header.as_bytes(), payload)) {
+                Ok(Sent::Done) => return len,
+                Ok(Sent::Scarce) => {}
+                Ok(Sent::Full) | Err(_) => break,
+            }
+        }
+        self.peers[peer].stalled = true;
+        0
+    }
+
+    pub(super) fn fail_outbound(&mut self, peer: Peer, reason: &Error) {
+        self.large.outbound.retain(|_, outbound| {
+            if outbound.peer == peer {
+                self.notices.complete(outbound.completion.take(), Err(reason.clone()));
+            }
+            outbound.peer != peer
+        });
+    }
+
+    fn outbound_key(&self, peer: Peer, name: u64) -> Result<OutboundKey> {
+        let key = KeyData::from_ffi(name).into();
+        let known = self.large.outbound.get(key).is_some_and(|outbound| outbound.peer == peer);
+        known.then_some(key).ok_or_else(|| error!(Protocol, "it answers an offer that it was not made"))
+    }
+}

@@ -1,0 +1,208 @@
+//! The engine: all of a context's state, and the protocols above its transports.
+//!
+//! It takes no lock, never blocks, and never runs or drops user code. [`Core`](crate::cell::Core) gives it
+//! to one caller at a time.
+
+mod backlog;
+pub mod handlers;
+mod job;
+mod large;
+pub mod notices;
+mod peers;
+mod pieces;
+pub mod receiving;
+pub mod reservations;
+mod sending;
+mod transports;
+mod wire;
+
+use std::{collections::VecDeque, ptr::NonNull, time::Duration};
+
+use corewire_btl::{Directory, Error, Identity, Peer, Result, Setup, Sleep, error, params::Config};
+
+pub use self::large::DroppedOffers;
+use self::{
+    handlers::Handlers,
+    job::Job,
+    large::Large,
+    notices::Notices,
+    peers::{Health, Peers},
+    reservations::Reservations,
+    transports::{Route, Transports},
+};
+use crate::{
+    address::Address,
+    buffers::{Buffer, Buffers},
+    options::Opener,
+    params,
+};
+
+#[repr(C)]
+pub struct Engine {
+    peers: Peers,
+    /// The transport that the pass has reached.
+    polling: Route,
+    closing: bool,
+    /// How many things this pass has done that ran no user code.
+    busy: usize,
+    /// The peers that have work which waits for nothing.
+    active: VecDeque<Peer>,
+    pub notices: Notices,
+    transports: Transports,
+    large: Large,
+    pub handlers: Handlers,
+    reservations: Reservations,
+    job: Job,
+    /// Holds the last message that was delivered from the engine's own memory.
+    lent: Option<Buffer>,
+    buffers: Buffers,
+    backlog_limit: usize,
+    directory: Directory,
+    /// Deaths that no listener has heard of.
+    pub unheard: VecDeque<Error>,
+}
+
+impl Engine {
+    pub fn open(identity: Identity, config: &Config, openers: Vec<Opener>, notices: Notices) -> Result<Self> {
+        let directory = Directory::default();
+        Ok(Self {
+            peers: Peers::default(),
+            polling: Route::SHM,
+            closing: false,
+            busy: 0,
+            active: VecDeque::new(),
+            notices,
+            transports: Transports::open(&Setup::new(identity, &directory, config), openers)?,
+            large: Large::default(),
+            handlers: Handlers::new(config.number(&params::UNCLAIMED_MAX)),
+            reservations: Reservations::default(),
+            job: Job::default(),
+            lent: None,
+            buffers: Buffers::new()?,
+            backlog_limit: config.number(&params::BACKLOG),
+            directory,
+            unheard: VecDeque::new(),
+        })
+    }
+
+    pub fn address(&mut self, identity: Identity) -> Vec<u8> {
+        self.transports.address(identity)
+    }
+
+    /// Succeeds if a transport reaches `address`. It connects to nothing.
+    pub fn reaches(&mut self, address: &[u8]) -> Result<()> {
+        self.transports.choose(&Address::parse(address)?).map(drop)
+    }
+
+    /// Connects to every rank of a job, so that each one's number is its rank. No peer is known yet.
+    pub fn form_job(&mut self, rank: u32, addresses: &[Vec<u8>]) -> Result<()> {
+        self.job = Job::new(rank, addresses.len() as u32);
+        for (other, address) in addresses.iter().enumerate() {
+            if self.directory.number(Address::parse(address)?.identity).index() != other {
+                return Err(error!(Address, "rank {other} has the address of an earlier rank"));
+            }
+        }
+        // Each starts above itself, so that they do not all knock at rank 0 first.
+        for other in (0..addresses.len()).map(|step| (rank as usize + step) % addresses.len()) {
+            self.connect(&addresses[other]).map_err(|error| error.within(format_args!("rank {other}")))?;
+        }
+        Ok(())
+    }
+
+    /// The number of the peer at `address`, if it has one.
+    pub fn find(&self, address: &[u8]) -> Result<Option<Peer>> {
+        Ok(self
+            .directory
+            .find(Address::parse(address)?.identity)
+            .filter(|&peer| self.peers.find(peer).is_some()))
+    }
+
+    /// The error that `peer` has failed with, if it has.
+    pub fn check_peer(&self, peer: Peer) -> Result<()> {
+        self.peers.known(peer)?.check()
+    }
+
+    /// A peer to which a send has not completed, if there is one.
+    pub fn awaited_peer(&self) -> Option<Peer> {
+        self.peers
+            .all()
+            .find(|(_, state)| !state.backlog.is_empty() || state.lanes.is_sending())
+            .map(|(peer, _)| peer)
+    }
+
+    /// Whether a pass is due even if no transport has an event.
+    pub fn needs_pass(&self) -> bool {
+        self.has_work() || self.notices.count() > 0
+    }
+
+    pub fn arm(&mut self) -> Sleep {
+        let mut sleep = Sleep::default();
+        if self.needs_pass() {
+            sleep.wake_after(Duration::ZERO);
+        }
+        for route in self.transports.routes() {
+            self.transports.get(route).arm(&mut sleep);
+        }
+        sleep
+    }
+
+    /// Each transport's name and counters, and then the engine's own.
+    pub fn counters(&mut self) -> Vec<(&'static str, Vec<(&'static str, u64)>)> {
+        let backlog = vec![("bytes", self.peers.all().map(|(_, state)| state.backlog.charged as u64).sum())];
+        let transports = &mut self.transports;
+        let groups = transports
+            .routes()
+            .into_iter()
+            .map(|route| (transports.attributes(route).name, transports.counters(route)));
+        groups.chain([("backlog", backlog), ("large", self.large.counters())]).collect()
+    }
+
+    /// Whether this is the process that opened the context, and not a forked child of it.
+    pub fn is_in_own_process(&self) -> bool {
+        self.transports.shm.as_ref().is_none_or(|shm| shm.is_in_own_process())
+    }
+
+    /// Refuses new operations and messages. Those that have started go on.
+    pub fn begin_close(&mut self) {
+        self.closing = true;
+        self.peers.end_direct_sends();
+        self.remove_handlers();
+        self.decline_all_offers();
+    }
+
+    /// A peer that a close must still wait for.
+    pub fn unfinished_peer(&self) -> Option<Peer> {
+        self.awaited_peer()
+            .or_else(|| self.peers.all().find(|(_, state)| state.lanes.is_receiving()).map(|(peer, _)| peer))
+    }
+
+    /// Cuts every peer off from this process's memory. It is all that a poisoned engine is trusted with.
+    pub fn close_transports(&mut self) {
+        for route in self.transports.routes() {
+            self.transports.get(route).close();
+        }
+    }
+
+    /// Fails whatever is unfinished, after the transports have closed.
+    pub fn cancel_all(&mut self) {
+        let reason = error!(Cancelled, "the context was closed before the operation ended");
+        let open = self.peers.all().filter(|(_, state)| !matches!(state.health, Health::Failed(_)));
+        for peer in open.map(|(peer, _)| peer).collect::<Vec<_>>() {
+            self.fail(peer, &reason);
+        }
+    }
+
+    #[inline]
+    fn check_not_closing(&self) -> Result<()> {
+        if self.closing { Err(error!(Cancelled, "the context is closing")) } else { Ok(()) }
+    }
+
+    /// Keeps `buffer` while a handler reads it.
+    fn lend(&mut self, buffer: Buffer) -> NonNull<u8> {
+        let data = buffer.data();
+        if let Some(last) = self.lent.replace(buffer) {
+            self.buffers.give(last);
+        }
+        data
+    }
+}

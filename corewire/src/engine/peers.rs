@@ -1,0 +1,208 @@
+//! What the engine keeps for each peer, and how a peer comes and goes.
+
+use corewire_btl::{Error, ErrorKind, Peer, Result, error};
+
+use super::{Engine, backlog::Backlog, large::Lanes, notices::Notice, pieces::Assembly, transports::Route};
+use crate::{PeerEvent, address::Address};
+
+#[derive(Debug)]
+pub enum Health {
+    Open,
+    /// The engine has given up on it, and waits for its transport to let go.
+    Failing(Error),
+    Failed(Error),
+}
+
+pub struct PeerState {
+    pub route: Route,
+    pub health: Health,
+    pub backlog: Backlog,
+    pub lanes: Lanes,
+    pub assembly: Option<Assembly>,
+    /// Its transport is full, and owes a word when it is not.
+    pub stalled: bool,
+    /// It is in the list of peers to pump.
+    pub active: bool,
+    /// The user was told to retry, and is owed a word.
+    pub wants_room: bool,
+}
+
+impl PeerState {
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match &self.health {
+            Health::Open => Ok(()),
+            Health::Failing(error) | Health::Failed(error) => Err(error.clone()),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Peers {
+    /// Whether a message may go straight to shm: that is the route, and nothing is queued ahead of it.
+    direct: Vec<bool>,
+    states: Vec<Option<Box<PeerState>>>,
+}
+
+impl Peers {
+    #[inline(always)]
+    pub fn is_direct(&self, peer: Peer) -> bool {
+        self.direct.get(peer.index()).is_some_and(|&direct| direct)
+    }
+
+    /// Brings [`is_direct`](Self::is_direct) up to date.
+    #[inline]
+    pub fn review(&mut self, peer: Peer) {
+        let state = &self[peer];
+        self.direct[peer.index()] =
+            state.route == Route::SHM && state.backlog.is_empty() && matches!(state.health, Health::Open);
+    }
+
+    pub fn end_direct_sends(&mut self) {
+        self.direct.fill(false);
+    }
+
+    #[inline]
+    pub fn find(&self, peer: Peer) -> Option<&PeerState> {
+        self.states.get(peer.index())?.as_deref()
+    }
+
+    /// The state of a peer that a user has named.
+    #[inline]
+    pub fn known(&self, peer: Peer) -> Result<&PeerState> {
+        self.find(peer).ok_or_else(|| error!(Invalid, "there is no {peer} in this context"))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
+        (0..).map(Peer).zip(&self.states).filter_map(|(peer, state)| Some((peer, state.as_deref()?)))
+    }
+
+    fn add(&mut self, peer: Peer, route: Route) {
+        let len = self.states.len().max(peer.index() + 1);
+        self.states.resize_with(len, || None);
+        self.direct.resize(len, false);
+        self.states[peer.index()] = Some(Box::new(PeerState {
+            route,
+            health: Health::Open,
+            backlog: Backlog::default(),
+            lanes: Lanes::default(),
+            assembly: None,
+            stalled: false,
+            active: false,
+            wants_room: false,
+        }));
+        self.review(peer);
+    }
+}
+
+impl std::ops::Index<Peer> for Peers {
+    type Output = PeerState;
+
+    #[inline]
+    fn index(&self, peer: Peer) -> &PeerState {
+        self.find(peer).expect("the peer was checked")
+    }
+}
+
+impl std::ops::IndexMut<Peer> for Peers {
+    #[inline]
+    fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
+        self.states[peer.index()].as_deref_mut().expect("the peer was checked")
+    }
+}
+
+impl Engine {
+    /// Connects to `address`, unless it is a known peer's.
+    pub fn connect(&mut self, address: &[u8]) -> Result<Peer> {
+        self.check_not_closing()?;
+        let address = Address::parse(address)?;
+        if let Some(peer) = self.directory.find(address.identity)
+            && let Some(state) = self.peers.find(peer)
+        {
+            return state.check().map(|()| peer);
+        }
+        let (route, part) = self.transports.choose(&address)?;
+        let peer = self.directory.number(address.identity);
+        self.transports.get(route).connect(peer, address.identity, part)?;
+        self.peers.add(peer, route);
+        // A thread that sleeps on this context has to arm again, since the connection may need it.
+        self.activate(peer);
+        Ok(peer)
+    }
+
+    /// The transport that reaches `peer`, and why.
+    pub fn describe(&mut self, peer: Peer) -> Result<String> {
+        let route = self.peers.known(peer)?.route;
+        let (name, why) = (self.transports.attributes(route).name, self.transports.get(route).describe(peer));
+        Ok(if why.is_empty() { name.to_owned() } else { format!("{name}: {why}") })
+    }
+
+    /// Succeeds if an operation to `peer` may start.
+    #[inline]
+    pub(super) fn check_destination(&self, peer: Peer) -> Result<()> {
+        self.check_not_closing()?;
+        self.peers.known(peer)?.check()
+    }
+
+    pub(super) fn hear_connected(&mut self, peer: Peer, route: Route) {
+        if self.peers.find(peer).is_none() {
+            self.peers.add(peer, route);
+            self.notices.push(Notice::Peer(peer, PeerEvent::Connected));
+        }
+    }
+
+    /// Gives up on a peer. Its operations fail once its transport has let go of their memory.
+    #[cold]
+    pub(super) fn give_up_on(&mut self, peer: Peer, reason: Error) {
+        let state = &mut self.peers[peer];
+        if matches!(state.health, Health::Open) {
+            state.health = Health::Failing(reason.clone());
+            self.transports.get(state.route).disconnect(peer, reason);
+            self.peers.review(peer);
+        }
+    }
+
+    #[cold]
+    pub(super) fn hear_failed(&mut self, peer: Peer, route: Route, reason: Error) {
+        match self.peers.find(peer) {
+            None | Some(PeerState { health: Health::Failed(_), .. }) => {}
+            // Only the route can touch this process's memory, so the end has to come from there.
+            Some(state) if state.route != route => self.give_up_on(peer, reason),
+            Some(state) => {
+                let reason = state.check().err().unwrap_or(reason);
+                self.fail(peer, &reason);
+                if reason.kind() != ErrorKind::PeerClosed {
+                    self.job.hear_of_death(peer, &reason);
+                }
+                self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));
+            }
+        }
+    }
+
+    /// Ends every operation with a peer that can no longer touch this process's memory.
+    pub(super) fn fail(&mut self, peer: Peer, reason: &Error) {
+        self.peers[peer].health = Health::Failed(reason.clone());
+        self.fail_backlog(peer, reason);
+        self.fail_transfers(peer, reason);
+        if let Some(assembly) = self.peers[peer].assembly.take() {
+            self.buffers.give(assembly.into_buffer());
+        }
+        self.peers.review(peer);
+    }
+
+    /// Tells the user, if they are waiting to retry, that something has left.
+    #[inline]
+    pub(super) fn announce_room(&mut self, peer: Peer) {
+        if std::mem::take(&mut self.peers[peer].wants_room) {
+            self.notices.push(Notice::Peer(peer, PeerEvent::Room));
+        }
+    }
+
+    /// Has `peer` pumped at the end of this pass, or of the next.
+    #[inline]
+    pub(super) fn activate(&mut self, peer: Peer) {
+        if !std::mem::replace(&mut self.peers[peer].active, true) {
+            self.active.push_back(peer);
+        }
+    }
+}

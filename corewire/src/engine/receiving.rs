@@ -1,0 +1,202 @@
+//! A pass: each transport's events in turn, and then the work that they made possible.
+
+use std::{ptr::NonNull, slice};
+
+use corewire_btl::{Btl, Envelope, Event, Incoming, Peer, Result, error};
+
+use super::{
+    Engine,
+    handlers::{Arrived, Handler},
+    peers::Health,
+    transports::Route,
+    wire::{Arrival, Control, Data, Finish, Joined, Offer, Piece, Pull, Written},
+};
+use crate::limits;
+
+/// What progress must do next.
+pub enum Step {
+    /// Run a handler, and ask again.
+    Deliver(NonNull<Handler>, Arrived),
+    /// The pass is over. The engine did so many things by itself, and owes so many notices.
+    End { busy: usize, notices: usize },
+}
+
+impl Engine {
+    /// Goes on with the pass until a handler has to run.
+    #[inline(always)]
+    pub fn step(&mut self) -> Step {
+        if self.polling == Route::SHM
+            && let Some(shm) = &mut self.transports.shm
+        {
+            let event = match shm.continue_burst() {
+                Some(incoming) => Some(Event::Message(incoming)),
+                None => shm.advance(),
+            };
+            match event {
+                Some(Event::Message(incoming))
+                    if let Some(handler) = self.handlers.ready(incoming.envelope.tag) =>
+                {
+                    self.transports.shm_traffic.received += 1;
+                    return Step::Deliver(handler, whole(incoming));
+                }
+                None if self.has_only_shm_to_poll() => {
+                    return Step::End { busy: 0, notices: self.notices.count() };
+                }
+                event => return self.step_on(event),
+            }
+        }
+        let event = self.poll();
+        self.step_on(event)
+    }
+
+    #[inline(always)]
+    fn has_only_shm_to_poll(&self) -> bool {
+        self.busy == 0 && !self.has_work() && self.transports.added.is_empty()
+    }
+
+    /// Whether a pass has something to do even if no transport has an event.
+    #[inline(always)]
+    pub(super) fn has_work(&self) -> bool {
+        !self.active.is_empty()
+            || self.handlers.has_claimed()
+            || self.transports.own.as_ref().is_some_and(|own| own.is_stirred())
+            || self.large.has_dropped_offers()
+    }
+
+    /// Goes on from `event`, which the transport being polled has just given.
+    #[inline(never)]
+    fn step_on(&mut self, mut event: Option<Event>) -> Step {
+        loop {
+            match event {
+                Some(event) => {
+                    if let Some((handler, message)) = self.hear(event) {
+                        return Step::Deliver(handler, message);
+                    }
+                    self.busy += 1;
+                }
+                None if usize::from(self.polling.0)
+                    < usize::from(Route::FIRST_ADDED.0) + self.transports.added.len() =>
+                {
+                    self.polling.0 += 1;
+                }
+                None => {
+                    if let Some((handler, message)) = self.take_claimed() {
+                        return Step::Deliver(handler, message);
+                    }
+                    self.pump();
+                    self.polling = Route::SHM;
+                    return Step::End { busy: std::mem::take(&mut self.busy), notices: self.notices.count() };
+                }
+            }
+            event = self.poll();
+        }
+    }
+
+    fn poll(&mut self) -> Option<Event> {
+        let transports = &mut self.transports;
+        match self.polling {
+            Route::SHM => transports.shm.as_mut()?.poll(),
+            Route::SELF => transports.own.as_mut().filter(|own| own.is_stirred())?.poll(),
+            Route(index) => transports.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?.btl.poll(),
+        }
+    }
+
+    fn hear(&mut self, event: Event) -> Option<(NonNull<Handler>, Arrived)> {
+        match event {
+            Event::Message(incoming) => {
+                self.transports.with_traffic(self.polling).1.received += 1;
+                let peer = incoming.peer;
+                if matches!(self.peers.find(peer)?.health, Health::Open) {
+                    let heard = self
+                        .hear_message(incoming)
+                        .and_then(|message| message.map_or(Ok(None), |m| self.route(m)));
+                    let give_up = |error: corewire_btl::Error| {
+                        self.give_up_on(peer, error.within(format_args!("from {peer}")))
+                    };
+                    return heard.map_err(give_up).ok().flatten();
+                }
+            }
+            Event::Room(peer) if self.peers.find(peer).is_some() => {
+                self.peers[peer].stalled = false;
+                self.activate(peer);
+                if self.peers[peer].backlog.is_empty() {
+                    self.announce_room(peer);
+                }
+            }
+            Event::Connected(peer) => self.hear_connected(peer, self.polling),
+            Event::Failed(peer, reason) => self.hear_failed(peer, self.polling, reason),
+            _ => {}
+        }
+        None
+    }
+
+    /// Acts on one of the library's own messages, or returns the user's message that this is or completes.
+    fn hear_message(&mut self, incoming: Incoming) -> Result<Option<Arrived>> {
+        let Incoming { peer, envelope: Envelope { tag, header_len, len }, data } = incoming;
+        if usize::from(tag) < limits::TAGS {
+            return Ok(Some(whole(incoming)));
+        }
+        // SAFETY: a transport lends so many bytes until its next poll.
+        let (header, payload) =
+            unsafe { slice::from_raw_parts(data.as_ptr(), len as usize) }.split_at(header_len.into());
+        match tag {
+            Data::TAG => self.hear_data(peer, parse(header)?, payload)?,
+            Offer::TAG => return self.hear_offer(peer, parse(header)?, payload),
+            Pull::TAG => self.hear_pull(peer, parse(header)?)?,
+            Written::TAG => self.hear_written(peer, parse(header)?)?,
+            Finish::TAG => self.hear_finish(peer, parse(header)?)?,
+            Piece::TAG => {
+                return self
+                    .hear_piece(peer, parse(header)?, payload)?
+                    .map_or(Ok(None), |m| self.hear_message(m));
+            }
+            Arrival::TAG => self.job.hear_arrival(peer, parse(header)?)?,
+            Joined::TAG => self.job.hear_joined(peer, parse(header)?)?,
+            _ => return Err(error!(Protocol, "a message has the unknown tag {tag}")),
+        }
+        Ok(None)
+    }
+
+    /// Finds the handler for a message, or else keeps the message for it.
+    fn route(&mut self, message: Arrived) -> Result<Option<(NonNull<Handler>, Arrived)>> {
+        match self.handlers.ready(message.tag) {
+            Some(handler) => Ok(Some((handler, message))),
+            None if self.closing => Ok(None),
+            None => self.keep_unclaimed(message).map(|()| None),
+        }
+    }
+
+    /// Gives each peer that has work a bounded turn.
+    fn pump(&mut self) {
+        self.decline_dropped_offers();
+        for _ in 0..self.active.len() {
+            let Some(peer) = self.active.pop_front() else { break };
+            self.peers[peer].active = false;
+            if matches!(self.peers[peer].health, Health::Open) {
+                self.pump_peer(peer);
+            }
+        }
+    }
+
+    fn pump_peer(&mut self, peer: Peer) {
+        // Messages and large data take turns at going first, so that neither starves the other of room.
+        if self.peers[peer].lanes.take_turn() {
+            self.pump_transfers(peer);
+            self.pump_backlog(peer);
+        } else {
+            self.pump_backlog(peer);
+            self.pump_transfers(peer);
+        }
+    }
+}
+
+/// A user's message that came whole.
+#[inline(always)]
+fn whole(Incoming { peer, envelope: Envelope { tag, header_len, len }, data }: Incoming) -> Arrived {
+    Arrived { peer, tag, header_len, data, len: len as usize - usize::from(header_len), offer: 0 }
+}
+
+fn parse<C: Control>(header: &[u8]) -> Result<C> {
+    C::read_from_bytes(header)
+        .map_err(|_| error!(Protocol, "a message with tag {} has a malformed header", C::TAG))
+}

@@ -1,0 +1,14 @@
+//! The limits of the message interface. A later release may raise them.
+
+/// Tags are below this.
+pub const TAGS: usize = 256;
+/// The longest header of a message.
+pub const HEADER: usize = 64;
+/// The longest payload that is copied on its way and lent to the handler. A longer one is an offer.
+pub const SMALL: usize = 32 << 10;
+/// The longest reservation, header included.
+pub const RESERVATION: usize = HEADER + SMALL;
+/// The private bytes that come with a reservation.
+pub const SCRATCH: usize = 256;
+/// How many large messages to one peer may be unfinished. Past that, a send answers retry.
+pub const OFFERS: usize = 1 << 16;

@@ -1,0 +1,82 @@
+//! The context's own parameters.
+
+use std::time::Duration;
+
+use corewire_btl::params::{Kind, Param};
+
+const MOST_RANKS: u64 = 1 << 24;
+const ANY_TIME: Kind = Kind::Time { min: Duration::ZERO, max: Duration::from_secs(86_400) };
+
+pub const TRANSPORTS: Param = Param {
+    name: "COREWIRE_TRANSPORTS",
+    kind: Kind::List(&["self", "shm"]),
+    default: "self,shm",
+    help: "The transports that a context may use.",
+};
+
+pub const RANK: Param = Param {
+    name: "COREWIRE_RANK",
+    kind: Kind::Count { min: 0, max: MOST_RANKS - 1 },
+    default: "0",
+    help: "This process's rank in its job.",
+};
+
+pub const SIZE: Param = Param {
+    name: "COREWIRE_SIZE",
+    kind: Kind::Count { min: 1, max: MOST_RANKS },
+    default: "1",
+    help: "The number of ranks in the job.",
+};
+
+pub const RENDEZVOUS: Param = Param {
+    name: "COREWIRE_RENDEZVOUS",
+    kind: Kind::Text,
+    default: "",
+    help: "A directory that every rank of the job can write to, where they leave their addresses.",
+};
+
+pub const JOIN_TIMEOUT: Param = Param {
+    name: "COREWIRE_JOIN_TIMEOUT",
+    kind: ANY_TIME,
+    default: "60 s",
+    help: "How long a rank waits for the others to start.",
+};
+
+pub const CLOSE_TIMEOUT: Param = Param {
+    name: "COREWIRE_CLOSE_TIMEOUT",
+    kind: ANY_TIME,
+    default: "30 s",
+    help: "How long a close waits for live peers to take what is still queued for them.",
+};
+
+pub const BACKLOG: Param = Param {
+    name: "COREWIRE_BACKLOG",
+    kind: Kind::Size { min: 64 << 10, max: 1 << 40 },
+    default: "1 MiB",
+    help: "The most memory that queued messages and open reservations take for one peer. Past it, a send \
+           answers retry.",
+};
+
+pub const UNCLAIMED_MAX: Param = Param {
+    name: "COREWIRE_UNCLAIMED_MAX",
+    kind: Kind::Size { min: 0, max: 1 << 40 },
+    default: "64 MiB",
+    help: "The most memory for messages whose tag has no handler yet. The peer that exceeds it fails.",
+};
+
+pub const SPIN: Param = Param {
+    name: "COREWIRE_SPIN",
+    kind: ANY_TIME,
+    default: "100 us",
+    help: "How long a wait polls, with nothing happening, before it sleeps.",
+};
+
+pub const STATS: Param = Param {
+    name: "COREWIRE_STATS",
+    kind: Kind::Switch,
+    default: "off",
+    help: "At close, print a line of counters on standard error for each transport that was used.",
+};
+
+pub const ALL: &[Param] =
+    &[TRANSPORTS, RANK, SIZE, RENDEZVOUS, JOIN_TIMEOUT, CLOSE_TIMEOUT, BACKLOG, UNCLAIMED_MAX, SPIN, STATS];

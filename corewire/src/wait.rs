@@ -1,0 +1,126 @@
+//! Waiting: spin, then yield, then sleep.
+//!
+//! A thread sleeps while it has the turn, so no other thread polls and undoes its arming. Other threads
+//! that wait meanwhile follow it: they sleep until its nap ends.
+
+use std::{
+    sync::{
+        PoisonError,
+        atomic::Ordering::{Acquire, Release},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::Result;
+
+use crate::{cell::Core, progress::Turn};
+
+/// How many idle passes go between two looks at the clock.
+const STRIDE: u32 = 16;
+/// After this long with nothing happening, the awaited peer may be waiting for this CPU.
+const YIELD_AFTER: Duration = Duration::from_micros(2);
+
+/// Ends a nap, also when a callback panics.
+struct Nap<'a>(&'a Core);
+
+impl Drop for Nap<'_> {
+    fn drop(&mut self) {
+        let mut sleepers = self.0.lock();
+        sleepers.waiter = false;
+        self.0.nap.fetch_add(1, Release);
+        if self.0.shared {
+            self.0.nap_ended.notify_all();
+        }
+    }
+}
+
+impl Core {
+    /// Makes progress until `done`. Returns false if `timeout` passes first.
+    #[inline]
+    pub fn wait_until(
+        &self,
+        timeout: Option<Duration>,
+        done: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        self.check_not_in_callback()?;
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let (mut passes, mut stride, mut idle_since) = (0, STRIDE, None);
+        loop {
+            let nap = self.nap.load(Acquire);
+            if done()? {
+                return Ok(true);
+            }
+            if self.progress()? > 0 {
+                (stride, idle_since) = (STRIDE, None);
+                if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                    return done();
+                }
+                continue;
+            }
+            passes += 1;
+            if passes < stride {
+                continue;
+            }
+            passes = 0;
+            let now = Instant::now();
+            let (idle, left) =
+                (now - *idle_since.get_or_insert(now), deadline.map(|deadline| deadline - now));
+            if left.is_some_and(|left| left.is_zero()) {
+                return done();
+            } else if idle >= self.spin {
+                stride = 1;
+                match self.take_turn()? {
+                    Some(_) if done()? => return Ok(true),
+                    Some(turn) if self.sleep(&turn, left)? > 0 => (stride, idle_since) = (STRIDE, None),
+                    Some(_) => {}
+                    None => self.follow(nap, left),
+                }
+            } else if idle >= YIELD_AFTER {
+                stride = 1;
+                thread::yield_now();
+            }
+        }
+    }
+
+    /// Prepares the user's event loop to sleep. Returns false if there is work to do first.
+    pub fn arm(&self) -> Result<bool> {
+        let Some(_turn) = self.take_turn()? else { return Ok(false) };
+        self.with_sleepers(|engine, sleepers| {
+            let terms = engine.arm();
+            self.alarm.set(&terms)?;
+            sleepers.event_loop = true;
+            Ok(terms.limit() != Some(Duration::ZERO))
+        })?
+    }
+
+    /// Sleeps until something may have happened, and makes a pass.
+    #[cold]
+    fn sleep(&self, turn: &Turn<'_>, limit: Option<Duration>) -> Result<usize> {
+        let mut terms = self.with_sleepers(|engine, sleepers| {
+            sleepers.waiter = true;
+            self.nap.fetch_add(1, Release);
+            engine.arm()
+        })?;
+        let _nap = Nap(self);
+        if let Some(limit) = limit {
+            terms.wake_after(limit);
+        }
+        if terms.limit() != Some(Duration::ZERO) {
+            self.alarm.sleep(&terms)?;
+        }
+        self.lock().waiter = false;
+        turn.pass()
+    }
+
+    /// Sleeps while another thread is still in `nap`, which began before this one last looked.
+    #[cold]
+    fn follow(&self, nap: u64, limit: Option<Duration>) {
+        if nap.is_multiple_of(2) {
+            return thread::yield_now();
+        }
+        let limit = limit.unwrap_or(Duration::MAX);
+        let waited = self.nap_ended.wait_timeout_while(self.lock(), limit, |_| self.nap.load(Acquire) == nap);
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+}

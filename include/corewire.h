@@ -1,0 +1,381 @@
+// corewire: a transport layer for parallel runtimes. SPDX-License-Identifier: MIT OR Apache-2.0
+// Generated from capi/ by `make header`. Do not edit.
+//
+// What holds for every call:
+// - It returns a cw_status unless it says otherwise. After an error, cw_last_error() names the cause.
+// - A pointer may be null only where its comment says so, or where its length is 0. Outputs come last, and
+//   are set only on success.
+// - A struct starts with its size, which the side that makes the struct sets.
+// - Nothing happens in the background. Handlers and callbacks run, and queued messages leave, only inside
+//   the calls that say they make progress. They run one at a time with no lock held. They may make any call
+//   but those and cw_close, and must return: no longjmp, and no exception.
+// - A forked child must not use its parent's contexts, other than to close them.
+
+#ifndef COREWIRE_H
+#define COREWIRE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// How many words of the caller's own a completion carries.
+#define CW_COMPLETION_WORDS 6
+
+// Any thread may call the context at any time. Callbacks still run one at a time.
+#define CW_OPEN_SHARED 1
+
+// Tags are below this. At least 256.
+#define CW_LIMIT_TAGS 0
+
+// The longest header. At least 64.
+#define CW_LIMIT_HEADER 1
+
+// The longest small payload. At least 32 KiB.
+#define CW_LIMIT_SMALL 2
+
+// The longest reservation, header included. At least 32 KiB + 64.
+#define CW_LIMIT_RESERVATION 3
+
+// The scratch bytes of a reservation. At least 256.
+#define CW_LIMIT_SCRATCH 4
+
+// How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
+#define CW_LIMIT_OFFERS 5
+
+// The peer has connected to this context.
+#define CW_PEER_CONNECTED 0
+
+// A call for the peer that was answered `CW_RETRY` is worth making again.
+#define CW_PEER_ROOM 1
+
+// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
+// delivered, every operation with it has completed, and later ones fail. Other peers are not affected.
+#define CW_PEER_FAILED 2
+
+// As a timeout: wait for as long as it takes.
+#define CW_FOREVER -1
+
+// The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
+#define CW_COMMIT_KEEP_SCRATCH 4
+
+// Answer `CW_RETRY` where the message would be queued. Only for a small payload.
+#define CW_SEND_NO_QUEUE 1
+
+// Another message follows at once. A network transport may hold this one until the next progress call.
+#define CW_SEND_MORE 2
+
+// One end of any number of connections. One thread at a time may call it, unless it is opened with
+// `CW_OPEN_SHARED`. Contexts are independent, so one for each thread scales.
+typedef struct cw_context cw_context;
+
+// The parameters that contexts open with. One thread at a time may change it.
+typedef struct cw_options cw_options;
+
+// What a call returns: `CW_OK`, `CW_QUEUED`, `CW_RETRY`, or an error, which is negative.
+typedef int32_t cw_status;
+
+// A context's own number for a peer. Numbers count from 0 and are never used again.
+typedef uint32_t cw_peer;
+
+// Hears a `CW_PEER_*` event. It must ignore any that it does not know.
+typedef void (*cw_peer_listener)(struct cw_context *context,
+                                 cw_peer peer,
+                                 uint32_t event,
+                                 cw_status status,
+                                 void *arg);
+
+// Says whether a wait is over. It must not make progress.
+typedef int (*cw_condition)(void *arg);
+
+// What a handler is given. It, and the bytes that it points to, last until the handler returns.
+typedef struct cw_message {
+    // How many bytes of this struct the library has set.
+    size_t size;
+    // The sender. It may be a peer that this side never connected to.
+    cw_peer peer;
+    // The tag that it was sent with.
+    uint32_t tag;
+    // Aligned to 8.
+    const void *header;
+    // The bytes in the header.
+    size_t header_length;
+    // A small payload, which follows the header directly. Null for an offer.
+    const void *payload;
+    // The bytes in the payload, small or offered.
+    size_t payload_length;
+    // 0, or else the payload is large and still with the sender. Pass this to `cw_accept` or `cw_decline`,
+    // now or later. Until then it holds back no other message.
+    uint64_t offer;
+} cw_message;
+
+// Handles a message.
+typedef void (*cw_handler)(struct cw_context *context, const struct cw_message *message, void *arg);
+
+// What to call when a queued operation ends. The library copies it, without allocating, so it can be a
+// local variable: `cw_completion done = { sizeof done, on_done, { request } };`
+typedef struct cw_completion {
+    // `sizeof(cw_completion)`.
+    size_t size;
+    // Runs exactly once, during progress, with `CW_OK` or an error, and with a copy of `state` that lasts
+    // until it returns. It may be null.
+    void (*callback)(struct cw_context *context, cw_status status, void *const *state);
+    // The caller's own.
+    void *state[CW_COMPLETION_WORDS];
+} cw_completion;
+
+// Memory to pack a message into. The caller sets `size`, and `cw_reserve` the rest.
+typedef struct cw_reservation {
+    // `sizeof(cw_reservation)`.
+    size_t size;
+    // Names it to `cw_commit` and `cw_abort`. It is never 0.
+    uint64_t id;
+    // Where the header goes, and the payload straight after it. Aligned to 8.
+    void *data;
+    // `CW_LIMIT_SCRATCH` private bytes for the caller, which are not sent. Aligned to 16.
+    void *scratch;
+} cw_reservation;
+
+// Done. Any buffer is the caller's again, no callback comes, and a message needs no further call to leave.
+#define CW_OK 0
+
+// Started. Its completion, if one was given, runs exactly once.
+#define CW_QUEUED 1
+
+// Nothing happened. Make progress and call again: `CW_PEER_ROOM` says when.
+#define CW_RETRY 2
+
+// An argument is wrong, or the call is not allowed here. Nothing changed.
+#define CW_ERROR_INVALID -1
+
+// A parameter's name or value is wrong.
+#define CW_ERROR_PARAMETER -2
+
+// An address or key is truncated, corrupt, or from another version.
+#define CW_ERROR_ADDRESS -3
+
+// No transport reaches the peer.
+#define CW_ERROR_UNREACHABLE -4
+
+// The peer ended without closing its context.
+#define CW_ERROR_PEER_DIED -5
+
+// The peer closed its context.
+#define CW_ERROR_PEER_CLOSED -6
+
+// The peer broke the protocol.
+#define CW_ERROR_PROTOCOL -7
+
+// The receiver declined a large message.
+#define CW_ERROR_DECLINED -8
+
+// A stated limit was reached.
+#define CW_ERROR_LIMIT -9
+
+// The operating system refused something.
+#define CW_ERROR_SYSTEM -10
+
+// The time allowed has passed.
+#define CW_ERROR_TIMED_OUT -11
+
+// This context was closed before the operation ended.
+#define CW_ERROR_CANCELLED -12
+
+// A fault inside the library has made this context unusable. It has let go of every buffer, runs no more
+// callbacks, and can only be closed.
+#define CW_ERROR_POISONED -13
+
+// The path to the peer does not offer this operation.
+#define CW_ERROR_UNSUPPORTED -14
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
+// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_SHARED`.
+cw_status cw_open(const struct cw_options *options, uint32_t flags, struct cw_context **context);
+
+// As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
+// describe, which `corewire run` sets. Without them the job has one rank. It waits until every rank has
+// joined. Each rank's peer number is then its rank.
+cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_context **context);
+
+// Closes and frees a context, which no other thread may be using.
+//
+// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
+// until live peers have taken what is queued for them, so they must be making progress. Unfinished
+// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
+// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
+cw_status cw_close(struct cw_context *context);
+
+// This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
+int32_t cw_rank(struct cw_context *context);
+
+// The number of ranks in the job, or an error. It is 1 after `cw_open`.
+int32_t cw_size(struct cw_context *context);
+
+// The plain bytes that another context needs to connect to this one. Whoever has them is trusted.
+// The context owns them, until it is closed.
+cw_status cw_address(struct cw_context *context, const void **address, size_t *length);
+
+// The value of one of the `CW_LIMIT_*` limits.
+cw_status cw_limit(struct cw_context *context, uint32_t limit, size_t *value);
+
+// A counter, by a name such as "shm.sent" or "shm.committed". The error for an unknown name lists them.
+cw_status cw_counter(struct cw_context *context, const char *name, uint64_t *value);
+
+// Makes options that hold each parameter's default, or its `COREWIRE_*` variable if that is set.
+// `corewire info` lists the parameters. Free the options with `cw_options_destroy`.
+cw_status cw_options_create(struct cw_options **options);
+
+// Sets a parameter, as a person would type it: ("shm_ring_size", "128 KiB"). The name may be in either
+// case, with or without `COREWIRE_`.
+cw_status cw_options_set(struct cw_options *options, const char *name, const char *value);
+
+// Frees options. Contexts that were opened with them are not affected. Null is allowed.
+void cw_options_destroy(struct cw_options *options);
+
+// Connects to the context at `address`, which need do nothing. It does not block, and the peer can be
+// sent to at once. The address of a known peer gives that peer.
+cw_status cw_connect(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
+
+// `CW_OK` if a transport reaches `address`. Otherwise the error gives each one's reason. It does not connect.
+cw_status cw_reaches(struct cw_context *context, const void *address, size_t length);
+
+// The peer at `address`, if either side has connected, and otherwise `CW_ERROR_UNREACHABLE`.
+cw_status cw_find_peer(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
+
+// `CW_OK`, or the error that `peer` is known to have failed with.
+cw_status cw_check_peer(struct cw_context *context, cw_peer peer);
+
+// For people: the name of the transport that reaches `peer`, a colon, and why. The text is cut to fit
+// `capacity`, and always terminated.
+cw_status cw_describe_peer(struct cw_context *context, cw_peer peer, char *buffer, size_t capacity);
+
+// Sets the listener for peer events, or with null removes it.
+//
+// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
+// `cw_wait_until`, so that a simple program does not wait for ever.
+cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void *arg);
+
+// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
+// Returns how many things happened, or an error. It returns 0 at once if another thread is making progress.
+int32_t cw_progress(struct cw_context *context);
+
+// Makes progress until something has happened or `cw_wake` is called, or else fails with
+// `CW_ERROR_TIMED_OUT`. It polls for `COREWIRE_SPIN`, and then sleeps. Threads that share a context should
+// use `cw_wait_until`: what one awaits may happen on another just before this call.
+cw_status cw_wait(struct cw_context *context, int64_t timeout_ns);
+
+// As `cw_wait`, but until `condition(arg)` is not 0. If that depends on anything but this context's
+// callbacks, call `cw_wake` when it changes.
+cw_status cw_wait_until(struct cw_context *context, cw_condition condition, void *arg, int64_t timeout_ns);
+
+// Ends a `cw_wait`, has each `cw_wait_until` look at its condition, and makes the descriptor readable.
+// Any thread may call it, on any open context.
+cw_status cw_wake(struct cw_context *context);
+
+// A descriptor for the caller's own epoll or poll loop. Call `cw_arm` before each sleep, and `cw_progress`
+// when it is readable. The context owns it: never read from it or close it.
+cw_status cw_descriptor(struct cw_context *context, int *descriptor);
+
+// Makes the descriptor readable as soon as there is work. It must be this thread's last call on the context
+// before it sleeps. `CW_RETRY` means that there is work now: make progress, and arm again.
+cw_status cw_arm(struct cw_context *context);
+
+// Makes progress until every send has completed, so their receivers must be making progress too.
+cw_status cw_flush_sent(struct cw_context *context);
+
+// Makes progress until every rank of the job has entered the barrier. It does not flush. It fails, from then
+// on, if a rank has died, or has closed without entering.
+cw_status cw_barrier(struct cw_context *context);
+
+// Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
+// is one, up to `COREWIRE_UNCLAIMED_MAX`.
+cw_status cw_on_message(struct cw_context *context, uint32_t tag, cw_handler handler, void *arg);
+
+// Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
+//
+// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
+// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
+cw_status cw_accept(struct cw_context *context,
+                    uint64_t offer,
+                    void *buffer,
+                    size_t capacity,
+                    const struct cw_completion *completion);
+
+// Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
+cw_status cw_decline(struct cw_context *context, uint64_t offer);
+
+// Reserves `length` bytes, up to `CW_LIMIT_RESERVATION`, for a message to `peer`: in the transport's own
+// memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
+//
+// The memory is the caller's until `cw_commit`, `cw_abort` or `cw_close`. Any number of reservations may be
+// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
+cw_status cw_reserve(struct cw_context *context,
+                     cw_peer peer,
+                     size_t length,
+                     struct cw_reservation *reservation);
+
+// Sends the first `length` bytes of a reservation, of which `header_length` are header, ordered as a send
+// made now. The handler is lent them all, as for a small payload.
+//
+// It answers `CW_OK` or `CW_QUEUED` as `cw_send` does, and never `CW_RETRY`. The reservation has then ended.
+// After an error it is still open. `flags` is any of `CW_SEND_MORE` and `CW_COMMIT_KEEP_SCRATCH`.
+cw_status cw_commit(struct cw_context *context,
+                    uint64_t reservation,
+                    uint32_t tag,
+                    size_t header_length,
+                    size_t length,
+                    uint32_t flags,
+                    const struct cw_completion *completion);
+
+// Frees a reservation unsent, or the scratch that its commit kept.
+cw_status cw_abort(struct cw_context *context, uint64_t reservation);
+
+// Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
+// blocks. A peer's handlers run in the order of the sends and commits to it.
+//
+// The header, and a small payload (`CW_LIMIT_SMALL`), are the caller's again on return, whatever the status.
+// - `CW_OK`: the message arrives when the peer makes progress, whatever this side does.
+// - `CW_QUEUED`: it leaves when both sides make progress, and `completion`, which may be null, then runs.
+//
+// A larger payload is always `CW_QUEUED`, and reaches the handler as an offer. It must stay valid and
+// unchanged until the send completes: when the receiver has it all, has declined it, or has failed.
+// Both sides must be making progress.
+//
+// After `CW_RETRY` or an error, nothing was sent and no callback comes. `flags` is 0 or `CW_SEND_*`.
+cw_status cw_send(struct cw_context *context,
+                  cw_peer peer,
+                  uint32_t tag,
+                  const void *header,
+                  size_t header_length,
+                  const void *payload,
+                  size_t payload_length,
+                  uint32_t flags,
+                  const struct cw_completion *completion);
+
+// As `cw_send`, but makes progress until the send is complete, so that both buffers are the caller's again
+// on return. It answers `CW_OK` or an error. Not for handlers or callbacks.
+cw_status cw_send_and_wait(struct cw_context *context,
+                           cw_peer peer,
+                           uint32_t tag,
+                           const void *header,
+                           size_t header_length,
+                           const void *payload,
+                           size_t payload_length);
+
+// The message of the last error that this thread was given, by a call or in a callback. It names the
+// cause. It is never null, and lasts until this thread's next error.
+const char *cw_last_error(void);
+
+// The name of a status, such as "CW_RETRY". It is never null, and lasts for ever.
+const char *cw_status_name(cw_status status);
+
+// The library's version, such as "0.1.0". It lasts for ever.
+const char *cw_version(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* COREWIRE_H */
