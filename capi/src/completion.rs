@@ -43,8 +43,8 @@ pub(crate) unsafe fn callback(
             (&raw const (*completion).state).cast::<[MaybeUninit<*mut c_void>; CW_COMPLETION_WORDS]>().read(),
         )
     };
-    // SAFETY: the header's contract.
     Ok(callback.map(|callback| {
+        // SAFETY: the header's contract.
         move |context: &Context, result| unsafe {
             callback(handle(context), report(result), state.as_ptr().cast())
         }

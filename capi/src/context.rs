@@ -150,7 +150,10 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_SCRATCH => limits::SCRATCH,
                 CW_LIMIT_OFFERS => limits::OFFERS,
                 _ => {
-                    return Err(error!(Invalid, "`limit` is {limit}, which is no CW_LIMIT_* of this version"));
+                    return Err(error!(
+                        Invalid,
+                        "`limit` is {limit}, which is no CW_LIMIT_* of this version"
+                    ));
                 }
             });
             Ok(())

@@ -52,8 +52,8 @@ impl Origin {
     /// This process.
     pub fn here() -> Self {
         static HOOKS: Once = Once::new();
-        // SAFETY: the hooks only take and release a lock, and close descriptors.
         HOOKS.call_once(|| {
+            // SAFETY: the hooks only take and release a lock, and close descriptors.
             _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
         });
         Self(FORKS.load(Relaxed))

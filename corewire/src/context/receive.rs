@@ -99,8 +99,8 @@ impl<M: Mode> Context<M> {
         let bytes = NonNull::from(unsafe { buffer.get().as_mut() }.as_mut());
         let mut completion =
             Some(Self::completion(move |context, result| done(context, buffer.into_inner(), result)));
-        // SAFETY: as above.
         if let Err(error) =
+            // SAFETY: as above.
             self.answer(offer, |engine, id| unsafe { engine.accept(id, bytes, &mut completion) })
         {
             self.settle(completion, Err(error));

@@ -129,8 +129,8 @@ impl<M: Mode> Context<M> {
         {
             return Ok(());
         }
-        // SAFETY: `block_on` does not return or unwind while the engine holds the payload.
         self.block_on(|completion| {
+            // SAFETY: `block_on` does not return or unwind while the engine holds the payload.
             self.core.with(|engine| unsafe { engine.send(peer, message, Flags::empty(), completion) })
         })
     }
