@@ -1,0 +1,39 @@
+# make          the libraries and commands, in target/release
+# make test     every check and test, installing what they need
+# make lint     only the formatters' and linters' checks
+# make header   refreshes the generated files that are committed
+
+CARGO ?= cargo
+# Most tests start several processes that poll, so more at once only makes each slower.
+TEST_THREADS ?= 2
+
+# The flag changes every crate, so it has a target directory of its own.
+LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
+
+.PHONY: all test lint tools header
+.NOTPARALLEL:
+
+all:
+	$(CARGO) build --release
+
+# The tests have no network, so all that they need is fetched and built first.
+test: lint
+	$(CARGO) build --locked --workspace --lib --bins --examples
+	$(CARGO) test --locked --workspace --no-run
+	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
+	$(LOOM) test --locked -p corewire-shm --lib loom
+
+lint: tools
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(LOOM) clippy --locked -p corewire-shm --lib --tests -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
+	scripts/lint-other-languages
+
+tools:
+	scripts/install-tools
+
+header:
+	$(CARGO) check -p corewire-lib
+	cp "$$($(CARGO) check -q -p corewire-lib --message-format=json \
+	    | sed -n 's/.*#corewire-lib@.*"out_dir":"\([^"]*\)".*/\1/p')/corewire.h" include/corewire.h
