@@ -1,0 +1,26 @@
+//! Gives each of the two measured ranks a CPU of its own. They poll, so on one CPU each message would wait
+//! for the scheduler.
+
+use anyhow::{Context as _, Result, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// Fails unless this process may use two CPUs.
+pub fn require_two() -> Result<()> {
+    let cpus = allowed()?;
+    ensure!(cpus.len() >= 2, "two CPUs are needed, but only CPU {} is allowed (see taskset)", cpus[0]);
+    Ok(())
+}
+
+/// Pins this process to the `rank`th of the CPUs that it may use, and returns that CPU.
+pub fn pin(rank: usize) -> Result<usize> {
+    let cpus = allowed()?;
+    let (cpu, mut only) = (cpus[rank % cpus.len()], CpuSet::new());
+    only.set(cpu);
+    sched_setaffinity(None, &only).with_context(|| format!("cannot pin to CPU {cpu}"))?;
+    Ok(cpu)
+}
+
+fn allowed() -> Result<Vec<usize>> {
+    let set = sched_getaffinity(None).context("cannot list the allowed CPUs")?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}

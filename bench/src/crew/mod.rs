@@ -1,0 +1,106 @@
+//! Starts the benchmark's own ranks, and collects what they return.
+//!
+//! Nothing outlives the launcher, even if it is killed: the kernel then kills the ranks, and they exchange
+//! addresses through anonymous memory, so there is no file to remove.
+
+mod board;
+
+use std::{collections::HashMap, io, panic, process};
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use corewire_capi::cw_peer;
+use rustix::{
+    io::retry_on_intr,
+    process::{
+        Pid, Signal, WaitOptions, WaitStatus, getpid, getppid, kill_process, set_parent_process_death_signal,
+        wait, waitpid,
+    },
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use self::board::{Board, Topic};
+use crate::api::Context;
+
+/// One rank's place in its crew.
+pub struct Seat {
+    pub rank: usize,
+    pub size: usize,
+    board: Board,
+}
+
+impl Seat {
+    /// Waits until every rank has called this, which each may do once.
+    pub fn line_up(&self) -> Result<()> {
+        self.board.post(self.rank, Topic::Ready, &[])?;
+        (0..self.size).for_each(|rank| drop(self.board.wait_for(rank, Topic::Ready)));
+        Ok(())
+    }
+
+    /// Opens this rank's context, and shows its address to the others.
+    pub fn open(&self) -> Result<Context> {
+        let context = Context::open()?;
+        self.board.post(self.rank, Topic::Address, context.address()?)?;
+        Ok(context)
+    }
+
+    /// Connects to `rank`, as soon as that has opened its context.
+    pub fn connect(&self, context: &Context, rank: usize) -> Result<cw_peer> {
+        context.connect(&self.board.wait_for(rank, Topic::Address))
+    }
+}
+
+/// The ranks that have not been waited for. Dropping this ends them.
+struct Running(HashMap<Pid, usize>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.keys().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
+        self.0.keys().for_each(|&pid| _ = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty())));
+    }
+}
+
+/// Runs `work` in `size` new processes, and returns their results by rank. The first failure ends them all.
+pub fn launch<T>(size: usize, work: impl Fn(&Seat) -> Result<T>) -> Result<Vec<T>>
+where
+    T: Serialize + DeserializeOwned,
+{
+    let (board, launcher) = (Board::new(size)?, getpid());
+    let mut running = Running(HashMap::new());
+    for rank in 0..size {
+        // SAFETY: the launcher has one thread, so its child may do anything.
+        match unsafe { libc::fork() } {
+            -1 => return Err(io::Error::last_os_error()).context(format!("cannot start rank {rank}")),
+            0 => {
+                // A panic must not unwind into the launcher's frames, where it would kill the other ranks.
+                let serve = panic::AssertUnwindSafe(|| serve(launcher, &Seat { rank, size, board }, &work));
+                process::exit(i32::from(!matches!(panic::catch_unwind(serve), Ok(Ok(())))));
+            }
+            pid => running.0.insert(Pid::from_raw(pid).expect("a child's id is positive"), rank),
+        };
+    }
+    let mut results: Vec<_> = (0..size).map(|_| None).collect();
+    while !running.0.is_empty() {
+        let ended = retry_on_intr(|| wait(WaitOptions::empty())).context("cannot wait for the ranks")?;
+        if let Some((pid, status)) = ended
+            && let Some(rank) = running.0.remove(&pid)
+        {
+            results[rank] = Some(outcome(board, rank, status).with_context(|| format!("rank {rank}"))?);
+        }
+    }
+    Ok(results.into_iter().flatten().collect())
+}
+
+fn serve<T: Serialize>(launcher: Pid, seat: &Seat, work: impl Fn(&Seat) -> Result<T>) -> Result<()> {
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    ensure!(getppid() == Some(launcher), "the launcher has already ended");
+    let outcome = work(seat).map_err(|error| format!("{error:#}"));
+    seat.board.post(seat.rank, Topic::Outcome, &serde_json::to_vec(&outcome)?)
+}
+
+fn outcome<T: DeserializeOwned>(board: Board, rank: usize, status: WaitStatus) -> Result<T> {
+    if let Some(signal) = status.terminating_signal() {
+        bail!("killed by signal {signal}");
+    }
+    let posted = board.read(rank, Topic::Outcome).context("ended without a result")?;
+    serde_json::from_slice::<Result<T, String>>(&posted)?.map_err(|failure| anyhow!(failure))
+}

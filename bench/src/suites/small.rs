@@ -1,0 +1,69 @@
+//! Latency and rate of 8-byte messages: the work of `yardstick/uct_yardstick.c`. Each message holds its own
+//! number, which the handler checks.
+
+use std::cell::Cell;
+
+use anyhow::{Error, Result, anyhow};
+
+use crate::{
+    api::{Handler, Message},
+    figure::Figure,
+    pair::{Pair, WORK},
+    slices::{self, Work},
+};
+
+/// How many messages have arrived.
+#[derive(Default)]
+struct Received(Cell<u64>);
+
+impl Handler for Received {
+    #[inline(always)]
+    fn handle(&self, message: Message<'_>) -> Result<()> {
+        let expected = self.0.get() + 1;
+        if message.word() != Some(expected) {
+            return Err(wrong(message, expected));
+        }
+        self.0.set(expected);
+        Ok(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn wrong(message: Message<'_>, expected: u64) -> Error {
+    anyhow!("wrong data: message {expected} has {} bytes, and holds {:?}", message.length(), message.word())
+}
+
+/// Half a round trip.
+pub fn latency(pair: &Pair<'_>, name: &str) -> Result<Vec<Figure>> {
+    let &Pair { context, peer, leads, .. } = pair;
+    let (received, mut next) = (context.on_message(WORK, Received::default())?, 1);
+    slices::measure(pair, name, Work::Latency(2), 5000, move |trips| {
+        for number in next..next + trips {
+            if leads {
+                context.send_word(peer, WORK, number)?;
+            }
+            context.poll_until(|| received.0.get() >= number)?;
+            if !leads {
+                context.send_word(peer, WORK, number)?;
+            }
+        }
+        next += trips;
+        Ok(())
+    })
+}
+
+/// A one-way stream. Each message has left when its send returns.
+pub fn rate(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    let &Pair { context, peer, leads, .. } = pair;
+    let (received, mut done) = (context.on_message(WORK, Received::default())?, 0);
+    slices::measure(pair, "rate_8", Work::Rate(1), 1 << 15, move |messages| {
+        let (first, last) = (done + 1, done + messages);
+        done = last;
+        if leads {
+            (first..last + 1).try_for_each(|number| context.send_word(peer, WORK, number))
+        } else {
+            context.poll_until(|| received.0.get() >= last)
+        }
+    })
+}
