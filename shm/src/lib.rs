@@ -23,6 +23,8 @@ mod record;
 mod segment;
 mod socket;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub use params::PARAMS;

@@ -1,0 +1,60 @@
+//! Fragments: their classes, their bounds and their budget.
+
+use std::iter;
+
+use corewire_btl::MAX_HEADER;
+
+use super::new_pool;
+use crate::fragment::{Class, Fragment, Fragments, MAX_MESSAGE};
+
+fn classes() -> impl Iterator<Item = Class> {
+    (0..=Class::of(MAX_MESSAGE).unwrap().0).map(Class)
+}
+
+#[test]
+fn filling_every_fragment_leaves_every_neighbours_header_intact() {
+    let pool = new_pool(4 << 20);
+    let segment = pool.segment().span();
+    let mut fragments = Fragments::new(&pool, 0, segment.size()).unwrap();
+    classes().chain(classes()).for_each(|class| fragments.grow(class));
+    let mut all: Vec<Fragment> = Vec::new();
+    for class in classes() {
+        let before = all.len();
+        all.extend(iter::from_fn(|| fragments.take(class)));
+        assert!(all.len() - before >= 8);
+    }
+    let bytes = vec![0xff; MAX_MESSAGE];
+    for lead in 0..=MAX_HEADER {
+        for room in all.iter().map(|fragment| fragment.message(lead)) {
+            room.fill(&bytes[..lead], &bytes[lead..room.size()]);
+        }
+        for fragment in &all {
+            let (room, locator) = (fragment.message(lead), fragment.locator(segment, lead));
+            assert_eq!(Class::of(room.size()), Some(fragment.class()));
+            assert_ne!(Class::of(room.size() + 1), Some(fragment.class()), "the fragment was full");
+            assert_eq!(locator.resolve(segment, room.size()).map(|span| span.base()), Some(room.base()));
+            assert!(locator.resolve(segment, fragment.class().size()).is_none(), "its capacity has grown");
+        }
+    }
+    // This checks each red zone.
+    all.into_iter().for_each(|fragment| fragments.give(fragment));
+}
+
+#[test]
+fn a_payload_starts_a_cache_line_after_any_header_of_whole_words() {
+    let mut fragments = Fragments::new(&new_pool(1 << 20), 0, 1 << 20).unwrap();
+    fragments.grow(Class(0));
+    let fragment = fragments.take(Class(0)).unwrap();
+    for lead in (0..=MAX_HEADER).step_by(8) {
+        assert_eq!((fragment.message(lead).base().addr().get() + lead) % 64, 0, "after {lead} bytes");
+    }
+}
+
+#[test]
+fn growth_stops_at_the_budget() {
+    const BUDGET: usize = 512 << 10;
+    let pool = new_pool(4 << 20);
+    let mut fragments = Fragments::new(&pool, 0, BUDGET).unwrap();
+    (0..100).for_each(|_| fragments.grow(Class(1)));
+    assert!((BUDGET / 2..=BUDGET).contains(&pool.used()), "{} bytes", pool.used());
+}

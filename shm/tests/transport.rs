@@ -1,0 +1,164 @@
+//! The transport through its trait, with several contexts in this process.
+#![cfg(not(loom))]
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    slice,
+    sync::{Mutex, MutexGuard, PoisonError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{
+    Btl, Directory, Error, ErrorKind, Event, Identity, Incoming, Outgoing, Peer, Sent, Setup, params::Config,
+};
+use corewire_shm::{PARAMS, Shm};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+const WATCHDOG: Duration = Duration::from_secs(30);
+
+/// Descriptors and mappings belong to the process, so the tests take turns.
+fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Rank {
+    shm: Shm,
+    identity: Identity,
+    directory: Directory,
+}
+
+impl Rank {
+    /// Its ticks are so far apart that none can make up for a lost ring.
+    fn open(backing: &str) -> Self {
+        let (mut identity, directory) = (Identity([0; 16]), Directory::default());
+        getrandom(&mut identity.0, GetRandomFlags::empty()).unwrap();
+        let mut config = Config::new(PARAMS.iter().copied()).unwrap();
+        config.set("shm_backing", backing).unwrap();
+        config.set("shm_tick", "100 s").unwrap();
+        Self { shm: Shm::open(&Setup::new(identity, &directory, &config)).unwrap(), identity, directory }
+    }
+
+    fn peer(&self, other: &Self) -> Peer {
+        self.directory.number(other.identity)
+    }
+
+    fn connect(&mut self, other: &Self) {
+        self.shm.connect(self.peer(other), other.identity, &other.shm.address()).unwrap();
+    }
+
+    /// Connects, and has a message go each way, so that both sides are attached.
+    fn join(&mut self, other: &mut Self) {
+        self.connect(other);
+        self.tell(other, b"ping");
+        other.tell(self, b"pong");
+    }
+
+    fn send(&mut self, other: &Self, payload: &[u8]) {
+        assert_eq!(self.shm.send(self.peer(other), Outgoing::new(0, &[], payload)).unwrap(), Sent::Done);
+    }
+
+    fn tell(&mut self, other: &mut Self, payload: &[u8]) {
+        self.send(other, payload);
+        let message = other.next_message();
+        assert_eq!((message.peer, bytes(&message)), (other.peer(self), payload));
+        other.finish_pass();
+    }
+
+    fn next_message(&mut self) -> Incoming {
+        match self.next_event() {
+            Event::Message(message) => message,
+            other => panic!("expected a message, and got {other:?}"),
+        }
+    }
+
+    fn next_failure(&mut self) -> (Peer, Error) {
+        match self.next_event() {
+            Event::Failed(peer, error) => (peer, error),
+            other => panic!("expected a failure, and got {other:?}"),
+        }
+    }
+
+    /// The next event that is not a connection.
+    fn next_event(&mut self) -> Event {
+        let deadline = Instant::now() + WATCHDOG;
+        loop {
+            match self.shm.poll() {
+                Some(Event::Connected(_)) => {}
+                Some(event) => return event,
+                None => {
+                    assert!(Instant::now() < deadline, "no event came");
+                    // Arming has the socket read in the next pass.
+                    self.shm.arm(&mut Default::default());
+                    thread::yield_now();
+                }
+            }
+        }
+    }
+
+    fn finish_pass(&mut self) {
+        let event = self.shm.poll();
+        assert!(event.is_none(), "{event:?}");
+    }
+
+    /// The file of a named segment.
+    fn segment(&self) -> File {
+        let name = u128::from_le_bytes(self.identity.0) as u64;
+        File::options().read(true).write(true).open(format!("/dev/shm/corewire-{name:016x}")).unwrap()
+    }
+
+    fn used(&self) -> u64 {
+        self.shm.counters().into_iter().find(|&(name, _)| name == "used").unwrap().1
+    }
+}
+
+fn bytes(message: &Incoming) -> &[u8] {
+    // SAFETY: the tests read a message before they poll its receiver again.
+    unsafe { slice::from_raw_parts(message.data.as_ptr(), message.envelope.len as usize) }
+}
+
+#[test]
+fn a_peer_that_scribbles_on_its_stream_fails_while_a_third_goes_on() {
+    const PAYLOAD: &[u8] = b"the header before these bytes is overwritten";
+    let _turn = alone();
+    let [mut reader, mut scribbler, mut third] = ["named"; 3].map(Rank::open);
+    scribbler.join(&mut reader);
+    third.join(&mut reader);
+
+    scribbler.send(&reader, PAYLOAD);
+    let (segment, mut start) = (scribbler.segment(), vec![0; 64 << 10]);
+    segment.read_exact_at(&mut start, 0).unwrap();
+    let body = start.windows(PAYLOAD.len()).position(|window| window == PAYLOAD).unwrap();
+    segment.write_all_at(&[0xff; 8], body as u64 - 8).unwrap();
+
+    let (peer, error) = reader.next_failure();
+    assert_eq!((peer, error.kind()), (reader.peer(&scribbler), ErrorKind::Protocol));
+    assert_eq!(reader.shm.send(peer, Outgoing::new(0, &[], &[])).unwrap_err().kind(), ErrorKind::Protocol);
+    assert_eq!(scribbler.next_failure().1.kind(), ErrorKind::Protocol);
+    third.tell(&mut reader, &[1; 5000]);
+    reader.tell(&mut third, &[2; 100]);
+}
+
+#[test]
+fn a_thousand_peers_that_come_and_go_leave_no_descriptor_mapping_or_memory() {
+    let _turn = alone();
+    let holdings = |host: &Rank| {
+        let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("corewire-").count();
+        (fs::read_dir("/proc/self/fd").unwrap().count(), mappings, host.used())
+    };
+    for backing in ["memfd", "named"] {
+        let mut host = Rank::open(backing);
+        let before = holdings(&host);
+        for _ in 0..1000 {
+            let mut guest = Rank::open(backing);
+            guest.join(&mut host);
+            let peer = host.peer(&guest);
+            drop(guest);
+            let (failed, error) = host.next_failure();
+            assert_eq!((failed, error.kind()), (peer, ErrorKind::PeerClosed));
+        }
+        assert_eq!(holdings(&host), before, "with {backing} segments");
+    }
+}
