@@ -1,4 +1,7 @@
 //! The doorbell, with two peers ringing it at once.
+//!
+//! loom never lets a load see a store that runs later, so it cannot show why the summary needs its acquire
+//! and release: without them, the owner's swap of a leaf could come before the press that it answers.
 
 use std::sync::atomic::Ordering::Relaxed;
 

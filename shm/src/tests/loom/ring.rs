@@ -40,7 +40,8 @@ fn expect(reader: &mut Reader, segment: Span, tag: u16, len: usize) {
             _ => break Lent { envelope: header.envelope().unwrap(), data: reader.take(len).unwrap().lend() },
         }
     };
-    assert_eq!((lent.envelope.tag, bytes(&lent)), (tag, &body(tag, len)[..]));
+    assert_eq!((lent.envelope.tag, lent.envelope.len as usize), (tag, len));
+    assert_eq!(bytes(&lent), body(tag, len));
 }
 
 /// Checks that `write` delivers records of these `lengths`, tagged from 0, and nothing else.
