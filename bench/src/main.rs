@@ -76,7 +76,7 @@ fn start_ranks(suites: &[Suite]) -> Result<Vec<Figure>> {
         let measured = match suite.plan() {
             Plan::Pair(measure) => crew::launch(2, |seat| {
                 let context = seat.open()?;
-                measure(&Pair::meet(&context, seat.rank, seat.connect(&context, 1 - seat.rank)?)?)
+                measure(&Pair::meet(context, seat.rank, seat.connect(context, 1 - seat.rank)?)?)
             })
             .map(|mut ranks| ranks.swap_remove(0)),
             Plan::OwnRanks(measure) => measure(),

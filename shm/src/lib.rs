@@ -10,6 +10,9 @@ mod doorbell;
 mod fastbox;
 mod fork;
 mod fragment;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod layout;
 mod link;
 mod mailbox;

@@ -5,9 +5,14 @@
 
 mod board;
 
-use std::{collections::HashMap, io, panic, process};
+use std::{
+    cell::OnceCell,
+    collections::HashMap,
+    io, panic, process,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use anyhow::{Context as _, Error, Result, anyhow, ensure};
 use corewire_capi::cw_peer;
 use rustix::{
     io::retry_on_intr,
@@ -26,7 +31,11 @@ pub struct Seat {
     pub rank: usize,
     pub size: usize,
     board: Board,
+    context: OnceCell<Context>,
 }
+
+/// What a rank posts at its end. A failure says when it came, since one failure causes others.
+type Outcome<T> = Result<T, (Duration, String)>;
 
 impl Seat {
     /// Waits until every rank has called this, which each may do once.
@@ -37,10 +46,10 @@ impl Seat {
     }
 
     /// Opens this rank's context, and shows its address to the others.
-    pub fn open(&self) -> Result<Context> {
+    pub fn open(&self) -> Result<&Context> {
         let context = Context::open()?;
         self.board.post(self.rank, Topic::Address, context.address()?)?;
-        Ok(context)
+        Ok(self.context.get_or_init(|| context))
     }
 
     /// Connects to `rank`, as soon as that has opened its context.
@@ -64,7 +73,7 @@ pub fn launch<T>(size: usize, work: impl Fn(&Seat) -> Result<T>) -> Result<Vec<T
 where
     T: Serialize + DeserializeOwned,
 {
-    let (board, launcher) = (Board::new(size)?, getpid());
+    let (board, launcher, epoch) = (Board::new(size)?, getpid(), Instant::now());
     let mut running = Running(HashMap::new());
     for rank in 0..size {
         // SAFETY: the launcher has one thread, so its child may do anything.
@@ -72,7 +81,9 @@ where
             -1 => return Err(io::Error::last_os_error()).context(format!("cannot start rank {rank}")),
             0 => {
                 // A panic must not unwind into the launcher's frames, where it would kill the other ranks.
-                let serve = panic::AssertUnwindSafe(|| serve(launcher, &Seat { rank, size, board }, &work));
+                let serve = panic::AssertUnwindSafe(|| {
+                    serve(launcher, epoch, &Seat { rank, size, board, context: OnceCell::new() }, &work)
+                });
                 process::exit(i32::from(!matches!(panic::catch_unwind(serve), Ok(Ok(())))));
             }
             pid => running.0.insert(Pid::from_raw(pid).expect("a child's id is positive"), rank),
@@ -84,23 +95,40 @@ where
         if let Some((pid, status)) = ended
             && let Some(rank) = running.0.remove(&pid)
         {
-            results[rank] = Some(outcome(board, rank, status).with_context(|| format!("rank {rank}"))?);
+            match outcome(board, rank) {
+                Some(Ok(result)) if status.exit_status() == Some(0) => results[rank] = Some(result),
+                _ => return Err(first_failure::<T>(board, size).unwrap_or_else(|| abrupt_end(rank, status))),
+            }
         }
     }
     Ok(results.into_iter().flatten().collect())
 }
 
-fn serve<T: Serialize>(launcher: Pid, seat: &Seat, work: impl Fn(&Seat) -> Result<T>) -> Result<()> {
+/// The context closes only after the outcome is posted, so a failure is on the board before those it causes.
+fn serve<T: Serialize>(
+    launcher: Pid,
+    epoch: Instant,
+    seat: &Seat,
+    work: impl Fn(&Seat) -> Result<T>,
+) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     ensure!(getppid() == Some(launcher), "the launcher has already ended");
-    let outcome = work(seat).map_err(|error| format!("{error:#}"));
+    let outcome: Outcome<T> =
+        work(seat).map_err(|error| (epoch.elapsed(), format!("rank {}: {error:#}", seat.rank)));
     seat.board.post(seat.rank, Topic::Outcome, &serde_json::to_vec(&outcome)?)
 }
 
-fn outcome<T: DeserializeOwned>(board: Board, rank: usize, status: WaitStatus) -> Result<T> {
-    if let Some(signal) = status.terminating_signal() {
-        bail!("killed by signal {signal}");
+fn outcome<T: DeserializeOwned>(board: Board, rank: usize) -> Option<Outcome<T>> {
+    serde_json::from_slice(&board.read(rank, Topic::Outcome)?).ok()
+}
+
+fn first_failure<T: DeserializeOwned>(board: Board, size: usize) -> Option<Error> {
+    (0..size).filter_map(|rank| outcome::<T>(board, rank)?.err()).min().map(|(_, failure)| anyhow!(failure))
+}
+
+fn abrupt_end(rank: usize, status: WaitStatus) -> Error {
+    match status.terminating_signal() {
+        Some(signal) => anyhow!("rank {rank} was killed by signal {signal}"),
+        None => anyhow!("rank {rank} ended without a result"),
     }
-    let posted = board.read(rank, Topic::Outcome).context("ended without a result")?;
-    serde_json::from_slice::<Result<T, String>>(&posted)?.map_err(|failure| anyhow!(failure))
 }

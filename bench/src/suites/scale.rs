@@ -65,34 +65,33 @@ impl Tally {
 }
 
 /// A rank that has exchanged a message with each of the lowest ranks.
-struct Member {
-    context: Context,
+struct Member<'a> {
+    context: &'a Context,
     rank: usize,
     /// By rank, from 0. The rank itself may be among them.
     peers: Vec<cw_peer>,
     gathered: &'static Tally,
 }
 
-impl Member {
+impl<'a> Member<'a> {
     /// Exchanges 8 bytes with each other rank below `known`, which must do the same with this one.
-    fn greet(seat: &Seat, known: usize) -> Result<Self> {
+    fn greet(seat: &'a Seat, known: usize) -> Result<Self> {
         let (context, rank) = (seat.open()?, seat.rank);
-        let (greeted, gathered) =
-            (Tally::start(&context, GREET, rank)?, Tally::start(&context, GATHER, rank)?);
-        let peers = (0..known).map(|other| seat.connect(&context, other)).collect::<Result<_>>()?;
+        let (greeted, gathered) = (Tally::start(context, GREET, rank)?, Tally::start(context, GATHER, rank)?);
+        let peers = (0..known).map(|other| seat.connect(context, other)).collect::<Result<_>>()?;
         let member = Self { context, rank, peers, gathered };
-        greeted.take(&member.context, member.send_to_all(GREET)?)?;
+        greeted.take(member.context, member.send_to_all(GREET)?)?;
         Ok(member)
     }
 
     /// A barrier through rank 0, which must know every rank. The ranks sleep in it.
     fn gather(&self) -> Result<()> {
         if self.rank == 0 {
-            self.gathered.take(&self.context, self.peers.len() - 1)?;
+            self.gathered.take(self.context, self.peers.len() - 1)?;
             self.send_to_all(GATHER).map(drop)
         } else {
             self.context.send_word(self.peers[0], GATHER, 0)?;
-            self.gathered.take(&self.context, 1)
+            self.gathered.take(self.context, 1)
         }
     }
 
@@ -114,7 +113,7 @@ fn latency_among_idle() -> Result<Vec<Figure>> {
         let mut figures = Vec::new();
         if measured {
             thread::sleep(FALL_ASLEEP);
-            let pair = Pair::meet(&member.context, seat.rank, member.peers[1 - seat.rank])?;
+            let pair = Pair::meet(member.context, seat.rank, member.peers[1 - seat.rank])?;
             figures = small::latency(&pair, &name)?;
         }
         member.gather()?;
@@ -179,12 +178,12 @@ fn time_one_start() -> Result<f64> {
         seat.line_up()?;
         let started = epoch.elapsed();
         let (context, other) = (seat.open()?, 1 - seat.rank);
-        let greeted = Tally::start(&context, GREET, seat.rank)?;
-        let greet = || context.send_word(seat.connect(&context, other)?, GREET, other as u64);
+        let greeted = Tally::start(context, GREET, seat.rank)?;
+        let greet = || context.send_word(seat.connect(context, other)?, GREET, other as u64);
         if seat.rank == 0 {
             greet()?;
         }
-        greeted.take(&context, 1)?;
+        greeted.take(context, 1)?;
         let delivered = epoch.elapsed();
         // The answer keeps rank 0 from closing while rank 1 is being timed.
         if seat.rank == 1 {
