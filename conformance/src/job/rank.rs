@@ -1,0 +1,123 @@
+//! A rank's view of its job. Ranks keep in step through files, so that a test can say exactly when a
+//! context makes no progress. No wait here has a limit of its own: the watchdog ends them all.
+
+use std::{
+    env, fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{self, PTracer, Pid, Signal};
+
+use super::Outcome;
+
+pub(super) const DIRECTORY: &str = "CONFORMANCE_DIRECTORY";
+pub(super) const INDEX: &str = "COREWIRE_RANK";
+pub(super) const SIZE: &str = "COREWIRE_SIZE";
+pub(super) const RENDEZVOUS: &str = "rendezvous";
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// One process of a [`Job`](super::Job). Its environment is ready for [`corewire::Context::join`].
+#[derive(Debug)]
+pub struct Rank {
+    /// Which rank this is.
+    pub index: u32,
+    /// How many there are.
+    pub size: u32,
+    directory: PathBuf,
+}
+
+impl Rank {
+    pub(super) fn from_environment() -> Outcome<Self> {
+        // Yama would keep siblings out of each other's memory. Without Yama this fails, and is not needed.
+        let _ = process::set_ptracer(process::getppid().map_or(PTracer::None, PTracer::ProcessID));
+        let rank = Self {
+            index: env::var(INDEX)?.parse()?,
+            size: env::var(SIZE)?.parse()?,
+            directory: env::var(DIRECTORY)?.into(),
+        };
+        rank.publish(&format!("pid-{}", rank.index), std::process::id().to_string())?;
+        Ok(rank)
+    }
+
+    /// A directory that the ranks share, and that is removed with the job.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The directory in `COREWIRE_RENDEZVOUS`. The first join makes it.
+    pub fn rendezvous(&self) -> PathBuf {
+        self.directory.join(RENDEZVOUS)
+    }
+
+    /// Leaves a note for any rank to [`fetch`](Self::fetch).
+    pub fn publish(&self, name: &str, contents: impl AsRef<[u8]>) -> Outcome {
+        let draft = self.directory.join(format!("draft-{}-{name}", self.index));
+        fs::write(&draft, contents)?;
+        Ok(fs::rename(draft, note(&self.directory, name))?)
+    }
+
+    /// Sleeps until the note `name` exists, and reads it.
+    pub fn fetch(&self, name: &str) -> Outcome<Vec<u8>> {
+        loop {
+            match fs::read(note(&self.directory, name)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => thread::sleep(PAUSE),
+                contents => return Ok(contents?),
+            }
+        }
+    }
+
+    /// Sleeps until every rank has come to `place`. Each place serves once.
+    pub fn meet(&self, place: &str) -> Outcome {
+        self.publish(&format!("{place}-{}", self.index), [])?;
+        (0..self.size).try_for_each(|other| self.fetch(&format!("{place}-{other}")).map(drop))
+    }
+
+    /// Sends `signal` to the rank `other`.
+    pub fn signal(&self, other: u32, signal: Signal) -> Outcome {
+        let pid = Pid::from_raw(self.pid(other)?).ok_or("a rank has published PID 0")?;
+        Ok(process::kill_process(pid, signal)?)
+    }
+
+    /// Kills the rank `other`, which may be this one, without failing the job.
+    pub fn kill(&self, other: u32) -> Outcome {
+        self.publish(&doom(other), [])?;
+        self.signal(other, Signal::KILL)
+    }
+
+    /// Sleeps until the kernel gives the rank `other` this `state`: `S` asleep, `T` stopped or `Z` ended.
+    pub fn await_state(&self, other: u32, state: char) -> Outcome {
+        let (file, line) = (format!("/proc/{}/status", self.pid(other)?), format!("State:\t{state}"));
+        while !fs::read_to_string(&file)?.contains(&line) {
+            thread::sleep(PAUSE);
+        }
+        Ok(())
+    }
+
+    /// The kernel's figure for this process under `name` in /proc/self/status, without its unit.
+    pub fn status(&self, name: &str) -> Outcome<u64> {
+        let status = fs::read_to_string("/proc/self/status")?;
+        let rest = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let figure = rest.and_then(|rest| rest.split_whitespace().next());
+        Ok(figure.ok_or_else(|| format!("/proc/self/status has no {name}"))?.parse()?)
+    }
+
+    fn pid(&self, other: u32) -> Outcome<i32> {
+        Ok(String::from_utf8(self.fetch(&format!("pid-{other}"))?)?.parse()?)
+    }
+}
+
+/// Whether a rank was killed on purpose.
+pub(super) fn is_doomed(directory: &Path, index: u32) -> bool {
+    note(directory, &doom(index)).exists()
+}
+
+fn doom(index: u32) -> String {
+    format!("doomed-{index}")
+}
+
+fn note(directory: &Path, name: &str) -> PathBuf {
+    directory.join(format!("note-{name}"))
+}

@@ -1,0 +1,29 @@
+//! The suite that every corewire transport passes, with ranks as real processes.
+//!
+//! To run it on a transport of your own, give a test `harness = false` in `Cargo.toml`, and this `main`:
+//!
+//! ```no_run
+//! # use corewire::{Result, btl::Setup};
+//! # fn with<T: corewire::btl::Btl + 'static>(open_pigeon: fn(&Setup<'_>) -> Result<T>) {
+//! use corewire::Options;
+//! use corewire_conformance::{Subject, run};
+//!
+//! let subject = Subject::new("pigeon")
+//!     .set("TRANSPORTS", "self")
+//!     .options(move |_| Ok(Options::new()?.transport(open_pigeon)));
+//! run(subject.suite())
+//! # }
+//! ```
+//!
+//! It takes the usual test arguments, and works under `cargo test` and nextest. For a multi-process test
+//! of your own, give [`run`] a [`Job`]. [`letters`] has messages that a receiver can check.
+
+mod cases;
+mod events;
+mod job;
+pub mod letters;
+mod subject;
+
+pub use events::Events;
+pub use job::{Job, Outcome, rank::Rank, run};
+pub use subject::{LargeData, Seat, Subject};

@@ -1,0 +1,163 @@
+//! What the suite runs on, and the proof that this, and nothing else, carried a case's messages.
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use corewire::{Context, Options, Peer, Result};
+
+use crate::{Job, Outcome, Rank, cases};
+
+type MakeOptions = Arc<dyn Fn(&Rank) -> Result<Options> + Send + Sync>;
+
+/// How a transport should move large payloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LargeData {
+    /// In messages.
+    Pipeline,
+    /// Straight between the two memories.
+    SingleCopy,
+    /// Each way in turn, to find the faster.
+    Both,
+}
+
+/// A transport in one configuration.
+#[derive(Clone)]
+pub struct Subject {
+    transport: &'static str,
+    label: String,
+    parameters: Vec<(String, String)>,
+    options: MakeOptions,
+    pub(crate) large_data: LargeData,
+    pub(crate) alone: bool,
+}
+
+impl Subject {
+    /// The transport whose attributes give this name.
+    pub fn new(transport: &'static str) -> Self {
+        Self {
+            transport,
+            label: transport.to_owned(),
+            parameters: Vec::new(),
+            options: Arc::new(|_| Options::new()),
+            large_data: LargeData::Pipeline,
+            alone: false,
+        }
+    }
+
+    /// Adds `variant` to the names of the tests, to tell one configuration from another.
+    #[must_use]
+    pub fn variant(self, variant: &str) -> Self {
+        Self { label: format!("{}_{variant}", self.label), ..self }
+    }
+
+    /// Sets a parameter, as [`Job::set`] does.
+    #[must_use]
+    pub fn set(mut self, parameter: &str, value: &str) -> Self {
+        self.parameters.push((parameter.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Says how a rank makes its options. They must read the environment.
+    #[must_use]
+    pub fn options(self, make: impl Fn(&Rank) -> Result<Options> + Send + Sync + 'static) -> Self {
+        Self { options: Arc::new(make), ..self }
+    }
+
+    /// Says how large payloads should move, if not by [`LargeData::Pipeline`].
+    #[must_use]
+    pub fn large_data(self, large_data: LargeData) -> Self {
+        Self { large_data, ..self }
+    }
+
+    /// Says that the transport reaches only its own context. Cases that need two are left out.
+    #[must_use]
+    pub fn alone(self) -> Self {
+        Self { alone: true, ..self }
+    }
+
+    /// The whole suite.
+    pub fn suite(&self) -> Vec<Job> {
+        cases::all(self)
+    }
+
+    /// One case, on `ranks` ranks.
+    pub fn job(&self, name: &str, ranks: u32, case: impl Fn(&Seat<'_>) -> Outcome + Send + 'static) -> Job {
+        let subject = self.clone();
+        let job = Job::new(format!("{}::{name}", self.label), ranks, move |rank| {
+            case(&Seat { rank, subject: &subject })
+        });
+        self.parameters.iter().fold(job, |job, (parameter, value)| job.set(parameter, value))
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subject").field("label", &self.label).finish_non_exhaustive()
+    }
+}
+
+/// A [`Rank`] in a case that runs on a [`Subject`].
+#[derive(Debug)]
+pub struct Seat<'a> {
+    rank: &'a Rank,
+    pub(crate) subject: &'a Subject,
+}
+
+impl Seat<'_> {
+    /// The subject's options.
+    pub fn options(&self) -> Result<Options> {
+        (self.subject.options)(self.rank)
+    }
+
+    /// Joins the job with them.
+    pub fn join(&self) -> Result<Context> {
+        self.options()?.join()
+    }
+
+    /// The other rank of two, or the only one.
+    pub fn partner(&self) -> Peer {
+        Peer((self.index + 1) % self.size)
+    }
+
+    /// One of the counters of the subject's transport.
+    pub fn counter(&self, context: &Context, name: &str) -> Result<u64> {
+        context.counter(&format!("{}.{name}", self.subject.transport))
+    }
+
+    /// Checks that the subject's transport has carried messages, and that no other has.
+    pub fn check_carrier(&self, context: &Context) -> Outcome {
+        let counters = context.counters()?;
+        let traffic = counters.iter().filter(|(_, count)| *count > 0);
+        let mut carriers: Vec<_> = traffic
+            .filter_map(|(name, _)| name.strip_suffix(".sent").or(name.strip_suffix(".received")))
+            .collect();
+        carriers.dedup();
+        assert_eq!(carriers, [self.subject.transport], "the wrong transports were used: {counters:?}");
+        Ok(())
+    }
+
+    /// Ends a case in step with the other ranks, and checks that it has left nothing queued.
+    pub fn finish(&self, context: Context) -> Outcome {
+        context.flush_sent()?;
+        context.barrier()?;
+        assert_eq!(context.counter("backlog.bytes")?, 0, "the backlog has not drained");
+        self.check_carrier(&context)?;
+        Ok(context.close()?)
+    }
+}
+
+impl Deref for Seat<'_> {
+    type Target = Rank;
+
+    fn deref(&self) -> &Rank {
+        self.rank
+    }
+}
+
+/// An array with a [job](Subject::job) for each case, named after its module and function:
+/// `jobs![subject, ranks; module::case, ...]`.
+#[macro_export]
+macro_rules! jobs {
+    ($subject:expr, $ranks:expr; $($module:ident::$case:ident),+ $(,)?) => {
+        [$($subject.job(concat!(stringify!($module), "::", stringify!($case)), $ranks, $module::$case)),+]
+    };
+}

@@ -1,0 +1,65 @@
+//! A rank that forks. The child inherits its context, and has no say in its life.
+
+use std::{io, process, thread};
+
+use corewire::ErrorKind;
+use corewire_conformance::{
+    Events, Outcome, Seat,
+    letters::{Inbox, Letter, Receipts},
+};
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use crate::death::{VICTIM, check_reported_in_time, kill_victim};
+
+/// Returns the child in the parent, and `None` in the child.
+fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: a rank has one thread.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
+pub fn a_child_does_not_keep_a_dead_rank_alive(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let events = Events::listen(&context)?;
+    seat.meet("joined")?;
+    if context.rank() != VICTIM {
+        assert_eq!(events.await_failure(&context, VICTIM)?, ErrorKind::PeerDied);
+        return check_reported_in_time(seat);
+    }
+    if fork()?.is_none() {
+        seat.publish("forked", [])?;
+        // It is killed with the job.
+        loop {
+            thread::park();
+        }
+    }
+    seat.fetch("forked")?;
+    kill_victim(seat)
+}
+
+pub fn a_child_does_not_close_a_live_rank(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let Some(child) = fork()? else {
+        drop(context);
+        process::exit(0);
+    };
+    assert_eq!(
+        waitpid(Some(child), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status()),
+        Some(0)
+    );
+    seat.meet("reaped")?;
+
+    // A newcomer needs the socket, and any named files, to be there still.
+    let newcomer: corewire::Context = seat.options()?.open()?;
+    newcomer.reaches(context.address())?;
+    let (plan, sent) = (|number| (8, 8usize << (4 * number)), Receipts::default());
+    let inbox = Inbox::open(&context, plan)?;
+    for number in 0..5 {
+        Letter::new(context.rank(), number, plan(number)).post(&context, seat.partner(), &sent)?;
+    }
+    inbox.wait(&context, 5)?;
+    sent.expect_success(&context, 5)?;
+    seat.finish(context)
+}

@@ -1,0 +1,53 @@
+//! What the shared-memory transport promises beyond the conformance suite.
+
+mod death;
+mod files;
+mod fork;
+mod namespaces;
+mod promotion;
+mod threads;
+mod waking;
+
+use corewire_conformance::{Subject, jobs, run};
+
+fn main() {
+    let shm = Subject::new("shm");
+    let mut all =
+        Vec::from(jobs![shm, 65; promotion::peers_that_are_busy_in_turn_share_rings_in_flat_memory]);
+    all.extend(jobs![shm, 2; promotion::order_holds_through_each_promotion_and_demotion]);
+
+    // With no tick to end a sleep, a lost wake-up hangs the job.
+    let tickless = shm.clone().set("SHM_TICK", "3600 s");
+    let drowsy = tickless.clone().variant("drowsy").set("SPIN", "0 s");
+    for subject in [&tickless, &drowsy] {
+        all.extend(jobs![subject, 2;
+            waking::a_wait_misses_no_message,
+            waking::a_wait_misses_no_room,
+            threads::four_share_one_context,
+            threads::a_send_from_one_thread_leaves_while_another_sleeps,
+        ]);
+    }
+    all.extend(
+        jobs![drowsy, 2; waking::an_epoll_loop_misses_no_message, waking::an_epoll_loop_misses_no_room],
+    );
+
+    for backing in ["memfd", "named"] {
+        let backed = shm.clone().variant(backing).set("SHM_BACKING", backing);
+        all.extend(jobs![backed, 3; death::is_reported_within_a_second_to_a_sleeper]);
+        all.extend(jobs![backed, 2;
+            death::is_not_declared_of_a_stopped_peer,
+            fork::a_child_does_not_keep_a_dead_rank_alive,
+            fork::a_child_does_not_close_a_live_rank,
+        ]);
+        for single_copy in ["cma", "off"] {
+            let subject = backed.clone().variant(single_copy).set("SHM_SINGLE_COPY", single_copy);
+            all.extend(jobs![subject, 3; death::in_mid_transfer_fails_only_that_peer_s_operations]);
+        }
+    }
+    let named = shm.clone().set("SHM_BACKING", "named");
+    all.extend(jobs![named, 2; files::the_next_start_removes_a_killed_rank_s_and_no_other]);
+    let direct = shm.set("SHM_SINGLE_COPY", "cma");
+    let apart = jobs![direct, 3; namespaces::cma_is_skipped_only_for_the_peer_in_another_user_namespace];
+    all.extend(apart.map(|job| job.requires(namespaces::are_allowed)));
+    run(all)
+}
