@@ -168,6 +168,12 @@ impl Context {
             .map(drop)
     }
 
+    /// Sends one word, or queues it: with more ranks than CPUs, polling for room holds up the receiver.
+    pub fn queue_word(&self, peer: cw_peer, tag: u32, word: u64) -> Result<()> {
+        // SAFETY: a small payload is the caller's again on return.
+        unsafe { self.send(peer, tag, ptr::from_ref(&word).cast(), 8, 0, ptr::null()) }.map(drop)
+    }
+
     /// Starts to send `buffer`, and counts it in `done` when the send is complete.
     #[inline]
     pub fn send_buffer(

@@ -90,7 +90,7 @@ impl<'a> Member<'a> {
             self.gathered.take(self.context, self.peers.len() - 1)?;
             self.send_to_all(GATHER).map(drop)
         } else {
-            self.context.send_word(self.peers[0], GATHER, 0)?;
+            self.context.queue_word(self.peers[0], GATHER, 0)?;
             self.gathered.take(self.context, 1)
         }
     }
@@ -99,7 +99,7 @@ impl<'a> Member<'a> {
     fn send_to_all(&self, tag: u32) -> Result<usize> {
         let mut others = self.peers.iter().enumerate().filter(|&(rank, _)| rank != self.rank);
         others.try_fold(0, |sent, (rank, &peer)| {
-            self.context.send_word(peer, tag, rank as u64).map(|()| sent + 1)
+            self.context.queue_word(peer, tag, rank as u64).map(|()| sent + 1)
         })
     }
 }
