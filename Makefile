@@ -1,7 +1,7 @@
 # make          the libraries and commands, in target/release
 # make test     every check and test, installing what they need
 # make lint     only the formatters' and linters' checks
-# make header   refreshes the generated files that are committed
+# make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
 CARGO ?= cargo
 # Most tests start several processes that poll, so more at once only makes each slower.
@@ -10,7 +10,7 @@ TEST_THREADS ?= 2
 # The flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 
-.PHONY: all test lint tools header
+.PHONY: all test lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -37,3 +37,7 @@ header:
 	$(CARGO) check -p corewire-lib
 	cp "$$($(CARGO) check -q -p corewire-lib --message-format=json \
 	    | sed -n 's/.*#corewire-lib@.*"out_dir":"\([^"]*\)".*/\1/p')/corewire.h" include/corewire.h
+
+parameters:
+	$(CARGO) build -p corewire-cli
+	$(CARGO) run -q -p corewire-cli -- info --markdown > docs/parameters.md

@@ -1,0 +1,101 @@
+//! What there is to tell about this host. The field names are those of the JSON form.
+
+use anyhow::{Context as _, Result, bail, ensure};
+use corewire::{
+    Options, Single,
+    btl::params::{Kind, Param},
+    limits,
+};
+use serde::Serialize;
+
+const TRANSPORTS: &str = "COREWIRE_TRANSPORTS";
+
+const LIMITS: &[Limit] = &[
+    Limit { name: "tags", value: limits::TAGS, meaning: "Tags are below this." },
+    Limit { name: "header", value: limits::HEADER, meaning: "The longest header, in bytes." },
+    Limit { name: "small", value: limits::SMALL, meaning: "The longest payload that is lent to a handler." },
+    Limit { name: "reservation", value: limits::RESERVATION, meaning: "The longest reservation." },
+    Limit { name: "scratch", value: limits::SCRATCH, meaning: "The private bytes of a reservation." },
+    Limit { name: "offers", value: limits::OFFERS, meaning: "The most unfinished large messages to a peer." },
+];
+
+#[derive(Serialize)]
+pub struct Report {
+    pub version: &'static str,
+    pub transports: Vec<Transport>,
+    pub limits: &'static [Limit],
+    pub parameters: Vec<Parameter>,
+}
+
+#[derive(Serialize)]
+pub struct Transport {
+    pub name: &'static str,
+    pub usable: bool,
+    /// How it reached a peer, or why it could not.
+    pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Limit {
+    pub name: &'static str,
+    pub value: usize,
+    pub meaning: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Parameter {
+    pub name: &'static str,
+    pub value: String,
+    pub default: &'static str,
+    pub accepts: String,
+    pub meaning: &'static str,
+}
+
+impl Report {
+    pub fn gather() -> Result<Self> {
+        let options = Options::new()?;
+        let found = options.params().find(|(param, _)| param.name == TRANSPORTS);
+        let Some((&Param { kind: Kind::List(names), .. }, allowed)) = found else {
+            bail!("the library declares no list named {TRANSPORTS}");
+        };
+        let transport = |&name: &&'static str| {
+            let outcome = probe(name, allowed);
+            Transport {
+                name,
+                usable: outcome.is_ok(),
+                reason: outcome.unwrap_or_else(|why| format!("{why:#}")),
+            }
+        };
+        let parameter = |(param, value): (&Param, &str)| Parameter {
+            name: param.name,
+            value: value.to_owned(),
+            default: param.default,
+            accepts: param.kind.to_string(),
+            meaning: param.help,
+        };
+        Ok(Self {
+            version: env!("CARGO_PKG_VERSION"),
+            transports: names.iter().map(transport).collect(),
+            limits: LIMITS,
+            parameters: options.params().map(parameter).collect(),
+        })
+    }
+}
+
+/// Opens the transport alone and connects through it, since only an attempt finds what a host forbids.
+fn probe(name: &str, allowed: &str) -> Result<String> {
+    ensure!(
+        allowed.split([',', ' ']).any(|word| word.eq_ignore_ascii_case(name)),
+        "{TRANSPORTS} leaves it out"
+    );
+    let open = || Options::new()?.set(TRANSPORTS, name)?.set("stats", "off")?.open::<Single>();
+    let (near, far) = (open()?, open()?);
+    // A transport that reaches no other context may still reach its own, as `self` does.
+    let peer = match near.connect(far.address()) {
+        Err(_) if name == "self" => near.rank(),
+        connected => connected.context("it opens, but does not reach a second context")?,
+    };
+    let path = near.describe(peer)?;
+    let why = path.split_once(": ").map_or("", |(_, why)| why);
+    Ok(format!("reached a test peer: {why}"))
+}
