@@ -17,6 +17,61 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// What a call returns: `CW_OK`, `CW_QUEUED`, `CW_RETRY`, or an error, which is negative.
+typedef int32_t cw_status;
+
+// Done. Any buffer is the caller's again, no callback comes, and a message needs no further call to leave.
+#define CW_OK 0
+
+// Started. Its completion, if one was given, runs exactly once.
+#define CW_QUEUED 1
+
+// Nothing happened. Make progress and call again: `CW_PEER_ROOM` says when.
+#define CW_RETRY 2
+
+// An argument is wrong, or the call is not allowed here. Nothing changed.
+#define CW_ERROR_INVALID (-1)
+
+// A parameter's name or value is wrong.
+#define CW_ERROR_PARAMETER (-2)
+
+// An address or key is truncated, corrupt, or from another version.
+#define CW_ERROR_ADDRESS (-3)
+
+// No transport reaches the peer.
+#define CW_ERROR_UNREACHABLE (-4)
+
+// The peer ended without closing its context.
+#define CW_ERROR_PEER_DIED (-5)
+
+// The peer closed its context.
+#define CW_ERROR_PEER_CLOSED (-6)
+
+// The peer broke the protocol.
+#define CW_ERROR_PROTOCOL (-7)
+
+// The receiver declined a large message.
+#define CW_ERROR_DECLINED (-8)
+
+// A stated limit was reached.
+#define CW_ERROR_LIMIT (-9)
+
+// The operating system refused something.
+#define CW_ERROR_SYSTEM (-10)
+
+// The time allowed has passed.
+#define CW_ERROR_TIMED_OUT (-11)
+
+// This context was closed before the operation ended.
+#define CW_ERROR_CANCELLED (-12)
+
+// A fault inside the library has made this context unusable. It has let go of every buffer, runs no more
+// callbacks, and can only be closed.
+#define CW_ERROR_POISONED (-13)
+
+// The path to the peer does not offer this operation.
+#define CW_ERROR_UNSUPPORTED (-14)
+
 // How many words of the caller's own a completion carries.
 #define CW_COMPLETION_WORDS 6
 
@@ -52,7 +107,7 @@
 #define CW_PEER_FAILED 2
 
 // As a timeout: wait for as long as it takes.
-#define CW_FOREVER -1
+#define CW_FOREVER (-1)
 
 // The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
@@ -69,9 +124,6 @@ typedef struct cw_context cw_context;
 
 // The parameters that contexts open with. One thread at a time may change it.
 typedef struct cw_options cw_options;
-
-// What a call returns: `CW_OK`, `CW_QUEUED`, `CW_RETRY`, or an error, which is negative.
-typedef int32_t cw_status;
 
 // A context's own number for a peer. Numbers count from 0 and are never used again.
 typedef uint32_t cw_peer;
@@ -133,58 +185,6 @@ typedef struct cw_reservation {
     // `CW_LIMIT_SCRATCH` private bytes for the caller, which are not sent. Aligned to 16.
     void *scratch;
 } cw_reservation;
-
-// Done. Any buffer is the caller's again, no callback comes, and a message needs no further call to leave.
-#define CW_OK 0
-
-// Started. Its completion, if one was given, runs exactly once.
-#define CW_QUEUED 1
-
-// Nothing happened. Make progress and call again: `CW_PEER_ROOM` says when.
-#define CW_RETRY 2
-
-// An argument is wrong, or the call is not allowed here. Nothing changed.
-#define CW_ERROR_INVALID -1
-
-// A parameter's name or value is wrong.
-#define CW_ERROR_PARAMETER -2
-
-// An address or key is truncated, corrupt, or from another version.
-#define CW_ERROR_ADDRESS -3
-
-// No transport reaches the peer.
-#define CW_ERROR_UNREACHABLE -4
-
-// The peer ended without closing its context.
-#define CW_ERROR_PEER_DIED -5
-
-// The peer closed its context.
-#define CW_ERROR_PEER_CLOSED -6
-
-// The peer broke the protocol.
-#define CW_ERROR_PROTOCOL -7
-
-// The receiver declined a large message.
-#define CW_ERROR_DECLINED -8
-
-// A stated limit was reached.
-#define CW_ERROR_LIMIT -9
-
-// The operating system refused something.
-#define CW_ERROR_SYSTEM -10
-
-// The time allowed has passed.
-#define CW_ERROR_TIMED_OUT -11
-
-// This context was closed before the operation ended.
-#define CW_ERROR_CANCELLED -12
-
-// A fault inside the library has made this context unusable. It has let go of every buffer, runs no more
-// callbacks, and can only be closed.
-#define CW_ERROR_POISONED -13
-
-// The path to the peer does not offer this operation.
-#define CW_ERROR_UNSUPPORTED -14
 
 #ifdef __cplusplus
 extern "C" {
