@@ -1,0 +1,136 @@
+// Addresses, connecting, and the listener.
+
+#define _POSIX_C_SOURCE 200809L
+
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "pair.h"
+
+// How often each event has come, and the peer and status of the last.
+struct events {
+    int count[CW_PEER_FAILED + 1];
+    cw_peer peer;
+    cw_status status;
+};
+
+static void record_event(cw_context *context, cw_peer peer, uint32_t event, cw_status status, void *arg) {
+    struct events *events = arg;
+    EXPECT(context && event <= CW_PEER_FAILED);
+    events->count[event]++;
+    events->peer = peer;
+    events->status = status;
+}
+
+static void a_corrupt_address_is_refused_and_makes_no_peer(struct pair *pair) {
+    cw_context *context = pair->sender, *stranger;
+    const void *address;
+    size_t length;
+    unsigned char copy[4096] = {0};
+    cw_peer peer = 99;
+    OK(cw_open(NULL, 0, &stranger));
+    OK(cw_address(stranger, &address, &length));
+    EXPECT(length < sizeof copy);
+    memcpy(copy, address, length);
+    for (size_t at = 0; at < length; at++) {
+        FAILS(cw_connect(context, copy, at, &peer), CW_ERROR_ADDRESS, "address");
+        copy[at] ^= 0x10;
+        FAILS(cw_connect(context, copy, length, &peer), CW_ERROR_ADDRESS, "address");
+        FAILS(cw_reaches(context, copy, length), CW_ERROR_ADDRESS, "address");
+        copy[at] ^= 0x10;
+    }
+    FAILS(cw_connect(context, copy, length + 1, &peer), CW_ERROR_ADDRESS, "truncated or corrupt");
+    OK(cw_reaches(context, copy, length));
+    FAILS(cw_find_peer(context, copy, length, &peer), CW_ERROR_UNREACHABLE, "no peer");
+    EXPECT(peer == 99);
+
+    EXPECT(connect_to(context, stranger) == pair->peer + 1 && connect_to(context, stranger) == pair->peer + 1);
+    OK(cw_find_peer(context, copy, length, &peer));
+    EXPECT(peer == pair->peer + 1);
+    OK(cw_close(stranger));
+    FAILS(cw_reaches(pair->receiver, copy, length), CW_ERROR_UNREACHABLE, "shm: ");
+}
+
+static void a_description_is_cut_to_fit_and_terminated(struct pair *pair) {
+    char text[] = "xxxxxxx";
+    REFUSED(cw_describe_peer(pair->sender, pair->peer, text, 0), "`capacity` is 0");
+    EXPECT(text[0] == 'x');
+    OK(cw_describe_peer(pair->sender, pair->peer, text, 5));
+    EXPECT(!memcmp(text, "shm:\0xx", sizeof text));
+}
+
+static void the_listener_hears_a_peer_connect_and_close(void) {
+    struct pair pair = {0};
+    struct events events = {0};
+    OK(cw_open(NULL, 0, &pair.sender));
+    OK(cw_open(NULL, 0, &pair.receiver));
+    OK(cw_on_peer(pair.receiver, record_event, &events));
+    OK(cw_on_message(pair.receiver, TAG, record_message, &pair.inbox));
+    pair.peer = connect_to(pair.sender, pair.receiver);
+    expect_nothing_in_flight(&pair);
+    PROGRESS_UNTIL(&pair, events.count[CW_PEER_CONNECTED]);
+    EXPECT(events.peer == pair.inbox.message.peer && events.status == CW_OK);
+
+    OK(cw_send(pair.sender, pair.peer, TAG, "last", 4, NULL, 0, 0, NULL));
+    OK(cw_close(pair.sender));
+    while (!events.count[CW_PEER_FAILED]) OK(cw_wait(pair.receiver, CW_FOREVER));
+    EXPECT(events.status == CW_ERROR_PEER_CLOSED && !memcmp(pair.inbox.header, "last", 4));
+    FAILS(cw_check_peer(pair.receiver, events.peer), CW_ERROR_PEER_CLOSED, "closed");
+    FAILS(cw_send(pair.receiver, events.peer, TAG, NULL, 0, NULL, 0, 0, NULL), CW_ERROR_PEER_CLOSED, "closed");
+    EXPECT(events.count[CW_PEER_CONNECTED] == 1 && events.count[CW_PEER_FAILED] == 1);
+    OK(cw_close(pair.receiver));
+}
+
+// Starts a process that opens a context and then does nothing, and connects to it.
+static pid_t start_idle_peer(cw_context **context, cw_peer *peer) {
+    int ends[2];
+    char bytes[4096];
+    EXPECT(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
+    pid_t child = fork();
+    EXPECT(child >= 0);
+    close(ends[child ? 1 : 0]);
+    OK(cw_open(NULL, 0, context));
+    if (child == 0) {
+        const void *address;
+        size_t length;
+        OK(cw_address(*context, &address, &length));
+        EXPECT(write(ends[1], address, length) == (ssize_t)length);
+        // This returns if the parent fails before it has killed this process.
+        _exit(read(ends[1], bytes, 1) == 0);
+    }
+    ssize_t length = read(ends[0], bytes, sizeof bytes);
+    EXPECT(length > 0);
+    OK(cw_connect(*context, bytes, length, peer));
+    return child;
+}
+
+static void a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(int listening) {
+    static char payload[LARGE];
+    cw_context *context;
+    cw_peer peer;
+    struct events events = {0};
+    struct outcome sent;
+    cw_completion done = recording(&sent);
+    pid_t child = start_idle_peer(&context, &peer);
+    OK(cw_on_peer(context, listening ? record_event : NULL, &events));
+    EXPECT_STATUS(cw_send(context, peer, TAG, NULL, 0, payload, LARGE, 0, &done), CW_QUEUED);
+    EXPECT(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+
+    cw_status status = CW_OK;
+    while (status == CW_OK && !events.count[CW_PEER_FAILED]) status = cw_wait(context, CW_FOREVER);
+    FAILS(listening ? events.status : status, CW_ERROR_PEER_DIED, "peer 1");
+    EXPECT(sent.count == 1 && sent.status == CW_ERROR_PEER_DIED);
+    EXPECT(cw_progress(context) >= 0);
+    OK(cw_check_peer(context, 0));
+    OK(cw_close(context));
+}
+
+int main(void) {
+    WITH_PAIR(a_corrupt_address_is_refused_and_makes_no_peer);
+    WITH_PAIR(a_description_is_cut_to_fit_and_terminated);
+    the_listener_hears_a_peer_connect_and_close();
+    a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(1);
+    a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(0);
+}

@@ -1,0 +1,99 @@
+// Sleeping and waking. The transport's timer is put off, so that it cannot cover for a lost wake-up.
+
+#define _POSIX_C_SOURCE 200809L
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "pair.h"
+
+enum { MILLISECOND = 1000000 };
+
+static int is_set(void *flag) {
+    return atomic_load((atomic_int *)flag);
+}
+
+static int is_readable(int descriptor) {
+    return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, 0) == 1;
+}
+
+static void arm(cw_context *context) {
+    cw_status status;
+    while ((status = cw_arm(context)) == CW_RETRY) EXPECT(cw_progress(context) >= 0);
+    OK(status);
+}
+
+static void a_wait_for_nothing_times_out(struct pair *pair) {
+    atomic_int never = 0, already = 1;
+    FAILS(cw_wait_until(pair->receiver, is_set, &never, 5 * MILLISECOND), CW_ERROR_TIMED_OUT, "5ms");
+    FAILS(cw_wait(pair->receiver, MILLISECOND), CW_ERROR_TIMED_OUT, "nothing happened");
+    FAILS(cw_wait(pair->receiver, 0), CW_ERROR_TIMED_OUT, "nothing happened");
+    OK(cw_wait_until(pair->receiver, is_set, &already, 0));
+}
+
+static void a_wake_before_the_wait_is_not_lost(struct pair *pair) {
+    OK(cw_wake(pair->receiver));
+    OK(cw_wait(pair->receiver, CW_FOREVER));
+}
+
+struct alarm {
+    struct pair *pair;
+    atomic_int rung;
+};
+
+static void pause_while_the_other_falls_asleep(void) {
+    nanosleep(&(struct timespec){.tv_nsec = 20 * MILLISECOND}, NULL);
+}
+
+static void *wake_then_send(void *arg) {
+    struct alarm *alarm = arg;
+    pause_while_the_other_falls_asleep();
+    alarm->rung = 1;
+    OK(cw_wake(alarm->pair->receiver));
+    pause_while_the_other_falls_asleep();
+    OK(cw_send_and_wait(alarm->pair->sender, alarm->pair->peer, TAG, NULL, 0, NULL, 0));
+    return NULL;
+}
+
+static void another_thread_or_a_message_wakes_a_sleeper(struct pair *pair) {
+    struct alarm alarm = {pair, 0};
+    pthread_t thread;
+    EXPECT(pthread_create(&thread, NULL, wake_then_send, &alarm) == 0);
+    OK(cw_wait_until(pair->receiver, is_set, &alarm.rung, CW_FOREVER));
+    EXPECT(alarm.rung);
+    while (pair->inbox.count == 0) OK(cw_wait(pair->receiver, CW_FOREVER));
+    EXPECT(pthread_join(thread, NULL) == 0);
+}
+
+static void the_armed_descriptor_is_readable_only_when_there_is_work(struct pair *pair) {
+    int descriptor;
+    OK(cw_descriptor(pair->receiver, &descriptor));
+    for (int round = 1; round <= 200; round++) {
+        arm(pair->receiver);
+        EXPECT(!is_readable(descriptor));
+        OK(cw_send_and_wait(pair->sender, pair->peer, TAG, NULL, 0, NULL, 0));
+        EXPECT(is_readable(descriptor));
+        PROGRESS_UNTIL(pair, pair->inbox.count == round);
+    }
+    arm(pair->receiver);
+    OK(cw_wake(pair->receiver));
+    EXPECT(is_readable(descriptor));
+}
+
+static void arming_answers_retry_while_a_message_waits(struct pair *pair) {
+    OK(cw_send(pair->sender, pair->peer, TAG, NULL, 0, NULL, 0, 0, NULL));
+    EXPECT_STATUS(cw_arm(pair->receiver), CW_RETRY);
+    arm(pair->receiver);
+    EXPECT(pair->inbox.count == 1);
+}
+
+int main(void) {
+    setenv("COREWIRE_SHM_TICK", "1 h", 1);
+    WITH_PAIR(a_wait_for_nothing_times_out);
+    WITH_PAIR(a_wake_before_the_wait_is_not_lost);
+    WITH_PAIR(another_thread_or_a_message_wakes_a_sleeper);
+    WITH_PAIR(the_armed_descriptor_is_readable_only_when_there_is_work);
+    WITH_PAIR(arming_answers_retry_while_a_message_waits);
+}

@@ -1,0 +1,89 @@
+//! The C interface, through the programs in `c/`. Their function names state what each checks.
+
+use crate::harness::{CProgram, Linkage, Run, command, job, under_valgrind};
+
+fn build(name: &str) -> CProgram {
+    CProgram::build(&format!("tests/c/{name}.c"), Linkage::Shared)
+}
+
+/// Runs a program as it is and under valgrind, and returns its output. The library must print nothing.
+fn assert_passes(name: &str) -> String {
+    let program = build(name);
+    let finished = command(program.path()).succeed();
+    assert_eq!(finished.stderr, "");
+    let valgrind = under_valgrind(&program.path());
+    command(&valgrind[0]).args(&valgrind[1..]).succeed();
+    finished.stdout
+}
+
+#[test]
+fn bad_arguments_are_named_and_change_nothing() {
+    assert_passes("arguments");
+}
+
+#[test]
+fn parameters_are_checked_and_the_version_is_the_packages() {
+    assert_eq!(assert_passes("options").trim_end(), env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn small_messages_arrive_in_order_and_complete_once() {
+    assert_passes("messages");
+}
+
+#[test]
+fn offers_are_answered_once() {
+    assert_passes("offers");
+}
+
+#[test]
+fn reservations_end_once_and_keep_scratch_on_request() {
+    assert_passes("reservations");
+}
+
+#[test]
+fn addresses_are_checked_and_peers_are_heard_of() {
+    assert_passes("peers");
+}
+
+#[test]
+fn sleepers_are_woken() {
+    assert_passes("waiting");
+}
+
+#[test]
+fn threads_share_a_context() {
+    let program = build("threads");
+    for ranks in [1, 2, 3] {
+        job(ranks).arg(program.path()).succeed();
+    }
+}
+
+#[test]
+fn statistics_are_one_line_for_each_rank_and_used_transport() {
+    let program = CProgram::build("examples/ping_pong.c", Linkage::Shared);
+    let printed = job(2).arg(program.path()).env("COREWIRE_STATS", "1").succeed().stderr;
+    let mut lines: Vec<_> = printed.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines.len(), 2, "{printed}");
+    for (rank, line) in lines.iter().enumerate() {
+        let fields = line.strip_prefix(&format!("corewire: rank {rank} shm ")).expect(line).split(' ');
+        let (names, counts): (Vec<_>, Vec<u64>) = fields
+            .map(|field| field.split_once('=').expect(line))
+            .map(|(name, count)| (name, count.parse::<u64>().expect(line)))
+            .unzip();
+        assert_eq!(names[..3], ["sent", "received", "bytes"]);
+        // The library's own few messages count too.
+        assert!(
+            counts[..2].iter().all(|count| (10_000..10_100).contains(count)) && counts[2] >= 40_000,
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn an_unknown_variable_gets_one_warning_however_many_contexts_open() {
+    let program = build("messages");
+    let printed = command(program.path()).env("COREWIRE_STAST", "1").succeed().stderr;
+    assert_eq!(printed, "corewire: COREWIRE_STAST is not a parameter; the nearest is COREWIRE_STATS\n");
+}

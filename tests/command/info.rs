@@ -1,0 +1,63 @@
+//! `corewire info`.
+
+use std::{fs, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::harness::{Run, corewire, source};
+
+fn parse(info: &mut Command) -> Value {
+    serde_json::from_str(&info.succeed().stdout).unwrap()
+}
+
+fn entry<'a>(report: &'a Value, section: &str, name: &str) -> &'a Value {
+    report[section].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap()
+}
+
+#[test]
+fn json_has_the_transports_the_limits_and_each_parameter_in_force() {
+    let report = parse(corewire(&["info", "--json"]).env("COREWIRE_BACKLOG", "2m"));
+    assert_eq!(entry(&report, "transports", "self")["usable"], true);
+    assert_eq!(entry(&report, "transports", "shm")["usable"], true);
+    assert_eq!(entry(&report, "limits", "small")["value"], corewire::limits::SMALL);
+    let options = corewire::Options::new().unwrap();
+    let (backlog, _) = options.params().find(|(param, _)| param.name == "COREWIRE_BACKLOG").unwrap();
+    let expected = json!({
+        "name": backlog.name,
+        "value": "2m",
+        "default": backlog.default,
+        "accepts": backlog.kind.to_string(),
+        "meaning": backlog.help,
+    });
+    assert_eq!(*entry(&report, "parameters", backlog.name), expected);
+}
+
+#[test]
+fn text_lists_every_parameter() {
+    let text = corewire(&["info"]).succeed().stdout;
+    for (param, _) in corewire::Options::new().unwrap().params() {
+        assert!(text.contains(&format!("  {} = ", param.name)), "{} is missing:\n{text}", param.name);
+    }
+}
+
+#[test]
+fn a_transport_that_is_left_out_is_unusable_and_says_why() {
+    let report = parse(corewire(&["info", "--json"]).env("COREWIRE_TRANSPORTS", "SELF"));
+    let expected = json!({ "name": "shm", "usable": false, "reason": "COREWIRE_TRANSPORTS leaves it out" });
+    assert_eq!(*entry(&report, "transports", "shm"), expected);
+    assert_eq!(entry(&report, "transports", "self")["usable"], true);
+}
+
+#[test]
+fn a_bad_value_is_an_error_that_names_the_variable() {
+    corewire(&["info"])
+        .env("COREWIRE_SPIN", "fast")
+        .fail(1, "COREWIRE_SPIN=\"fast\" is not valid: it accepts");
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let generated = corewire(&["info", "--markdown"]).succeed().stdout;
+    let committed = fs::read_to_string(source("docs/parameters.md")).unwrap();
+    assert!(committed == generated, "docs/parameters.md is stale: run `make parameters`");
+}

@@ -1,0 +1,5 @@
+//! The `corewire` command.
+
+mod check;
+mod info;
+mod run;

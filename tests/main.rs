@@ -1,0 +1,8 @@
+//! Tests of what a user gets: the header, the two libraries, the command and the examples.
+
+mod c_api;
+mod command;
+mod examples;
+mod harness;
+mod header;
+mod linking;
