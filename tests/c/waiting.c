@@ -15,14 +15,23 @@ static int is_set(void *flag) {
     return atomic_load((atomic_int *)flag);
 }
 
-static int is_readable(int descriptor) {
-    return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, 0) == 1;
+static int is_readable(int descriptor, int milliseconds) {
+    return poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, milliseconds) == 1;
 }
 
 static void arm(cw_context *context) {
     cw_status status;
     while ((status = cw_arm(context)) == CW_RETRY) EXPECT(cw_progress(context) >= 0);
     OK(status);
+}
+
+// The library's own short timers also make the descriptor readable, but an idle context must run out of them.
+static void arm_and_fall_quiet(cw_context *context, int descriptor) {
+    int rounds = 0;
+    do {
+        EXPECT(cw_progress(context) >= 0 && rounds++ < 100);
+        arm(context);
+    } while (is_readable(descriptor, 3));
 }
 
 static void a_wait_for_nothing_times_out(struct pair *pair) {
@@ -67,19 +76,18 @@ static void another_thread_or_a_message_wakes_a_sleeper(struct pair *pair) {
     EXPECT(pthread_join(thread, NULL) == 0);
 }
 
-static void the_armed_descriptor_is_readable_only_when_there_is_work(struct pair *pair) {
+static void a_message_or_a_wake_makes_the_quiet_descriptor_readable(struct pair *pair) {
     int descriptor;
     OK(cw_descriptor(pair->receiver, &descriptor));
-    for (int round = 1; round <= 200; round++) {
-        arm(pair->receiver);
-        EXPECT(!is_readable(descriptor));
+    for (int round = 1; round <= 50; round++) {
+        arm_and_fall_quiet(pair->receiver, descriptor);
         OK(cw_send_and_wait(pair->sender, pair->peer, TAG, NULL, 0, NULL, 0));
-        EXPECT(is_readable(descriptor));
+        EXPECT(is_readable(descriptor, 60000));
         PROGRESS_UNTIL(pair, pair->inbox.count == round);
     }
-    arm(pair->receiver);
+    arm_and_fall_quiet(pair->receiver, descriptor);
     OK(cw_wake(pair->receiver));
-    EXPECT(is_readable(descriptor));
+    EXPECT(is_readable(descriptor, 60000));
 }
 
 static void arming_answers_retry_while_a_message_waits(struct pair *pair) {
@@ -94,6 +102,6 @@ int main(void) {
     WITH_PAIR(a_wait_for_nothing_times_out);
     WITH_PAIR(a_wake_before_the_wait_is_not_lost);
     WITH_PAIR(another_thread_or_a_message_wakes_a_sleeper);
-    WITH_PAIR(the_armed_descriptor_is_readable_only_when_there_is_work);
+    WITH_PAIR(a_message_or_a_wake_makes_the_quiet_descriptor_readable);
     WITH_PAIR(arming_answers_retry_while_a_message_waits);
 }

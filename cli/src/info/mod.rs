@@ -1,6 +1,7 @@
 //! `corewire info`: gathers one [`Report`], and prints it in the form that was asked for.
 
 mod markdown;
+mod probe;
 mod report;
 mod text;
 

@@ -1,14 +1,14 @@
 //! What there is to tell about this host. The field names are those of the JSON form.
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, bail};
 use corewire::{
-    Options, Single,
+    Options,
     btl::params::{Kind, Param},
     limits,
 };
 use serde::Serialize;
 
-const TRANSPORTS: &str = "COREWIRE_TRANSPORTS";
+use super::probe::{TRANSPORTS, probe};
 
 const LIMITS: &[Limit] = &[
     Limit { name: "tags", value: limits::TAGS, meaning: "Tags are below this." },
@@ -80,22 +80,4 @@ impl Report {
             parameters: options.params().map(parameter).collect(),
         })
     }
-}
-
-/// Opens the transport alone and connects through it, since only an attempt finds what a host forbids.
-fn probe(name: &str, allowed: &str) -> Result<String> {
-    ensure!(
-        allowed.split([',', ' ']).any(|word| word.eq_ignore_ascii_case(name)),
-        "{TRANSPORTS} leaves it out"
-    );
-    let open = || Options::new()?.set(TRANSPORTS, name)?.set("stats", "off")?.open::<Single>();
-    let (near, far) = (open()?, open()?);
-    // A transport that reaches no other context may still reach its own, as `self` does.
-    let peer = match near.connect(far.address()) {
-        Err(_) if name == "self" => near.rank(),
-        connected => connected.context("it opens, but does not reach a second context")?,
-    };
-    let path = near.describe(peer)?;
-    let why = path.split_once(": ").map_or("", |(_, why)| why);
-    Ok(format!("reached a test peer: {why}"))
 }
