@@ -65,7 +65,9 @@ pub fn a_message_outlives_a_sender_that_was_never_answered(seat: &Seat<'_>) -> O
     if seat.index == 0 {
         let context: Context = seat.options()?.set("CLOSE_TIMEOUT", "1 s")?.open()?;
         Letter::new(OTHER, 0, SHAPES[0]).send(&context, context.connect(&address)?)?;
-        return seat.publish("left", [context.close().is_ok().into()]);
+        let closed = context.close().map_err(|error| error.kind());
+        assert!(matches!(closed, Ok(()) | Err(ErrorKind::TimedOut)), "{closed:?}");
+        return seat.publish("left", [closed.is_ok().into()]);
     }
     let (inbox, events) = (Inbox::open(&context, |number| SHAPES[number])?, Events::listen(&context)?);
     if seat.fetch("left")? == [1] {

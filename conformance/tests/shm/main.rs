@@ -4,6 +4,7 @@ mod death;
 mod files;
 mod fork;
 mod namespaces;
+mod pieces;
 mod promotion;
 mod threads;
 mod waking;
@@ -14,7 +15,10 @@ fn main() {
     let shm = Subject::new("shm");
     let mut all =
         Vec::from(jobs![shm, 65; promotion::peers_that_are_busy_in_turn_share_rings_in_flat_memory]);
-    all.extend(jobs![shm, 2; promotion::order_holds_through_each_promotion_and_demotion]);
+    all.extend(jobs![shm, 2;
+        promotion::order_holds_through_each_promotion_and_demotion,
+        pieces::a_tiny_segment_carries_one_message_in_many,
+    ]);
 
     // With no tick to end a sleep, a lost wake-up hangs the job.
     let tickless = shm.clone().set("SHM_TICK", "3600 s");
