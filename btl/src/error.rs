@@ -37,6 +37,10 @@ pub enum ErrorKind {
     Poisoned,
     /// The transport does not offer this operation.
     Unsupported,
+    /// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+    Access,
+    /// A rank has aborted the job, with this code.
+    Aborted(i32),
 }
 
 /// An error. It is one pointer wide, and cheap to clone: one failed peer fails many operations.

@@ -33,18 +33,28 @@ impl fmt::Display for Peer {
 /// Numbers peers. A context and its transports share one, so that they agree on who is who
 /// whichever side connects first.
 #[derive(Clone, Debug, Default)]
-pub struct Directory(Arc<Mutex<HashMap<Identity, Peer>>>);
+pub struct Directory(Arc<Mutex<Both>>);
+
+/// The numbers by identity, and the identities by number.
+type Both = (HashMap<Identity, Peer>, Vec<Identity>);
 
 impl Directory {
     /// The number of `identity`: the next free one, if it is new.
     pub fn number(&self, identity: Identity) -> Peer {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let next = Peer(known.len() as u32);
-        *known.entry(identity).or_insert(next)
+        let (numbers, identities) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *numbers.entry(identity).or_insert_with(|| {
+            identities.push(identity);
+            Peer(identities.len() as u32 - 1)
+        })
     }
 
     /// The number of `identity`, if it has one.
     pub fn find(&self, identity: Identity) -> Option<Peer> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&identity).copied()
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).0.get(&identity).copied()
+    }
+
+    /// Who has the number `peer`.
+    pub fn identity(&self, peer: Peer) -> Option<Identity> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).1.get(peer.index()).copied()
     }
 }

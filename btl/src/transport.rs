@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Sleep, Slot, error,
-    params::Config,
+    Access, Accessed, Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Outgoing, Peer,
+    Registration, Result, Sent, Sleep, Slot, error, params::Config,
 };
 
 /// What a transport is opened with.
@@ -38,6 +38,9 @@ pub struct Attributes {
     pub max_message: usize,
     /// The longest message that is never [`Sent::Scarce`]: at least [`Self::MIN_MESSAGE`].
     pub sure_message: usize,
+    /// It can run atomics itself, and its one-sided operations complete at the target. Only such a transport
+    /// can be a window's primary.
+    pub native_atomics: bool,
 }
 
 impl Attributes {
@@ -46,7 +49,7 @@ impl Attributes {
 
     /// The attributes of a transport that never answers [`Sent::Scarce`].
     pub const fn new(name: &'static str, priority: u8, max_message: usize) -> Self {
-        Self { name, priority, max_message, sure_message: max_message }
+        Self { name, priority, max_message, sure_message: max_message, native_atomics: false }
     }
 }
 
@@ -77,6 +80,7 @@ pub enum SingleCopy {
 ///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
 /// - The bytes of a [`Slot`] stay valid, and the caller's alone, until it is committed or aborted, or the
 ///   transport is dropped.
+/// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true.
 /// - No method calls into the context that owns the transport.
 /// - No peer writes to this process's memory after its [`Event::Failed`], or after [`close`](Self::close).
 pub unsafe trait Btl: Send {
@@ -160,6 +164,60 @@ pub unsafe trait Btl: Send {
     unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
         let _ = (local, remote);
         Err(error!(Unsupported, "{} cannot write the memory of {peer}", self.attributes().name))
+    }
+
+    /// Memory that peers on this transport can reach fastest. With `None`, the context finds its own.
+    fn allocate(&mut self, len: usize) -> Result<Option<Block>> {
+        let _ = len;
+        Ok(None)
+    }
+
+    /// Lets peers [`access`](Self::access) some memory. With `None`, they reach it by messages.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays valid until it is deregistered, or the transport is closed.
+    unsafe fn register(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
+        let _ = exposure;
+        Ok(None)
+    }
+
+    /// Stops new access. Returns true once no peer is using the memory, and is called until it does.
+    ///
+    /// # Safety
+    ///
+    /// `registration` is this transport's own, and this has not yet returned true for it.
+    unsafe fn deregister(&mut self, registration: &Registration) -> bool {
+        let _ = registration;
+        true
+    }
+
+    /// How many counted puts have landed in one of its registrations, or in all that it has ever had.
+    fn landed(&self, registration: Option<&Registration>) -> u64 {
+        let _ = registration;
+        0
+    }
+
+    /// Whether [`access`](Self::access) would run `atomic` itself, or with `None` a put or a get.
+    fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
+        let _ = (peer, registration, atomic);
+        false
+    }
+
+    /// Runs a one-sided operation at `offset` in a peer's registration.
+    ///
+    /// # Safety
+    ///
+    /// The local bytes are valid. `peer` made the registration, and the operation is within it and aligned.
+    unsafe fn access(
+        &mut self,
+        peer: Peer,
+        registration: &Registration,
+        offset: u64,
+        access: &Access,
+    ) -> Accessed {
+        let _ = (peer, registration, offset, access);
+        Accessed::Declined
     }
 
     /// For people: how `peer` is reached, and why. It follows the transport's name.

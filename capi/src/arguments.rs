@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use corewire::{Result, btl::error};
+use corewire::{Key, Peer, Result, Target, btl::error};
 
 /// No struct of any later version will be larger.
 const LARGEST_STRUCT: usize = 4096;
@@ -55,6 +55,25 @@ pub fn range(start: *const c_void, len: usize, name: &str) -> Result<NonNull<[u8
 pub unsafe fn bytes<'a>(start: *const c_void, len: usize, name: &str) -> Result<&'a [u8]> {
     // SAFETY: the module's rule.
     range(start, len, name).map(|range| unsafe { range.as_ref() })
+}
+
+pub unsafe fn array<'a, T>(start: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    range(start.cast(), count.saturating_mul(size_of::<T>()), name)?;
+    let start = if count == 0 { NonNull::dangling() } else { pointer(start, name)? };
+    // SAFETY: the module's rule.
+    Ok(unsafe { slice::from_raw_parts(start.as_ptr(), count) })
+}
+
+/// As [`range`], but even an empty region keeps its address, since peers name it by that.
+pub fn region(memory: *mut c_void, len: usize) -> Result<NonNull<[u8]>> {
+    let checked = range(memory, len, "memory")?;
+    Ok(NonNull::new(memory.cast()).map_or(checked, |start| NonNull::slice_from_raw_parts(start, len)))
+}
+
+#[inline(always)]
+pub unsafe fn target<'a>(peer: u32, key: *const c_void, address: u64) -> Result<Target<'a>> {
+    // SAFETY: the module's rule.
+    Ok(Target { peer: Peer(peer), key: Key::unchecked(unsafe { borrow(key.cast(), "key") }?), address })
 }
 
 pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {

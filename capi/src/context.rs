@@ -1,8 +1,11 @@
 //! Opening, closing and querying a context.
 
-use std::ffi::{c_char, c_void};
+use std::{
+    ffi::{c_char, c_void},
+    sync::Arc,
+};
 
-use corewire::{Options, btl::error, limits, raw::Foreign};
+use corewire::{Options, ProgressThread, btl::error, limits, raw::Foreign};
 
 use crate::{arguments, boundary, call, cw_options, cw_status};
 
@@ -17,6 +20,19 @@ pub struct cw_context {
 
 /// Any thread may call the context at any time. Callbacks still run one at a time.
 pub const CW_OPEN_SHARED: u32 = 1;
+/// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
+/// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
+/// there is nothing to do, and takes no signals. Without this flag the library starts no thread.
+pub const CW_OPEN_PROGRESS_THREAD: u32 = 2;
+
+/// What a handle points to.
+///
+/// cbindgen:ignore
+#[repr(C)]
+struct Owner {
+    context: Context,
+    thread: Option<ProgressThread>,
+}
 
 /// Tags are below this. At least 256.
 pub const CW_LIMIT_TAGS: u32 = 0;
@@ -30,6 +46,8 @@ pub const CW_LIMIT_RESERVATION: u32 = 3;
 pub const CW_LIMIT_SCRATCH: u32 = 4;
 /// How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
 pub const CW_LIMIT_OFFERS: u32 = 5;
+/// How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
+pub const CW_LIMIT_OPERATIONS: u32 = 6;
 
 /// The handle that C knows a context by.
 #[inline(always)]
@@ -46,20 +64,25 @@ unsafe fn start(
     // SAFETY: the header's contract.
     let body = || unsafe {
         let context = arguments::output(context, "context")?;
-        let shared = arguments::flags(flags, CW_OPEN_SHARED)? != 0;
+        let shared = arguments::flags(flags, CW_OPEN_SHARED | CW_OPEN_PROGRESS_THREAD)? != 0;
         let options = if options.is_null() {
             Options::new()?
         } else {
             arguments::borrow(options, "options")?.0.copy_params()
         };
-        context.write(Box::into_raw(Box::new(Context::start_foreign(options, shared, join)?)).cast());
+        let mut owner =
+            Box::new(Owner { context: Context::start_foreign(options, shared, join)?, thread: None });
+        if flags & CW_OPEN_PROGRESS_THREAD != 0 {
+            owner.thread = Some(ProgressThread::spawn(&owner.context, Arc::new(()))?);
+        }
+        context.write(Box::into_raw(owner).cast());
         Ok(())
     };
     boundary(body, || ())
 }
 
 /// Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
-/// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_SHARED`.
+/// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_*`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_open(
     options: *const cw_options,
@@ -93,13 +116,23 @@ pub unsafe extern "C" fn cw_join(
 pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract, and the context came from `start`.
     let body = || unsafe {
-        let context = arguments::pointer(context.cast_const().cast::<Context>(), "context")?;
-        context.as_ref().check_not_in_callback()?;
-        let result = context.as_ref().close_in_place();
-        drop(Box::from_raw(context.as_ptr()));
+        let owner = arguments::pointer(context.cast_const().cast::<Owner>(), "context")?.as_ptr();
+        (*owner).context.check_not_in_callback()?;
+        (*owner).thread = None;
+        let result = (*owner).context.close_in_place();
+        drop(Box::from_raw(owner));
         result
     };
     boundary(body, || ())
+}
+
+/// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
+/// `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
+/// next, so that the word gets out to peers that are slow to take it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_abort_job(context: *mut cw_context, code: i32) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.abort_job(code)) }
 }
 
 /// This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
@@ -149,6 +182,7 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_RESERVATION => limits::RESERVATION,
                 CW_LIMIT_SCRATCH => limits::SCRATCH,
                 CW_LIMIT_OFFERS => limits::OFFERS,
+                CW_LIMIT_OPERATIONS => limits::OPERATIONS,
                 _ => {
                     return Err(error!(
                         Invalid,

@@ -6,16 +6,21 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
+mod atomic;
+mod collective;
 mod completion;
 mod context;
 mod options;
 mod peers;
 mod progress;
 mod receive;
+mod region;
 mod reserve;
 mod send;
 mod status;
+mod transfer;
 
 pub use self::{
-    completion::*, context::*, options::*, peers::*, progress::*, receive::*, reserve::*, send::*, status::*,
+    atomic::*, collective::*, completion::*, context::*, options::*, peers::*, progress::*, receive::*,
+    region::*, reserve::*, send::*, status::*, transfer::*,
 };

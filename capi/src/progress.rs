@@ -37,7 +37,7 @@ pub unsafe extern "C" fn cw_wait(context: *mut cw_context, timeout_ns: i64) -> c
 }
 
 /// As `cw_wait`, but until `condition(arg)` is not 0. If that depends on anything but this context's
-/// callbacks, call `cw_wake` when it changes.
+/// callbacks and regions, call `cw_wake` when it changes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait_until(
     context: *mut cw_context,
@@ -87,7 +87,8 @@ pub unsafe extern "C" fn cw_arm(context: *mut cw_context) -> cw_status {
     unsafe { call(context, |context| Ok(if context.arm()? { Status::Done } else { Status::Retry })) }
 }
 
-/// Makes progress until every send has completed, so their receivers must be making progress too.
+/// Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
+/// caller's again. Peers must be making progress too, unless the operations are native.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush_sent(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract.

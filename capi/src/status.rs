@@ -1,8 +1,9 @@
 //! Status codes, the message of the last error, and the boundary that no panic crosses.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     ffi::{CStr, CString, c_char},
+    mem::discriminant,
     panic::{self, AssertUnwindSafe},
 };
 
@@ -48,6 +49,10 @@ pub const CW_ERROR_CANCELLED: cw_status = -12;
 pub const CW_ERROR_POISONED: cw_status = -13;
 /// The path to the peer does not offer this operation.
 pub const CW_ERROR_UNSUPPORTED: cw_status = -14;
+/// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+pub const CW_ERROR_ACCESS: cw_status = -15;
+/// A rank has aborted the job. `cw_last_abort_code` gives its code.
+pub const CW_ERROR_ABORTED: cw_status = -16;
 
 const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Invalid, CW_ERROR_INVALID, c"CW_ERROR_INVALID"),
@@ -64,10 +69,13 @@ const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Cancelled, CW_ERROR_CANCELLED, c"CW_ERROR_CANCELLED"),
     (ErrorKind::Poisoned, CW_ERROR_POISONED, c"CW_ERROR_POISONED"),
     (ErrorKind::Unsupported, CW_ERROR_UNSUPPORTED, c"CW_ERROR_UNSUPPORTED"),
+    (ErrorKind::Access, CW_ERROR_ACCESS, c"CW_ERROR_ACCESS"),
+    (ErrorKind::Aborted(0), CW_ERROR_ABORTED, c"CW_ERROR_ABORTED"),
 ];
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    static LAST_ABORT_CODE: Cell<i32> = const { Cell::new(0) };
 }
 
 /// The message of the last error that this thread was given, by a call or in a callback. It names the
@@ -75,6 +83,12 @@ thread_local! {
 #[unsafe(no_mangle)]
 pub extern "C" fn cw_last_error() -> *const c_char {
     LAST_ERROR.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// The code of the last `CW_ERROR_ABORTED` that this thread was given, or 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn cw_last_abort_code() -> i32 {
+    LAST_ABORT_CODE.get()
 }
 
 /// The name of a status, such as "CW_RETRY". It is never null, and lasts for ever.
@@ -132,7 +146,13 @@ pub(crate) fn report(result: Result<impl Outcome>) -> cw_status {
 fn record(error: Error) -> cw_status {
     let message = CString::new(error.to_string().replace('\0', " ")).unwrap_or_default();
     let _ = LAST_ERROR.try_with(|last| last.replace(message));
-    ERRORS.iter().find(|known| known.0 == error.kind()).map_or(CW_ERROR_SYSTEM, |known| known.1)
+    if let ErrorKind::Aborted(code) = error.kind() {
+        LAST_ABORT_CODE.set(code);
+    }
+    ERRORS
+        .iter()
+        .find(|known| discriminant(&known.0) == discriminant(&error.kind()))
+        .map_or(CW_ERROR_SYSTEM, |known| known.1)
 }
 
 /// Runs the body of a call that has no context. `on_panic` runs if it panics.

@@ -46,6 +46,8 @@ pub struct Core {
     pub runner: AtomicUsize,
     /// Grows with each pass in which something happened.
     pub activity: AtomicU64,
+    /// Grows with each other pass.
+    pub idle_passes: AtomicU64,
     engine: UnsafeCell<Engine>,
     /// Guards the engine of a shared context.
     lock: Mutex<Sleepers>,
@@ -71,6 +73,7 @@ impl Core {
             has_unheard: AtomicBool::new(false),
             runner: AtomicUsize::new(0),
             activity: AtomicU64::new(0),
+            idle_passes: AtomicU64::new(0),
             engine: UnsafeCell::new(open(
                 notices.clone().map_or(Notices::Local([].into()), Notices::Shared),
             )?),

@@ -22,6 +22,9 @@
 //! # corewire::Result::Ok(())
 //! ```
 //!
+//! It also [puts](Context::put) to, [gets](Context::get) from and runs [atomics](Context::fetch) on its peers'
+//! [`Region`]s.
+//!
 //! To add a transport, implement [`btl::Btl`] and give it to [`Options::transport`].
 
 mod address;
@@ -30,6 +33,7 @@ mod buffers;
 mod cell;
 mod context;
 mod engine;
+mod key;
 pub mod limits;
 mod loopback;
 mod options;
@@ -42,11 +46,17 @@ mod wait;
 pub use context::raw;
 pub use context::{
     Context, PeerEvent,
+    channel::{Channel, ChannelShape},
     mode::{Fits, Mode, Shared, Single},
+    one_sided::{Signal, Word},
     receive::{Body, Message, Offer},
+    region::{Counts, Region, Slice},
     reserve::Reservation,
     send::{Flags, Retry, Status, Tag},
+    thread::ProgressThread,
+    window::Window,
 };
 pub use corewire_btl as btl;
-pub use corewire_btl::{Error, ErrorKind, Peer, Result};
+pub use corewire_btl::{AtomicOp, Error, ErrorKind, Peer, Result, Scalar};
+pub use key::{Key, RegionFlags, Target};
 pub use options::Options;

@@ -1,4 +1,4 @@
-//! The limits of the message interface. A later release may raise them.
+//! The limits of the interface. A later release may raise them.
 
 /// Tags are below this.
 pub const TAGS: usize = 256;
@@ -12,3 +12,5 @@ pub const RESERVATION: usize = HEADER + SMALL;
 pub const SCRATCH: usize = 256;
 /// How many large messages to one peer may be unfinished. Past that, a send answers retry.
 pub const OFFERS: usize = 1 << 16;
+/// How many one-sided operations may wait for their turn to go to one peer. Past that, they answer retry.
+pub const OPERATIONS: usize = 1 << 12;

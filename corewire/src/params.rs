@@ -71,6 +71,13 @@ pub const SPIN: Param = Param {
     help: "How long a wait polls, with nothing happening, before it sleeps.",
 };
 
+pub const EMULATE: Param = Param {
+    name: "COREWIRE_EMULATE",
+    kind: Kind::Switch,
+    default: "off",
+    help: "Run every put, get and atomic as messages that the target serves, even where it could go directly.",
+};
+
 pub const STATS: Param = Param {
     name: "COREWIRE_STATS",
     kind: Kind::Switch,
@@ -78,5 +85,16 @@ pub const STATS: Param = Param {
     help: "At close, print a line of counters on standard error for each transport that was used.",
 };
 
-pub const ALL: &[Param] =
-    &[TRANSPORTS, RANK, SIZE, RENDEZVOUS, JOIN_TIMEOUT, CLOSE_TIMEOUT, BACKLOG, UNCLAIMED_MAX, SPIN, STATS];
+pub const ALL: &[Param] = &[
+    TRANSPORTS,
+    RANK,
+    SIZE,
+    RENDEZVOUS,
+    JOIN_TIMEOUT,
+    CLOSE_TIMEOUT,
+    BACKLOG,
+    UNCLAIMED_MAX,
+    SPIN,
+    EMULATE,
+    STATS,
+];

@@ -108,9 +108,8 @@ impl Turn<'_> {
             }
             events += 1;
         }
-        if events > 0 {
-            core.activity.store(core.activity.load(Relaxed) + 1, Release);
-        }
+        let passes = if events > 0 { &core.activity } else { &core.idle_passes };
+        passes.store(passes.load(Relaxed) + 1, Release);
         Ok(events)
     }
 

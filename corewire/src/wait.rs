@@ -71,9 +71,11 @@ impl Core {
             } else if idle >= self.spin {
                 stride = 1;
                 match self.take_turn()? {
-                    Some(_) if done()? => return Ok(true),
-                    Some(turn) if self.sleep(&turn, left)? > 0 => (stride, idle_since) = (STRIDE, None),
-                    Some(_) => {}
+                    Some(turn) => match self.sleep(&turn, left, done)? {
+                        None => return Ok(true),
+                        Some(0) => {}
+                        Some(_) => (stride, idle_since) = (STRIDE, None),
+                    },
                     None => self.follow(nap, left),
                 }
             } else if idle >= YIELD_AFTER {
@@ -94,9 +96,14 @@ impl Core {
         })?
     }
 
-    /// Sleeps until something may have happened, and makes a pass.
+    /// Sleeps until something may have happened, and makes a pass. Returns `None` instead if the wait is `done`.
     #[cold]
-    fn sleep(&self, turn: &Turn<'_>, limit: Option<Duration>) -> Result<usize> {
+    fn sleep(
+        &self,
+        turn: &Turn<'_>,
+        limit: Option<Duration>,
+        done: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<Option<usize>> {
         let mut terms = self.with_sleepers(|engine, sleepers| {
             sleepers.waiter = true;
             self.nap.fetch_add(1, Release);
@@ -106,11 +113,15 @@ impl Core {
         if let Some(limit) = limit {
             terms.wake_after(limit);
         }
-        if terms.limit() != Some(Duration::ZERO) {
+        // A peer that writes to a region wakes only an owner that is armed, so the last look comes after that.
+        if done()? {
+            return Ok(None);
+        }
+        if terms.limit() != Some(Duration::ZERO) && !self.with(|engine| Ok(engine.needs_pass()))? {
             self.alarm.sleep(&terms)?;
         }
         self.lock().waiter = false;
-        turn.pass()
+        turn.pass().map(Some)
     }
 
     /// Sleeps while another thread is still in `nap`, which began before this one last looked.

@@ -7,7 +7,7 @@
 
 use std::{
     iter,
-    sync::atomic::Ordering::{AcqRel, Relaxed},
+    sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst},
 };
 
 use crate::memory::{Span, Word};
@@ -30,6 +30,7 @@ pub struct Doorbell {
 
 impl Doorbell {
     /// The doorbell in `span`.
+    #[inline(always)]
     pub fn new(span: Span) -> Self {
         Self { summary: span.word(0), leaves: span.part(FIRST_LEAF, LEAVES * 8) }
     }
@@ -44,10 +45,22 @@ impl Doorbell {
             && self.summary.fetch_and(!ASLEEP, AcqRel) & ASLEEP != 0
     }
 
+    /// Frees `button` for a new peer. One killed half-way through a ring left it pressed, and so mute.
+    pub fn reset(self, button: usize) {
+        self.leaves.word(button / 64 * 8).fetch_and(!(1 << (button % 64)), Relaxed);
+    }
+
     /// Whether [`answer`](Self::answer) has anything to do.
     #[inline(always)]
     pub fn needs_answer(self) -> bool {
         self.summary.load(Relaxed) != 0
+    }
+
+    /// Whether the owner sleeps, or is about to. A caller that has changed the owner's memory with a
+    /// sequentially consistent write sees this, or else the owner sees the change.
+    #[inline(always)]
+    pub fn is_asleep(self) -> bool {
+        self.summary.load(SeqCst) & ASLEEP != 0
     }
 
     /// Marks the owner awake, and clears and yields each button that was pressed. Run it to its end.

@@ -10,6 +10,7 @@ mod doorbell;
 mod fastbox;
 mod fork;
 mod fragment;
+mod heap;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
@@ -22,6 +23,7 @@ mod names;
 mod note;
 mod outbox;
 mod params;
+mod ranges;
 mod record;
 mod segment;
 mod socket;

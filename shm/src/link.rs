@@ -57,7 +57,9 @@ pub enum Attention {
 #[derive(Debug)]
 pub struct Remote {
     /// The peer's segment, which the fields below and the link's stream point into.
-    pub _mapping: Mapping,
+    pub mapping: Mapping,
+    /// The same file as far as its regions reach, once one has been accessed.
+    pub heap: Option<Mapping>,
     /// That segment's front.
     pub front: Front,
     /// The peer's channel to this side.
@@ -178,8 +180,12 @@ impl Link {
         }
     }
 
-    /// Tells the peer that this side has done with the link.
+    /// Tells the peer that this side has done with the link, unless it has been told.
     pub fn say_farewell(&self, farewell: Farewell, socket: &Socket) {
+        if self.stream.own().farewell().load(Relaxed) != 0 {
+            return;
+        }
+        self.stream.own().watched().store(0, Relaxed);
         self.show_watched(false);
         self.stream.own().farewell().store(farewell as u64, Release);
         // Pairs with the fence in `copy`: a writer sees the farewell, or this side sees its mark.
@@ -265,9 +271,9 @@ impl Links {
         *self.by_button.get(button)?
     }
 
-    /// Every peer that has a link.
-    pub fn peers(&self) -> impl Iterator<Item = Peer> {
-        self.by_button.iter().flatten().copied()
+    /// Every link.
+    pub fn all(&self) -> impl Iterator<Item = &Link> {
+        self.by_button.iter().flatten().filter_map(|peer| self.by_peer[peer.index()].as_deref())
     }
 
     /// One more than the highest button in use.

@@ -31,6 +31,7 @@ impl Word {
         load() -> u64;
         store(value) -> ();
         swap(value) -> u64;
+        fetch_add(value) -> u64;
         fetch_or(bits) -> u64;
         fetch_and(bits) -> u64;
     }

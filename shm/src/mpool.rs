@@ -1,37 +1,35 @@
 //! The mpool: hands out, takes back and reuses all of a segment beyond its front.
 //!
-//! It takes the lowest range that fits, so the pages in use stay a short prefix of a sparse file. Pages
+//! The pages in use stay a short prefix of a sparse file. They
 //! are committed before they are handed out, so a full tmpfs is an error and never a `SIGBUS`.
 
 use std::{
     alloc::Layout,
-    collections::BTreeMap,
     ptr::NonNull,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use corewire_btl::{Result, error, free_list::Source};
 
-use crate::{layout::Front, memory::Span, params, segment::Segment};
+use crate::{layout::Front, memory::Span, params, ranges::Ranges, segment::Segment};
 
 #[derive(Debug)]
-struct Ranges {
-    /// The end of each free range, by its start. No two touch.
-    free: BTreeMap<usize, usize>,
+struct Books {
+    free: Ranges,
     committed: usize,
     used: usize,
 }
 
 /// A handle on the pool. Each free list holds one, so the segment is unmapped only after they have gone.
 #[derive(Clone, Debug)]
-pub struct Mpool(Arc<(Segment, Mutex<Ranges>)>);
+pub struct Mpool(Arc<(Segment, Mutex<Books>)>);
 
 impl Mpool {
     /// Takes charge of `segment`, and commits its front.
     pub fn new(segment: Segment) -> Result<Self> {
         let committed = segment.commit(0..Front::SIZE)?;
-        let free = BTreeMap::from([(Front::SIZE, segment.span().size())]);
-        Ok(Self(Arc::new((segment, Mutex::new(Ranges { free, committed, used: 0 })))))
+        let free = Ranges::new(Front::SIZE..segment.span().size());
+        Ok(Self(Arc::new((segment, Mutex::new(Books { free, committed, used: 0 })))))
     }
 
     /// The segment.
@@ -42,48 +40,39 @@ impl Mpool {
     /// A range that fits `layout`. It holds whatever its last user left.
     pub fn take(&self, layout: Layout) -> Result<Span> {
         let (segment, layout) = (self.segment(), whole_words(layout));
-        let mut ranges = self.ranges();
-        let fit = ranges.free.iter().find_map(|(&first, &last)| {
-            let start = first.next_multiple_of(layout.align());
-            (layout.size() <= last.checked_sub(start)?).then_some((first, start, last))
-        });
-        let (first, start, last) = fit.ok_or_else(|| {
+        let mut books = self.books();
+        let range = books.free.take(layout.size(), layout.align()).ok_or_else(|| {
             let (size, name) = (segment.span().size(), params::SEGMENT_SIZE.name);
             error!(Limit, "cannot find {} bytes in a shared segment of {size} (raise {name})", layout.size())
         })?;
-        let end = start + layout.size();
-        if end > ranges.committed {
-            ranges.committed = segment.commit(ranges.committed..end)?;
+        if range.end > books.committed {
+            books.committed = segment
+                .commit(books.committed..range.end)
+                .inspect_err(|_| _ = books.free.give(range.clone()))?;
         }
-        ranges.free.remove(&first);
-        ranges.free.extend([(first, start), (end, last)].into_iter().filter(|(start, end)| start < end));
-        ranges.used += layout.size();
-        Ok(segment.span().part(start, layout.size()))
+        books.used += range.len();
+        Ok(segment.span().part(range.start, range.len()))
     }
 
     /// Takes back a range that [`take`](Self::take) gave, and that no peer still uses.
     pub fn give(&self, span: Span) {
         let start = self.segment().span().offset_of(span.base());
-        let mut ranges = self.ranges();
-        let end = start + span.size();
-        let end = ranges.free.remove(&end).unwrap_or(end);
-        let before = ranges.free.range(..start).next_back().filter(|&(_, &last)| last == start);
-        let start = before.map_or(start, |(&first, _)| first);
-        ranges.free.insert(start, end);
-        ranges.used -= span.size();
+        let mut books = self.books();
+        books.free.give(start..start + span.size());
+        books.used -= span.size();
     }
 
     /// The bytes that have pages behind them.
     pub fn committed(&self) -> usize {
-        self.ranges().committed
+        self.books().committed
     }
 
     /// The bytes that are handed out.
     pub fn used(&self) -> usize {
-        self.ranges().used
+        self.books().used
     }
 
-    fn ranges(&self) -> MutexGuard<'_, Ranges> {
+    fn books(&self) -> MutexGuard<'_, Books> {
         self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -43,6 +43,8 @@ struct Cover {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Hello {
+    /// The size of that segment. Its file may be longer.
+    pub size: u64,
     /// Where, in that segment, the channel to the receiver is.
     pub channel: u64,
     /// Where, in its private memory, the sender keeps its identity.

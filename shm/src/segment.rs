@@ -13,7 +13,7 @@ use memfd::{FileSeal, MemfdOptions};
 use rustix::{
     fs::{self, FallocateFlags, SealFlags},
     io::retry_on_intr,
-    mm::{self, Advice, MapFlags, ProtFlags},
+    mm::{self, Advice, MapFlags, MremapFlags, ProtFlags},
     param::page_size,
     process::{Resource, getrlimit},
 };
@@ -43,29 +43,48 @@ pub struct Mapping(Span);
 
 impl Mapping {
     /// Maps the segment that a peer passed as `file`, if it is fit to be one.
-    pub fn attach(file: &OwnedFd, backing: Backing) -> Result<Self> {
+    pub fn attach(file: &OwnedFd, backing: Backing, size: u64) -> Result<Self> {
         if backing == Backing::Memfd
             && !fs::fcntl_get_seals(file).is_ok_and(|s| s.contains(SealFlags::SHRINK))
         {
             return Err(error!(Protocol, "its segment is not sealed against shrinking"));
         }
-        let size = fs::fstat(file).map_err(|cause| Error::system("examine its segment", cause))?.st_size;
-        match u32::try_from(size) {
-            Ok(size) if size as usize >= Front::SIZE => Self::new(file.as_fd(), size as usize),
-            _ => Err(error!(Protocol, "its segment has the impossible size {size}")),
+        let length = fs::fstat(file).map_err(|cause| Error::system("examine its segment", cause))?.st_size;
+        if !(Front::SIZE as u64..=u64::from(u32::MAX).min(length as u64)).contains(&size) {
+            return Err(error!(
+                Protocol,
+                "its segment has the impossible size {size}, in a file of {length}"
+            ));
         }
+        Self::new(file.as_fd(), 0..size as usize)
+    }
+
+    /// Another mapping of the same file, of at least `size` bytes. It needs no descriptor.
+    #[cold]
+    pub fn widened(&self, size: usize) -> Option<Self> {
+        let size = size.max(self.0.size()).checked_next_power_of_two()?;
+        // SAFETY: with an old size of 0, the kernel leaves this mapping alone and makes a new one.
+        let base =
+            unsafe { mm::mremap(self.0.base().as_ptr().cast(), 0, size, MremapFlags::MAYMOVE) }.ok()?;
+        // SAFETY: it is page-aligned, and mapped until this is dropped.
+        Some(Self(unsafe { Span::new(NonNull::new(base.cast())?, size) }))
     }
 
     /// All of the segment.
+    #[inline(always)]
     pub fn span(&self) -> Span {
         self.0
     }
 
-    fn new(file: BorrowedFd<'_>, size: usize) -> Result<Self> {
+    fn new(file: BorrowedFd<'_>, offsets: Range<usize>) -> Result<Self> {
+        let size = offsets.len();
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
-        let base = unsafe { mm::mmap(ptr::null_mut(), size, access, MapFlags::SHARED, file, 0) }
-            .map_err(|cause| Error::system(format_args!("map a shared segment of {size} bytes"), cause))?;
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), size, access, MapFlags::SHARED, file, offsets.start as u64) }
+                .map_err(|cause| {
+                    Error::system(format_args!("map a shared segment of {size} bytes"), cause)
+                })?;
         // SAFETY: as above. A core dump would otherwise commit every page of every peer's sparse file.
         let _ = unsafe { mm::madvise(base, size, Advice::LinuxDontDump) };
         // SAFETY: it is page-aligned, and mapped until this is dropped.
@@ -106,20 +125,13 @@ impl Segment {
     /// A segment of `size` bytes, none of them committed. A named one's `name` must have been claimed.
     pub fn create(name: Name, size: usize, backing: Backing) -> Result<Self> {
         let size = size.next_multiple_of(page_size());
-        // Past this limit the kernel answers with a signal.
-        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < size as u64) {
-            let advice = format_args!("raise ulimit -f, or lower {}", params::SEGMENT_SIZE.name);
-            return Err(error!(
-                Limit,
-                "cannot make a segment of {size} bytes: files are limited to {limit} ({advice})"
-            ));
-        }
+        check_file_limit(size)?;
         let (file, named) = match backing {
             Backing::Memfd => create_memfd(name, size).map(|file| (file, None)),
             Backing::Named => create_named(name, size).map(|(file, named)| (file, Some(named))),
         }
         .map_err(|cause| Error::system(format_args!("create the {backing:?} segment {name}"), cause))?;
-        Ok(Self { mapping: Mapping::new(file.as_fd(), size)?, file: file.into(), named })
+        Ok(Self { mapping: Mapping::new(file.as_fd(), 0..size)?, file: file.into(), named })
     }
 
     /// All of the segment.
@@ -135,9 +147,27 @@ impl Segment {
     /// Puts pages behind `range`, which starts a page. Returns where the last of them ends.
     pub fn commit(&self, range: Range<usize>) -> Result<usize> {
         let end = range.end.next_multiple_of(page_size());
-        let pages = self.span().part(range.start, end - range.start);
+        self.commit_at(range.start, self.span().part(range.start, end - range.start)).map(|()| end)
+    }
+
+    /// Grows the file to hold `offsets`, which lie beyond the segment, and maps them.
+    pub fn extend(&self, offsets: Range<usize>) -> Result<Mapping> {
+        check_file_limit(offsets.end)?;
+        retry_on_intr(|| fs::ftruncate(&self.file, offsets.end as u64))
+            .map_err(|cause| Error::system(format_args!("grow a segment to {} bytes", offsets.end), cause))?;
+        Mapping::new(self.file.as_fd(), offsets)
+    }
+
+    /// Frees whole pages of the file, which then read as zero. Returns whether that worked.
+    pub fn discard(&self, pages: Range<usize>) -> bool {
+        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        retry_on_intr(|| fs::fallocate(&self.file, punch, pages.start as u64, pages.len() as u64)).is_ok()
+    }
+
+    /// Commits the whole `pages` that map the file at `offset`.
+    pub fn commit_at(&self, offset: usize, pages: Span) -> Result<()> {
         retry_on_intr(|| {
-            fs::fallocate(&self.file, FallocateFlags::empty(), range.start as u64, pages.size() as u64)
+            fs::fallocate(&self.file, FallocateFlags::empty(), offset as u64, pages.size() as u64)
         })
         .map_err(|cause| {
             let place = if self.named.is_some() { "/dev/shm" } else { "memory" };
@@ -146,7 +176,7 @@ impl Segment {
         // SAFETY: it changes no byte. It saves a fault for each page, on the kernels that know it.
         let _ =
             unsafe { mm::madvise(pages.base().as_ptr().cast(), pages.size(), Advice::LinuxPopulateWrite) };
-        Ok(end)
+        Ok(())
     }
 }
 
@@ -159,6 +189,18 @@ impl AsFd for Segment {
 impl std::fmt::Debug for Segment {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} {:?}", self.backing(), self.mapping)
+    }
+}
+
+/// Past this limit the kernel answers with a signal.
+fn check_file_limit(size: usize) -> Result<()> {
+    match getrlimit(Resource::Fsize).current.filter(|&limit| limit < size as u64) {
+        None => Ok(()),
+        Some(limit) => Err(error!(
+            Limit,
+            "cannot make a segment of {size} bytes: files are limited to {limit} (raise ulimit -f, or lower {})",
+            params::SEGMENT_SIZE.name
+        )),
     }
 }
 

@@ -39,23 +39,6 @@ impl Endpoint {
             Backing::Named => SocketAddrUnix::new(self.name.socket_file()),
         }
     }
-
-    /// Sends `bytes`, and perhaps a descriptor.
-    ///
-    /// A socket's unread datagrams all count against one buffer, so a few stalled peers would block sends
-    /// to healthy ones. Each of these therefore leaves from a socket of its own.
-    pub fn send(self, bytes: &[u8], file: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if file.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
-        }
-        let (socket, to) = (unbound()?, self.address()?);
-        retry_on_intr(|| {
-            net::sendmsg_addr(&socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
-        })
-        .map(drop)
-    }
 }
 
 /// Whether `error` proves that nobody holds the socket that was addressed.
@@ -109,12 +92,30 @@ impl Socket {
         retry_on_intr(|| net::connect(&self.prober, &address))
     }
 
+    /// Sends `bytes`, and perhaps a descriptor.
+    ///
+    /// A socket's unread datagrams all count against one buffer, so a few stalled peers would block sends
+    /// to healthy ones. Each of these therefore leaves from a socket of its own, if one can be had.
+    pub fn send(&self, endpoint: Endpoint, bytes: &[u8], file: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        let (own, to) = (unbound(), endpoint.address()?);
+        let socket = own.as_ref().map_or(self.as_fd(), AsFd::as_fd);
+        retry_on_intr(|| {
+            net::sendmsg_addr(socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+        })
+        .map(drop)
+    }
+
     /// Makes the socket at `endpoint` readable. If its queue is full, it is so already.
     #[cold]
     pub fn wake(&self, endpoint: Endpoint) {
         let send = |to| retry_on_intr(|| net::sendto(&self.bound, &[0], SendFlags::NOSIGNAL, &to));
         if endpoint.address().and_then(send) == Err(Errno::AGAIN) {
-            let _ = endpoint.send(&[0], None);
+            let _ = self.send(endpoint, &[0], None);
         }
     }
 

@@ -120,6 +120,24 @@ fn bytes(message: &Incoming) -> &[u8] {
 }
 
 #[test]
+fn a_peer_that_ends_half_way_through_a_ring_does_not_silence_the_next() {
+    const FIRST_LEAF: u64 = 136;
+    let _turn = alone();
+    let [mut host, mut first, mut next] = ["named"; 3].map(Rank::open);
+    first.join(&mut host);
+    host.finish_pass();
+    // Its button is pressed, and the summary is not.
+    host.segment().write_all_at(&1u64.to_ne_bytes(), FIRST_LEAF).unwrap();
+    let peer = host.peer(&first);
+    drop(first);
+    assert!(host.shm.send(peer, Outgoing::new(0, &[], &[])).is_err());
+    assert_eq!(host.next_failure().0, peer);
+
+    next.join(&mut host);
+    next.tell(&mut host, b"on the same button");
+}
+
+#[test]
 fn a_peer_that_scribbles_on_its_stream_fails_while_a_third_goes_on() {
     const PAYLOAD: &[u8] = b"the header before these bytes is overwritten";
     let _turn = alone();
@@ -142,6 +160,21 @@ fn a_peer_that_scribbles_on_its_stream_fails_while_a_third_goes_on() {
 }
 
 #[test]
+fn a_context_that_is_out_of_descriptors_tells_whoever_connects() {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    let _turn = alone();
+    let [mut host, mut guest] = ["memfd"; 2].map(Rank::open);
+    guest.connect(&host);
+    let limit = getrlimit(Nofile);
+    setrlimit(Nofile, Rlimit { current: Some(0), ..limit }).unwrap();
+    let event = host.shm.poll();
+    setrlimit(Nofile, limit).unwrap();
+    assert!(event.is_none(), "{event:?}");
+    let (_, error) = guest.next_failure();
+    assert!(error.to_string().contains("raise ulimit -n"), "{error}");
+}
+
+#[test]
 fn a_thousand_peers_that_come_and_go_leave_no_descriptor_mapping_or_memory() {
     let _turn = alone();
     let holdings = |host: &Rank| {
@@ -161,4 +194,22 @@ fn a_thousand_peers_that_come_and_go_leave_no_descriptor_mapping_or_memory() {
         }
         assert_eq!(holdings(&host), before, "with {backing} segments");
     }
+}
+
+#[test]
+fn a_lent_message_outlasts_a_disconnect() {
+    const PAYLOAD: &[u8] = &[7; 100];
+    let _turn = alone();
+    let [mut reader, mut sender, third] = ["memfd"; 3].map(Rank::open);
+    sender.join(&mut reader);
+    sender.send(&reader, PAYLOAD);
+    let message = reader.next_message();
+    reader.shm.disconnect(message.peer, Error::new(ErrorKind::Protocol, "enough"));
+    // If the sender has been told, it now gives the same channel to another peer.
+    while sender.shm.poll().is_some() {}
+    sender.connect(&third);
+    assert_eq!(bytes(&message), PAYLOAD);
+
+    assert_eq!(reader.next_failure().1.to_string(), "enough");
+    assert_eq!(sender.next_failure().1.kind(), ErrorKind::Protocol);
 }

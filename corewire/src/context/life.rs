@@ -99,7 +99,10 @@ impl<M: Mode> Context<M> {
     fn print_stats(&self) -> Result<()> {
         let Some(rank) = self.stats else { return Ok(()) };
         for (transport, counters) in self.core.with(|engine| Ok(engine.counters()))? {
-            if counters.iter().any(|&(name, count)| matches!(name, "sent" | "received") && count > 0) {
+            if counters
+                .iter()
+                .any(|&(name, count)| matches!(name, "sent" | "received" | "accessed") && count > 0)
+            {
                 let mut line = format!("corewire: rank {rank} {transport}");
                 counters.iter().for_each(|(name, count)| _ = write!(line, " {name}={count}"));
                 // One write, so that the lines of different ranks do not mix.

@@ -1,12 +1,17 @@
 //! [`Context`]: the safe interface. Each module here holds one group of its methods.
 
+pub mod channel;
 mod life;
 pub mod mode;
+pub mod one_sided;
 pub mod raw;
 pub mod receive;
+pub mod region;
 pub mod reserve;
 pub mod send;
+pub mod thread;
 mod wait;
+pub mod window;
 
 use std::{fmt, marker::PhantomData, sync::atomic::AtomicBool, time::Duration};
 
@@ -108,6 +113,13 @@ impl<M: Mode> Context<M> {
             engine.set_listener(listener.take());
             Ok(())
         })
+    }
+
+    /// Aborts the job, with no help from any other rank: each peer sees this context fail with
+    /// [`Aborted`](crate::ErrorKind::Aborted) and `code`, and so does every later operation here. It does not
+    /// exit. Close the context next, so that the word gets out to peers that are slow to take it.
+    pub fn abort_job(&self, code: i32) -> Result<()> {
+        self.core.with(|engine| engine.abort_job(code))
     }
 
     /// Every counter, by names such as `shm.sent` and `backlog.bytes`.

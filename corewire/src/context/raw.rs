@@ -4,11 +4,14 @@
 use std::{ptr::NonNull, time::Duration};
 
 pub use corewire_btl::Outgoing;
-use corewire_btl::{Peer, Result};
+use corewire_btl::{Block, Peer, Result};
 
 use super::{Context, Mode, mode::sealed};
 pub use crate::engine::reservations::{Packed, Reserved};
-use crate::{Flags, Options, Status};
+pub use crate::engine::rma::Operation;
+use crate::{
+    Counts, Flags, Options, Region, RegionFlags, Signal, Status, Target, Window, engine::rma::Memory,
+};
 
 /// The mode of a context whose caller answers for its threads.
 #[derive(Debug)]
@@ -28,7 +31,38 @@ impl Options {
     }
 }
 
+impl Region {
+    /// Names the region to its context.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.key().region()
+    }
+}
+
+fn borrowed(bytes: NonNull<[u8]>) -> Memory {
+    Memory::Given(Block { bytes, place: 0, owner: Box::new(()) })
+}
+
 impl<M: Mode> Context<M> {
+    /// [`counts`](Self::counts), by [`Region::id`].
+    #[doc(hidden)]
+    pub fn counts_by_id(&self, id: Option<u64>) -> Result<Counts> {
+        self.core.with(|engine| engine.counts(id))
+    }
+
+    /// [`wait_counts`](Self::wait_counts), by [`Region::id`].
+    #[doc(hidden)]
+    pub fn wait_counts_by_id(&self, id: Option<u64>, least: Counts, timeout: Option<Duration>) -> Result<()> {
+        let reached = |counts: Counts| counts.sent >= least.sent && counts.received >= least.received;
+        self.try_wait_within(timeout, || self.counts_by_id(id).map(reached))
+    }
+
+    /// [`flush_region`](Self::flush_region), by [`Region::id`].
+    #[doc(hidden)]
+    pub fn flush_region_by_id(&self, id: u64) -> Result<()> {
+        self.exposed().wait_until(None, &mut || self.core.with(|engine| engine.is_region_idle(id))).map(drop)
+    }
+
     /// The common case of a send. It returns false if nothing happened, and cannot fail or panic.
     #[doc(hidden)]
     #[inline(always)]
@@ -146,5 +180,104 @@ impl Context<Foreign> {
     /// As [`commit_raw`](Self::commit_raw).
     pub unsafe fn abort_raw(&self, id: u64) -> Result<()> {
         self.core.with(|engine| engine.abort(id))
+    }
+
+    /// Registers memory that the caller keeps.
+    ///
+    /// # Safety
+    ///
+    /// It stays valid until it is deregistered or the context closes, and while the region is read or written.
+    pub unsafe fn register_raw(&self, memory: NonNull<[u8]>, flags: RegionFlags) -> Result<Region> {
+        self.make_region(borrowed(memory), flags)
+    }
+
+    /// Makes a window over memory that the caller keeps.
+    ///
+    /// # Safety
+    ///
+    /// As [`register_raw`](Self::register_raw).
+    pub unsafe fn register_window_raw(
+        &self,
+        group: &[Peer],
+        memory: NonNull<[u8]>,
+        flags: RegionFlags,
+    ) -> Result<Window> {
+        self.make_window(group, borrowed(memory), flags)
+    }
+
+    /// Deregisters a region. `done` runs only if that is queued.
+    pub fn deregister_raw(
+        &self,
+        id: u64,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        self.core.with(|engine| engine.deregister(id, &mut completion))
+    }
+
+    /// Starts a one-sided operation. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// Its buffers stay valid until it is locally complete.
+    #[inline(always)]
+    pub unsafe fn operate_raw(
+        &self,
+        operation: &Operation<'_>,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        // SAFETY: the caller's promise.
+        self.core.with(
+            #[inline(always)]
+            |engine| unsafe { engine.operate(operation, &mut completion) },
+        )
+    }
+
+    /// Starts a put with a signal.
+    ///
+    /// # Safety
+    ///
+    /// As [`operate_raw`](Self::operate_raw).
+    pub unsafe fn put_signal_raw(
+        &self,
+        put: &Operation<'_>,
+        signal: Signal,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe { self.put_and_signal(put, signal, done.map(Self::completion)) }
+    }
+
+    /// Starts a broadcast.
+    ///
+    /// # Safety
+    ///
+    /// As [`operate_raw`](Self::operate_raw).
+    pub unsafe fn broadcast_raw(
+        &self,
+        source: NonNull<[u8]>,
+        local: u64,
+        targets: &[(Target<'_>, Signal)],
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe { self.put_to_all(source, local, targets, done.map(Self::completion)) }
+    }
+
+    /// Gathers from and into memory that may overlap.
+    ///
+    /// # Safety
+    ///
+    /// Both are valid for the call.
+    pub unsafe fn allgatherv_raw(
+        &self,
+        group: &[Peer],
+        part: NonNull<[u8]>,
+        lengths: &[usize],
+        all: NonNull<[u8]>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.gather(group, part, lengths, all) }
     }
 }

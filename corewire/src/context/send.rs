@@ -15,7 +15,7 @@ use crate::{cell::Core, engine::notices::Completion, limits};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub u16);
 
-/// How a send has fared.
+/// How a send, or a one-sided operation, has fared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a send that is answered with retry has not happened"]
 pub enum Status {
@@ -28,7 +28,7 @@ pub enum Status {
 }
 
 bitflags::bitflags! {
-    /// Options for one send or commit.
+    /// Options for one operation.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Flags: u32 {
         /// Answer retry where the message would be queued. A commit ignores it.
@@ -37,6 +37,8 @@ bitflags::bitflags! {
         const MORE = 2;
         #[doc(hidden)]
         const KEEP_SCRATCH = 4;
+        /// A put is done only when its data is visible at the target.
+        const REMOTE = 8;
     }
 }
 
@@ -59,6 +61,11 @@ impl<B> Pinned<B> {
 
     pub fn get(&self) -> NonNull<B> {
         self.0
+    }
+
+    /// A second handle, for when the completion that holds the first is dropped unused.
+    pub fn alias(&self) -> Self {
+        Self(self.0)
     }
 
     /// Takes the buffer back, once the operation has let go of it. Without this it is leaked, which is
@@ -103,7 +110,7 @@ impl<M: Mode> Context<M> {
         F: FnOnce(&Self, B, Result<()>) + Fits<M>,
     {
         let payload = Pinned::new(payload);
-        let spare = Pinned(payload.get());
+        let spare = payload.alias();
         let mut completion =
             Some(Self::completion(move |context, result| done(context, payload.into_inner(), result)));
         // SAFETY: the payload is pinned, and untouched until its completion runs.
@@ -135,31 +142,43 @@ impl<M: Mode> Context<M> {
         })
     }
 
-    /// Calls `start` until it does not answer retry, and waits for its completion. If that wait is cut
-    /// short, the context is poisoned, which takes back whatever memory the operation was lent.
+    /// Calls `start` until it does not answer retry, and waits for its completion.
     pub(super) fn block_on(
         &self,
         mut start: impl FnMut(&mut Option<Completion>) -> Result<Status>,
     ) -> Result<()> {
-        struct Lending<'a>(Option<&'a Core>);
-        impl Drop for Lending<'_> {
-            fn drop(&mut self) {
-                self.0.inspect(|core| core.poison());
-            }
-        }
-        let (core, outcome) = (self.exposed(), Arc::new(OnceLock::new()));
+        let outcome = Arc::new(OnceLock::new());
         let reported = outcome.clone();
         let mut completion = Some(Completion::new(move |_, result| _ = reported.set(result)));
-        let (mut status, mut lending) = (Status::Retry, Lending(None));
-        core.wait_until(None, &mut || {
-            if status == Status::Retry {
-                status = start(&mut completion)?;
-                lending.0 = (status == Status::Queued).then_some(core);
-            }
-            Ok(status == Status::Done || outcome.get().is_some())
+        let mut status = Status::Retry;
+        self.exposed().wait_until(None, &mut || {
+            status = start(&mut completion)?;
+            Ok(status != Status::Retry)
         })?;
-        lending.0 = None;
-        outcome.get().cloned().unwrap_or(Ok(()))
+        match status {
+            Status::Queued => self.wait_lending(|| {
+                Ok(outcome.get().cloned().map_or(Ok(false), |result| result.map(|()| true)))
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits for the end, good or bad, of an operation that borrows the caller's memory. If the wait is cut
+    /// short, the context is poisoned, which takes that memory back.
+    pub(super) fn wait_lending(&self, mut has_ended: impl FnMut() -> Result<Result<bool>>) -> Result<()> {
+        struct Lending<'a>(&'a Core);
+        impl Drop for Lending<'_> {
+            fn drop(&mut self) {
+                self.0.poison();
+            }
+        }
+        let (lending, mut ended) = (Lending(self.exposed()), Ok(false));
+        lending.0.wait_until(None, &mut || {
+            ended = has_ended()?;
+            Ok(!matches!(ended, Ok(false)))
+        })?;
+        std::mem::forget(lending);
+        ended.map(drop)
     }
 
     #[inline(never)]

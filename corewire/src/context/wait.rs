@@ -9,7 +9,7 @@ use std::{
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Mode};
-use crate::engine::Engine;
+use crate::{cell::Sleepers, engine::Engine};
 
 impl<M: Mode> Context<M> {
     /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
@@ -22,7 +22,7 @@ impl<M: Mode> Context<M> {
 
     /// Makes progress until `done` is true. It polls for `COREWIRE_SPIN`, and then sleeps.
     ///
-    /// If `done` depends on anything but this context's callbacks, call [`wake`](Self::wake) on a change.
+    /// If `done` depends on anything but this context's callbacks and regions, call [`wake`](Self::wake) on a change.
     pub fn wait_until(&self, mut done: impl FnMut() -> bool) -> Result<()> {
         self.wait_within(None, &mut done)
     }
@@ -59,9 +59,26 @@ impl<M: Mode> Context<M> {
         self.core.arm()
     }
 
-    /// Waits until every send has completed. A large one does so only when its receiver has answered.
+    /// Waits until every send, put, get and atomic is locally complete. A large send is so only when its
+    /// receiver has answered.
     pub fn flush_sent(&self) -> Result<()> {
         self.wait_for_peers(None, |engine| Ok(engine.awaited_peer())).map(drop)
+    }
+
+    /// Makes progress until all that had arrived has been taken in. It waits for no peer.
+    pub fn flush_received(&self) -> Result<()> {
+        /// More passes than it takes to empty the largest ring, so that a flood cannot hold the call.
+        const MOST_PASSES: u64 = 256;
+        let (core, passes) =
+            (self.exposed(), || (self.core.idle_passes.load(Acquire), self.core.activity.load(Acquire)));
+        let (idle, busy) = passes();
+        // The first idle pass may have begun before this call, on another thread.
+        let done = || passes().0 >= idle + 2 || passes().1 >= busy + MOST_PASSES;
+        core.wait_until(None, &mut || {
+            core.alarm.rouse(&Sleepers { waiter: core.nap.load(Acquire) % 2 == 1, event_loop: false });
+            Ok(done())
+        })
+        .map(drop)
     }
 
     /// Waits until every rank of the job has entered the barrier. It does not flush.
@@ -78,7 +95,15 @@ impl<M: Mode> Context<M> {
         timeout: Option<Duration>,
         done: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
-        let mut done = || if done() { Ok(true) } else { self.core.report_unheard().map(|()| false) };
+        self.try_wait_within(timeout, || Ok(done()))
+    }
+
+    pub(super) fn try_wait_within(
+        &self,
+        timeout: Option<Duration>,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let mut done = || if done()? { Ok(true) } else { self.core.report_unheard().map(|()| false) };
         match self.exposed().wait_until(timeout, &mut done)? {
             true => Ok(()),
             false => Err(error!(TimedOut, "the wait did not end within {:?}", timeout.unwrap_or_default())),

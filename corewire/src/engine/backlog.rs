@@ -126,24 +126,45 @@ impl Engine {
         self.send_reply(peer, Outgoing::new(C::TAG, control.as_bytes(), &[]), None);
     }
 
-    /// As [`send_control`](Self::send_control). `succeeded` runs once the message has left, so that a
-    /// user who stops calling progress at that point leaves no peer waiting for it.
-    pub(super) fn send_reply(&mut self, peer: Peer, message: Outgoing<'_>, succeeded: Option<Completion>) {
-        if self.peers[peer].check().is_ok()
-            && matches!(self.send_now(peer, message), Ok(Sent::Full | Sent::Scarce))
-        {
+    /// As [`send_control`](Self::send_control), and returns whether the message has left. `succeeded` runs once
+    /// it has, so that a user who stops calling progress at that point leaves no peer waiting for it.
+    #[inline]
+    pub(super) fn send_reply(
+        &mut self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        succeeded: Option<Completion>,
+    ) -> bool {
+        if !self.push_directly(peer, message) {
+            return self.send_reply_carefully(peer, message, succeeded);
+        }
+        self.notices.complete(succeeded, Ok(()));
+        true
+    }
+
+    #[inline(never)]
+    fn send_reply_carefully(
+        &mut self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        succeeded: Option<Completion>,
+    ) -> bool {
+        let sent = self.peers[peer].check().and_then(|()| self.send_now(peer, message));
+        if matches!(sent, Ok(Sent::Full | Sent::Scarce)) {
             match self.buffers.copy(message).map(Storage::Buffer) {
                 Ok(storage) => {
                     let then = Then::Succeeded(succeeded);
-                    return self.enqueue(
+                    self.enqueue(
                         peer,
                         Entry { envelope: message.envelope(), storage, gone: 0, charge: 0, then },
                     );
+                    return false;
                 }
                 Err(error) => self.give_up_on(peer, error),
             }
         }
         self.notices.complete(succeeded, Ok(()));
+        matches!(sent, Ok(Sent::Done))
     }
 
     /// Sends from the backlog until it is empty or the transport is full.

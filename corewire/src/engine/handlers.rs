@@ -118,7 +118,7 @@ impl Engine {
     /// Takes `handler` unless it fails.
     pub fn set_handler(&mut self, tag: u16, handler: &mut Option<Box<Handler>>) -> Result<()> {
         check_label(tag, 0)?;
-        self.check_not_closing()?;
+        self.check_running()?;
         Installed::replace(&mut self.handlers.installed[usize::from(tag)], handler.take(), &mut self.notices);
         self.handlers.sort();
         Ok(())

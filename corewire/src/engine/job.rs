@@ -1,15 +1,15 @@
-//! The job that a context belongs to: who has joined, and the barrier.
+//! The job that a context belongs to: who has joined, the barrier, and an abort.
 //!
 //! The barrier is a dissemination: in round `r` a rank tells the rank `2^r` above it, and waits to be told
 //! by the one `2^r` below. Every rank learns of a death by itself. Of a rank that closed without arriving,
 //! only those who wait for it learn, and they pass the word on in place of their own arrival.
 
-use corewire_btl::{Error, Peer, Result, error};
+use corewire_btl::{Error, ErrorKind, Peer, Result, error};
 
 use super::{
     Engine,
     backlog::Ticket,
-    wire::{Arrival, Joined, NOBODY},
+    wire::{Abort, Arrival, Joined, NOBODY},
 };
 
 #[derive(Clone, Copy, Default)]
@@ -79,7 +79,23 @@ impl Job {
     }
 }
 
+/// The error of an abort with `code`.
+pub fn aborted(code: i32) -> Error {
+    Error::new(ErrorKind::Aborted(code), format_args!("the job was aborted with code {code}"))
+}
+
 impl Engine {
+    /// Tells every peer to give up on this context, and refuses new operations.
+    pub fn abort_job(&mut self, code: i32) -> Result<()> {
+        self.check_running()?;
+        for peer in self.peers.all().map(|(peer, _)| peer).collect::<Vec<_>>() {
+            self.send_control(peer, &Abort { code });
+        }
+        self.job.broken.get_or_insert_with(|| aborted(code));
+        self.halt(aborted(code));
+        Ok(())
+    }
+
     /// Tells every other rank that this one has connected to them all.
     pub fn announce_join(&mut self) {
         let Job { rank, size, .. } = self.job;
@@ -99,7 +115,7 @@ impl Engine {
     }
 
     pub fn enter_barrier(&mut self) -> Result<()> {
-        self.check_not_closing()?;
+        self.check_running()?;
         if let Some(error) = &self.job.broken {
             return Err(error.clone());
         }

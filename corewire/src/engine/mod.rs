@@ -4,6 +4,7 @@
 //! to one caller at a time.
 
 mod backlog;
+mod gather;
 pub mod handlers;
 mod job;
 mod large;
@@ -12,6 +13,7 @@ mod peers;
 mod pieces;
 pub mod receiving;
 pub mod reservations;
+pub mod rma;
 mod sending;
 mod transports;
 mod wire;
@@ -22,15 +24,18 @@ use corewire_btl::{Directory, Error, Identity, Peer, Result, Setup, Sleep, error
 
 pub use self::large::DroppedOffers;
 use self::{
+    gather::Gather,
     handlers::Handlers,
     job::Job,
     large::Large,
     notices::Notices,
     peers::{Health, Peers},
     reservations::Reservations,
+    rma::Rma,
     transports::{Route, Transports},
 };
 use crate::{
+    Key,
     address::Address,
     buffers::{Buffer, Buffers},
     options::Opener,
@@ -43,6 +48,8 @@ pub struct Engine {
     /// The transport that the pass has reached.
     polling: Route,
     closing: bool,
+    /// Why no operation may start any more.
+    halt: Option<Error>,
     /// How many things this pass has done that ran no user code.
     busy: usize,
     /// The peers that have work which waits for nothing.
@@ -50,6 +57,8 @@ pub struct Engine {
     pub notices: Notices,
     transports: Transports,
     large: Large,
+    rma: Rma,
+    gather: Option<Gather>,
     pub handlers: Handlers,
     reservations: Reservations,
     job: Job,
@@ -69,6 +78,9 @@ impl Engine {
             peers: Peers::default(),
             polling: Route::SHM,
             closing: false,
+            halt: None,
+            gather: None,
+            rma: Rma::new(peers::mark_of(identity), config.is_on(&params::EMULATE)),
             busy: 0,
             active: VecDeque::new(),
             notices,
@@ -117,6 +129,23 @@ impl Engine {
             .filter(|&peer| self.peers.find(peer).is_some()))
     }
 
+    /// The transport that would be the primary of a window over `group`, as far as this member can tell:
+    /// the one that has registered its region, has native atomics, and is its route to every other member.
+    pub fn primary_for(&self, group: &[Peer], own: Peer, key: &Key) -> Result<(u64, &'static str), String> {
+        let registered = |&route: &Route| key.registration(self.transports.mark(route)).is_some();
+        let route = self.transports.routes().into_iter().find(registered);
+        let route =
+            route.filter(|&route| self.transports.attributes(route).native_atomics && !self.rma.emulate);
+        let route = route.ok_or("no transport runs atomics on its memory")?;
+        let name = self.transports.attributes(route).name;
+        let strays =
+            |&&peer: &&Peer| peer != own && self.peers.find(peer).is_none_or(|state| state.route != route);
+        match group.iter().position(|peer| strays(&peer)) {
+            Some(member) => Err(format!("{name} does not reach member {member} from it")),
+            None => Ok((self.transports.mark(route), name)),
+        }
+    }
+
     /// The error that `peer` has failed with, if it has.
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
         self.peers.known(peer)?.check()
@@ -126,7 +155,9 @@ impl Engine {
     pub fn awaited_peer(&self) -> Option<Peer> {
         self.peers
             .all()
-            .find(|(_, state)| !state.backlog.is_empty() || state.lanes.is_sending())
+            .find(|(_, state)| {
+                !state.backlog.is_empty() || state.lanes.is_sending() || state.ledger.is_holding()
+            })
             .map(|(peer, _)| peer)
     }
 
@@ -165,15 +196,19 @@ impl Engine {
     /// Refuses new operations and messages. Those that have started go on.
     pub fn begin_close(&mut self) {
         self.closing = true;
-        self.peers.end_direct_sends();
+        self.halt(error!(Cancelled, "the context is closing"));
         self.remove_handlers();
         self.decline_all_offers();
     }
 
     /// A peer that a close must still wait for.
     pub fn unfinished_peer(&self) -> Option<Peer> {
-        self.awaited_peer()
-            .or_else(|| self.peers.all().find(|(_, state)| state.lanes.is_receiving()).map(|(peer, _)| peer))
+        self.awaited_peer().or_else(|| {
+            self.peers
+                .all()
+                .find(|(_, state)| state.lanes.is_receiving() || state.ledger.is_open())
+                .map(|(peer, _)| peer)
+        })
     }
 
     /// Cuts every peer off from this process's memory. It is all that a poisoned engine is trusted with.
@@ -190,11 +225,17 @@ impl Engine {
         for peer in open.map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.fail(peer, &reason);
         }
+        self.cancel_retiring();
     }
 
     #[inline]
-    fn check_not_closing(&self) -> Result<()> {
-        if self.closing { Err(error!(Cancelled, "the context is closing")) } else { Ok(()) }
+    fn check_running(&self) -> Result<()> {
+        self.halt.as_ref().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    fn halt(&mut self, reason: Error) {
+        self.halt.get_or_insert(reason);
+        self.peers.end_direct_sends();
     }
 
     /// Keeps `buffer` while a handler reads it.

@@ -1,8 +1,13 @@
 //! What the engine keeps for each peer, and how a peer comes and goes.
 
-use corewire_btl::{Error, ErrorKind, Peer, Result, error};
+use std::collections::VecDeque;
 
-use super::{Engine, backlog::Backlog, large::Lanes, notices::Notice, pieces::Assembly, transports::Route};
+use corewire_btl::{Error, ErrorKind, Identity, Peer, Result, error};
+
+use super::{
+    Engine, backlog::Backlog, gather::Contribution, large::Lanes, notices::Notice, pieces::Assembly,
+    rma::Ledger, transports::Route,
+};
 use crate::{PeerEvent, address::Address};
 
 #[derive(Debug)]
@@ -16,6 +21,12 @@ pub enum Health {
 pub struct PeerState {
     pub route: Route,
     pub health: Health,
+    /// Names the peer in its keys.
+    pub mark: u64,
+    /// Names its route in keys.
+    pub transport_mark: u64,
+    pub ledger: Ledger,
+    pub contributions: VecDeque<Contribution>,
     pub backlog: Backlog,
     pub lanes: Lanes,
     pub assembly: Option<Assembly>,
@@ -37,11 +48,18 @@ impl PeerState {
     }
 }
 
+/// Names a context in its keys: the half of its identity that is no secret.
+pub fn mark_of(identity: Identity) -> u64 {
+    u128::from_le_bytes(identity.0) as u64
+}
+
 #[derive(Default)]
 pub struct Peers {
     /// Whether a message may go straight to shm: that is the route, and nothing is queued ahead of it.
     direct: Vec<bool>,
     states: Vec<Option<Box<PeerState>>>,
+    /// No send may start any more.
+    halted: bool,
 }
 
 impl Peers {
@@ -54,11 +72,14 @@ impl Peers {
     #[inline]
     pub fn review(&mut self, peer: Peer) {
         let state = &self[peer];
-        self.direct[peer.index()] =
-            state.route == Route::SHM && state.backlog.is_empty() && matches!(state.health, Health::Open);
+        self.direct[peer.index()] = !self.halted
+            && state.route == Route::SHM
+            && state.backlog.is_empty()
+            && matches!(state.health, Health::Open);
     }
 
     pub fn end_direct_sends(&mut self) {
+        self.halted = true;
         self.direct.fill(false);
     }
 
@@ -77,13 +98,17 @@ impl Peers {
         (0..).map(Peer).zip(&self.states).filter_map(|(peer, state)| Some((peer, state.as_deref()?)))
     }
 
-    fn add(&mut self, peer: Peer, route: Route) {
+    fn add(&mut self, peer: Peer, route: Route, mark: u64, transport_mark: u64) {
         let len = self.states.len().max(peer.index() + 1);
         self.states.resize_with(len, || None);
         self.direct.resize(len, false);
         self.states[peer.index()] = Some(Box::new(PeerState {
             route,
             health: Health::Open,
+            mark,
+            transport_mark,
+            ledger: Ledger::default(),
+            contributions: VecDeque::new(),
             backlog: Backlog::default(),
             lanes: Lanes::default(),
             assembly: None,
@@ -114,7 +139,7 @@ impl std::ops::IndexMut<Peer> for Peers {
 impl Engine {
     /// Connects to `address`, unless it is a known peer's.
     pub fn connect(&mut self, address: &[u8]) -> Result<Peer> {
-        self.check_not_closing()?;
+        self.check_running()?;
         let address = Address::parse(address)?;
         if let Some(peer) = self.directory.find(address.identity)
             && let Some(state) = self.peers.find(peer)
@@ -124,7 +149,7 @@ impl Engine {
         let (route, part) = self.transports.choose(&address)?;
         let peer = self.directory.number(address.identity);
         self.transports.get(route).connect(peer, address.identity, part)?;
-        self.peers.add(peer, route);
+        self.add_peer(peer, route);
         // A thread that sleeps on this context has to arm again, since the connection may need it.
         self.activate(peer);
         Ok(peer)
@@ -137,16 +162,30 @@ impl Engine {
         Ok(if why.is_empty() { name.to_owned() } else { format!("{name}: {why}") })
     }
 
+    /// The name of the transport that reaches `peer`.
+    pub fn transport_name(&self, peer: Peer) -> Result<&'static str> {
+        Ok(self.transports.attributes(self.peers.known(peer)?.route).name)
+    }
+
     /// Succeeds if an operation to `peer` may start.
     #[inline]
     pub(super) fn check_destination(&self, peer: Peer) -> Result<()> {
-        self.check_not_closing()?;
+        self.check_running()?;
         self.peers.known(peer)?.check()
+    }
+
+    fn add_peer(&mut self, peer: Peer, route: Route) {
+        self.peers.add(
+            peer,
+            route,
+            self.directory.identity(peer).map_or(0, mark_of),
+            self.transports.mark(route),
+        );
     }
 
     pub(super) fn hear_connected(&mut self, peer: Peer, route: Route) {
         if self.peers.find(peer).is_none() {
-            self.peers.add(peer, route);
+            self.add_peer(peer, route);
             self.notices.push(Notice::Peer(peer, PeerEvent::Connected));
         }
     }
@@ -169,7 +208,8 @@ impl Engine {
             // Only the route can touch this process's memory, so the end has to come from there.
             Some(state) if state.route != route => self.give_up_on(peer, reason),
             Some(state) => {
-                let reason = state.check().err().unwrap_or(reason);
+                let aborted = self.halt.clone().filter(|halt| matches!(halt.kind(), ErrorKind::Aborted(_)));
+                let reason = state.check().err().or(aborted).unwrap_or(reason);
                 self.fail(peer, &reason);
                 if reason.kind() != ErrorKind::PeerClosed {
                     self.job.hear_of_death(peer, &reason);
@@ -184,6 +224,7 @@ impl Engine {
         self.peers[peer].health = Health::Failed(reason.clone());
         self.fail_backlog(peer, reason);
         self.fail_transfers(peer, reason);
+        self.fail_operations(peer, reason);
         if let Some(assembly) = self.peers[peer].assembly.take() {
             self.buffers.give(assembly.into_buffer());
         }

@@ -6,10 +6,14 @@ use corewire_btl::{Btl, Envelope, Event, Incoming, Peer, Result, error};
 
 use super::{
     Engine,
+    gather::Contribution,
     handlers::{Arrived, Handler},
     peers::Health,
     transports::Route,
-    wire::{Arrival, Control, Data, Finish, Joined, Offer, Piece, Pull, Written},
+    wire::{
+        Abort, Answer, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put,
+        Written, parse,
+    },
 };
 use crate::limits;
 
@@ -61,6 +65,7 @@ impl Engine {
             || self.handlers.has_claimed()
             || self.transports.own.as_ref().is_some_and(|own| own.is_stirred())
             || self.large.has_dropped_offers()
+            || self.rma.has_retiring()
     }
 
     /// Goes on from `event`, which the transport being polled has just given.
@@ -150,6 +155,12 @@ impl Engine {
                     .hear_piece(peer, parse(header)?, payload)?
                     .map_or(Ok(None), |m| self.hear_message(m));
             }
+            Put::TAG => self.hear_put(peer, parse(header)?, payload),
+            Get::TAG => self.hear_get(peer, parse(header)?),
+            Modify::TAG => self.hear_modify(peer, parse(header)?, payload)?,
+            Answer::TAG => self.hear_answer(peer, parse(header)?, payload)?,
+            Part::TAG => self.hear_part(peer, Contribution::Small(payload.to_vec()))?,
+            Abort::TAG => return Err(super::job::aborted(parse::<Abort>(header)?.code)),
             Arrival::TAG => self.job.hear_arrival(peer, parse(header)?)?,
             Joined::TAG => self.job.hear_joined(peer, parse(header)?)?,
             _ => return Err(error!(Protocol, "a message has the unknown tag {tag}")),
@@ -169,6 +180,9 @@ impl Engine {
     /// Gives each peer that has work a bounded turn.
     fn pump(&mut self) {
         self.decline_dropped_offers();
+        if self.rma.has_retiring() {
+            self.pump_retiring();
+        }
         for _ in 0..self.active.len() {
             let Some(peer) = self.active.pop_front() else { break };
             self.peers[peer].active = false;
@@ -179,6 +193,8 @@ impl Engine {
     }
 
     fn pump_peer(&mut self, peer: Peer) {
+        self.pump_answers(peer);
+        self.pump_deferred(peer);
         // Messages and large data take turns at going first, so that neither starves the other of room.
         if self.peers[peer].lanes.take_turn() {
             self.pump_transfers(peer);
@@ -194,9 +210,4 @@ impl Engine {
 #[inline(always)]
 fn whole(Incoming { peer, envelope: Envelope { tag, header_len, len }, data }: Incoming) -> Arrived {
     Arrived { peer, tag, header_len, data, len: len as usize - usize::from(header_len), offer: 0 }
-}
-
-fn parse<C: Control>(header: &[u8]) -> Result<C> {
-    C::read_from_bytes(header)
-        .map_err(|_| error!(Protocol, "a message with tag {} has a malformed header", C::TAG))
 }

@@ -29,9 +29,15 @@ impl Engine {
     /// The common case of a send. It returns false if nothing happened, and it cannot fail.
     #[inline(always)]
     pub fn send_at_once(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
-        let sent = usize::from(message.tag) < limits::TAGS
+        usize::from(message.tag) < limits::TAGS
             && message.header.len() <= limits::HEADER
-            && self.peers.is_direct(peer)
+            && self.push_directly(peer, message)
+    }
+
+    /// Gives a short message to shm, if nothing stands in the way.
+    #[inline(always)]
+    pub(super) fn push_directly(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
+        let sent = self.peers.is_direct(peer)
             && self.transports.shm.as_mut().is_some_and(|shm| shm.send_at_once(peer, message));
         if sent {
             self.transports.shm_traffic.count_sent(message.size());

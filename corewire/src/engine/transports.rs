@@ -20,6 +20,8 @@ impl Route {
 pub struct Traffic {
     pub sent: u64,
     pub received: u64,
+    /// One-sided operations that the transport ran itself.
+    pub accessed: u64,
     /// Sent in messages, or copied to or from a peer's memory by this side.
     pub bytes: u64,
 }
@@ -82,6 +84,11 @@ impl Transports {
         &self.ranked.iter().find(|(other, _)| *other == route).expect("a route names an open transport").1
     }
 
+    /// Names the transport in keys. It is never 0.
+    pub fn mark(&self, route: Route) -> u64 {
+        1 << 32 | u64::from(crc32fast::hash(self.attributes(route).name.as_bytes()))
+    }
+
     #[inline]
     pub fn get(&mut self, route: Route) -> &mut dyn Btl {
         self.with_traffic(route).0
@@ -130,8 +137,11 @@ impl Transports {
 
     /// The counters of one transport, by name.
     pub fn counters(&mut self, route: Route) -> Vec<(&'static str, u64)> {
-        let (btl, &mut Traffic { sent, received, bytes }) = self.with_traffic(route);
-        [("sent", sent), ("received", received), ("bytes", bytes)].into_iter().chain(btl.counters()).collect()
+        let (btl, &mut Traffic { sent, received, accessed, bytes }) = self.with_traffic(route);
+        [("sent", sent), ("received", received), ("bytes", bytes), ("accessed", accessed)]
+            .into_iter()
+            .chain(btl.counters())
+            .collect()
     }
 
     #[inline]
@@ -148,6 +158,12 @@ impl Transports {
 }
 
 impl Traffic {
+    #[inline(always)]
+    pub fn count_access(&mut self, len: usize) {
+        self.accessed += 1;
+        self.bytes += len as u64;
+    }
+
     #[inline(always)]
     pub fn count_sent(&mut self, len: usize) {
         self.sent += 1;

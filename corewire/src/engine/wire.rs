@@ -1,5 +1,6 @@
 //! The messages that contexts send each other for their own ends. Their tags lie above the users'.
 
+use corewire_btl::{Atomic, AtomicOp, Result, Scalar, error};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::limits;
@@ -7,6 +8,13 @@ use crate::limits;
 /// The header of one of the library's own messages.
 pub trait Control: FromBytes + IntoBytes + Immutable {
     const TAG: u16;
+}
+
+/// The header of a message with the tag of `C`.
+#[inline(always)]
+pub fn parse<C: Control>(header: &[u8]) -> Result<C> {
+    C::read_from_bytes(header)
+        .map_err(|_| error!(Protocol, "a message with tag {} has a malformed header", C::TAG))
 }
 
 macro_rules! controls {
@@ -38,8 +46,9 @@ controls! {
         /// The sender's name for the transfer.
         outbound: u64,
         len: u64,
-        /// Where the data is in the sender's memory.
+        /// Where the data is in the sender's memory, or 0 if it must go as [`Data`].
         source: u64,
+        /// The user's tag, or that of a [`Put`], an [`Answer`] or a [`Part`] whose payload is large.
         tag: u64,
     }
     /// Asks the sender for a range of a transfer.
@@ -65,7 +74,7 @@ controls! {
     /// The receiver has done with a transfer.
     Finish = 5 {
         outbound: u64,
-        /// 0, or [`DECLINED`].
+        /// 0, or why the transfer did not happen.
         outcome: u64,
     }
     /// The sender has reached this round of a barrier, or never will.
@@ -79,7 +88,62 @@ controls! {
         /// The job's size, as the sender has it.
         size: u64,
     }
+    /// The sender has aborted the job.
+    Abort = 8 {
+        code: i32,
+    }
+    /// The payload goes into a region.
+    Put = 9 {
+        region: u64,
+        offset: u64,
+    }
+    /// Asks for part of a region.
+    Get = 10 {
+        region: u64,
+        offset: u64,
+        len: u64,
+    }
+    /// Asks for an atomic. It fits a mailbox, but for the payload: the value that a compare-and-swap expects.
+    Modify = 11 {
+        region: u64,
+        /// From the top: the offset in 56 bits, whether to fetch in 1, the type in 3 and the operation in 4.
+        request: u64,
+        operand: u64,
+    }
+    /// Answers the oldest requests. The payload is what the last of them asked for.
+    Answer = 12 {
+        /// How many requests before that one have succeeded.
+        passed: u32,
+        /// 0, or why that one was refused.
+        outcome: u32,
+    }
+    /// The payload is the sender's part in a gather.
+    Part = 13 {
+        len: u64,
+    }
+}
+
+impl Modify {
+    #[inline]
+    pub fn new(region: u64, offset: u64, atomic: &Atomic, fetch: bool) -> Self {
+        let request = offset << 8 | u64::from(fetch) << 7 | (atomic.scalar as u64) << 4 | atomic.op as u64;
+        Self { region, request, operand: atomic.operand }
+    }
+
+    /// The offset, the atomic, and whether to fetch.
+    #[inline]
+    pub fn parts(&self, payload: &[u8]) -> Option<(u64, Atomic, bool)> {
+        let (op, scalar) = (
+            *AtomicOp::ALL.get(self.request as usize & 15)?,
+            *Scalar::ALL.get(self.request as usize >> 4 & 7)?,
+        );
+        let expected = if op == AtomicOp::CompareSwap { u64::read_from_bytes(payload).ok()? } else { 0 };
+        let atomic = Atomic { op, scalar, operand: self.operand, expected };
+        atomic.check().ok().map(|()| (self.request >> 8, atomic, self.request & 1 << 7 != 0))
+    }
 }
 
 pub const DECLINED: u64 = 1;
+pub const STALE: u64 = 2;
+pub const FORBIDDEN: u64 = 3;
 pub const NOBODY: u32 = u32::MAX;

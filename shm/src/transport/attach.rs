@@ -12,7 +12,7 @@ use crate::{
     cma::Cma,
     doorbell::BUTTONS,
     layout::{Channel, Front},
-    link::{Link, Remote, State},
+    link::{Farewell, Link, Remote, State},
     names::Name,
     note::{self, Hello, MAX_NOTE, Note},
     params,
@@ -44,15 +44,20 @@ impl Shm {
             let layout = const { Layout::from_size_align(Channel::SIZE, Channel::ALIGN) };
             let span = self.supplies.pool.take(layout.expect("it is a valid constant"))?;
             let channel = Channel::at(span, 0).expect("the pool gave a channel's size");
-            self.links.insert(peer, Link::new(identity, endpoint, channel, button));
+            let link = Link::new(identity, endpoint, channel, button);
+            if self.closed {
+                link.say_farewell(Farewell::Closed, &self.socket);
+            }
+            self.links.insert(peer, link);
             self.ungreeted.push(peer);
             self.schedule.expect_company();
         }
         Ok(())
     }
 
-    /// Sends this side's hello on each link that lacks one. Returns whether any went.
+    /// Sends the notes that this side owes. Returns whether any hello went.
     pub(super) fn greet_all(&mut self) -> bool {
+        self.send_refusals();
         let waiting = std::mem::take(&mut self.ungreeted);
         let before = waiting.len();
         waiting.into_iter().for_each(|peer| self.greet(peer));
@@ -68,16 +73,15 @@ impl Shm {
         };
         let segment = self.supplies.pool.segment();
         let hello = Hello {
+            size: segment.span().size() as u64,
             channel: segment.span().offset_of(link.stream.own().span().base()) as u64,
             cookie: (&raw const *self.identity).expose_provenance() as u64,
             user_namespace: self.user_namespace,
             button: link.button as u32,
             backing: segment.backing() as u32,
         };
-        match link
-            .endpoint
-            .send(&Note::Hello(hello).encode(*self.identity, link.identity), Some(segment.as_fd()))
-        {
+        let note = Note::Hello(hello).encode(*self.identity, link.identity);
+        match self.socket.send(link.endpoint, &note, Some(segment.as_fd())) {
             Ok(()) => {
                 link.greeted = true;
                 if link.blocked.take().is_some() {
@@ -111,16 +115,37 @@ impl Shm {
         true
     }
 
+    /// Reads the socket outside a pass. A thread that sleeps on it must not miss what this takes.
+    pub(super) fn read_socket_unasked(&mut self) {
+        if self.read_socket() {
+            self.socket.wake(self.socket.endpoint());
+        }
+    }
+
     fn hear_hello(&mut self, from: Identity, hello: &Hello, datagram: &Datagram<'_>) {
         let Some(backing) = Backing::decode(hello.backing) else { return };
         let endpoint = Endpoint { name: Name::of(from), backing };
         self.schedule.expect_company();
         if let Err(error) = self.accept(from, endpoint, hello, datagram) {
-            let _ = endpoint.send(&Note::Refusal(error.to_string()).encode(*self.identity, from), None);
+            let note = Note::Refusal(error.to_string()).encode(*self.identity, from);
+            if self.unsent_refusals.len() < BUTTONS {
+                self.unsent_refusals.push((endpoint, note));
+            }
+            self.send_refusals();
             if let Some(peer) = self.directory.find(from) {
                 self.sever(peer, error.within(format_args!("cannot attach to {peer}")));
             }
         }
+    }
+
+    /// A refusal that is lost would leave its peer waiting for ever, so one that finds a full queue is kept.
+    fn send_refusals(&mut self) {
+        self.unsent_refusals.retain(|(endpoint, note)| self.socket.send(*endpoint, note, None) == Err(Errno::AGAIN));
+    }
+
+    /// Whether a hello or a refusal has yet to be sent.
+    pub(super) fn owes_notes(&self) -> bool {
+        !self.ungreeted.is_empty() || !self.unsent_refusals.is_empty()
     }
 
     fn hear_refusal(&mut self, from: Identity, reason: &str) {
@@ -142,7 +167,7 @@ impl Shm {
         let file = datagram.file.as_ref();
         let file = file
             .ok_or_else(|| error!(Limit, "no descriptor is free to receive a segment (raise ulimit -n)"))?;
-        let mapping = Mapping::attach(file, endpoint.backing)?;
+        let mapping = Mapping::attach(file, endpoint.backing, hello.size)?;
         let (segment, button) = (mapping.span(), hello.button as usize);
         let channel = Channel::at(segment, hello.channel as usize).filter(|_| button < BUTTONS);
         let channel = channel.ok_or_else(|| error!(Protocol, "its hello is corrupt"))?;
@@ -160,7 +185,8 @@ impl Shm {
         if link.remote.is_none() && matches!(link.state, State::Open) {
             link.stream.attach(channel, segment, (*self.identity).cmp(&from));
             link.remote = Some(Remote {
-                _mapping: mapping,
+                mapping,
+                heap: None,
                 front: Front::of(segment),
                 channel,
                 button,

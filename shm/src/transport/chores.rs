@@ -94,7 +94,7 @@ impl Shm {
         if now >= schedule.socket.due {
             self.look_for_company(now);
         }
-        if !self.ungreeted.is_empty() && now >= self.schedule.greeting.due {
+        if self.owes_notes() && now >= self.schedule.greeting.due {
             if self.greet_all() {
                 self.schedule.greeting = Backoff::new(now);
             }
@@ -123,12 +123,12 @@ impl Shm {
         heartbeat.store(heartbeat.load(Relaxed).wrapping_add(1), Relaxed);
         for button in 0..self.links.buttons() {
             if let Some(peer) = self.links.at_button(button) {
-                self.inspect(peer, now);
+                self.inspect(peer);
             }
         }
     }
 
-    fn inspect(&mut self, peer: Peer, now: Instant) {
+    fn inspect(&mut self, peer: Peer) {
         self.heed_farewell(peer);
         let Some(link) = self.links.get(peer) else { return };
         match link.state {
@@ -143,7 +143,7 @@ impl Shm {
         }
         if link.attention == Attention::Watched && !link.active {
             stop_watching(link);
-            self.schedule.lingering = Some(now + LINGER);
+            self.schedule.lingering = Some(Instant::now() + LINGER);
         }
         (link.active, link.rings) = (false, 0);
         if link.outbox.tick(&mut link.stream, &mut self.supplies) {
@@ -165,10 +165,10 @@ impl Shm {
     pub(super) fn prepare_to_sleep(&mut self) -> Duration {
         let now = Instant::now();
         if self.for_each_polled(Attention::Watched, stop_watching) | self.ask_for_room() {
-            self.schedule.lingering = Some(now + LINGER);
+            self.schedule.lingering = Some(Instant::now() + LINGER);
         }
-        fence(SeqCst);
         let rung = !self.doorbell.fall_asleep();
+        fence(SeqCst);
         self.find_room();
         let mut busy = rung || !self.events.is_empty();
         for &peer in &self.polled {
@@ -178,9 +178,9 @@ impl Shm {
                 .is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
         }
 
+        let greeting = self.owes_notes().then_some(self.schedule.greeting.due);
         let schedule = &mut self.schedule;
         (schedule.passes_left, schedule.socket.due) = (1, now);
-        let greeting = (!self.ungreeted.is_empty()).then_some(schedule.greeting.due);
         let due = [schedule.lingering, greeting].into_iter().flatten().fold(schedule.next_tick, Instant::min);
         if busy { Duration::ZERO } else { due.saturating_duration_since(now) }
     }

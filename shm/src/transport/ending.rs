@@ -38,6 +38,8 @@ impl Shm {
     pub(super) fn drain(&mut self, peer: Peer, reason: Error) {
         if let Some(link) = self.links.get(peer).filter(|link| matches!(link.state, State::Open)) {
             link.state = State::Draining(reason);
+            // This side may have begun to watch just after the peer's farewell, which let it send again.
+            link.show_watched(false);
             self.wind_down(peer);
         }
     }
@@ -55,7 +57,7 @@ impl Shm {
                 return;
             }
         };
-        link.say_farewell(Farewell::Severed, &self.socket);
+        // The farewell waits for the next poll, because a message may be lent from the peer's segment.
         self.pass.end_burst();
         self.wind_down(peer);
     }
@@ -89,6 +91,7 @@ impl Shm {
     /// Frees a link that is not polled, and whose peer will not touch it again.
     pub(super) fn release(&mut self, peer: Peer) {
         if let Some(link) = self.links.remove(peer) {
+            self.doorbell.reset(link.button);
             self.supplies.pool.give(link.stream.own().span());
             link.outbox.release(&mut self.supplies);
         }
@@ -96,14 +99,17 @@ impl Shm {
 
     /// Says farewell to every peer, and waits until none is writing to this process.
     pub(super) fn leave_all(&mut self) {
-        // Those who have only just connected deserve to hear that this was no death.
+        for link in self.links.all() {
+            match link.state {
+                State::Open => link.say_farewell(Farewell::Closed, &self.socket),
+                State::Severed(_) => link.say_farewell(Farewell::Severed, &self.socket),
+                State::Draining(_) | State::Quarantined(_) => {}
+            }
+        }
+        // A hello in the socket may hide a mark, and its sender deserves to hear that this was no death.
         self.read_socket();
         self.greet_all();
-        for peer in self.links.peers().collect::<Vec<_>>() {
-            let Some(link) = self.links.get(peer) else { continue };
-            if matches!(link.state, State::Open) {
-                link.say_farewell(Farewell::Closed, &self.socket);
-            }
+        for link in self.links.all() {
             while link.is_being_written_by_peer(&self.socket) {
                 thread::sleep(Duration::from_micros(50));
             }

@@ -4,21 +4,23 @@ mod attach;
 mod chores;
 mod ending;
 mod poll;
+mod regions;
 mod send;
 
 use std::{collections::VecDeque, os::fd::AsFd};
 
 use corewire_btl::{
-    Attributes, Btl, Directory, Envelope, Error, Event, Identity, Outgoing, Peer, Result, Sent, Setup,
-    SingleCopy, Sleep, Slot, error,
+    Access, Accessed, Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity,
+    Outgoing, Peer, Registration, Result, Sent, Setup, SingleCopy, Sleep, Slot, error,
 };
 
-use self::{chores::Schedule, poll::Pass};
+use self::{chores::Schedule, poll::Pass, regions::Cells};
 use crate::{
     cma::{self, Direction},
     doorbell::Doorbell,
     fork::{Origin, Uninherited},
     fragment::MAX_MESSAGE,
+    heap::Heap,
     layout::Front,
     link::Links,
     mpool::Mpool,
@@ -45,7 +47,10 @@ pub struct Shm {
     schedule: Schedule,
     /// The links whose hello has yet to be sent.
     ungreeted: Vec<Peer>,
+    unsent_refusals: Vec<(Endpoint, Vec<u8>)>,
     supplies: Supplies,
+    cells: Cells,
+    heap: Heap,
     socket: Socket,
     /// On the heap, where a peer reads it to prove that it has the right process.
     identity: Box<Identity>,
@@ -83,6 +88,7 @@ impl Shm {
             false if config.has(&params::SINGLE_COPY, "cma") => SingleCopy::Preferred,
             false => SingleCopy::No,
         };
+        let pool = Mpool::new(segment)?;
         Ok(Self {
             links: Links::default(),
             pass: Pass::default(),
@@ -91,8 +97,10 @@ impl Shm {
             blocked: Vec::new(),
             events: VecDeque::new(),
             schedule: Schedule::new(config.time(&params::TICK)),
-            ungreeted: Vec::new(),
-            supplies: Supplies::new(Mpool::new(segment)?, config)?,
+            ungreeted: Vec::new(), unsent_refusals: Vec::new(),
+            cells: Cells::new(pool.clone())?,
+            heap: Heap::new(pool.clone()),
+            supplies: Supplies::new(pool, config)?,
             socket,
             identity: Box::new(setup.identity),
             directory: setup.directory.clone(),
@@ -124,7 +132,7 @@ impl Shm {
 unsafe impl Btl for Shm {
     fn attributes(&self) -> Attributes {
         let mut attributes = Attributes::new(Self::NAME, 100, MAX_MESSAGE);
-        attributes.sure_message = ALWAYS_INLINE;
+        (attributes.sure_message, attributes.native_atomics) = (ALWAYS_INLINE, true);
         attributes
     }
 
@@ -191,6 +199,38 @@ unsafe impl Btl for Shm {
     unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
         // SAFETY: the caller's promise. A write only reads `local`.
         unsafe { self.links.require(peer)?.copy(peer, Direction::Write, local.cast_mut(), remote) }
+    }
+
+    fn allocate(&mut self, len: usize) -> Result<Option<Block>> {
+        self.heap.allocate(len).map(Some)
+    }
+
+    unsafe fn register(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
+        self.expose(exposure)
+    }
+
+    unsafe fn deregister(&mut self, registration: &Registration) -> bool {
+        self.withdraw(registration)
+    }
+
+    fn landed(&self, registration: Option<&Registration>) -> u64 {
+        self.count_landed(registration)
+    }
+
+    fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
+        self.can_access(peer, registration, atomic.is_some())
+    }
+
+    #[inline(always)]
+    unsafe fn access(
+        &mut self,
+        peer: Peer,
+        registration: &Registration,
+        offset: u64,
+        access: &Access,
+    ) -> Accessed {
+        // SAFETY: the caller's promise.
+        unsafe { self.access_region(peer, registration, offset, access) }
     }
 
     fn describe(&mut self, peer: Peer) -> String {

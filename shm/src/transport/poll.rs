@@ -8,7 +8,7 @@ use corewire_btl::{Event, Incoming, Peer, error};
 
 use super::Shm;
 use crate::{
-    link::{Attention, State},
+    link::{Attention, Farewell, State},
     outbox::LONGEST_INLINE,
     stream::{Found, Lent},
 };
@@ -176,7 +176,10 @@ impl Shm {
         let stays = match link.state {
             // A peer that has not had this side's hello cannot ring.
             State::Open => link.attention == Attention::Lingering || !link.greeted,
-            State::Severed(_) => link.is_being_written_by_peer(&self.socket),
+            State::Severed(_) => {
+                link.say_farewell(Farewell::Severed, &self.socket);
+                link.is_being_written_by_peer(&self.socket)
+            }
             State::Draining(_) | State::Quarantined(_) => false,
         };
         if !stays {

@@ -131,10 +131,7 @@ impl Shm {
             return link.ring(&self.socket);
         }
         // The peer reads the stream after it has sent its hello. If the hello is here, attaching rings.
-        if self.read_socket() {
-            // A thread that sleeps on the socket must not miss what this one has taken from it.
-            self.socket.wake(self.socket.endpoint());
-        }
+        self.read_socket_unasked();
     }
 
     /// Finds fragments for an empty class: those that readers have done with, or else new ones.

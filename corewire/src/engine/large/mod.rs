@@ -17,7 +17,7 @@ mod sender;
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
-use corewire_btl::{Error, Peer};
+use corewire_btl::{Error, Peer, Result};
 use crossbeam_queue::SegQueue;
 use slotmap::{SlotMap, new_key_type};
 
@@ -26,14 +26,30 @@ use self::{
     receiver::Inbound,
     sender::{Outbound, Push},
 };
-use super::Engine;
+use super::{
+    Engine,
+    notices::Completion,
+    rma::{Pending, RegionKey},
+};
 
 /// The most that one pass moves for one peer in each direction.
 const BUDGET: usize = 1 << 20;
 
 new_key_type! {
     struct OutboundKey;
-    struct InboundKey;
+    pub struct InboundKey;
+}
+
+/// What a transfer is for, and so what happens when it ends.
+pub enum Ending {
+    /// A user's message.
+    Message(Option<Completion>),
+    /// This context's put or get.
+    Operation(Pending),
+    /// A peer's put to a region, or get from it.
+    Served { region: RegionKey, put: bool },
+    /// A part in a gather.
+    Gathered,
 }
 
 /// The names of offers that were dropped unanswered, on whatever thread.
@@ -102,6 +118,15 @@ impl Lanes {
 impl Engine {
     pub fn dropped_offers(&self) -> DroppedOffers {
         self.large.dropped.clone()
+    }
+
+    fn end_transfer(&mut self, peer: Peer, ending: Ending, result: Result<()>) {
+        match ending {
+            Ending::Message(completion) => self.notices.complete(completion, result),
+            Ending::Operation(pending) => self.end_operation(peer, pending, result),
+            Ending::Served { region, put } => self.end_serving(region, put && result.is_ok()),
+            Ending::Gathered => self.end_gathered(result),
+        }
     }
 
     pub(super) fn pump_transfers(&mut self, peer: Peer) {

@@ -6,13 +6,14 @@ use corewire_btl::{Error, Outgoing, Peer, Result, error};
 use slotmap::{Key, KeyData};
 use zerocopy::IntoBytes;
 
-use super::{BUDGET, InboundKey, chooser::Method};
+use super::{BUDGET, Ending, InboundKey, chooser::Method};
 use crate::{
     engine::{
         Engine,
+        gather::Contribution,
         handlers::Arrived,
         notices::Completion,
-        wire::{Control, DECLINED, Data, Finish, Offer, Pull, Written},
+        wire::{Answer, Control, DECLINED, Data, Finish, Offer, Part, Pull, Put, Written, parse},
     },
     limits,
 };
@@ -20,6 +21,8 @@ use crate::{
 /// How many transfers from one peer run at once: enough to hide the round trips, and few enough that a
 /// change of method takes effect soon.
 const MOST_STARTED: usize = 8;
+/// A peer's own messages, and as many again of the library's.
+const MOST_OFFERED: usize = 2 * limits::OFFERS;
 const PAGE: usize = 4096;
 
 pub struct Inbound {
@@ -38,7 +41,7 @@ struct Sink {
     missing: usize,
     /// What this side has yet to read by itself.
     unread: Range<usize>,
-    completion: Option<Completion>,
+    ending: Ending,
 }
 
 impl Engine {
@@ -49,18 +52,28 @@ impl Engine {
         header: &[u8],
     ) -> Result<Option<Arrived>> {
         let len = isize::try_from(offer.len).ok().filter(|&len| len > 0).map(isize::unsigned_abs);
-        let in_limits = offer.tag < limits::TAGS as u64 && header.len() <= limits::HEADER;
-        let len = len.filter(|_| in_limits && self.peers[peer].lanes.offered < limits::OFFERS);
-        let len = len.ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
-        let inbound = Inbound { peer, outbound: offer.outbound, source: offer.source, len, sink: None };
-        let id = self.large.inbound.insert(inbound).data().as_ffi();
+        let in_limits = header.len() <= limits::HEADER && self.peers[peer].lanes.offered < MOST_OFFERED;
+        let (len, tag) = len
+            .zip(u16::try_from(offer.tag).ok())
+            .filter(|_| in_limits)
+            .ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
+        let source = if self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG) { 0 } else { offer.source };
+        let key =
+            self.large.inbound.insert(Inbound { peer, outbound: offer.outbound, source, len, sink: None });
         self.peers[peer].lanes.offered += 1;
         self.large.unanswered += 1;
-        if self.closing {
-            return self.decline(id).map(|()| None);
+        match tag {
+            Put::TAG => self.hear_large_put(parse(header)?, key, len),
+            Answer::TAG => self.hear_large_answer(peer, parse(header)?, key, len)?,
+            _ if self.closing => self.refuse(key, DECLINED),
+            Part::TAG => self.hear_part(peer, Contribution::Large(key, len))?,
+            _ if usize::from(tag) < limits::TAGS => {
+                let (header_len, data) = (header.len() as u8, NonNull::from(header).cast());
+                return Ok(Some(Arrived { peer, tag, header_len, data, len, offer: key.data().as_ffi() }));
+            }
+            _ => return Err(error!(Protocol, "an offer has the unknown tag {tag}")),
         }
-        let (tag, header_len, data) = (offer.tag as u16, header.len() as u8, NonNull::from(header).cast());
-        Ok(Some(Arrived { peer, tag, header_len, data, len, offer: id }))
+        Ok(None)
     }
 
     /// Starts to receive an offer, and takes `completion` unless it fails. A buffer that is too short
@@ -75,7 +88,7 @@ impl Engine {
         buffer: NonNull<[u8]>,
         completion: &mut Option<Completion>,
     ) -> Result<()> {
-        self.check_not_closing()?;
+        self.check_running()?;
         let key = self.unanswered_key(id)?;
         let Inbound { peer, len, .. } = self.large.inbound[key];
         if buffer.len() < len {
@@ -88,19 +101,38 @@ impl Engine {
         if let Err(error) = self.peers[peer].check() {
             return self.decline(id).and(Err(error));
         }
-        let sink = Sink { buffer: buffer.cast(), missing: 0, unread: 0..0, completion: completion.take() };
-        self.large.inbound[key].sink = Some(sink);
-        self.large.unanswered -= 1;
-        self.peers[peer].lanes.waiting.push_back(key);
-        self.start_waiting(peer);
+        // SAFETY: the caller's promise.
+        unsafe { self.receive_into(key, buffer.cast(), Ending::Message(completion.take())) };
         Ok(())
     }
 
     pub fn decline(&mut self, id: u64) -> Result<()> {
-        let key = self.unanswered_key(id)?;
+        self.unanswered_key(id).map(|key| self.refuse(key, DECLINED))
+    }
+
+    /// Accepts an unanswered offer from a peer that has not failed.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` is writable for the offer's length until the transfer ends.
+    pub(in crate::engine) unsafe fn receive_into(
+        &mut self,
+        key: InboundKey,
+        buffer: NonNull<u8>,
+        ending: Ending,
+    ) {
+        let inbound = &mut self.large.inbound[key];
+        inbound.sink = Some(Sink { buffer, missing: 0, unread: 0..0, ending });
+        let peer = inbound.peer;
         self.large.unanswered -= 1;
-        self.finish(key, DECLINED);
-        Ok(())
+        self.peers[peer].lanes.waiting.push_back(key);
+        self.start_waiting(peer);
+    }
+
+    /// Turns an unanswered offer down.
+    pub(in crate::engine) fn refuse(&mut self, key: InboundKey, outcome: u64) {
+        self.large.unanswered -= 1;
+        self.finish(key, outcome);
     }
 
     pub(in crate::engine) fn decline_dropped_offers(&mut self) {
@@ -179,10 +211,13 @@ impl Engine {
 
     pub(super) fn fail_inbound(&mut self, peer: Peer, reason: &Error) {
         // An unanswered offer stays, so that the user's answer to it gets the peer's error.
-        self.large.inbound.retain(|_, inbound| {
-            let sink = inbound.sink.take_if(|_| inbound.peer == peer);
-            sink.map(|sink| self.notices.complete(sink.completion, Err(reason.clone()))).is_none()
-        });
+        let accepted =
+            self.large.inbound.iter().filter(|(_, inbound)| inbound.peer == peer && inbound.sink.is_some());
+        for key in accepted.map(|(key, _)| key).collect::<Vec<_>>() {
+            if let Some(Inbound { sink: Some(sink), .. }) = self.large.inbound.remove(key) {
+                self.end_transfer(peer, sink.ending, Err(reason.clone()));
+            }
+        }
     }
 
     /// Starts accepted transfers, while they would not spoil the timing of those that are running.
@@ -191,7 +226,9 @@ impl Engine {
             let state = &mut self.peers[peer];
             let (inbound, lanes) = (&mut self.large.inbound[key], &mut state.lanes);
             let single_copy = self.transports.get(state.route).single_copy(peer);
-            let method = lanes.chooser.get_or_insert_default().choose(inbound.len, single_copy);
+            let chooser = lanes.chooser.get_or_insert_default();
+            let method =
+                if inbound.source == 0 { Method::Pipeline } else { chooser.choose(inbound.len, single_copy) };
             match &mut lanes.started {
                 Some((count, running)) if *running == method && *count < MOST_STARTED => *count += 1,
                 Some(_) => return,
@@ -242,11 +279,18 @@ impl Engine {
         let Some(Inbound { peer, outbound, sink, .. }) = self.large.inbound.remove(key) else { return };
         let offered = &mut self.peers[peer].lanes.offered;
         *offered = offered.saturating_sub(1);
-        let finish = Finish { outbound, outcome };
+        let succeeded = match sink.map(|sink| sink.ending) {
+            Some(Ending::Message(completion)) => completion,
+            Some(ending) => {
+                self.end_transfer(peer, ending, Ok(()));
+                None
+            }
+            None => None,
+        };
         self.send_reply(
             peer,
-            Outgoing::new(Finish::TAG, finish.as_bytes(), &[]),
-            sink.and_then(|sink| sink.completion),
+            Outgoing::new(Finish::TAG, Finish { outbound, outcome }.as_bytes(), &[]),
+            succeeded,
         );
     }
 

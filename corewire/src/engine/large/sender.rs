@@ -6,12 +6,13 @@ use corewire_btl::{Error, Outgoing, Peer, Result, Sent, error};
 use slotmap::{Key, KeyData};
 use zerocopy::IntoBytes;
 
-use super::{BUDGET, OutboundKey};
+use super::{BUDGET, Ending, OutboundKey};
 use crate::{
     Flags, Status,
     engine::{
         Engine,
         notices::Completion,
+        rma::refusal,
         wire::{Control, Data, Finish, Offer, Pull, Written},
     },
     limits,
@@ -24,7 +25,7 @@ pub struct Outbound {
     peer: Peer,
     data: NonNull<[u8]>,
     pulls: u8,
-    completion: Option<Completion>,
+    ending: Ending,
 }
 
 /// A range that the receiver has asked for.
@@ -55,10 +56,8 @@ impl Engine {
             self.peers[peer].wants_room = true;
             return Ok(Status::Retry);
         }
-        let data = NonNull::from(message.payload);
-        let key = self.large.outbound.insert(Outbound { peer, data, pulls: 0, completion: None });
-        let (len, source) = (data.len() as u64, data.as_ptr().expose_provenance() as u64);
-        let offer = Offer { outbound: key.data().as_ffi(), len, source, tag: message.tag.into() };
+        let (key, offer) =
+            self.new_outbound(peer, message.tag, message.payload.into(), Ending::Message(None));
         let offer = Outgoing {
             tag: Offer::TAG,
             header: offer.as_bytes(),
@@ -67,7 +66,7 @@ impl Engine {
         };
         match self.send_in_order(peer, offer, Flags::empty(), &mut None) {
             Ok(Status::Done | Status::Queued) => {
-                self.large.outbound[key].completion = completion.take();
+                self.large.outbound[key].ending = Ending::Message(completion.take());
                 self.peers[peer].lanes.sending += 1;
                 Ok(Status::Queued)
             }
@@ -76,6 +75,36 @@ impl Engine {
                 refused
             }
         }
+    }
+
+    /// Sends one of the library's own messages, with a large payload. `peer` has not failed.
+    ///
+    /// # Safety
+    ///
+    /// `data` stays valid until the transfer ends.
+    pub(in crate::engine) unsafe fn offer_control<C: Control>(
+        &mut self,
+        peer: Peer,
+        header: &C,
+        data: NonNull<[u8]>,
+        ending: Ending,
+    ) {
+        let (_, offer) = self.new_outbound(peer, C::TAG, data, ending);
+        self.peers[peer].lanes.sending += 1;
+        self.send_reply(peer, Outgoing::new(Offer::TAG, offer.as_bytes(), header.as_bytes()), None);
+    }
+
+    fn new_outbound(
+        &mut self,
+        peer: Peer,
+        tag: u16,
+        data: NonNull<[u8]>,
+        ending: Ending,
+    ) -> (OutboundKey, Offer) {
+        let by_messages = self.rma.emulate && matches!(ending, Ending::Operation(_) | Ending::Served { .. });
+        let source = if by_messages { 0 } else { data.as_ptr().expose_provenance() as u64 };
+        let key = self.large.outbound.insert(Outbound { peer, data, pulls: 0, ending });
+        (key, Offer { outbound: key.data().as_ffi(), len: data.len() as u64, source, tag: tag.into() })
     }
 
     pub(in crate::engine) fn hear_pull(&mut self, peer: Peer, pull: Pull) -> Result<()> {
@@ -94,13 +123,13 @@ impl Engine {
 
     pub(in crate::engine) fn hear_finish(&mut self, peer: Peer, finish: Finish) -> Result<()> {
         let key = self.outbound_key(peer, finish.outbound)?;
-        let completion = self.large.outbound.remove(key).and_then(|outbound| outbound.completion);
-        let result = if finish.outcome == 0 {
-            Ok(())
-        } else {
-            Err(error!(Declined, "{peer} has declined the message"))
-        };
-        self.notices.complete(completion, result);
+        if let Some(Outbound { ending, .. }) = self.large.outbound.remove(key) {
+            self.end_transfer(
+                peer,
+                ending,
+                if finish.outcome == 0 { Ok(()) } else { Err(refusal(peer, finish.outcome)) },
+            );
+        }
         self.peers[peer].lanes.sending -= 1;
         self.announce_room(peer);
         Ok(())
@@ -166,12 +195,13 @@ impl Engine {
     }
 
     pub(super) fn fail_outbound(&mut self, peer: Peer, reason: &Error) {
-        self.large.outbound.retain(|_, outbound| {
-            if outbound.peer == peer {
-                self.notices.complete(outbound.completion.take(), Err(reason.clone()));
+        let keys =
+            self.large.outbound.iter().filter(|(_, outbound)| outbound.peer == peer).map(|(key, _)| key);
+        for key in keys.collect::<Vec<_>>() {
+            if let Some(Outbound { ending, .. }) = self.large.outbound.remove(key) {
+                self.end_transfer(peer, ending, Err(reason.clone()));
             }
-            outbound.peer != peer
-        });
+        }
     }
 
     fn outbound_key(&self, peer: Peer, name: u64) -> Result<OutboundKey> {

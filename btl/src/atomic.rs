@@ -1,0 +1,140 @@
+//! Atomic operations, and how the CPU runs them. Every path ends in [`Atomic::apply`], so they agree.
+
+use std::{
+    ptr::NonNull,
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+};
+
+use crate::{Result, error};
+
+/// What an atomic does to a word. Floats have only [`Add`](Self::Add), [`Min`](Self::Min) and [`Max`](Self::Max).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AtomicOp {
+    /// Adds the operand. Integers wrap.
+    Add,
+    /// Bitwise and.
+    And,
+    /// Bitwise or.
+    Or,
+    /// Bitwise exclusive or.
+    Xor,
+    /// Stores the operand.
+    Swap,
+    /// Keeps the lesser. A NaN loses to a number.
+    Min,
+    /// Keeps the greater. A NaN loses to a number.
+    Max,
+    /// Stores the operand if the word holds the expected value.
+    CompareSwap,
+}
+
+/// The type of the word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it all")]
+pub enum Scalar {
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+impl AtomicOp {
+    /// Every operation, in the order of their numbers.
+    pub const ALL: &[Self] =
+        &[Self::Add, Self::And, Self::Or, Self::Xor, Self::Swap, Self::Min, Self::Max, Self::CompareSwap];
+}
+
+impl Scalar {
+    /// Every type, in the order of their numbers.
+    pub const ALL: &[Self] = &[Self::U32, Self::I32, Self::U64, Self::I64, Self::F32, Self::F64];
+
+    /// Its size, which is also the alignment that it needs.
+    #[inline(always)]
+    pub const fn width(self) -> usize {
+        if matches!(self, Self::U32 | Self::I32 | Self::F32) { 4 } else { 8 }
+    }
+}
+
+/// An atomic operation. Values are bit patterns, and those of 32 bits lie in the low half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// What it does.
+    pub op: AtomicOp,
+    /// To what type.
+    pub scalar: Scalar,
+    /// The value that it adds, stores and so on.
+    pub operand: u64,
+    /// What a [`AtomicOp::CompareSwap`] expects.
+    pub expected: u64,
+}
+
+impl Atomic {
+    /// Succeeds if the type has this operation.
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        let Self { op, scalar, .. } = *self;
+        if matches!(scalar, Scalar::F32 | Scalar::F64)
+            && !matches!(op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max)
+        {
+            return Err(error!(Invalid, "{scalar:?} has no atomic {op:?}: floats have Add, Min and Max"));
+        }
+        Ok(())
+    }
+
+    /// Runs the operation on `word`, sequentially consistent, and returns what the word held before.
+    ///
+    /// # Safety
+    ///
+    /// `word` is valid and aligned for the type, and no reference to it exists.
+    #[inline(always)]
+    pub unsafe fn apply(&self, word: NonNull<u8>) -> u64 {
+        macro_rules! apply {
+            ($atomic:ty, $unsigned:ty) => {{
+                // SAFETY: the caller's promise.
+                let word = unsafe { <$atomic>::from_ptr(word.as_ptr().cast()) };
+                let operand = self.operand as $unsigned;
+                let either = |result: Result<$unsigned, $unsigned>| result.unwrap_or_else(|old| old);
+                u64::from(match self.op {
+                    AtomicOp::Add if !matches!(self.scalar, Scalar::F32 | Scalar::F64) => {
+                        word.fetch_add(operand, SeqCst)
+                    }
+                    AtomicOp::And => word.fetch_and(operand, SeqCst),
+                    AtomicOp::Or => word.fetch_or(operand, SeqCst),
+                    AtomicOp::Xor => word.fetch_xor(operand, SeqCst),
+                    AtomicOp::Swap => word.swap(operand, SeqCst),
+                    AtomicOp::CompareSwap => {
+                        either(word.compare_exchange(self.expected as _, operand, SeqCst, SeqCst))
+                    }
+                    _ => either(word.fetch_update(SeqCst, SeqCst, |old| Some(self.combine(old.into()) as _))),
+                })
+            }};
+        }
+        if self.scalar.width() == 8 { apply!(AtomicU64, u64) } else { apply!(AtomicU32, u32) }
+    }
+
+    /// The new value, for the operations that a CPU has no instruction for.
+    fn combine(&self, old: u64) -> u64 {
+        macro_rules! pick {
+            ($from_bits:expr, $add:expr) => {{
+                let (a, b) = ($from_bits(old), $from_bits(self.operand));
+                match self.op {
+                    AtomicOp::Min => a.min(b),
+                    AtomicOp::Max => a.max(b),
+                    _ => $add(a, b),
+                }
+            }};
+        }
+        match self.scalar {
+            Scalar::U32 => pick!(|bits| bits as u32, u32::wrapping_add).into(),
+            Scalar::I32 => pick!(|bits| bits as i32, i32::wrapping_add) as u64,
+            Scalar::U64 => pick!(|bits: u64| bits, u64::wrapping_add),
+            Scalar::I64 => pick!(|bits| bits as i64, i64::wrapping_add) as u64,
+            Scalar::F32 => pick!(|bits| f32::from_bits(bits as u32), std::ops::Add::add).to_bits().into(),
+            Scalar::F64 => pick!(f64::from_bits, std::ops::Add::add).to_bits(),
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Atomics, and waiting on a word.
+
+use std::{
+    ffi::c_void,
+    ptr::NonNull,
+    sync::atomic::{AtomicU64, Ordering::Acquire},
+};
+
+use corewire::{
+    AtomicOp, Peer, Result, Scalar,
+    btl::{Access, Atomic, error},
+    raw::Operation,
+};
+
+use crate::{CW_REMOTE, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+
+/// Adds the operand. Integers wrap.
+pub const CW_ATOMIC_ADD: u32 = 0;
+/// Bitwise and.
+pub const CW_ATOMIC_AND: u32 = 1;
+/// Bitwise or.
+pub const CW_ATOMIC_OR: u32 = 2;
+/// Bitwise exclusive or.
+pub const CW_ATOMIC_XOR: u32 = 3;
+/// Stores the operand.
+pub const CW_ATOMIC_SWAP: u32 = 4;
+/// Keeps the lesser. A NaN loses to a number.
+pub const CW_ATOMIC_MIN: u32 = 5;
+/// Keeps the greater. A NaN loses to a number.
+pub const CW_ATOMIC_MAX: u32 = 6;
+/// Stores the operand if the word holds the expected value.
+pub const CW_ATOMIC_COMPARE_SWAP: u32 = 7;
+
+/// `uint32_t`.
+pub const CW_TYPE_U32: u32 = 0;
+/// `int32_t`.
+pub const CW_TYPE_I32: u32 = 1;
+/// `uint64_t`.
+pub const CW_TYPE_U64: u32 = 2;
+/// `int64_t`.
+pub const CW_TYPE_I64: u32 = 3;
+/// `float`, which has only add, min and max.
+pub const CW_TYPE_F32: u32 = 4;
+/// `double`, which has only add, min and max.
+pub const CW_TYPE_F64: u32 = 5;
+
+/// The word equals the value.
+pub const CW_COMPARE_EQ: u32 = 0;
+/// It differs from the value.
+pub const CW_COMPARE_NE: u32 = 1;
+/// It is less.
+pub const CW_COMPARE_LT: u32 = 2;
+/// It is less or equal.
+pub const CW_COMPARE_LE: u32 = 3;
+/// It is greater.
+pub const CW_COMPARE_GT: u32 = 4;
+/// It is greater or equal.
+pub const CW_COMPARE_GE: u32 = 5;
+
+/// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
+/// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
+/// and against the owner's own C11 atomics.
+#[repr(C)]
+pub struct cw_atomic_request {
+    /// `sizeof(cw_atomic_request)`.
+    pub size: usize,
+    /// The owner of the region.
+    pub peer: cw_peer,
+    /// 0 or `CW_REMOTE`.
+    pub flags: u32,
+    /// The region's key, at any alignment.
+    pub key: *const c_void,
+    /// The word's address in the owner: a multiple of its size.
+    pub remote: u64,
+    /// One of `CW_ATOMIC_*`.
+    pub op: u32,
+    /// One of `CW_TYPE_*`. The three pointers below are to that type.
+    pub r#type: u32,
+    /// The operand.
+    pub operand: *const c_void,
+    /// For `CW_ATOMIC_COMPARE_SWAP`, the expected value. Otherwise it may be null.
+    pub expected: *const c_void,
+    /// Where the old value goes, or null if it is not wanted.
+    pub result: *mut c_void,
+}
+
+#[inline(always)]
+pub(crate) fn atomic_op(op: u32) -> Result<AtomicOp> {
+    AtomicOp::ALL
+        .get(op as usize)
+        .copied()
+        .ok_or_else(|| error!(Invalid, "`op` is {op}, which is no CW_ATOMIC_*"))
+}
+
+#[inline(always)]
+fn scalar(code: u32) -> Result<Scalar> {
+    Scalar::ALL
+        .get(code as usize)
+        .copied()
+        .ok_or_else(|| error!(Invalid, "`type` is {code}, which is no CW_TYPE_*"))
+}
+
+/// # Safety
+///
+/// `value` is null, or readable for the type's width.
+#[inline(always)]
+unsafe fn bits(value: *const c_void, scalar: Scalar, name: &str) -> Result<u64> {
+    let value = arguments::pointer(value.cast::<u8>(), name)?;
+    // SAFETY: the caller's promise.
+    Ok(unsafe {
+        if scalar.width() == 4 {
+            value.cast::<u32>().read_unaligned().into()
+        } else {
+            value.cast().read_unaligned()
+        }
+    })
+}
+
+/// Starts an atomic. It never blocks. After `CW_OK` any result is there. After `CW_QUEUED` its place is the
+/// library's until `completion` runs, or if that is null until a flush.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_atomic(
+    context: *mut cw_context,
+    request: *const cw_atomic_request,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(
+            context,
+            #[inline(always)]
+            |context| {
+                let request = arguments::sized(request, "request")?.as_ref();
+                let (op, scalar) = (atomic_op(request.op)?, scalar(request.r#type)?);
+                let expected =
+                    if op == AtomicOp::CompareSwap { bits(request.expected, scalar, "expected")? } else { 0 };
+                let access = Access::Atomic(Atomic {
+                    op,
+                    scalar,
+                    operand: bits(request.operand, scalar, "operand")?,
+                    expected,
+                });
+                let (fetch, remote) =
+                    (NonNull::new(request.result.cast()), arguments::flags(request.flags, CW_REMOTE)? != 0);
+                let target = arguments::target(request.peer, request.key, request.remote)?;
+                context.operate_raw(
+                    &Operation { fetch, remote, ..Operation::new(target, access) },
+                    completion::callback(completion)?,
+                )
+            },
+        )
+    }
+}
+
+/// As `cw_transfer_is_native`, for one of `CW_ATOMIC_*` on one of `CW_TYPE_*`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_atomic_is_native(
+    context: *mut cw_context,
+    peer: cw_peer,
+    key: *const c_void,
+    op: u32,
+    r#type: u32,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let atomic = Some((atomic_op(op)?, scalar(r#type)?));
+            context.is_native(Peer(peer), arguments::target(peer, key, 0)?.key, atomic).map(i32::from)
+        })
+    }
+}
+
+/// # Safety
+///
+/// `word` is null, misaligned, or valid while the test is used.
+unsafe fn test(word: *const u64, compare: u32, value: u64) -> Result<impl Fn() -> bool> {
+    let holds = [u64::eq, u64::ne, u64::lt, u64::le, u64::gt, u64::ge].get(compare as usize).copied();
+    let holds = holds.ok_or_else(|| error!(Invalid, "`compare` is {compare}, which is no CW_COMPARE_*"))?;
+    // SAFETY: the caller's promise.
+    let word = unsafe { AtomicU64::from_ptr(arguments::pointer(word, "word")?.as_ptr()) };
+    Ok(move || holds(&word.load(Acquire), &value))
+}
+
+/// Makes progress once, and returns 1 if a word in one of this context's regions compares with `value` as one
+/// of `CW_COMPARE_*` says; else 0, or an error. After 1, the data that a signal there stands for is visible.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_test_word(
+    context: *mut cw_context,
+    word: *const u64,
+    compare: u32,
+    value: u64,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            test(word, compare, value).and_then(|holds| context.progress().map(|_| i32::from(holds())))
+        })
+    }
+}
+
+/// Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_wait_word(
+    context: *mut cw_context,
+    word: *const u64,
+    compare: u32,
+    value: u64,
+    timeout_ns: i64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            context.wait_raw(arguments::timeout(timeout_ns), &mut test(word, compare, value)?)
+        })
+    }
+}

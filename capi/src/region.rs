@@ -1,0 +1,164 @@
+//! Regions, and their counts.
+
+use std::ffi::c_void;
+
+use corewire::{Counts, Key, Region, RegionFlags, Result};
+
+use crate::{arguments, call, completion, cw_completion, cw_context, cw_status};
+
+/// The bytes in a key.
+pub const CW_KEY_SIZE: usize = 128;
+
+/// Peers may get from the region.
+pub const CW_REGION_READ: u32 = 1;
+/// Peers may put to it.
+pub const CW_REGION_WRITE: u32 = 2;
+/// Peers may run atomics on it, and signal in it.
+pub const CW_REGION_ATOMIC: u32 = 4;
+/// All three rights.
+pub const CW_REGION_ALL_RIGHTS: u32 = 7;
+/// It keeps counts: see `cw_counts`.
+pub const CW_REGION_COUNTED: u32 = 8;
+/// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
+/// but needs no help from an owner that is computing. Allocated memory never needs help.
+pub const CW_REGION_UNATTENDED: u32 = 16;
+
+const _: () = assert!(
+    CW_KEY_SIZE == Key::SIZE
+        && CW_REGION_READ == RegionFlags::READ.bits()
+        && CW_REGION_WRITE == RegionFlags::WRITE.bits()
+        && CW_REGION_ATOMIC == RegionFlags::ATOMIC.bits()
+        && CW_REGION_COUNTED == RegionFlags::COUNTED.bits()
+        && CW_REGION_UNATTENDED == RegionFlags::UNATTENDED.bits()
+);
+
+/// Memory that peers can reach. The caller sets `size`, and the library the rest.
+#[repr(C)]
+pub struct cw_region {
+    /// `sizeof(cw_region)`.
+    pub size: usize,
+    /// Names it to this context. It is never 0.
+    pub id: u64,
+    /// Its first byte. Peers name a place in it by its address here.
+    pub base: *mut c_void,
+    /// The bytes in it.
+    pub length: usize,
+    /// What a peer needs to reach it: plain bytes, to be sent in any way.
+    pub key: [u8; CW_KEY_SIZE],
+}
+
+pub(crate) fn region_flags(flags: u32) -> Result<RegionFlags> {
+    arguments::flags(flags, RegionFlags::all().bits()).map(RegionFlags::from_bits_retain)
+}
+
+/// # Safety
+///
+/// `out` has passed its check.
+pub(crate) unsafe fn describe_region(region: &Region, out: *mut cw_region) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        ((*out).id, (*out).base, (*out).length) = (region.id(), region.as_ptr().cast(), region.size());
+        (&raw mut (*out).key)
+            .cast::<u8>()
+            .copy_from_nonoverlapping(region.key().as_bytes().as_ptr(), CW_KEY_SIZE);
+    }
+}
+
+/// Makes a region of `length` zeroed bytes, aligned to 64, which the library frees when it is deregistered or
+/// the context closes. Local peers map it, so their puts, gets and atomics are native: plain instructions that
+/// need no help from this side. `flags` is any of `CW_REGION_*`. No other rank takes part.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_allocate(
+    context: *mut cw_context,
+    length: usize,
+    flags: u32,
+    region: *mut cw_region,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let out = arguments::sized(region, "region")?.as_ptr();
+            context.allocate(length, region_flags(flags)?).map(|region| describe_region(&region, out))
+        })
+    }
+}
+
+/// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
+/// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
+/// `CW_REGION_UNATTENDED`. No other rank takes part.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_register(
+    context: *mut cw_context,
+    memory: *mut c_void,
+    length: usize,
+    flags: u32,
+    region: *mut cw_region,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let (out, memory) =
+                (arguments::sized(region, "region")?.as_ptr(), arguments::region(memory, length)?);
+            context.register_raw(memory, region_flags(flags)?).map(|region| describe_region(&region, out))
+        })
+    }
+}
+
+/// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
+/// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
+/// put or get that has started ends first, so that peer must be making progress.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_deregister(
+    context: *mut cw_context,
+    region: u64,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.deregister_raw(region, completion::callback(completion)?)) }
+}
+
+/// The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.
+/// It makes no progress. Both only grow, and each put or get counts once. Atomics do not count.
+/// - `sent`: the puts that name it as their local region, once they are locally complete.
+/// - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_counts(
+    context: *mut cw_context,
+    region: u64,
+    sent: *mut u64,
+    received: *mut u64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let (sent, received) =
+                (arguments::output(sent, "sent")?, arguments::output(received, "received")?);
+            let counts = context.counts_by_id((region != 0).then_some(region))?;
+            sent.write(counts.sent);
+            received.write(counts.received);
+            Ok(())
+        })
+    }
+}
+
+/// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_wait_counts(
+    context: *mut cw_context,
+    region: u64,
+    sent: u64,
+    received: u64,
+    timeout_ns: i64,
+) -> cw_status {
+    let (region, timeout) = ((region != 0).then_some(region), arguments::timeout(timeout_ns));
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.wait_counts_by_id(region, Counts { sent, received }, timeout)) }
+}
+
+/// Makes progress until every operation that names `region` as its local one is complete at its target.
+/// Targets must be making progress, unless the operations are native.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_flush_region(context: *mut cw_context, region: u64) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.flush_region_by_id(region)) }
+}

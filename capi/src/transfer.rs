@@ -1,0 +1,232 @@
+//! Put and get, and the order and completion of one-sided operations.
+
+use std::{ffi::c_void, ptr::NonNull};
+
+use corewire::{
+    Peer, Result, Signal,
+    btl::{Access, error},
+    raw::Operation,
+};
+
+use crate::{Context, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+
+/// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
+/// local buffer is free.
+pub const CW_REMOTE: u32 = 8;
+
+/// In place of a peer: every peer.
+pub const CW_ALL_PEERS: cw_peer = 0xffff_ffff;
+
+/// A put or a get. Only the local bytes need outlast the call.
+///
+/// One-sided operations have no order among themselves, or with messages, but what `cw_fence` and `cw_flush`
+/// give. Unless one is native, both sides must be making progress for it to complete. An access that is out
+/// of bounds, not permitted or too late changes nothing, and fails at the origin with `CW_ERROR_ACCESS`: from
+/// its call, or else in its completion, or else from the next `cw_flush`.
+#[repr(C)]
+pub struct cw_transfer {
+    /// `sizeof(cw_transfer)`.
+    pub size: usize,
+    /// The owner of the remote region.
+    pub peer: cw_peer,
+    /// 0 or `CW_REMOTE`.
+    pub flags: u32,
+    /// The remote region's key, at any alignment.
+    pub key: *const c_void,
+    /// The remote bytes, by their address in the owner.
+    pub remote: u64,
+    /// The local bytes: any memory.
+    pub local: *mut c_void,
+    /// Any number of bytes.
+    pub length: usize,
+    /// 0, or the id of a region that holds the local bytes, for its counts and for `cw_flush_region`.
+    pub local_region: u64,
+}
+
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+pub(crate) unsafe fn operation<'a>(
+    transfer: *const cw_transfer,
+    access: fn(NonNull<[u8]>) -> Access,
+) -> Result<Operation<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let transfer = arguments::sized(transfer, "transfer")?.as_ref();
+        let target = arguments::target(transfer.peer, transfer.key, transfer.remote)?;
+        let access = access(arguments::range(transfer.local, transfer.length, "local")?);
+        let remote = arguments::flags(transfer.flags, CW_REMOTE)? != 0;
+        Ok(Operation { local: transfer.local_region, remote, ..Operation::new(target, access) })
+    }
+}
+
+fn one_or_all(peer: cw_peer) -> Option<Peer> {
+    (peer != CW_ALL_PEERS).then_some(Peer(peer))
+}
+
+/// Starts to copy the local bytes to the remote ones, at once. It never blocks.
+/// - `CW_OK`: the local bytes are the caller's again, and the put needs no further call to leave.
+/// - `CW_QUEUED`: they must stay valid and unchanged until `completion` runs, or if that is null until a flush.
+/// - `CW_RETRY` or an error: nothing happened.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_put(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(
+            context,
+            #[inline(always)]
+            |context| {
+                context.operate_raw(&operation(transfer, Access::Put)?, completion::callback(completion)?)
+            },
+        )
+    }
+}
+
+/// Starts to copy the remote bytes to the local ones. After `CW_OK` the data is there. After `CW_QUEUED` the
+/// local bytes are the library's until `completion` runs, or if that is null until a flush.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_get(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(
+            context,
+            #[inline(always)]
+            |context| {
+                context.operate_raw(&operation(transfer, Access::Get)?, completion::callback(completion)?)
+            },
+        )
+    }
+}
+
+/// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
+/// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
+/// between the two.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_put_signal(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+    signal: u64,
+    op: u32,
+    value: u64,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let signal = Signal { address: signal, op: atomic_op(op)?, value };
+            context.put_signal_raw(
+                &operation(transfer, Access::Put)?,
+                signal,
+                completion::callback(completion)?,
+            )
+        })
+    }
+}
+
+/// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
+/// target; else 0, or an error. Nothing is native before the peer has answered the connection.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_transfer_is_native(
+    context: *mut cw_context,
+    peer: cw_peer,
+    key: *const c_void,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            context.is_native(Peer(peer), arguments::target(peer, key, 0)?.key, None).map(i32::from)
+        })
+    }
+}
+
+/// Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
+/// the same peer, whatever their paths. It does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_fence(context: *mut cw_context, peer: cw_peer) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.fence(one_or_all(peer))) }
+}
+
+/// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
+/// targets, which must be making progress unless they are native. It returns a failure among them that no
+/// completion has heard.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_flush(context: *mut cw_context, peer: cw_peer) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.flush(one_or_all(peer))) }
+}
+
+/// Makes progress until all that had arrived has been taken in. It waits for no peer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_flush_received(context: *mut cw_context) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, Context::flush_received) }
+}
+
+/// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_sync(context: *mut cw_context) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, Context::sync) }
+}
+
+/// Where a broadcast goes at one target.
+#[repr(C)]
+pub struct cw_destination {
+    /// `sizeof(cw_destination)`.
+    pub size: usize,
+    /// The target.
+    pub peer: cw_peer,
+    /// The key of its region.
+    pub key: *const c_void,
+    /// The address there for the data.
+    pub remote: u64,
+    /// The address, in the same region, of a 64-bit counter that grows by 1 once the data is visible.
+    pub counter: u64,
+}
+
+/// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
+/// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
+/// `cw_put`: `completion` says when `source` may be reused, and gets the first failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_broadcast(
+    context: *mut cw_context,
+    source: *const c_void,
+    length: usize,
+    local_region: u64,
+    destinations: *const cw_destination,
+    count: usize,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract. Each struct's own size leads to the next.
+    unsafe {
+        call(context, |context| {
+            if count > i32::MAX as usize {
+                return Err(error!(Invalid, "`count` has the impossible value {count}"));
+            }
+            let (mut next, mut targets) = (destinations, Vec::new());
+            for _ in 0..count {
+                let &cw_destination { size, peer, key, remote, counter } =
+                    arguments::sized(next, "destinations")?.as_ref();
+                let signal = Signal { address: counter, op: corewire::AtomicOp::Add, value: 1 };
+                targets.push((arguments::target(peer, key, remote)?, signal));
+                next = next.byte_add(size);
+            }
+            context.broadcast_raw(
+                arguments::range(source, length, "source")?,
+                local_region,
+                &targets,
+                completion::callback(completion)?,
+            )
+        })
+    }
+}

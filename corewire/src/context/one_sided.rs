@@ -1,0 +1,361 @@
+//! Put, get and atomics, and their order and completion.
+
+use std::{
+    ptr::NonNull,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use corewire_btl::{Access, Atomic, AtomicOp, Error, Peer, Result, Scalar, error};
+
+use super::{Context, Fits, Mode, region::Slice, send::Pinned};
+use crate::{
+    Flags, Key, Status, Target,
+    cell::Core,
+    engine::{Engine, notices::Completion, rma::Operation},
+};
+
+/// A type that atomics work on.
+pub trait Word: Copy + Send + 'static + sealed::Bits {}
+
+mod sealed {
+    pub trait Bits {
+        const SCALAR: corewire_btl::Scalar;
+        fn bits(self) -> u64;
+        fn zero() -> Self;
+    }
+}
+
+macro_rules! words {
+    ($($type:ty: $scalar:ident, $unsigned:ty;)*) => {$(
+        impl Word for $type {}
+
+        impl sealed::Bits for $type {
+            const SCALAR: Scalar = Scalar::$scalar;
+
+            fn bits(self) -> u64 {
+                <$unsigned>::from_ne_bytes(self.to_ne_bytes()).into()
+            }
+
+            fn zero() -> Self {
+                Self::default()
+            }
+        }
+    )*};
+}
+
+words! { u32: U32, u32; i32: I32, u32; u64: U64, u64; i64: I64, u64; f32: F32, u32; f64: F64, u64; }
+
+/// Changes a 64-bit word in a put's own region, once the put's data is visible there.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal {
+    /// The word's address in the owner.
+    pub address: u64,
+    /// [`AtomicOp::Add`] counts, and [`AtomicOp::Swap`] sets.
+    pub op: AtomicOp,
+    /// The operand.
+    pub value: u64,
+}
+
+impl Signal {
+    /// Adds 1 to the word at `offset` in the region of `key`.
+    pub fn bump(key: &Key, offset: usize) -> Self {
+        Self { address: key.base().wrapping_add(offset as u64), op: AtomicOp::Add, value: 1 }
+    }
+
+    fn after<'a>(self, put: &Operation<'a>) -> Operation<'a> {
+        let atomic = Atomic { op: self.op, scalar: Scalar::U64, operand: self.value, expected: 0 };
+        Operation {
+            remote: put.remote,
+            ..Operation::new(Target { address: self.address, ..put.target }, Access::Atomic(atomic))
+        }
+    }
+}
+
+fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
+    if op == AtomicOp::CompareSwap {
+        return Err(error!(Invalid, "a compare-and-swap needs an expected value: use compare_swap"));
+    }
+    Ok(Atomic { op, scalar: T::SCALAR, operand: operand.bits(), expected: 0 })
+}
+
+/// One-sided operations have no order among themselves, or with messages, but what [`fence`](Self::fence) and
+/// [`flush`](Self::flush) give. The target must be making progress unless the operation
+/// [is native](Self::is_native). A failure that no callback hears is returned by the next flush.
+impl<M: Mode> Context<M> {
+    /// Starts to copy `source` to `target`. [`Status::Done`] means that the source may be written again.
+    #[inline]
+    pub fn put(&self, source: Slice<'_>, target: Target<'_>) -> Result<Status> {
+        self.transfer(source, target, Access::Put, Flags::empty(), None)
+    }
+
+    /// As [`put`](Self::put). If it is queued, `done` runs when the source may be written again. With
+    /// [`Flags::REMOTE`], that and [`Status::Done`] both mean that the data is visible at the target.
+    pub fn put_then<F>(&self, source: Slice<'_>, target: Target<'_>, flags: Flags, done: F) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<()>) + Fits<M>,
+    {
+        self.transfer(source, target, Access::Put, flags, Some(Self::completion(done)))
+    }
+
+    /// As [`put`](Self::put), and then `signal`. It also [fences](Self::fence) the peer between the two.
+    pub fn put_signal(&self, source: Slice<'_>, target: Target<'_>, signal: Signal) -> Result<Status> {
+        let local = self.core.with(|engine| engine.own_id(source.region.key()))?;
+        let put = Operation { local, ..Operation::new(target, Access::Put(source.bytes)) };
+        // SAFETY: the engine keeps a local region's memory while an operation uses it.
+        unsafe { self.put_and_signal(&put, signal, None) }
+    }
+
+    /// Puts any bytes, and makes progress until they may be written again.
+    pub fn put_and_wait(&self, source: &[u8], target: Target<'_>) -> Result<()> {
+        // SAFETY: the bytes are borrowed for the call.
+        unsafe { self.operate_and_wait(&Operation::new(target, Access::Put(source.into()))) }
+    }
+
+    /// Starts to copy from `target` to `destination`. [`Status::Done`] means that the data is there.
+    #[inline]
+    pub fn get(&self, destination: Slice<'_>, target: Target<'_>) -> Result<Status> {
+        self.transfer(destination, target, Access::Get, Flags::empty(), None)
+    }
+
+    /// As [`get`](Self::get). If it is queued, `done` runs when the data is there.
+    pub fn get_then<F>(&self, destination: Slice<'_>, target: Target<'_>, done: F) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<()>) + Fits<M>,
+    {
+        self.transfer(destination, target, Access::Get, Flags::empty(), Some(Self::completion(done)))
+    }
+
+    /// Gets into any bytes, and makes progress until the data is there.
+    pub fn get_and_wait(&self, destination: &mut [u8], target: Target<'_>) -> Result<()> {
+        // SAFETY: the bytes are borrowed for the call.
+        unsafe { self.operate_and_wait(&Operation::new(target, Access::Get(destination.into()))) }
+    }
+
+    /// Starts an atomic whose old value is not wanted.
+    #[inline]
+    pub fn atomic<T: Word>(&self, target: Target<'_>, op: AtomicOp, operand: T) -> Result<Status> {
+        let operation = Operation::new(target, Access::Atomic(atomic(op, operand)?));
+        // SAFETY: it has no buffer.
+        self.core.with(|engine| unsafe { engine.operate(&operation, &mut None) })
+    }
+
+    /// Runs an atomic, making progress if it must, and returns the old value.
+    pub fn fetch<T: Word>(&self, target: Target<'_>, op: AtomicOp, operand: T) -> Result<T> {
+        self.fetch_and_wait(target, atomic(op, operand)?)
+    }
+
+    /// Starts an atomic. Unless it answers retry or fails, `done` runs during progress with the old value.
+    pub fn fetch_then<T: Word, F>(
+        &self,
+        target: Target<'_>,
+        op: AtomicOp,
+        operand: T,
+        done: F,
+    ) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<T>) + Fits<M>,
+    {
+        let (access, old) = (Access::Atomic(atomic(op, operand)?), Pinned::new(T::zero()));
+        let (operation, spare) =
+            (Operation { fetch: Some(old.get().cast()), ..Operation::new(target, access) }, old.alias());
+        let mut completion = Some(Self::completion(move |context, result| {
+            let old = old.into_inner();
+            done(context, result.map(|()| old));
+        }));
+        // SAFETY: the place for the result is pinned until the completion runs.
+        let status = self.core.with(|engine| unsafe { engine.operate(&operation, &mut completion) });
+        match status {
+            Ok(Status::Done) => self.settle(completion, Ok(())),
+            Ok(Status::Queued) => {}
+            Ok(Status::Retry) | Err(_) => {
+                spare.into_inner();
+                return status;
+            }
+        }
+        Ok(Status::Queued)
+    }
+
+    /// Stores `new` if the word holds `expected`, making progress if it must. Returns the old value.
+    pub fn compare_swap<T: Word>(&self, target: Target<'_>, expected: T, new: T) -> Result<T> {
+        let op = AtomicOp::CompareSwap;
+        self.fetch_and_wait(
+            target,
+            Atomic { op, scalar: T::SCALAR, operand: new.bits(), expected: expected.bits() },
+        )
+    }
+
+    /// Whether this atomic, or with `None` a put or a get, would just now need no help from the target.
+    /// Nothing is native before the peer has answered the connection.
+    pub fn is_native(&self, peer: Peer, key: &Key, atomic: Option<(AtomicOp, Scalar)>) -> Result<bool> {
+        let atomic = atomic.map(|(op, scalar)| Atomic { op, scalar, operand: 0, expected: 0 });
+        self.core.with(|engine| engine.is_native(peer, key, atomic.as_ref()))
+    }
+
+    /// Has later operations to `peer`, or with `None` to each peer, take effect after the earlier ones to
+    /// the same peer, whatever their paths. It does not block.
+    pub fn fence(&self, peer: Option<Peer>) -> Result<()> {
+        self.core.with(|engine| engine.fence(peer))
+    }
+
+    /// Makes progress until the earlier operations to `peer`, or with `None` to all, are complete at their
+    /// targets.
+    #[inline(always)]
+    pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        let unflushed = self.core.with(|engine| {
+            let point = engine.flush_point();
+            Ok((!engine.is_flushed(peer, point)?).then_some(point))
+        })?;
+        unflushed.map_or(Ok(()), |point| self.await_flush(peer, point))
+    }
+
+    /// For BSP programs: a flush to all, and then a barrier.
+    pub fn sync(&self) -> Result<()> {
+        // The barrier comes even after a failure, so that the other ranks are not left waiting.
+        let flushed = self.flush(None);
+        flushed.and(self.barrier())
+    }
+
+    /// Puts `source` to every target, each with its signal, or answers retry and puts nothing. It does not
+    /// block. If it is queued, `done` runs when the source may be written again, with the first failure.
+    pub fn broadcast<F>(&self, source: Slice<'_>, targets: &[(Target<'_>, Signal)], done: F) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<()>) + Fits<M>,
+    {
+        let local = self.core.with(|engine| engine.own_id(source.region.key()))?;
+        // SAFETY: the engine keeps a local region's memory while an operation uses it.
+        unsafe { self.put_to_all(source.bytes, local, targets, Some(Self::completion(done))) }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Engine::operate`].
+    pub(super) unsafe fn put_and_signal(
+        &self,
+        put: &Operation<'_>,
+        signal: Signal,
+        mut completion: Option<Completion>,
+    ) -> Result<Status> {
+        let signal = signal.after(put);
+        self.core.with(|engine| match engine.admits_signalled(put, &signal)? {
+            // SAFETY: the caller's promise.
+            true => unsafe { engine.start_signalled(put, &signal, &mut completion) },
+            false => Ok(Status::Retry),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `source` stays valid until the completion runs, if this answers queued.
+    pub(super) unsafe fn put_to_all(
+        &self,
+        source: NonNull<[u8]>,
+        local: u64,
+        targets: &[(Target<'_>, Signal)],
+        completion: Option<Completion>,
+    ) -> Result<Status> {
+        let puts = targets.iter().map(|&(target, signal)| {
+            let put = Operation { local, ..Operation::new(target, Access::Put(source)) };
+            (put, signal.after(&put))
+        });
+        let countdown = Countdown::new(completion);
+        let started = self.core.with(|engine: &mut Engine| {
+            for (put, signal) in puts.clone() {
+                if !engine.admits_signalled(&put, &signal)? {
+                    return Ok(false);
+                }
+            }
+            for (put, signal) in puts {
+                let share = countdown.clone();
+                let mut completion = Some(Completion::new(move |core, result| share.report(core, result)));
+                // SAFETY: the caller's promise.
+                countdown.note(unsafe { engine.start_signalled(&put, &signal, &mut completion) }.err());
+            }
+            Ok(true)
+        })?;
+        match countdown.finish() {
+            _ if !started => Ok(Status::Retry),
+            Some((_, result)) => result.map(|()| Status::Done),
+            None => Ok(Status::Queued),
+        }
+    }
+
+    #[inline(always)]
+    fn transfer(
+        &self,
+        local: Slice<'_>,
+        target: Target<'_>,
+        access: fn(NonNull<[u8]>) -> Access,
+        flags: Flags,
+        mut completion: Option<Completion>,
+    ) -> Result<Status> {
+        self.core.with(|engine| {
+            let (access, local, remote) =
+                (access(local.bytes), engine.own_id(local.region.key())?, flags.contains(Flags::REMOTE));
+            // SAFETY: the engine keeps a local region's memory while an operation uses it.
+            unsafe {
+                engine
+                    .operate(&Operation { local, remote, ..Operation::new(target, access) }, &mut completion)
+            }
+        })
+    }
+
+    fn fetch_and_wait<T: Word>(&self, target: Target<'_>, atomic: Atomic) -> Result<T> {
+        let mut old = T::zero();
+        let operation = Operation {
+            fetch: NonNull::new((&raw mut old).cast()),
+            ..Operation::new(target, Access::Atomic(atomic))
+        };
+        // SAFETY: `old` outlives the call, and has the atomic's width.
+        unsafe { self.operate_and_wait(&operation) }.map(|()| old)
+    }
+
+    /// # Safety
+    ///
+    /// The operation's buffers are valid for the call.
+    unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
+        // SAFETY: `block_on` does not return or unwind while the engine holds the buffers.
+        let start =
+            |completion: &mut _| self.core.with(|engine| unsafe { engine.operate(operation, completion) });
+        self.block_on(start)
+    }
+
+    #[inline(never)]
+    fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
+        self.exposed()
+            .wait_until(None, &mut || self.core.with(|engine| engine.is_flushed(peer, point)))
+            .map(drop)
+    }
+}
+
+/// One completion that several operations share. Whoever lets go of it last has it.
+#[derive(Clone)]
+struct Countdown(Arc<Mutex<(Option<Completion>, Result<()>)>>);
+
+impl Countdown {
+    #[expect(
+        clippy::arc_with_non_send_sync,
+        reason = "a shared context takes only callbacks that are `Send`"
+    )]
+    fn new(completion: Option<Completion>) -> Self {
+        Self(Arc::new(Mutex::new((completion, Ok(())))))
+    }
+
+    fn note(&self, failure: Option<Error>) {
+        let (_, result) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let (Ok(()), Some(failure)) = (&result, failure) {
+            *result = Err(failure);
+        }
+    }
+
+    fn finish(self) -> Option<(Option<Completion>, Result<()>)> {
+        Arc::into_inner(self.0).map(|last| last.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn report(self, core: &Core, result: Result<()>) {
+        self.note(result.err());
+        if let Some((Some(completion), result)) = self.finish() {
+            completion.run(core, result);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Regions, and their counts.
+
+use std::{
+    ops::{Bound, RangeBounds},
+    ptr::NonNull,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
+
+use corewire_btl::{Block, Result};
+
+use super::{Context, Fits, Mode};
+use crate::{
+    Key, RegionFlags, Status,
+    engine::rma::{Memory, Registered},
+};
+
+/// Memory that peers can reach. Clones are handles on the same memory, which lasts until it is
+/// [deregistered](Context::deregister), or its context closes, and every handle has gone.
+///
+/// Peers may write it at any moment, so it lends no slice. Bytes that are read while they are written may
+/// be torn: order the two with a signal, a count or a flush.
+#[derive(Clone, Debug)]
+pub struct Region {
+    key: Key,
+    block: Arc<Block>,
+}
+
+/// Part of a [`Region`], as the local side of a put or a get.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'a> {
+    pub(super) region: &'a Region,
+    pub(super) bytes: NonNull<[u8]>,
+}
+
+/// What a counted region has been through. Both counts only grow, and each operation counts once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The puts from it that are locally complete.
+    pub sent: u64,
+    /// The puts to it, and the gets into it, whose data is visible.
+    pub received: u64,
+}
+
+impl Region {
+    /// What a peer needs to reach it.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// The bytes in it.
+    pub fn size(&self) -> usize {
+        self.block.bytes.len()
+    }
+
+    /// Its first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.block.bytes.as_ptr().cast()
+    }
+
+    /// Part of it.
+    ///
+    /// # Panics
+    ///
+    /// If `range` is out of bounds. So do the three methods below.
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
+        let bounds: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
+        let start = match bounds.0 {
+            Bound::Included(start) => start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        // A slice of nothings checks the range as any slice would.
+        let len = [(); usize::MAX][..self.size()][bounds].len();
+        // SAFETY: the range is within the block.
+        Slice {
+            region: self,
+            bytes: NonNull::slice_from_raw_parts(unsafe { self.block.bytes.cast().add(start) }, len),
+        }
+    }
+
+    /// Copies out the bytes at `offset`.
+    #[inline]
+    pub fn read(&self, offset: usize, buffer: &mut [u8]) {
+        // SAFETY: the range is within the block, to which no reference is ever made.
+        unsafe { self.part(offset, buffer.len()).copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// Copies `bytes` to `offset`.
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: as in `read`.
+        unsafe { self.part(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// The aligned word at `offset`: a signal, for instance. It is atomic against peers' atomics.
+    #[inline]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        let word = self.part(offset, 8).cast::<u64>();
+        assert!(word.is_aligned(), "the word at offset {offset} is misaligned");
+        // SAFETY: it is aligned, and within a block that this handle keeps.
+        unsafe { AtomicU64::from_ptr(word) }
+    }
+
+    #[inline]
+    fn part(&self, offset: usize, len: usize) -> *mut u8 {
+        self.slice(offset..offset.saturating_add(len)).bytes.as_ptr().cast()
+    }
+
+    pub(super) fn with_key(self, key: Key) -> Self {
+        Self { key, ..self }
+    }
+}
+
+/// Holds a vector's bytes for a region.
+pub(super) fn block_of(mut memory: Vec<u8>) -> Block {
+    let bytes = NonNull::slice_from_raw_parts(
+        NonNull::new(memory.as_mut_ptr()).expect("a vector is not null"),
+        memory.len(),
+    );
+    Block { bytes, place: 0, owner: Box::new(memory) }
+}
+
+impl<M: Mode> Context<M> {
+    /// Makes a region of `len` zeroed bytes, aligned to 64. Local peers map it, so their puts, gets and
+    /// atomics are plain instructions that need no help from this side. No other rank takes part in this call.
+    pub fn allocate(&self, len: usize, flags: RegionFlags) -> Result<Region> {
+        self.make_region(Memory::Allocate(len), flags)
+    }
+
+    /// Makes a region of `memory`. Peers reach it through this side's progress, unless `flags` has
+    /// [`UNATTENDED`](RegionFlags::UNATTENDED).
+    pub fn register(&self, memory: Vec<u8>, flags: RegionFlags) -> Result<Region> {
+        self.make_region(Memory::Given(block_of(memory)), flags)
+    }
+
+    /// Makes the region's key stale. `done` runs exactly once, during progress, when no peer can touch the
+    /// memory any more, and no operation has it as its local side.
+    pub fn deregister<F>(&self, region: &Region, done: F)
+    where
+        F: FnOnce(&Self, Result<()>) + Fits<M>,
+    {
+        let mut completion = Some(Self::completion(done));
+        match self.core.with(|engine| engine.deregister(engine.own_id(&region.key)?, &mut completion)) {
+            Ok(Status::Queued) => {}
+            result => self.settle(completion, result.map(drop)),
+        }
+    }
+
+    /// As [`deregister`](Self::deregister), but makes progress until it is done.
+    pub fn deregister_and_wait(&self, region: &Region) -> Result<()> {
+        self.block_on(|completion| {
+            self.core.with(|engine| engine.deregister(engine.own_id(&region.key)?, completion))
+        })
+    }
+
+    /// The counts of a [counted](RegionFlags::COUNTED) region, or with `None` of all that this context has
+    /// ever had. It makes no progress.
+    pub fn counts(&self, region: Option<&Region>) -> Result<Counts> {
+        self.counts_by_id(self.id_of(region)?)
+    }
+
+    /// Makes progress until both [`counts`](Self::counts) are at least `least`.
+    pub fn wait_counts(
+        &self,
+        region: Option<&Region>,
+        least: Counts,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.wait_counts_by_id(self.id_of(region)?, least, timeout)
+    }
+
+    /// Makes progress until every operation that has `region` as its local side is complete at its target.
+    pub fn flush_region(&self, region: &Region) -> Result<()> {
+        self.flush_region_by_id(self.core.with(|engine| engine.own_id(&region.key))?)
+    }
+
+    pub(super) fn make_region(&self, memory: Memory, flags: RegionFlags) -> Result<Region> {
+        // SAFETY: a block keeps its memory, or else its maker has promised to.
+        let Registered { key, block } = self.core.with(|engine| unsafe { engine.register(memory, flags) })?;
+        Ok(Region { key, block })
+    }
+
+    fn id_of(&self, region: Option<&Region>) -> Result<Option<u64>> {
+        self.core.with(|engine| region.map(|region| engine.own_id(&region.key)).transpose())
+    }
+}

@@ -1,0 +1,186 @@
+//! Collective calls over a group: allgatherv, and windows.
+
+use std::{fmt, ptr::NonNull};
+
+use corewire_btl::{Peer, Result, error};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::{Context, Mode, region::block_of};
+use crate::{
+    Key, Region, RegionFlags, Target,
+    engine::{Engine, rma::Memory},
+};
+
+/// A region on each member of a group, with every key known to all, and one atomicity domain.
+/// It displays as the choice of transports that was made, and why.
+#[derive(Debug)]
+pub struct Window {
+    region: Region,
+    group: Vec<Peer>,
+    keys: Vec<Key>,
+    /// The primary's name, or why there is none.
+    primary: Result<&'static str, String>,
+    alternates: Vec<&'static str>,
+}
+
+/// What each member tells the others.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Entry {
+    /// Zeroes, if it could not make its region.
+    key: [u8; Key::SIZE],
+    /// The mark of the primary that it proposes, or 0.
+    primary: u64,
+}
+
+impl Window {
+    /// This member's region.
+    pub fn region(&self) -> &Region {
+        &self.region
+    }
+
+    /// The members, in the order that they were given.
+    pub fn group(&self) -> &[Peer] {
+        &self.group
+    }
+
+    /// The place at `offset` in the region of the member at this index of the group.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such member.
+    #[inline]
+    pub fn at(&self, member: usize, offset: usize) -> Target<'_> {
+        self.keys[member].at(self.group[member], offset)
+    }
+
+    /// The name of the transport that carries the atomics. With `None`, each member runs those on its own region.
+    pub fn primary(&self) -> Option<&'static str> {
+        self.primary.as_ref().ok().copied()
+    }
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.primary {
+            Ok(name) => write!(
+                f,
+                "primary {name}: it reaches every member, completes remotely and has native atomics"
+            ),
+            Err(why) => write!(f, "alternates {}, with emulated atomics: {why}", self.alternates.join(", ")),
+        }
+    }
+}
+
+/// Every member of a group makes a collective call with the same members in the same order, itself among
+/// them. Any two ranks make the calls that they share in the same order, one at a time.
+impl<M: Mode> Context<M> {
+    /// The ranks of the job, as a group.
+    pub fn job(&self) -> Vec<Peer> {
+        (0..self.size).map(Peer).collect()
+    }
+
+    /// Collective: gathers each member's `part` into `all`, end to end in the group's order. `lengths` has
+    /// the length of each, which may be 0. No memory need be registered.
+    pub fn allgatherv(&self, group: &[Peer], part: &[u8], lengths: &[usize], all: &mut [u8]) -> Result<()> {
+        // SAFETY: both are borrowed for the call.
+        unsafe { self.gather(group, part.into(), lengths, all.into()) }
+    }
+
+    /// Collective: makes a window, in which this member [allocates](Self::allocate) `len` bytes.
+    pub fn allocate_window(&self, group: &[Peer], len: usize, flags: RegionFlags) -> Result<Window> {
+        self.make_window(group, Memory::Allocate(len), flags)
+    }
+
+    /// Collective: makes a window, in which this member [registers](Self::register) `memory`.
+    pub fn register_window(&self, group: &[Peer], memory: Vec<u8>, flags: RegionFlags) -> Result<Window> {
+        self.make_window(group, Memory::Given(block_of(memory)), flags)
+    }
+
+    /// Collective: completes every member's operations to the others, and deregisters this member's region,
+    /// even if that fails.
+    pub fn free_window(&self, window: Window) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        let flushed: Vec<_> = window.group.iter().map(|&peer| self.flush(Some(peer))).collect();
+        let met = self.allgatherv(&window.group, &[], &vec![0; window.group.len()], &mut []);
+        self.deregister_and_wait(&window.region).and(flushed.into_iter().collect::<Result<()>>()).and(met)
+    }
+
+    /// # Safety
+    ///
+    /// `part` is readable and `all` writable for the call. They may overlap.
+    pub(super) unsafe fn gather(
+        &self,
+        group: &[Peer],
+        part: NonNull<[u8]>,
+        lengths: &[usize],
+        all: NonNull<[u8]>,
+    ) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(len));
+        if lengths.len() != group.len() || total.is_none_or(|total| total > all.len()) {
+            return Err(error!(
+                Invalid,
+                "a gather needs a length for each of its {} members, and a buffer that holds them all",
+                group.len()
+            ));
+        }
+        let places = lengths.iter().scan(all.cast::<u8>(), |next, &len| {
+            // SAFETY: the lengths add up to no more than the buffer's.
+            Some(NonNull::slice_from_raw_parts(std::mem::replace(next, unsafe { next.add(len) }), len))
+        });
+        let places = group.iter().copied().zip(places).collect();
+        // SAFETY: the caller's promise, and `wait_lending` does not end while the engine holds the memory.
+        self.core.with(|engine| unsafe { engine.start_gather(self.rank, part, places) })?;
+        self.wait_lending(|| self.core.with(|engine| Ok(Engine::advance_gather(engine))))
+    }
+
+    pub(super) fn make_window(&self, group: &[Peer], memory: Memory, flags: RegionFlags) -> Result<Window> {
+        self.core.check_not_in_callback()?;
+        // A member that fails still takes part, so that the others fail too, and do not wait for it.
+        let region = self.make_region(memory, flags);
+        let window = self.agree_on_window(group, &region);
+        if let (Ok(region), Err(_)) = (&region, &window) {
+            let _ = self.deregister_and_wait(region);
+        }
+        window
+    }
+
+    fn agree_on_window(&self, group: &[Peer], region: &Result<Region>) -> Result<Window> {
+        let (mut own, mut proposal) = (Entry::new_zeroed(), Err(String::new()));
+        if let Ok(region) = region {
+            proposal = self.core.with(|engine| Ok(engine.primary_for(group, self.rank, region.key())))?;
+            own.key.copy_from_slice(region.key().as_bytes());
+            own.primary = proposal.as_ref().map_or(0, |&(mark, _)| mark);
+        }
+        let mut entries: Vec<Entry> = group.iter().map(|_| Entry::new_zeroed()).collect();
+        let gathered = self.allgatherv(
+            group,
+            own.as_bytes(),
+            &vec![size_of::<Entry>(); group.len()],
+            entries.as_mut_bytes(),
+        );
+        let region = region.clone().and_then(|region| gathered.map(|()| region))?;
+
+        let primary = match (proposal, entries.iter().position(|entry| entry.primary != own.primary)) {
+            (Ok((_, name)), None) => Ok(name),
+            (Ok((_, name)), Some(member)) => Err(format!("{name} cannot be the primary for member {member}")),
+            (Err(why), _) => Err(format!("this member has no primary, since {why}")),
+        };
+        // The alternates' wrapper is a mark in the keys, so no transport's capabilities change.
+        let in_domain = |key: Key| if primary.is_ok() { key } else { key.with_emulated_atomics() };
+        let key = |(member, entry): (usize, &Entry)| {
+            Key::from_bytes(&entry.key)
+                .map(in_domain)
+                .map_err(|_| error!(System, "member {member} could not make its region"))
+        };
+        let keys = entries.iter().enumerate().map(key).collect::<Result<_>>()?;
+        let mut alternates = self.core.with(|engine| {
+            group.iter().map(|&peer| engine.transport_name(peer)).collect::<Result<Vec<_>>>()
+        })?;
+        alternates.sort_unstable();
+        alternates.dedup();
+        let key = in_domain(*region.key());
+        Ok(Window { region: region.with_key(key), group: group.to_vec(), keys, primary, alternates })
+    }
+}
