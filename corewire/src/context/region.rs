@@ -74,10 +74,8 @@ impl Region {
         // A slice of nothings checks the range as any slice would.
         let len = [(); usize::MAX][..self.size()][bounds].len();
         // SAFETY: the range is within the block.
-        Slice {
-            region: self,
-            bytes: NonNull::slice_from_raw_parts(unsafe { self.block.bytes.cast().add(start) }, len),
-        }
+        let first = unsafe { self.block.bytes.cast().add(start) };
+        Slice { region: self, bytes: NonNull::slice_from_raw_parts(first, len) }
     }
 
     /// Copies out the bytes at `offset`.

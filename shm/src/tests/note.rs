@@ -11,7 +11,7 @@ use crate::{
 
 const FROM: Identity = Identity([1; 16]);
 const TO: Identity = Identity([2; 16]);
-const HELLO: Hello = Hello { channel: 4096, cookie: 5, user_namespace: 6, button: 7, backing: 1 };
+const HELLO: Hello = Hello { size: 8192, channel: 4096, cookie: 5, user_namespace: 6, button: 7, backing: 1 };
 
 fn assert_refused(address: &[u8], reason: &str) {
     let error = parse_address(address).unwrap_err();

@@ -29,7 +29,7 @@ fn memfd(size: u64, seals: SealFlags) -> OwnedFd {
 }
 
 fn assert_refused(file: &OwnedFd, reason: &str) {
-    let error = Mapping::attach(file, Backing::Memfd).unwrap_err();
+    let error = Mapping::attach(file, Backing::Memfd, 4096).unwrap_err();
     assert!(error.kind() == ErrorKind::Protocol && error.to_string().contains(reason), "{error:?}");
 }
 
@@ -56,7 +56,12 @@ fn a_peer_can_neither_shrink_a_segment_nor_seal_it_further() {
 #[test]
 fn a_mapping_shares_the_owners_bytes_and_outlives_it() {
     let segment = new_segment(SIZE);
-    let mapping = Mapping::attach(&segment.as_fd().try_clone_to_owned().unwrap(), Backing::Memfd).unwrap();
+    let mapping = Mapping::attach(
+        &segment.as_fd().try_clone_to_owned().unwrap(),
+        Backing::Memfd,
+        segment.span().size() as u64,
+    )
+    .unwrap();
     segment.span().word(SIZE - 8).store(7, Relaxed);
     drop(segment);
     assert_eq!(mapping.span().word(SIZE - 8).load(Relaxed), 7);

@@ -140,7 +140,8 @@ impl Shm {
 
     /// A refusal that is lost would leave its peer waiting for ever, so one that finds a full queue is kept.
     fn send_refusals(&mut self) {
-        self.unsent_refusals.retain(|(endpoint, note)| self.socket.send(*endpoint, note, None) == Err(Errno::AGAIN));
+        self.unsent_refusals
+            .retain(|(endpoint, note)| self.socket.send(*endpoint, note, None) == Err(Errno::AGAIN));
     }
 
     /// Whether a hello or a refusal has yet to be sent.

@@ -57,7 +57,8 @@ impl End {
             // The model knows a word by its address, so both ends use one span, and this is never read.
             let file = new_segment(Front::SIZE).as_fd().try_clone_to_owned().unwrap();
             link.remote = Some(Remote {
-                _mapping: Mapping::attach(&file, Backing::Memfd).unwrap(),
+                mapping: Mapping::attach(&file, Backing::Memfd, 4096).unwrap(),
+                heap: None,
                 front: Front::of(segments[other]),
                 channel: channels[other],
                 button: 0,
