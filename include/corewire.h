@@ -72,11 +72,82 @@ typedef int32_t cw_status;
 // The path to the peer does not offer this operation.
 #define CW_ERROR_UNSUPPORTED (-14)
 
+// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+#define CW_ERROR_ACCESS (-15)
+
+// A rank has aborted the job. `cw_last_abort_code` gives its code.
+#define CW_ERROR_ABORTED (-16)
+
+// Adds the operand. Integers wrap.
+#define CW_ATOMIC_ADD 0
+
+// Bitwise and.
+#define CW_ATOMIC_AND 1
+
+// Bitwise or.
+#define CW_ATOMIC_OR 2
+
+// Bitwise exclusive or.
+#define CW_ATOMIC_XOR 3
+
+// Stores the operand.
+#define CW_ATOMIC_SWAP 4
+
+// Keeps the lesser. A NaN loses to a number.
+#define CW_ATOMIC_MIN 5
+
+// Keeps the greater. A NaN loses to a number.
+#define CW_ATOMIC_MAX 6
+
+// Stores the operand if the word holds the expected value.
+#define CW_ATOMIC_COMPARE_SWAP 7
+
+// `uint32_t`.
+#define CW_TYPE_U32 0
+
+// `int32_t`.
+#define CW_TYPE_I32 1
+
+// `uint64_t`.
+#define CW_TYPE_U64 2
+
+// `int64_t`.
+#define CW_TYPE_I64 3
+
+// `float`, which has only add, min and max.
+#define CW_TYPE_F32 4
+
+// `double`, which has only add, min and max.
+#define CW_TYPE_F64 5
+
+// The word equals the value.
+#define CW_COMPARE_EQ 0
+
+// It differs from the value.
+#define CW_COMPARE_NE 1
+
+// It is less.
+#define CW_COMPARE_LT 2
+
+// It is less or equal.
+#define CW_COMPARE_LE 3
+
+// It is greater.
+#define CW_COMPARE_GT 4
+
+// It is greater or equal.
+#define CW_COMPARE_GE 5
+
 // How many words of the caller's own a completion carries.
 #define CW_COMPLETION_WORDS 6
 
 // Any thread may call the context at any time. Callbacks still run one at a time.
 #define CW_OPEN_SHARED 1
+
+// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
+// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
+// there is nothing to do, and takes no signals. Without this flag the library starts no thread.
+#define CW_OPEN_PROGRESS_THREAD 2
 
 // Tags are below this. At least 256.
 #define CW_LIMIT_TAGS 0
@@ -96,6 +167,9 @@ typedef int32_t cw_status;
 // How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
 #define CW_LIMIT_OFFERS 5
 
+// How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
+#define CW_LIMIT_OPERATIONS 6
+
 // The peer has connected to this context.
 #define CW_PEER_CONNECTED 0
 
@@ -109,6 +183,28 @@ typedef int32_t cw_status;
 // As a timeout: wait for as long as it takes.
 #define CW_FOREVER (-1)
 
+// The bytes in a key.
+#define CW_KEY_SIZE 128
+
+// Peers may get from the region.
+#define CW_REGION_READ 1
+
+// Peers may put to it.
+#define CW_REGION_WRITE 2
+
+// Peers may run atomics on it, and signal in it.
+#define CW_REGION_ATOMIC 4
+
+// All three rights.
+#define CW_REGION_ALL_RIGHTS 7
+
+// It keeps counts: see `cw_counts`.
+#define CW_REGION_COUNTED 8
+
+// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
+// but needs no help from an owner that is computing. Allocated memory never needs help.
+#define CW_REGION_UNATTENDED 16
+
 // The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
 
@@ -118,6 +214,13 @@ typedef int32_t cw_status;
 // Another message follows at once. A network transport may hold this one until the next progress call.
 #define CW_SEND_MORE 2
 
+// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
+// local buffer is free.
+#define CW_REMOTE 8
+
+// One member's end of a bounded queue from one or more producers to one consumer. One thread at a time may use it.
+typedef struct cw_channel cw_channel;
+
 // One end of any number of connections. One thread at a time may call it, unless it is opened with
 // `CW_OPEN_SHARED`. Contexts are independent, so one for each thread scales.
 typedef struct cw_context cw_context;
@@ -125,8 +228,63 @@ typedef struct cw_context cw_context;
 // The parameters that contexts open with. One thread at a time may change it.
 typedef struct cw_options cw_options;
 
+// A region on each member of a group, with every key known to all, and one atomicity domain.
+typedef struct cw_window cw_window;
+
 // A context's own number for a peer. Numbers count from 0 and are never used again.
 typedef uint32_t cw_peer;
+
+// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
+// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
+// and against the owner's own C11 atomics.
+typedef struct cw_atomic_request {
+    // `sizeof(cw_atomic_request)`.
+    size_t size;
+    // The owner of the region.
+    cw_peer peer;
+    // 0 or `CW_REMOTE`.
+    uint32_t flags;
+    // The region's key, at any alignment.
+    const void *key;
+    // The word's address in the owner: a multiple of its size.
+    uint64_t remote;
+    // One of `CW_ATOMIC_*`.
+    uint32_t op;
+    // One of `CW_TYPE_*`. The three pointers below are to that type.
+    uint32_t type;
+    // The operand.
+    const void *operand;
+    // For `CW_ATOMIC_COMPARE_SWAP`, the expected value. Otherwise it may be null.
+    const void *expected;
+    // Where the old value goes, or null if it is not wanted.
+    void *result;
+} cw_atomic_request;
+
+// What to call when a queued operation ends. The library copies it, without allocating, so it can be a
+// local variable: `cw_completion done = { sizeof done, on_done, { request } };`
+typedef struct cw_completion {
+    // `sizeof(cw_completion)`.
+    size_t size;
+    // Runs exactly once, during progress, with `CW_OK` or an error, and with a copy of `state` that lasts
+    // until it returns. It may be null.
+    void (*callback)(struct cw_context *context, cw_status status, void *const *state);
+    // The caller's own.
+    void *state[CW_COMPLETION_WORDS];
+} cw_completion;
+
+// Memory that peers can reach. The caller sets `size`, and the library the rest.
+typedef struct cw_region {
+    // `sizeof(cw_region)`.
+    size_t size;
+    // Names it to this context. It is never 0.
+    uint64_t id;
+    // Its first byte. Peers name a place in it by its address here.
+    void *base;
+    // The bytes in it.
+    size_t length;
+    // What a peer needs to reach it: plain bytes, to be sent in any way.
+    uint8_t key[CW_KEY_SIZE];
+} cw_region;
 
 // Hears a `CW_PEER_*` event. It must ignore any that it does not know.
 typedef void (*cw_peer_listener)(struct cw_context *context,
@@ -162,18 +320,6 @@ typedef struct cw_message {
 // Handles a message.
 typedef void (*cw_handler)(struct cw_context *context, const struct cw_message *message, void *arg);
 
-// What to call when a queued operation ends. The library copies it, without allocating, so it can be a
-// local variable: `cw_completion done = { sizeof done, on_done, { request } };`
-typedef struct cw_completion {
-    // `sizeof(cw_completion)`.
-    size_t size;
-    // Runs exactly once, during progress, with `CW_OK` or an error, and with a copy of `state` that lasts
-    // until it returns. It may be null.
-    void (*callback)(struct cw_context *context, cw_status status, void *const *state);
-    // The caller's own.
-    void *state[CW_COMPLETION_WORDS];
-} cw_completion;
-
 // Memory to pack a message into. The caller sets `size`, and `cw_reserve` the rest.
 typedef struct cw_reservation {
     // `sizeof(cw_reservation)`.
@@ -186,12 +332,163 @@ typedef struct cw_reservation {
     void *scratch;
 } cw_reservation;
 
+// A put or a get. Only the local bytes need outlast the call.
+//
+// One-sided operations have no order among themselves, or with messages, but what `cw_fence` and `cw_flush`
+// give. Unless one is native, both sides must be making progress for it to complete. An access that is out
+// of bounds, not permitted or too late changes nothing, and fails at the origin with `CW_ERROR_ACCESS`: from
+// its call, or else in its completion, or else from the next `cw_flush`.
+typedef struct cw_transfer {
+    // `sizeof(cw_transfer)`.
+    size_t size;
+    // The owner of the remote region.
+    cw_peer peer;
+    // 0 or `CW_REMOTE`.
+    uint32_t flags;
+    // The remote region's key, at any alignment.
+    const void *key;
+    // The remote bytes, by their address in the owner.
+    uint64_t remote;
+    // The local bytes: any memory.
+    void *local;
+    // Any number of bytes.
+    size_t length;
+    // 0, or the id of a region that holds the local bytes, for its counts and for `cw_flush_region`.
+    uint64_t local_region;
+} cw_transfer;
+
+// Where a broadcast goes at one target.
+typedef struct cw_destination {
+    // `sizeof(cw_destination)`.
+    size_t size;
+    // The target.
+    cw_peer peer;
+    // The key of its region.
+    const void *key;
+    // The address there for the data.
+    uint64_t remote;
+    // The address, in the same region, of a 64-bit counter that grows by 1 once the data is visible.
+    uint64_t counter;
+} cw_destination;
+
+// In place of a peer: every peer.
+#define CW_ALL_PEERS 4294967295
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
 
+// Starts an atomic. It never blocks. After `CW_OK` any result is there. After `CW_QUEUED` its place is the
+// library's until `completion` runs, or if that is null until a flush.
+cw_status cw_atomic(struct cw_context *context,
+                    const struct cw_atomic_request *request,
+                    const struct cw_completion *completion);
+
+// As `cw_transfer_is_native`, for one of `CW_ATOMIC_*` on one of `CW_TYPE_*`.
+int32_t cw_atomic_is_native(struct cw_context *context,
+                            cw_peer peer,
+                            const void *key,
+                            uint32_t op,
+                            uint32_t type);
+
+// Makes progress once, and returns 1 if a word in one of this context's regions compares with `value` as one
+// of `CW_COMPARE_*` says; else 0, or an error. After 1, the data that a signal there stands for is visible.
+int32_t cw_test_word(struct cw_context *context, const uint64_t *word, uint32_t compare, uint64_t value);
+
+// Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
+cw_status cw_wait_word(struct cw_context *context,
+                       const uint64_t *word,
+                       uint32_t compare,
+                       uint64_t value,
+                       int64_t timeout_ns);
+
+// Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
+// which may be 0. No memory need be registered, and `part` may lie within `all`.
+//
+// This call is collective, and makes progress until it has ended. Every member of a group makes such a call
+// with the same `count` members in the same order, itself among them. A null `group` is the whole job. Any two
+// ranks make the calls that they share in the same order, one at a time.
+cw_status cw_allgatherv(struct cw_context *context,
+                        const cw_peer *group,
+                        size_t count,
+                        const void *part,
+                        size_t part_length,
+                        const size_t *lengths,
+                        void *all);
+
+// Collective, as `cw_allgatherv` is: makes a window, in which this member's region is as from `cw_allocate`.
+// Members may give different lengths. If one fails, they all do.
+cw_status cw_window_allocate(struct cw_context *context,
+                             const cw_peer *group,
+                             size_t count,
+                             size_t length,
+                             uint32_t flags,
+                             struct cw_window **window);
+
+// As `cw_window_allocate`, but this member's region is as from `cw_register`.
+cw_status cw_window_register(struct cw_context *context,
+                             const cw_peer *group,
+                             size_t count,
+                             void *memory,
+                             size_t length,
+                             uint32_t flags,
+                             struct cw_window **window);
+
+// This member's region in a window.
+cw_status cw_window_region(struct cw_context *context,
+                           const struct cw_window *window,
+                           struct cw_region *region);
+
+// The key, and the address of the region, of the member at this index of the group. The window owns the key.
+cw_status cw_window_member(struct cw_context *context,
+                           const struct cw_window *window,
+                           size_t member,
+                           const void **key,
+                           uint64_t *base);
+
+// For people: "primary" and the transport that carries the window's atomics, or "alternates" and those over
+// which each member serves its own; and why. The text is cut to fit `capacity`, and always terminated.
+cw_status cw_window_describe(struct cw_context *context,
+                             const struct cw_window *window,
+                             char *buffer,
+                             size_t capacity);
+
+// Collective: completes every member's operations to the others, and deregisters this member's region. Free
+// each window before its context. It is gone whatever the status, unless that is for a bad argument or a
+// call from a callback.
+cw_status cw_window_free(struct cw_context *context, struct cw_window *window);
+
+// Collective over the consumer and the `count` producers, which may include it: makes a channel in which each
+// producer may have `capacity` items of up to `item_size` bytes. Null `producers` are the whole job.
+cw_status cw_channel_create(struct cw_context *context,
+                            cw_peer consumer,
+                            const cw_peer *producers,
+                            size_t count,
+                            size_t capacity,
+                            size_t item_size,
+                            struct cw_channel **channel);
+
+// Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
+// nor makes progress. Unless the two share memory, both must be making progress for items and room to arrive.
+cw_status cw_channel_push(struct cw_context *context,
+                          struct cw_channel *channel,
+                          const void *item,
+                          size_t length);
+
+// Copies the next item to `buffer`, whose `capacity` holds the longest, or answers `CW_RETRY` if there is none.
+// It takes producers in turn, and each one's items in order. It neither blocks nor makes progress.
+cw_status cw_channel_pop(struct cw_context *context,
+                         struct cw_channel *channel,
+                         void *buffer,
+                         size_t capacity,
+                         cw_peer *producer,
+                         size_t *length);
+
+// Collective: frees a channel and whatever is still in it, as `cw_window_free` frees a window.
+cw_status cw_channel_free(struct cw_context *context, struct cw_channel *channel);
+
 // Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
-// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_SHARED`.
+// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_*`.
 cw_status cw_open(const struct cw_options *options, uint32_t flags, struct cw_context **context);
 
 // As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
@@ -206,6 +503,11 @@ cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_co
 // operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
 // the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
 cw_status cw_close(struct cw_context *context);
+
+// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
+// `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
+// next, so that the word gets out to peers that are slow to take it.
+cw_status cw_abort_job(struct cw_context *context, int32_t code);
 
 // This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
 int32_t cw_rank(struct cw_context *context);
@@ -267,7 +569,7 @@ int32_t cw_progress(struct cw_context *context);
 cw_status cw_wait(struct cw_context *context, int64_t timeout_ns);
 
 // As `cw_wait`, but until `condition(arg)` is not 0. If that depends on anything but this context's
-// callbacks, call `cw_wake` when it changes.
+// callbacks and regions, call `cw_wake` when it changes.
 cw_status cw_wait_until(struct cw_context *context, cw_condition condition, void *arg, int64_t timeout_ns);
 
 // Ends a `cw_wait`, has each `cw_wait_until` look at its condition, and makes the descriptor readable.
@@ -282,7 +584,8 @@ cw_status cw_descriptor(struct cw_context *context, int *descriptor);
 // before it sleeps. `CW_RETRY` means that there is work now: make progress, and arm again.
 cw_status cw_arm(struct cw_context *context);
 
-// Makes progress until every send has completed, so their receivers must be making progress too.
+// Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
+// caller's again. Peers must be making progress too, unless the operations are native.
 cw_status cw_flush_sent(struct cw_context *context);
 
 // Makes progress until every rank of the job has entered the barrier. It does not flush. It fails, from then
@@ -305,6 +608,42 @@ cw_status cw_accept(struct cw_context *context,
 
 // Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
 cw_status cw_decline(struct cw_context *context, uint64_t offer);
+
+// Makes a region of `length` zeroed bytes, aligned to 64, which the library frees when it is deregistered or
+// the context closes. Local peers map it, so their puts, gets and atomics are native: plain instructions that
+// need no help from this side. `flags` is any of `CW_REGION_*`. No other rank takes part.
+cw_status cw_allocate(struct cw_context *context, size_t length, uint32_t flags, struct cw_region *region);
+
+// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
+// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
+// `CW_REGION_UNATTENDED`. No other rank takes part.
+cw_status cw_register(struct cw_context *context,
+                      void *memory,
+                      size_t length,
+                      uint32_t flags,
+                      struct cw_region *region);
+
+// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
+// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
+// put or get that has started ends first, so that peer must be making progress.
+cw_status cw_deregister(struct cw_context *context, uint64_t region, const struct cw_completion *completion);
+
+// The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.
+// It makes no progress. Both only grow, and each put or get counts once. Atomics do not count.
+// - `sent`: the puts that name it as their local region, once they are locally complete.
+// - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
+cw_status cw_counts(struct cw_context *context, uint64_t region, uint64_t *sent, uint64_t *received);
+
+// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
+cw_status cw_wait_counts(struct cw_context *context,
+                         uint64_t region,
+                         uint64_t sent,
+                         uint64_t received,
+                         int64_t timeout_ns);
+
+// Makes progress until every operation that names `region` as its local one is complete at its target.
+// Targets must be making progress, unless the operations are native.
+cw_status cw_flush_region(struct cw_context *context, uint64_t region);
 
 // Reserves `length` bytes, up to `CW_LIMIT_RESERVATION`, for a message to `peer`: in the transport's own
 // memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
@@ -368,11 +707,70 @@ cw_status cw_send_and_wait(struct cw_context *context,
 // cause. It is never null, and lasts until this thread's next error.
 const char *cw_last_error(void);
 
+// The code of the last `CW_ERROR_ABORTED` that this thread was given, or 0.
+int32_t cw_last_abort_code(void);
+
 // The name of a status, such as "CW_RETRY". It is never null, and lasts for ever.
 const char *cw_status_name(cw_status status);
 
 // The library's version, such as "0.1.0". It lasts for ever.
 const char *cw_version(void);
+
+// Starts to copy the local bytes to the remote ones, at once. It never blocks.
+// - `CW_OK`: the local bytes are the caller's again, and the put needs no further call to leave.
+// - `CW_QUEUED`: they must stay valid and unchanged until `completion` runs, or if that is null until a flush.
+// - `CW_RETRY` or an error: nothing happened.
+cw_status cw_put(struct cw_context *context,
+                 const struct cw_transfer *transfer,
+                 const struct cw_completion *completion);
+
+// Starts to copy the remote bytes to the local ones. After `CW_OK` the data is there. After `CW_QUEUED` the
+// local bytes are the library's until `completion` runs, or if that is null until a flush.
+cw_status cw_get(struct cw_context *context,
+                 const struct cw_transfer *transfer,
+                 const struct cw_completion *completion);
+
+// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
+// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
+// between the two.
+cw_status cw_put_signal(struct cw_context *context,
+                        const struct cw_transfer *transfer,
+                        uint64_t signal,
+                        uint32_t op,
+                        uint64_t value,
+                        const struct cw_completion *completion);
+
+// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
+// target; else 0, or an error. Nothing is native before the peer has answered the connection.
+int32_t cw_transfer_is_native(struct cw_context *context, cw_peer peer, const void *key);
+
+// Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
+// the same peer, whatever their paths. It does not block.
+cw_status cw_fence(struct cw_context *context,
+                   cw_peer peer);
+
+// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
+// targets, which must be making progress unless they are native. It returns a failure among them that no
+// completion has heard.
+cw_status cw_flush(struct cw_context *context,
+                   cw_peer peer);
+
+// Makes progress until all that had arrived has been taken in. It waits for no peer.
+cw_status cw_flush_received(struct cw_context *context);
+
+// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`.
+cw_status cw_sync(struct cw_context *context);
+
+// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
+// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
+// `cw_put`: `completion` says when `source` may be reused, and gets the first failure.
+cw_status cw_broadcast(struct cw_context *context,
+                       const void *source,
+                       size_t length,
+                       uint64_t local_region,
+                       const struct cw_destination *destinations,
+                       size_t count,
+                       const struct cw_completion *completion);
 
 #ifdef __cplusplus
 }  // extern "C"
