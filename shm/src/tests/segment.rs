@@ -28,21 +28,21 @@ fn memfd(size: u64, seals: SealFlags) -> OwnedFd {
     file
 }
 
-fn assert_refused(file: &OwnedFd, reason: &str) {
-    let error = Mapping::attach(file, Backing::Memfd, 4096).unwrap_err();
+fn assert_refused(file: &OwnedFd, size: u64, reason: &str) {
+    let error = Mapping::attach(file, Backing::Memfd, size).unwrap_err();
     assert!(error.kind() == ErrorKind::Protocol && error.to_string().contains(reason), "{error:?}");
 }
 
 #[test]
 fn a_memfd_that_could_shrink_is_refused() {
-    assert_refused(&memfd(SIZE as u64, SealFlags::empty()), "not sealed");
-    assert_refused(&memfd(SIZE as u64, SealFlags::GROW), "not sealed");
+    assert_refused(&memfd(SIZE as u64, SealFlags::empty()), SIZE as u64, "not sealed");
+    assert_refused(&memfd(SIZE as u64, SealFlags::GROW), SIZE as u64, "not sealed");
 }
 
 #[test]
 fn a_segment_of_an_impossible_size_is_refused() {
-    for size in [0, 4095, 1 << 32] {
-        assert_refused(&memfd(size, SealFlags::SHRINK), "impossible size");
+    for (file, size) in [(0, 0), (4095, 4095), (1 << 32, 1 << 32), (4096, 8192)] {
+        assert_refused(&memfd(file, SealFlags::SHRINK), size, "impossible size");
     }
 }
 
