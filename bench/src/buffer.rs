@@ -1,4 +1,4 @@
-//! Heap memory for payloads. The library, or a peer through the kernel, may be using a buffer at any time,
+//! Memory for payloads. The library, or a peer through the kernel, may be using a buffer at any time,
 //! so it is never freed and never lent as a reference.
 
 use std::{
@@ -8,7 +8,7 @@ use std::{
 
 const PAGE: usize = 4096;
 
-/// Page-aligned words.
+/// A run of words.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     start: NonNull<u64>,
@@ -16,7 +16,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// A buffer of `size` bytes, with every page touched.
+    /// A page-aligned heap buffer of `size` bytes, with every page touched.
     pub fn new(size: usize) -> Self {
         assert!(size > 0 && size.is_multiple_of(8));
         let layout = Layout::from_size_align(size, PAGE).expect("a payload is not huge");
@@ -26,6 +26,13 @@ impl Buffer {
         // SAFETY: it was just allocated.
         unsafe { start.write_bytes(1, size) };
         Self { start: start.cast(), words: size / 8 }
+    }
+
+    /// # Safety
+    ///
+    /// The `size` bytes at `start` must be valid for as long as the buffer is used.
+    pub unsafe fn from_raw(start: NonNull<u64>, size: usize) -> Self {
+        Self { start, words: size / 8 }
     }
 
     /// The first `size` bytes.

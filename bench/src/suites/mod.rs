@@ -1,6 +1,7 @@
 //! The suites. A new one needs a variant here, and a function that measures it.
 
 mod large;
+mod rma;
 mod scale;
 mod small;
 
@@ -22,6 +23,8 @@ pub enum Suite {
     Fresh,
     /// A stream of 64 KiB to 16 MiB messages, from heap to heap
     Bandwidth,
+    /// Put, get and fetch-and-add, on heap memory and on library memory
+    Rma,
     /// Latency and shared memory with 256 ranks, and the time to a first message
     Scale,
 }
@@ -41,6 +44,7 @@ impl Suite {
             Self::Rate => Plan::Pair(small::rate),
             Self::Fresh => Plan::Pair(large::fresh),
             Self::Bandwidth => Plan::Pair(large::bandwidth),
+            Self::Rma => Plan::Pair(rma::measure),
             Self::Scale => Plan::OwnRanks(scale::measure),
         }
     }

@@ -5,7 +5,6 @@
 
 use std::{
     cell::Cell,
-    convert::identity,
     ffi::{CStr, c_int, c_void},
     ptr, slice,
     sync::OnceLock,
@@ -19,11 +18,15 @@ use crate::buffer::Buffer;
 /// Calls a function through a volatile load of its address, which costs what a GOT entry does.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {{
-        let entry = const { &identity::<unsafe extern "C" fn($(call!(@type $argument)),*) -> _>($function) };
-        ptr::read_volatile(entry)($($argument),*)
+        let entry = const { &std::convert::identity::<unsafe extern "C" fn($(call!(@type $argument)),*) -> _>($function) };
+        std::ptr::read_volatile(entry)($($argument),*)
     }};
     (@type $argument:expr) => { _ };
 }
+
+mod one_sided;
+
+pub use one_sided::{Region, Remote};
 
 /// The first failure in a callback, which cannot return it. The next wait does.
 static FAILURE: OnceLock<String> = OnceLock::new();
@@ -220,7 +223,7 @@ impl Context {
         earlier_failure()
     }
 
-    /// Sends, with progress for as long as the answer is `CW_RETRY`.
+    /// Sends, once there is room.
     ///
     /// # Safety
     ///
@@ -235,11 +238,17 @@ impl Context {
         flags: u32,
         completion: *const cw_completion,
     ) -> Result<cw_status> {
+        // SAFETY: the caller's promise.
+        self.retry(|| unsafe {
+            call!(cw_send(self.0, peer, tag, ptr::null(), 0, payload, length, flags, completion))
+        })
+    }
+
+    /// Makes a call, with progress for as long as the answer is `CW_RETRY`.
+    #[inline(always)]
+    fn retry(&self, attempt: impl Fn() -> cw_status) -> Result<cw_status> {
         loop {
-            // SAFETY: the caller's promise.
-            match unsafe {
-                call!(cw_send(self.0, peer, tag, ptr::null(), 0, payload, length, flags, completion))
-            } {
+            match attempt() {
                 CW_OK => return Ok(CW_OK),
                 CW_RETRY => self.progress()?,
                 status => return check(status),

@@ -1,0 +1,124 @@
+//! Put, get and fetch-and-add from rank 0 to a region of rank 1, which polls meanwhile: the work of
+//! `yardstick/mpi_yardstick.c`. It is done on heap memory, and then on library memory.
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    api::{Region, Remote},
+    buffer::Buffer,
+    figure::Figure,
+    pair::Pair,
+    slices::{self, Work},
+};
+
+const SIZE: usize = 1 << 20;
+/// The transfers between two flushes: 16 MiB, as in the `bandwidth` suite.
+const WINDOW: usize = 16;
+
+pub fn measure(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    // SAFETY: it is used only within this call, for which the context is borrowed.
+    let mapped = unsafe { pair.context.allocate(SIZE) }?;
+    let mut figures = Vec::new();
+    // An operation on mapped memory is so short that a slice needs many more.
+    for (prefix, region, operations) in
+        [("", pair.context.register(SIZE)?, 5000), ("mapped_", mapped, 50_000)]
+    {
+        let ends = Ends::meet(pair, &region)?;
+        figures.extend(ends.put_flush(&format!("{prefix}put_flush_8"), operations)?);
+        figures.extend(ends.fetch_add(&format!("{prefix}fetch_add_8"), operations)?);
+        figures.extend(ends.put_bandwidth(&format!("{prefix}put_bandwidth_{SIZE}"))?);
+        figures.extend(ends.get_bandwidth(&format!("{prefix}get_bandwidth_{SIZE}"))?);
+    }
+    Ok(figures)
+}
+
+/// The two ends of the operations. The leader is the origin.
+struct Ends<'a> {
+    pair: &'a Pair<'a>,
+    /// This rank's end: heap memory at the origin, and the region at the target.
+    memory: Buffer,
+    /// The other rank's region.
+    remote: Remote,
+}
+
+impl<'a> Ends<'a> {
+    fn meet(pair: &'a Pair<'a>, region: &Region) -> Result<Self> {
+        let (mut key, address) = (region.key, pair.swap(region.memory.start().addr() as u64)?);
+        for word in key.as_chunks_mut().0 {
+            *word = pair.swap(u64::from_ne_bytes(*word))?.to_ne_bytes();
+        }
+        let memory = if pair.leads { Buffer::new(SIZE) } else { region.memory };
+        Ok(Self { pair, memory, remote: Remote { peer: pair.peer, key, address } })
+    }
+
+    /// Each put holds its own number. The target checks the last of each slice.
+    fn put_flush(&self, name: &str, operations: usize) -> Result<Vec<Figure>> {
+        let (&Pair { context, peer, leads, .. }, word, mut done) = (self.pair, self.memory.prefix(8), 0);
+        slices::measure(self.pair, name, Work::Latency(1), operations, |puts| {
+            if leads {
+                for number in done + 1..done + puts + 1 {
+                    word.set(0, number);
+                    context.put(word, &self.remote)?;
+                    context.flush(peer)?;
+                }
+            }
+            done += puts;
+            self.pair.finish()?;
+            ensure!(word.get(0) == done, "wrong data: the word is not from the last put");
+            Ok(())
+        })
+    }
+
+    /// The origin checks every old value.
+    fn fetch_add(&self, name: &str, operations: usize) -> Result<Vec<Figure>> {
+        let (&Pair { context, peer, leads, .. }, word, mut sum) = (self.pair, self.memory.prefix(8), 0);
+        word.set(0, if leads { u64::MAX } else { 0 });
+        slices::measure(self.pair, name, Work::Latency(1), operations, |adds| {
+            if leads {
+                for expected in sum..sum + adds {
+                    context.fetch_add(&self.remote, 1, word)?;
+                    context.flush(peer)?;
+                    ensure!(word.get(0) == expected, "wrong data: fetched {}, not {expected}", word.get(0));
+                }
+                sum += adds;
+            }
+            self.pair.finish()
+        })
+    }
+
+    fn put_bandwidth(&self, name: &str) -> Result<Vec<Figure>> {
+        self.bandwidth(name, self.pair.leads, || self.pair.context.put(self.memory, &self.remote))
+    }
+
+    fn get_bandwidth(&self, name: &str) -> Result<Vec<Figure>> {
+        self.bandwidth(name, !self.pair.leads, || self.pair.context.get(self.memory, &self.remote))
+    }
+
+    /// Windows of transfers of one unchanged buffer, each ended by a flush.
+    ///
+    /// The first word is checked after each window, and the others once the timing is over.
+    fn bandwidth(&self, name: &str, is_source: bool, start: impl Fn() -> Result<()>) -> Result<Vec<Figure>> {
+        let (pair, memory, mut stamp) = (self.pair, self.memory, 0);
+        let pattern = |word| (word + SIZE) as u64;
+        (0..memory.words()).for_each(|word| memory.set(word, if is_source { pattern(word) } else { 0 }));
+        let figures = slices::measure(pair, name, Work::Bandwidth(WINDOW * SIZE), 1, |windows| {
+            for _ in 0..windows {
+                stamp += 1;
+                if is_source {
+                    memory.set(0, stamp);
+                }
+                pair.finish()?;
+                if pair.leads {
+                    (0..WINDOW).try_for_each(|_| start())?;
+                    pair.context.flush(pair.peer)?;
+                }
+                pair.finish()?;
+                ensure!(memory.get(0) == stamp, "wrong data: the first word is not from this window");
+            }
+            Ok(())
+        })?;
+        let intact = (1..memory.words()).all(|word| memory.get(word) == pattern(word));
+        ensure!(intact, "{name}: wrong data: the last transfer differs from its source");
+        Ok(figures)
+    }
+}
