@@ -19,7 +19,7 @@
 //! context.send_and_wait(next, GREETING, &[], b"hello")?;
 //! context.wait_until(|| greeted.get())?;
 //! context.close()?;
-//! # corewire::Result::Ok(())
+//! # Ok::<(), corewire::Error>(())
 //! ```
 //!
 //! It also [puts](Context::put) to, [gets](Context::get) from and runs [atomics](Context::fetch) on its peers'
