@@ -1,4 +1,5 @@
 # make          the libraries and commands, in target/release
+# make openmpi  the Open MPI component, for the mpicc on the path
 # make test     every check and test, installing what they need
 # make lint     only the formatters' and linters' checks
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
@@ -10,11 +11,14 @@ TEST_THREADS ?= 2
 # The flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 
-.PHONY: all test lint tools header parameters
+.PHONY: all openmpi test lint tools header parameters
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build --release
+
+openmpi: all
+	$(MAKE) -C openmpi
 
 # The tests have no network, so all that they need is fetched and built first.
 test: lint

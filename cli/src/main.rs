@@ -2,6 +2,7 @@
 
 mod check;
 mod info;
+mod mpirun;
 mod run;
 
 use std::{
@@ -23,6 +24,9 @@ enum Command {
     /// As one rank of a job, try every operation with every peer
     #[command(after_help = "Example: corewire run -n 4 corewire check")]
     Check(check::Arguments),
+    /// Run Open MPI's mpirun, with corewire as the transport
+    #[command(after_help = "Example: corewire mpirun -n 4 ./program")]
+    Mpirun(mpirun::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -30,6 +34,7 @@ fn main() -> ExitCode {
         Command::Info(arguments) => info::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Run(arguments) => run::main(&arguments),
         Command::Check(arguments) => check::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Mpirun(arguments) => mpirun::main(&arguments).map(|never| match never {}),
     };
     outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));

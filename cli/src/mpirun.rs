@@ -1,0 +1,66 @@
+//! `corewire mpirun`: becomes Open MPI's `mpirun`, with corewire as its only transport.
+
+use std::{
+    convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command,
+};
+
+use anyhow::{Context, Result, bail};
+
+const COMPONENT: &str = "mca_btl_corewire.so";
+
+/// Where the component may be, from this program's directory: in a build tree, and installed.
+const PLACES: [&str; 2] = ["openmpi", "../lib/corewire/openmpi"];
+
+/// With no other BTL, nothing is left to fall back on. Only osc/sm can make a shared window.
+const SELECTION: [(&str, &str); 4] =
+    [("pml", "ob1"), ("btl", "corewire"), ("osc", "rdma,sm"), ("osc_rdma_btls", "corewire")];
+
+const SEARCH_PATH: &str = "OMPI_MCA_mca_base_component_path";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to give to mpirun
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+pub fn main(Arguments { arguments }: &Arguments) -> Result<Infallible> {
+    refuse_other_transports(arguments)?;
+    let mut search_path = component_directory()?.into_os_string();
+    search_path.push(":");
+    search_path.push(env::var_os(SEARCH_PATH).unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into()));
+    let cause = Command::new("mpirun")
+        .args(arguments)
+        .env(SEARCH_PATH, search_path)
+        .envs(SELECTION.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)))
+        .exec();
+    bail!("cannot run mpirun: {cause} (is Open MPI installed, and on the path?)")
+}
+
+/// mpirun's options override the environment, so these would leave corewire out without a word.
+fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
+    for [option, name, value] in arguments.array_windows() {
+        let option = option.to_string_lossy();
+        let sets_parameter =
+            option.starts_with('-') && matches!(option.trim_start_matches('-'), "mca" | "gmca" | "omca");
+        let overrides = |&(ours, choice): &(&str, &str)| name == ours && value != choice;
+        if sets_parameter && SELECTION[..2].iter().any(overrides) {
+            bail!(
+                "`{option} {} {}` would replace corewire: leave it out, or run mpirun itself",
+                name.display(),
+                value.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn component_directory() -> Result<PathBuf> {
+    let program = env::current_exe().context("cannot find this program's own path")?;
+    let places = PLACES.map(|place| program.with_file_name(place));
+    let found = places.iter().find(|place| place.join(COMPONENT).is_file());
+    found.cloned().with_context(|| {
+        let [built, installed] = places.each_ref().map(|place| place.display());
+        format!("cannot find {COMPONENT} in {built} or {installed}: build it with `make openmpi`")
+    })
+}

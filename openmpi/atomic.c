@@ -1,0 +1,73 @@
+// Atomics. osc/rdma asks for any operation on any word, and does what is refused by compare-and-swap.
+
+#include "completion.h"
+
+enum { NO_SUCH_OP = UINT32_MAX };
+
+static uint32_t translate(mca_btl_base_atomic_op_t op) {
+    switch (op) {
+    case MCA_BTL_ATOMIC_ADD: return CW_ATOMIC_ADD;
+    case MCA_BTL_ATOMIC_AND: return CW_ATOMIC_AND;
+    case MCA_BTL_ATOMIC_OR: return CW_ATOMIC_OR;
+    case MCA_BTL_ATOMIC_XOR: return CW_ATOMIC_XOR;
+    case MCA_BTL_ATOMIC_SWAP: return CW_ATOMIC_SWAP;
+    case MCA_BTL_ATOMIC_MIN: return CW_ATOMIC_MIN;
+    case MCA_BTL_ATOMIC_MAX: return CW_ATOMIC_MAX;
+    default: return NO_SUCH_OP;
+    }
+}
+
+static uint32_t type_for(uint32_t op, int flags) {
+    bool narrow = flags & MCA_BTL_ATOMIC_FLAG_32BIT;
+    bool arithmetic = op == CW_ATOMIC_ADD || op == CW_ATOMIC_MIN || op == CW_ATOMIC_MAX;
+    if (arithmetic && (flags & MCA_BTL_ATOMIC_FLAG_FLOAT)) return narrow ? CW_TYPE_F32 : CW_TYPE_F64;
+    return narrow ? CW_TYPE_I32 : CW_TYPE_I64;
+}
+
+// Open MPI passes a 32-bit value in the low half of 64 bits.
+static const void *value_in(const uint64_t *word, int flags) {
+    bool second_half = (flags & MCA_BTL_ATOMIC_FLAG_32BIT) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+    return (const char *)word + (second_half ? sizeof(uint32_t) : 0);
+}
+
+// `request` has all but what follows from the other arguments.
+static int start(cw_atomic_request request, int flags, uint64_t operand, uint64_t expected,
+                 cw_completion completion) {
+    size_t width = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
+    if (request.op == NO_SUCH_OP || request.remote % width) return OPAL_ERR_NOT_SUPPORTED;
+    request.size = sizeof request;
+    request.flags = CW_REMOTE;
+    request.type = type_for(request.op, flags);
+    request.operand = value_in(&operand, flags);
+    request.expected = value_in(&expected, flags);
+    return completion_answer(cw_atomic(module.context, &request, &completion), &completion);
+}
+
+int atomic_apply(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint64_t remote, handle_t *remote_handle,
+                 mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
+                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    return atomic_fetch(btl, endpoint, NULL, remote, NULL, remote_handle, op, operand, flags, order, callback,
+                        context, data);
+}
+
+int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
+                 handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
+                 uint64_t operand, int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
+                 void *context, void *data) {
+    cw_atomic_request request = {
+        .peer = endpoint->peer, .key = remote_handle->key, .remote = remote, .op = translate(op), .result = local};
+    return start(request, flags, operand, 0, completion_for(callback, endpoint, local, local_handle, context, data));
+}
+
+int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
+                        handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
+                        int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context,
+                        void *data) {
+    cw_atomic_request request = {.peer = endpoint->peer,
+                                 .key = remote_handle->key,
+                                 .remote = remote,
+                                 .op = CW_ATOMIC_COMPARE_SWAP,
+                                 .result = local};
+    return start(request, flags, value, expected,
+                 completion_for(callback, endpoint, local, local_handle, context, data));
+}

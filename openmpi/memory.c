@@ -1,0 +1,42 @@
+// Registration. It costs no system call, so there is no cache here and no need for Open MPI's memory hooks.
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "module.h"
+
+_Static_assert(CW_KEY_SIZE <= MCA_BTL_REG_HANDLE_MAX_SIZE, "a key must fit Open MPI's headers");
+
+static uint32_t region_flags(uint32_t access) {
+    return (access & MCA_BTL_REG_FLAG_REMOTE_READ ? CW_REGION_READ : 0) |
+           (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? CW_REGION_WRITE : 0) |
+           (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? CW_REGION_ATOMIC : 0) |
+           (module.unattended ? CW_REGION_UNATTENDED : 0);
+}
+
+handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint UNUSED, void *base,
+                          size_t length, uint32_t access) {
+    // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's ends.
+    const uintptr_t word = sizeof(uint64_t);
+    uintptr_t start = (uintptr_t)base & -word, end = ((uintptr_t)base + length + word - 1) & -word;
+
+    handle_t *handle = malloc(sizeof *handle);
+    if (!handle) return NULL;
+    cw_region region;
+    region.size = sizeof region;
+    if (cw_register(module.context, (void *)start, end - start, region_flags(access), &region) != CW_OK) {
+        free(handle);
+        failure_report("register memory", NULL);
+        return NULL;
+    }
+    memcpy(handle->key, region.key, sizeof handle->key);
+    handle->region = region.id;
+    return handle;
+}
+
+// Open MPI deregisters only once its peers are done with the memory, so CW_QUEUED is as good as done.
+int memory_deregister(mca_btl_base_module_t *btl UNUSED, handle_t *handle) {
+    cw_status status = cw_deregister(module.context, handle->region, NULL);
+    free(handle);
+    return status >= 0 ? OPAL_SUCCESS : failure_report("deregister memory", NULL);
+}

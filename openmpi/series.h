@@ -1,0 +1,58 @@
+// Open MPI's internal headers, and all that differs between its 4.1 and 5.0 series.
+
+#ifndef BTL_COREWIRE_SERIES_H
+#define BTL_COREWIRE_SERIES_H
+
+#include <opal_config.h>
+
+#include <opal/mca/btl/base/base.h>
+#include <opal/mca/btl/btl.h>
+#include <opal/util/proc.h>
+
+#define UNUSED __attribute__((unused))
+
+// Whether the Open MPI in this process is of the series that the component was built for. If not, it says so.
+bool series_matches(void);
+
+#if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
+
+#include <opal/mca/pmix/pmix.h>
+
+#define SERIES_GLOBAL_SCOPE OPAL_PMIX_GLOBAL
+#define SERIES_DEVICE_MEMORY CONVERTOR_CUDA
+#define SERIES_REMOTE_COMPLETION 0
+
+// The other series lacks it, and has to load the component in order to be refused.
+#pragma weak opal_pmix
+
+static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
+                                  mca_btl_base_segment_t *segment) {
+    const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
+    // A receiver reads only these, and clearing the rest would cost more than the whole delivery.
+    mca_btl_base_descriptor_t descriptor;
+    descriptor.des_segments = segment;
+    descriptor.des_segment_count = 1;
+    receiver->cbfunc(btl, tag, &descriptor, receiver->cbdata);
+}
+
+#elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
+
+#include <opal/mca/pmix/pmix-internal.h>
+
+#define SERIES_GLOBAL_SCOPE PMIX_GLOBAL
+#define SERIES_DEVICE_MEMORY CONVERTOR_ACCELERATOR
+#define SERIES_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+
+static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
+                                  mca_btl_base_segment_t *segment) {
+    const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
+    const mca_btl_base_receive_descriptor_t descriptor = {
+        .des_segments = segment, .des_segment_count = 1, .tag = tag, .cbdata = receiver->cbdata};
+    receiver->cbfunc(btl, &descriptor);
+}
+
+#else
+#error "the corewire component needs Open MPI 4.1 or 5.0"
+#endif
+
+#endif

@@ -1,0 +1,37 @@
+// Put, get and flush. Completion is always remote, because ob1 tells the target from a put's callback.
+
+#include "completion.h"
+
+static cw_transfer describe(const endpoint_t *endpoint, void *local, uint64_t remote, const handle_t *handle,
+                            size_t length) {
+    return (cw_transfer){.size = sizeof(cw_transfer),
+                         .peer = endpoint->peer,
+                         .flags = CW_REMOTE,
+                         .key = handle->key,
+                         .remote = remote,
+                         .local = local,
+                         .length = length};
+}
+
+int transfer_put(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
+                 handle_t *local_handle, handle_t *remote_handle, size_t length, int flags UNUSED,
+                 int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    cw_transfer transfer = describe(endpoint, local, remote, remote_handle, length);
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+    return completion_answer(cw_put(module.context, &transfer, &completion), &completion);
+}
+
+int transfer_get(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
+                 handle_t *local_handle, handle_t *remote_handle, size_t length, int flags UNUSED,
+                 int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+    cw_transfer transfer = describe(endpoint, local, remote, remote_handle, length);
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+    return completion_answer(cw_get(module.context, &transfer, &completion), &completion);
+}
+
+int transfer_flush(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint) {
+    // A rank that polls its own window makes no call but this, and its peers' operations need its progress.
+    module_progress();
+    cw_status status = cw_flush(module.context, endpoint ? endpoint->peer : CW_ALL_PEERS);
+    return status == CW_OK ? OPAL_SUCCESS : failure_report("flush", NULL);
+}
