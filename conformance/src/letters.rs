@@ -122,7 +122,8 @@ impl Letter {
     }
 }
 
-fn noise(seed: u64, len: usize) -> Vec<u8> {
+/// `len` bytes that follow from `seed`.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len.next_multiple_of(8)];
     for (word, index) in bytes.as_chunks_mut().0.iter_mut().zip(0..) {
         *word = scatter(seed.wrapping_add(index)).to_le_bytes();

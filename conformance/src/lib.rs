@@ -6,12 +6,13 @@
 //! # use corewire::{Result, btl::Setup};
 //! # fn with<T: corewire::btl::Btl + 'static>(open_pigeon: fn(&Setup<'_>) -> Result<T>) {
 //! use corewire::Options;
-//! use corewire_conformance::{Subject, run};
+//! use corewire_conformance::{Subject, one_sided::{Memory, Native}, run};
 //!
 //! let subject = Subject::new("pigeon")
 //!     .set("TRANSPORTS", "self")
 //!     .options(move |_| Ok(Options::new()?.transport(open_pigeon)));
-//! run(subject.suite())
+//! let one_sided = subject.clone().memory(Memory::Registered, Native::Nothing).one_sided_suite();
+//! run(subject.suite().into_iter().chain(one_sided))
 //! # }
 //! ```
 //!
@@ -22,6 +23,7 @@ mod cases;
 mod events;
 mod job;
 pub mod letters;
+pub mod one_sided;
 mod subject;
 
 pub use events::Events;

@@ -2,9 +2,12 @@
 
 use std::{fmt, ops::Deref, sync::Arc};
 
-use corewire::{Context, Options, Peer, Result};
+use corewire::{Context, Mode, Options, Peer, Result};
 
-use crate::{Job, Outcome, Rank, cases};
+use crate::{
+    Job, Outcome, Rank, cases,
+    one_sided::{self, Memory, Native},
+};
 
 type MakeOptions = Arc<dyn Fn(&Rank) -> Result<Options> + Send + Sync>;
 
@@ -28,6 +31,8 @@ pub struct Subject {
     options: MakeOptions,
     pub(crate) large_data: LargeData,
     pub(crate) alone: bool,
+    pub(crate) memory: Memory,
+    pub(crate) native: Native,
 }
 
 impl Subject {
@@ -40,6 +45,8 @@ impl Subject {
             options: Arc::new(|_| Options::new()),
             large_data: LargeData::Pipeline,
             alone: false,
+            memory: Memory::Registered,
+            native: Native::Nothing,
         }
     }
 
@@ -74,7 +81,18 @@ impl Subject {
         Self { alone: true, ..self }
     }
 
-    /// The whole suite.
+    /// Says what one-sided cases make their regions of, and what the transport should then do natively.
+    #[must_use]
+    pub fn memory(self, memory: Memory, native: Native) -> Self {
+        Self { memory, native, ..self.variant(&format!("{memory:?}").to_lowercase()) }
+    }
+
+    /// The suite for one-sided operations, on the subject's [`memory`](Self::memory).
+    pub fn one_sided_suite(&self) -> Vec<Job> {
+        one_sided::all(self)
+    }
+
+    /// The suite for messages.
     pub fn suite(&self) -> Vec<Job> {
         cases::all(self)
     }
@@ -119,7 +137,7 @@ impl Seat<'_> {
     }
 
     /// One of the counters of the subject's transport.
-    pub fn counter(&self, context: &Context, name: &str) -> Result<u64> {
+    pub fn counter<M: Mode>(&self, context: &Context<M>, name: &str) -> Result<u64> {
         context.counter(&format!("{}.{name}", self.subject.transport))
     }
 

@@ -69,6 +69,11 @@ impl Rank {
         }
     }
 
+    /// Whether the note `name` exists.
+    pub fn has_note(&self, name: &str) -> bool {
+        note(&self.directory, name).exists()
+    }
+
     /// Sleeps until every rank has come to `place`. Each place serves once.
     pub fn meet(&self, place: &str) -> Outcome {
         self.publish(&format!("{place}-{}", self.index), [])?;

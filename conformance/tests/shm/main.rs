@@ -3,13 +3,19 @@
 mod death;
 mod files;
 mod fork;
+mod huge;
 mod namespaces;
 mod pieces;
 mod promotion;
+mod regions;
 mod threads;
 mod waking;
 
-use corewire_conformance::{Subject, jobs, run};
+use corewire_conformance::{
+    Subject, jobs,
+    one_sided::{Memory, Native},
+    run,
+};
 
 fn main() {
     let shm = Subject::new("shm");
@@ -34,6 +40,22 @@ fn main() {
     all.extend(
         jobs![drowsy, 2; waking::an_epoll_loop_misses_no_message, waking::an_epoll_loop_misses_no_room],
     );
+
+    for (memory, native) in [
+        (Memory::Allocated, Native::Everything),
+        (Memory::Unattended, Native::Transfers),
+        (Memory::Registered, Native::Nothing),
+    ] {
+        all.extend(
+            jobs![drowsy.clone().memory(memory, native), 2; regions::a_sleeping_owner_misses_no_change],
+        );
+        all.extend(
+            jobs![shm.clone().memory(memory, native), 2; regions::a_hundred_thousand_keep_separate_counts],
+        );
+    }
+    all.extend(jobs![shm.clone().set("SHM_SINGLE_COPY", "off"), 2;
+        huge::five_gibibytes_move_in_one_put_and_one_get_in_flat_memory,
+    ]);
 
     for backing in ["memfd", "named"] {
         let backed = shm.clone().variant(backing).set("SHM_BACKING", backing);

@@ -1,0 +1,159 @@
+//! Deaths, closes and aborts, with operations in flight.
+
+use std::time::Duration;
+
+use corewire::{AtomicOp, Context, Counts, ErrorKind, Flags, Peer, Region, Result, Status, Target};
+
+use super::{Arena, Native, check_bytes, start, transfers::SIZES};
+use crate::{
+    Events, Outcome, Seat,
+    letters::{Receipts, noise},
+};
+
+const VICTIM: Peer = Peer(1);
+/// More than a few passes move.
+const HUGE: usize = 16 << 20;
+
+/// Starts a put and a get of each size, each behind a fence, and makes no progress. Returns how many are queued.
+fn launch(context: &Context, local: &Region, target: Target<'_>, receipts: &Receipts) -> Result<usize> {
+    let mut queued = 0;
+    for (size, put) in [local.size()].into_iter().chain(SIZES).flat_map(|size| [(size, true), (size, false)])
+    {
+        let (receipt, bytes) = (receipts.clone(), local.slice(..size));
+        let done = move |_: &Context, result| receipt.record(queued, result);
+        let status = match put {
+            true => context.put_then(bytes, target, Flags::REMOTE, done)?,
+            false => context.get_then(bytes, target, done)?,
+        };
+        queued += usize::from(status == Status::Queued);
+        context.fence(Some(target.peer))?;
+    }
+    Ok(queued)
+}
+
+pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Outcome {
+    let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
+    let (regions, local) = (arena.share(&vec![0; HUGE])?, arena.holding(&vec![1; HUGE])?);
+    let events = Events::listen(&arena)?;
+    seat.meet("idle")?;
+    let queued = launch(&arena, &local, regions.at(0), &receipts)?;
+    assert_eq!(queued > 0, seat.subject.native == Native::Nothing);
+    // Each side takes up the other's first transfer, and neither gets far.
+    for place in ["launched", "begun"] {
+        seat.meet(place)?;
+        arena.progress()?;
+    }
+    if arena.rank() == VICTIM {
+        return seat.kill(VICTIM.0);
+    }
+    seat.await_state(VICTIM.0, 'Z')?;
+    assert_eq!(events.await_failure(&arena, VICTIM)?, ErrorKind::PeerDied);
+    assert_eq!(receipts.outcomes(), vec![Err(ErrorKind::PeerDied); queued]);
+    assert_eq!(arena.put(local.slice(..8), regions.at(0)).unwrap_err().kind(), ErrorKind::PeerDied);
+    assert_eq!(arena.fetch(regions.at(0), AtomicOp::Add, 1u64).unwrap_err().kind(), ErrorKind::PeerDied);
+    assert_eq!(arena.flush(Some(VICTIM)).unwrap_err().kind(), ErrorKind::PeerDied);
+    if queued > 0 {
+        assert_eq!(arena.counts(None)?, Counts::default(), "what failed does not count");
+    }
+    [&local, &regions.own].into_iter().try_for_each(|region| arena.deregister_and_wait(region))?;
+    Ok(arena.context.close()?)
+}
+
+pub fn an_origin_s_death_in_mid_put_does_not_block_deregistration(seat: &Seat<'_>) -> Outcome {
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, vec![1; SIZES[4]]);
+    let (regions, events) = (arena.share(&data)?, Events::listen(&arena)?);
+    while arena.rank() == VICTIM {
+        arena.put_and_wait(&data, regions.at(0))?;
+    }
+    arena.wait_counts(Some(&regions.own), Counts { sent: 0, received: 3 }, None)?;
+    seat.kill(VICTIM.0)?;
+    arena.deregister_and_wait(&regions.own)?;
+    assert_eq!(events.await_failure(&arena, VICTIM)?, ErrorKind::PeerDied);
+    Ok(arena.context.close()?)
+}
+
+pub fn a_death_fails_a_gather(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    seat.meet("joined")?;
+    if context.rank() == VICTIM {
+        // It has been offered the other's part by the time that it dies.
+        let before = seat.counter(&context, "received")?;
+        seat.publish("listening", [])?;
+        context.wait_until(|| seat.counter(&context, "received").is_ok_and(|count| count > before))?;
+        return seat.kill(VICTIM.0);
+    }
+    seat.fetch("listening")?;
+    for size in [SIZES[4], 8] {
+        let gathered = context.allgatherv(&context.job(), &vec![1; size], &[size; 2], &mut vec![0; 2 * size]);
+        assert_eq!(gathered.unwrap_err().kind(), ErrorKind::PeerDied);
+    }
+    Ok(context.close()?)
+}
+
+pub fn each_operation_in_flight_completes_once_when_all_close(seat: &Seat<'_>) -> Outcome {
+    let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
+    let (regions, local) = (arena.share(&vec![0; SIZES[4]])?, arena.holding(&vec![1; SIZES[4]])?);
+    seat.meet("idle")?;
+    let queued = launch(&arena, &local, regions.at(0), &receipts)?;
+    seat.meet("launched")?;
+    arena.context.close()?;
+    let outcomes = receipts.outcomes();
+    assert_eq!(outcomes.len(), queued);
+    assert!(
+        outcomes.iter().all(|outcome| matches!(outcome, Ok(()) | Err(ErrorKind::PeerClosed))),
+        "{outcomes:?}"
+    );
+    Ok(())
+}
+
+pub fn a_close_completes_the_puts_in_flight(seat: &Seat<'_>) -> Outcome {
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(4, SIZES.iter().sum()));
+    let (regions, events) = (arena.share(&vec![0; data.len()])?, Events::listen(&arena)?);
+    if seat.index == 0 {
+        let (source, mut offset) = (arena.holding(&data)?, 0);
+        for size in SIZES.into_iter().rev() {
+            start(&arena, || arena.put(source.slice(offset..offset + size), regions.at(offset)))?;
+            arena.fence(None)?;
+            offset += size;
+        }
+    } else {
+        assert_eq!(events.await_failure(&arena, Peer(0))?, ErrorKind::PeerClosed);
+        check_bytes(&regions.own, 0, &data);
+    }
+    Ok(arena.context.close()?)
+}
+
+pub fn nothing_lands_after_the_owner_has_closed(seat: &Seat<'_>) -> Outcome {
+    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; SIZES[4]]);
+    let regions = arena.share(&zeroes)?;
+    if seat.index == 0 {
+        let data = vec![1; zeroes.len()];
+        let error = std::iter::repeat_with(|| arena.put_and_wait(&data, regions.at(0))).find_map(Result::err);
+        assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::PeerClosed));
+        return seat.publish("refused", []);
+    }
+    arena.wait_counts(Some(&regions.own), Counts { sent: 0, received: 3 }, None)?;
+    arena.context.close()?;
+    regions.own.write(0, &zeroes);
+    seat.fetch("refused")?;
+    check_bytes(&regions.own, 0, &zeroes);
+    Ok(())
+}
+
+/// Rank 0 is in a barrier when rank 1 aborts, and rank 2 waits for a count.
+pub fn an_abort_gives_every_peer_its_code(seat: &Seat<'_>) -> Outcome {
+    const ABORTED: ErrorKind = ErrorKind::Aborted(-42);
+    let arena: Arena = Arena::join(seat)?;
+    let regions = arena.share(&[0; 8])?;
+    seat.meet("idle")?;
+    let ended = match seat.index {
+        0 => arena.barrier(),
+        1 => arena.abort_job(-42).and_then(|()| arena.sync()),
+        _ => arena.wait_counts(None, Counts { sent: 0, received: 1 }, Some(Duration::from_secs(50))),
+    };
+    assert_eq!(ended.unwrap_err().kind(), ABORTED);
+    assert_eq!(arena.put_and_wait(&[1], regions.on(VICTIM, 0)).unwrap_err().kind(), ABORTED);
+    assert_eq!(arena.barrier().unwrap_err().kind(), ABORTED);
+    seat.meet("told")?;
+    Ok(arena.context.close()?)
+}

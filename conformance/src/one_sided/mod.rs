@@ -1,0 +1,75 @@
+//! The suite for one-sided operations. In most cases each rank works on its partner's region while the
+//! partner works on its own, so that the same code runs on a pair and on one rank alone.
+
+mod arena;
+mod atomics;
+mod channels;
+mod collectives;
+mod completion;
+mod counts;
+mod ending;
+mod order;
+mod refusals;
+mod threads;
+mod transfers;
+
+pub use self::arena::{Arena, Memory, Native, Regions, check_bytes, start};
+use crate::{Job, Subject, jobs};
+
+pub(crate) fn all(subject: &Subject) -> Vec<Job> {
+    let mut all = Vec::from(jobs![subject, if subject.alone { 1 } else { 2 };
+        transfers::each_operation_takes_the_intended_path,
+        transfers::each_threshold_is_put_intact_at_any_alignment,
+        transfers::each_threshold_is_got_intact_at_any_alignment,
+        transfers::an_empty_region_takes_only_empty_transfers,
+        completion::a_callback_runs_once_if_queued_and_frees_the_buffer,
+        completion::flush_sent_and_flush_region_free_the_source,
+        completion::nothing_is_lost_at_the_limit_and_room_follows_retry,
+        order::a_signal_implies_all_the_data,
+        order::a_count_implies_all_the_data,
+        order::a_fence_orders_every_pair_of_sizes,
+        order::a_fence_orders_across_kinds_of_memory,
+        atomics::each_on_each_type_agrees_with_plain_arithmetic,
+        atomics::one_that_a_type_lacks_is_refused,
+        counts::each_operation_counts_once_and_only_where_it_should,
+        counts::regions_come_and_go_while_others_are_in_use,
+        refusals::a_forbidden_access_fails_at_the_origin_and_changes_nothing,
+        refusals::a_stale_key_fails_and_spares_the_region_s_successor,
+        refusals::no_put_lands_after_a_deregistration,
+        refusals::a_deregistration_waits_for_the_operations_that_use_the_region,
+        ending::each_operation_in_flight_completes_once_when_all_close,
+        threads::four_share_one_context,
+    ]);
+    all.extend(jobs![subject, if subject.alone { 1 } else { 4 };
+        atomics::contenders_each_draw_different_tickets,
+        channels::each_of_many_producers_keeps_its_order,
+        channels::a_full_one_refuses_until_an_item_is_taken,
+        channels::misuse_is_refused,
+        collectives::a_broadcast_signals_each_target_after_its_data,
+        collectives::allgatherv_takes_empty_small_and_large_parts,
+        collectives::a_window_reaches_every_member,
+    ]);
+    if !subject.alone {
+        all.extend(jobs![subject, 2;
+            completion::a_remote_one_waits_for_the_data_to_be_visible,
+            counts::a_put_starts_at_once_and_only_waiting_makes_progress,
+            refusals::a_key_is_refused_for_any_peer_but_its_owner,
+            collectives::allgatherv_refuses_wrong_lengths_and_stays_in_step,
+            ending::a_target_s_death_fails_each_pending_operation_once,
+            ending::an_origin_s_death_in_mid_put_does_not_block_deregistration,
+            ending::a_death_fails_a_gather,
+            ending::a_close_completes_the_puts_in_flight,
+            ending::nothing_lands_after_the_owner_has_closed,
+            threads::a_progress_thread_serves_for_an_owner_that_computes,
+        ]);
+        all.extend(jobs![subject, 3;
+            completion::a_flush_waits_for_its_own_peers_and_no_other,
+            collectives::allgatherv_keeps_overlapping_groups_apart,
+            ending::an_abort_gives_every_peer_its_code,
+        ]);
+        if subject.native != Native::Nothing {
+            all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
+        }
+    }
+    all
+}
