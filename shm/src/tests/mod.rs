@@ -3,6 +3,8 @@
 
 #[cfg(not(loom))]
 mod fragment;
+#[cfg(not(loom))]
+mod heap;
 #[cfg(loom)]
 mod loom;
 #[cfg(not(loom))]
