@@ -198,6 +198,12 @@ pub unsafe trait Btl: Send {
         0
     }
 
+    /// Whether peers could run atomics on one of this transport's own registrations by themselves.
+    fn offers_atomics(&self, registration: &Registration) -> bool {
+        let _ = registration;
+        self.attributes().native_atomics
+    }
+
     /// Whether [`access`](Self::access) would run `atomic` itself, or with `None` a put or a get.
     fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
         let _ = (peer, registration, atomic);

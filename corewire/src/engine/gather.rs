@@ -26,10 +26,13 @@ pub enum Contribution {
 }
 
 /// The call in progress.
+#[derive(Default)]
 pub struct Gather {
     /// The members whose parts have yet to come, and where each goes.
     awaited: Vec<(Peer, NonNull<[u8]>)>,
     transfers: usize,
+    /// The members whose large parts this side must answer, or they could not end their calls.
+    creditors: Vec<Peer>,
     unsent: Vec<(Peer, Ticket)>,
     failure: Option<Error>,
 }
@@ -71,7 +74,7 @@ impl Engine {
         // SAFETY: the caller's promise. From here on the part is sent from its place, which nothing else writes.
         unsafe { place.cast::<u8>().copy_from(part.cast(), part.len()) };
 
-        let mut gather = Gather { awaited: Vec::new(), transfers: 0, unsent: Vec::new(), failure: None };
+        let mut gather = Gather::default();
         let header = Part { len: place.len() as u64 };
         for &(peer, _) in &places {
             if place.len() <= limits::SMALL {
@@ -88,6 +91,9 @@ impl Engine {
                 unsafe { self.offer_control(peer, &header, place, Ending::Gathered) };
             }
         }
+        gather
+            .creditors
+            .extend(places.iter().filter(|(_, place)| place.len() > limits::SMALL).map(|&(peer, _)| peer));
         self.gather = Some(Gather { awaited: places, ..gather });
         Ok(())
     }
@@ -95,11 +101,14 @@ impl Engine {
     /// Takes the parts that have come. Returns whether the call has ended. It fails only once it has.
     pub fn advance_gather(&mut self) -> Result<bool> {
         let Some(mut gather) = self.gather.take() else { return Ok(true) };
-        let Gather { awaited, transfers, unsent, failure } = &mut gather;
+        let Gather { awaited, transfers, creditors, unsent, failure } = &mut gather;
         awaited.retain(|&(peer, place)| {
             let taken = self.take_part(peer, place, transfers);
             taken.map_err(|error| failure.get_or_insert(error)).is_ok_and(|taken| !taken)
         });
+        if awaited.is_empty() && *transfers == 0 {
+            unsent.extend(creditors.drain(..).map(|peer| (peer, self.peers[peer].backlog.ticket())));
+        }
         unsent.retain(|&(peer, ticket)| !self.peers[peer].backlog.has_passed(ticket));
         if awaited.is_empty() && unsent.is_empty() && *transfers == 0 {
             return gather.failure.map_or(Ok(true), Err);

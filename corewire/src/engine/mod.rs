@@ -131,11 +131,16 @@ impl Engine {
 
     /// The transport that would be the primary of a window over `group`, as far as this member can tell:
     /// the one that has registered its region, has native atomics, and is its route to every other member.
-    pub fn primary_for(&self, group: &[Peer], own: Peer, key: &Key) -> Result<(u64, &'static str), String> {
-        let registered = |&route: &Route| key.registration(self.transports.mark(route)).is_some();
-        let route = self.transports.routes().into_iter().find(registered);
-        let route =
-            route.filter(|&route| self.transports.attributes(route).native_atomics && !self.rma.emulate);
+    pub fn primary_for(
+        &mut self,
+        group: &[Peer],
+        own: Peer,
+        key: &Key,
+    ) -> Result<(u64, &'static str), String> {
+        let route = self.transports.routes().into_iter().find(|&route| {
+            let registration = key.registration(self.transports.mark(route)).filter(|_| !self.rma.emulate);
+            registration.is_some_and(|native| self.transports.get(route).offers_atomics(&native))
+        });
         let route = route.ok_or("no transport runs atomics on its memory")?;
         let name = self.transports.attributes(route).name;
         let strays =

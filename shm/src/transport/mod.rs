@@ -218,6 +218,10 @@ unsafe impl Btl for Shm {
         self.count_landed(registration)
     }
 
+    fn offers_atomics(&self, registration: &Registration) -> bool {
+        regions::is_mapped(registration)
+    }
+
     fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
         self.can_access(peer, registration, atomic.is_some())
     }

@@ -43,6 +43,11 @@ impl From<&Registration> for Entry {
     }
 }
 
+/// Whether peers map the region, and do not reach it through the kernel.
+pub fn is_mapped(registration: &Registration) -> bool {
+    Entry::from(registration).flags & MAPPED != 0
+}
+
 /// This context's cells.
 #[derive(Debug)]
 pub struct Cells {
