@@ -36,6 +36,28 @@ fn assert_plays_ping_pong(program: OsString) {
     job(3).arg(&program).fail(1, "this needs two ranks");
 }
 
+/// Runs a C example on jobs of several sizes, the last under valgrind, with emulation off and on.
+fn assert_prints(path: &str, expected: impl Fn(u32) -> String) {
+    let program = CProgram::build(path, Linkage::Shared);
+    let (plain, checked) = (vec![program.path().into()], under_valgrind(&program.path()));
+    for emulate in ["off", "on"] {
+        for (ranks, words) in [(1, &plain), (2, &plain), (3, &plain), (8, &plain), (3, &checked)] {
+            let printed = job(ranks).args(words).env("COREWIRE_EMULATE", emulate).succeed().stdout;
+            assert_eq!(printed, expected(ranks), "on {ranks} ranks, with emulation {emulate}");
+        }
+    }
+}
+
+#[test]
+fn the_stencil_equals_the_serial_result_bit_for_bit() {
+    assert_prints("examples/stencil.c", |_| "after 500 steps, the result equals the serial one\n".into());
+}
+
+#[test]
+fn the_lock_loses_no_update() {
+    assert_prints("examples/lock.c", |ranks| format!("200 turns each, and the total is {}\n", 200 * ranks));
+}
+
 #[test]
 fn the_rust_file_example_makes_an_identical_copy() {
     assert_passes_files(artifact("examples/pass_file").into());

@@ -47,8 +47,18 @@ fn every_rank_prints_its_path_to_every_peer() {
 }
 
 #[test]
+fn it_prints_what_was_chosen_for_each_window() {
+    for (emulate, choice) in [("off", "primary shm: "), ("on", "alternates self, shm")] {
+        let report = checking_job(2).env("COREWIRE_EMULATE", emulate).succeed().stdout;
+        assert!(report.contains(&format!("rank 1, window on allocated memory: {choice}")), "{report}");
+        assert_eq!(report.matches(", window on ").count(), 2 * 3, "{report}");
+    }
+}
+
+#[test]
 fn it_passes_with_other_settings() {
-    let settings: [&[(&str, &str)]; 3] = [
+    let settings: [&[(&str, &str)]; 4] = [
+        &[("COREWIRE_EMULATE", "on")],
         &[("COREWIRE_SHM_BACKING", "named"), ("COREWIRE_SHM_SINGLE_COPY", "off")],
         &[("COREWIRE_TRANSPORTS", "shm"), ("COREWIRE_SHM_SINGLE_COPY", "cma"), ("COREWIRE_SPIN", "0")],
         &[("COREWIRE_BACKLOG", "64k"), ("COREWIRE_SHM_SEGMENT_SIZE", "64k"), ("COREWIRE_SHM_RINGS", "0")],

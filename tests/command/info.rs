@@ -21,6 +21,7 @@ fn json_has_the_transports_the_limits_and_each_parameter_in_force() {
     assert_eq!(entry(&report, "transports", "shm")["usable"], true);
     assert!(!entry(&report, "transports", "shm")["reason"].to_string().contains("not answered"));
     assert_eq!(entry(&report, "limits", "small")["value"], corewire::limits::SMALL);
+    assert_eq!(entry(&report, "limits", "operations")["value"], corewire::limits::OPERATIONS);
     let options = corewire::Options::new().unwrap();
     let (backlog, _) = options.params().find(|(param, _)| param.name == "COREWIRE_BACKLOG").unwrap();
     let expected = json!({

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::VecDeque, rc::Rc, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
-use corewire::{Body, Context, Error, Offer, Peer, PeerEvent, Tag};
+use corewire::{Body, Context, Error, Offer, Peer, PeerEvent, Status, Tag};
 
 /// Every message of the check has this tag.
 pub const TAG: Tag = Tag(0);
@@ -73,6 +73,16 @@ impl Job {
         outcome.context("the wait ended early")
     }
 
+    /// Makes progress until `operation` answers anything but retry.
+    pub fn start(&self, operation: impl Fn() -> corewire::Result<Status>) -> Result<()> {
+        self.start_with_status(operation).map(drop)
+    }
+
+    /// As [`start`](Self::start), for a caller that must tell done from queued.
+    pub fn start_with_status(&self, operation: impl Fn() -> corewire::Result<Status>) -> Result<Status> {
+        Ok(self.wait_for(|| Some(operation()).filter(|status| !matches!(status, Ok(Status::Retry))))??)
+    }
+
     pub fn has_arrival(&self, peer: Peer) -> bool {
         !self.inboxes.borrow()[peer.index()].is_empty()
     }
@@ -80,6 +90,14 @@ impl Job {
     /// The next message from `peer`.
     pub fn receive(&self, peer: Peer) -> Result<Arrival> {
         self.wait_for(|| self.inboxes.borrow_mut()[peer.index()].pop_front())
+    }
+
+    /// The payload of the next message from `peer`, which must be small.
+    pub fn receive_data(&self, peer: Peer) -> Result<Vec<u8>> {
+        match self.receive(peer)?.payload {
+            Payload::Data(data) => Ok(data),
+            Payload::Offer(_) => bail!("rank {} sent an extra message", peer.0),
+        }
     }
 
     /// Returns rank 0's `opinion` on every rank, whose clocks and arguments may differ.

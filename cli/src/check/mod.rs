@@ -1,15 +1,23 @@
 //! `corewire check`: as one rank of a job, tries every operation with every peer and verifies the data.
 //!
-//! A pass has as many [rounds](Round) as there are ranks, and each round runs every one of [`GROUPS`].
+//! A pass has as many [rounds](Round) as there are ranks, and each round runs every one of [`GROUPS`]. It
+//! ends with the [`COLLECTIVES`].
 
+mod allgatherv;
+mod atomics;
 mod barrier;
+mod channels;
+mod counters;
 mod descriptor;
 mod job;
 mod large;
+mod memory;
 mod reservations;
 mod round;
 mod sample;
 mod small;
+mod transfers;
+mod windows;
 
 use std::time::{Duration, Instant};
 
@@ -24,6 +32,19 @@ const GROUPS: &[(&str, Group)] = &[
     ("reservations", reservations::check),
     ("large messages", large::check),
     ("sleeping on the descriptor", descriptor::check),
+    ("put and get", transfers::check),
+    ("atomics", atomics::check),
+    ("counters", counters::check),
+];
+
+/// Takes the number of the pass.
+type Collective = fn(&Job, u64) -> Result<()>;
+
+const COLLECTIVES: &[(&str, Collective)] = &[
+    ("allgatherv", allgatherv::check),
+    ("windows", windows::check),
+    ("a channel", channels::check),
+    ("the barrier", barrier::check),
 ];
 
 #[derive(clap::Args)]
@@ -69,5 +90,5 @@ fn run_pass(job: &Job, pass: u64) -> Result<()> {
             group(&round).with_context(|| format!("{name}, {round}"))?;
         }
     }
-    barrier::check(job, pass).context("the barrier")
+    COLLECTIVES.iter().try_for_each(|&(name, collective)| collective(job, pass).context(name))
 }

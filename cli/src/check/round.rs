@@ -1,16 +1,13 @@
 //! One round of a pass: every rank sends to the rank some distance ahead, and hears from the one as far behind.
 
-use std::{
-    fmt,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::{fmt, hash::Hash};
 
 use anyhow::{Result, bail};
 use corewire::Peer;
 
 use super::{
     job::{Job, Payload},
-    sample::{Sample, Shape},
+    sample::{Sample, Shape, data},
 };
 
 pub struct Round<'a> {
@@ -36,6 +33,16 @@ impl<'a> Round<'a> {
         self.sample(self.from, self.job.context.rank(), number, shape)
     }
 
+    /// The bytes that pass, under `name`, between this rank and the region of `to`.
+    pub fn outgoing_data(&self, name: impl Hash, len: usize) -> Vec<u8> {
+        data((self.pass, self.job.context.rank(), self.to, name), len)
+    }
+
+    /// The bytes that pass, under `name`, between `from` and this rank's region.
+    pub fn incoming_data(&self, name: impl Hash, len: usize) -> Vec<u8> {
+        data((self.pass, self.from, self.job.context.rank(), name), len)
+    }
+
     /// Receives the next message, which must be small, and verifies it.
     pub fn receive_small(&self, number: usize, shape: Shape) -> Result<()> {
         let arrival = self.job.receive(self.from)?;
@@ -47,8 +54,7 @@ impl<'a> Round<'a> {
 
     /// No two messages have the same bytes, so one that is stale, misrouted or out of order is caught.
     fn sample(&self, sender: Peer, receiver: Peer, number: usize, shape: Shape) -> Sample {
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        Sample::new(hasher.hash_one((self.pass, sender, receiver, number, shape)), shape)
+        Sample::new((self.pass, sender, receiver, number, shape), shape)
     }
 }
 

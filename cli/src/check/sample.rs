@@ -1,6 +1,9 @@
 //! Test data that a sender and its receiver each work out for themselves.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
 
 use anyhow::{Result, bail, ensure};
 
@@ -24,8 +27,8 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn new(seed: u64, shape: Shape) -> Self {
-        Self { header: pattern(!seed, shape.header), payload: pattern(seed, shape.payload) }
+    pub fn new(name: impl Hash, shape: Shape) -> Self {
+        Self { header: data((&name, "header"), shape.header), payload: data(name, shape.payload) }
     }
 
     /// Fails, and says where, unless a message that arrived is this one.
@@ -35,16 +38,18 @@ impl Sample {
     }
 }
 
-/// No word of it repeats, so a piece that lands at the wrong offset is caught.
-fn pattern(seed: u64, len: usize) -> Vec<u8> {
+/// Bytes that differ for each `name`. No word repeats, so a piece that lands at the wrong offset is caught.
+pub fn data(name: impl Hash, len: usize) -> Vec<u8> {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    let seed = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
     let word = |index: usize| seed.wrapping_add(index as u64).wrapping_mul(ODD).to_le_bytes();
     let mut bytes = (0..len.div_ceil(8)).map(word).collect::<Vec<_>>().into_flattened();
     bytes.truncate(len);
     bytes
 }
 
-fn compare(part: &str, found: &[u8], sent: &[u8]) -> Result<()> {
+/// Fails, and says where, unless what was `found` is what was `sent`.
+pub fn compare(part: &str, found: &[u8], sent: &[u8]) -> Result<()> {
     let len = sent.len();
     ensure!(found.len() == len, "a {part} of {len} bytes arrived with {}", found.len());
     if found != sent

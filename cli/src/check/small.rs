@@ -1,7 +1,7 @@
 //! Small messages, of every size at which a transport might change its way, and in a burst that fills queues.
 
 use anyhow::Result;
-use corewire::{Flags, Status, limits};
+use corewire::{Flags, limits};
 
 use super::{job::TAG, round::Round, sample::Shape};
 
@@ -12,10 +12,7 @@ pub fn check(round: &Round<'_>) -> Result<()> {
     for (number, shape) in shapes().enumerate() {
         let sample = round.outgoing(number, shape);
         let flags = [Flags::empty(), Flags::MORE, Flags::empty(), Flags::NO_QUEUE][number / 64 % 4];
-        job.wait_for(|| match job.context.send_with(to, TAG, &sample.header, &sample.payload, flags) {
-            Ok(Status::Retry) => None,
-            sent => Some(sent.map(drop)),
-        })??;
+        job.start(|| job.context.send_with(to, TAG, &sample.header, &sample.payload, flags))?;
     }
     shapes().enumerate().try_for_each(|(number, shape)| round.receive_small(number, shape))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use corewire::{
-    Options,
+    Key, Options,
     btl::params::{Kind, Param},
     limits,
 };
@@ -17,6 +17,12 @@ const LIMITS: &[Limit] = &[
     Limit { name: "reservation", value: limits::RESERVATION, meaning: "The longest reservation." },
     Limit { name: "scratch", value: limits::SCRATCH, meaning: "The private bytes of a reservation." },
     Limit { name: "offers", value: limits::OFFERS, meaning: "The most unfinished large messages to a peer." },
+    Limit {
+        name: "operations",
+        value: limits::OPERATIONS,
+        meaning: "The most one-sided operations that wait to go to a peer.",
+    },
+    Limit { name: "key", value: Key::SIZE, meaning: "The bytes in a region's key." },
 ];
 
 #[derive(Serialize)]
