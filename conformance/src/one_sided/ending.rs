@@ -108,7 +108,8 @@ pub fn each_operation_in_flight_completes_once_when_all_close(seat: &Seat<'_>) -
 
 pub fn a_close_completes_the_puts_in_flight(seat: &Seat<'_>) -> Outcome {
     let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(4, SIZES.iter().sum()));
-    let (regions, events) = (arena.share(&vec![0; data.len()])?, Events::listen(&arena)?);
+    // Native puts need nothing of this side, so rank 0 may close before the keys have all been traded.
+    let (events, regions) = (Events::listen(&arena)?, arena.share(&vec![0; data.len()])?);
     if seat.index == 0 {
         let (source, mut offset) = (arena.holding(&data)?, 0);
         for size in SIZES.into_iter().rev() {
