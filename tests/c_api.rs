@@ -16,6 +16,18 @@ fn assert_passes(name: &str) -> String {
     finished.stdout
 }
 
+/// Runs a program as jobs of several sizes, with emulation off and on, and then under valgrind.
+fn assert_passes_in_jobs(name: &str) {
+    let program = build(name);
+    for (ranks, emulate) in [(1, "off"), (1, "on"), (2, "on"), (3, "off"), (5, "on")] {
+        assert_eq!(job(ranks).arg(program.path()).env("COREWIRE_EMULATE", emulate).succeed().stderr, "");
+    }
+    // Valgrind refuses the `mremap` that maps a peer's allocated memory, so only a rank's own is native there.
+    for (ranks, emulate) in [(1, "off"), (2, "on")] {
+        job(ranks).args(under_valgrind(&program.path())).env("COREWIRE_EMULATE", emulate).succeed();
+    }
+}
+
 #[test]
 fn bad_arguments_are_named_and_change_nothing() {
     assert_passes("arguments");
@@ -57,6 +69,51 @@ fn threads_share_a_context() {
     for ranks in [1, 2, 3] {
         job(ranks).arg(program.path()).succeed();
     }
+}
+
+#[test]
+fn regions_keep_their_rights_and_refuse_stale_ids_and_keys() {
+    assert_passes_in_jobs("regions");
+}
+
+#[test]
+fn puts_and_gets_move_exactly_their_bytes() {
+    assert_passes_in_jobs("transfers");
+}
+
+#[test]
+fn atomics_agree_with_arithmetic_and_words_can_be_watched() {
+    assert_passes_in_jobs("atomics");
+}
+
+#[test]
+fn each_transfer_counts_once() {
+    assert_passes_in_jobs("counts");
+}
+
+#[test]
+fn windows_share_keys_and_take_broadcasts() {
+    assert_passes_in_jobs("windows");
+}
+
+#[test]
+fn channels_are_bounded_and_keep_order() {
+    assert_passes_in_jobs("channels");
+}
+
+#[test]
+fn allgatherv_takes_parts_of_any_length() {
+    assert_passes_in_jobs("allgatherv");
+}
+
+#[test]
+fn an_abort_reaches_peers_with_its_code() {
+    assert_passes("abort");
+}
+
+#[test]
+fn a_progress_thread_serves_a_target_that_makes_no_call() {
+    assert_passes("progress_thread");
 }
 
 #[test]
