@@ -33,6 +33,7 @@ pub struct Subject {
     pub(crate) alone: bool,
     pub(crate) memory: Memory,
     pub(crate) native: Native,
+    pub(crate) longest_transfer: usize,
 }
 
 impl Subject {
@@ -47,6 +48,8 @@ impl Subject {
             alone: false,
             memory: Memory::Registered,
             native: Native::Nothing,
+            // More than one pass moves.
+            longest_transfer: 1_200_000,
         }
     }
 
@@ -85,6 +88,13 @@ impl Subject {
     #[must_use]
     pub fn memory(self, memory: Memory, native: Native) -> Self {
         Self { memory, native, ..self.variant(&format!("{memory:?}").to_lowercase()) }
+    }
+
+    /// Shortens the puts and gets of the one-sided suite, for a transport that holds so little in flight that
+    /// on a busy machine it waits for the scheduler every few hundred bytes.
+    #[must_use]
+    pub fn narrow(self) -> Self {
+        Self { longest_transfer: 70_000, ..self }
     }
 
     /// The suite for one-sided operations, on the subject's [`memory`](Self::memory).

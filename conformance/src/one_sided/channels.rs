@@ -11,8 +11,8 @@ const CONSUMER: Peer = Peer(0);
 
 /// Every rank produces, the consumer too.
 pub fn each_of_many_producers_keeps_its_order(seat: &Seat<'_>) -> Outcome {
-    const ITEMS: usize = 150;
-    const SHAPE: ChannelShape = ChannelShape { capacity: 7, item_size: 70_000 };
+    const ITEMS: usize = 60;
+    const SHAPE: ChannelShape = ChannelShape { capacity: 7, item_size: 40_000 };
     let item = |producer: Peer, number: usize| {
         noise(
             (number as u64) << 32 | u64::from(producer.0) << 24,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use corewire::{AtomicOp, Context, ErrorKind, Peer, RegionFlags, Signal, Status};
 
-use super::{Arena, Memory, Native, check_bytes, start, transfers::SIZES};
+use super::{Arena, Memory, Native, check_bytes, start};
 use crate::{
     Outcome, Seat,
     letters::{Receipts, noise},
@@ -13,10 +13,10 @@ use crate::{
 /// Each rank in turn is the root, and one of its own targets.
 pub fn a_broadcast_signals_each_target_after_its_data(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    let regions = arena.share(&vec![0; 8 + SIZES[4]])?;
+    let regions = arena.share(&vec![0; 8 + seat.longest()])?;
     let target = |peer| (regions.on(peer, 8), Signal::bump(regions.on(peer, 0).key, 0));
     let targets: Vec<_> = arena.job().into_iter().map(target).collect();
-    for (round, size) in (1..).zip(SIZES) {
+    for (round, size) in (1..).zip(seat.sizes()) {
         let (data, receipts) = (noise(round << 32, size), Receipts::default());
         if round % u64::from(seat.size) == seat.index.into() {
             let source = arena.holding(&data)?;
@@ -54,7 +54,7 @@ fn gather(context: &Context, group: &[Peer], lengths: &[usize]) -> Outcome {
 
 pub fn allgatherv_takes_empty_small_and_large_parts(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
-    let sizes = [&[0; 4], &SIZES[..], &[0, 1, 0]].concat();
+    let sizes = [&[0; 4], &seat.sizes()[..], &[0, 1, 0]].concat();
     for lengths in sizes.windows(seat.size as usize) {
         gather(&context, &context.job(), lengths)?;
     }

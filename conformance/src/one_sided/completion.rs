@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewire::{Context, Flags, Peer, Result, Status, limits};
 
-use super::{Arena, Native, check_bytes, start, transfers::SIZES};
+use super::{Arena, Native, check_bytes, start};
 use crate::{
     Events, Outcome, Seat,
     letters::{Receipts, noise},
@@ -12,7 +12,7 @@ use crate::{
 
 pub fn a_callback_runs_once_if_queued_and_frees_the_buffer(seat: &Seat<'_>) -> Outcome {
     let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
-    let cases = SIZES.into_iter().flat_map(|size| [(size, Flags::empty()), (size, Flags::REMOTE)]);
+    let cases = seat.sizes().into_iter().flat_map(|size| [(size, Flags::empty()), (size, Flags::REMOTE)]);
     let mut count = 0;
     for (size, flags) in cases {
         let data = noise(count as u64, size);
@@ -46,7 +46,7 @@ pub fn a_callback_runs_once_if_queued_and_frees_the_buffer(seat: &Seat<'_>) -> O
 
 pub fn a_remote_one_waits_for_the_data_to_be_visible(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    for size in SIZES {
+    for size in seat.sizes() {
         let (data, receipts) = (noise(size as u64, size), Receipts::default());
         let (regions, source) = (arena.share(&vec![0; size])?, arena.holding(&data)?);
         let (tried, complete) = (format!("tried-{size}"), format!("complete-{size}"));
@@ -74,7 +74,7 @@ pub fn a_remote_one_waits_for_the_data_to_be_visible(seat: &Seat<'_>) -> Outcome
 pub fn flush_sent_and_flush_region_free_the_source(seat: &Seat<'_>) -> Outcome {
     const PUTS: usize = 5;
     let arena: Arena = Arena::join(seat)?;
-    for (size, by_region) in SIZES.into_iter().flat_map(|size| [(size, false), (size, true)]) {
+    for (size, by_region) in seat.sizes().into_iter().flat_map(|size| [(size, false), (size, true)]) {
         let data = noise(size as u64, PUTS * size);
         let (regions, source) = (arena.share(&vec![0; data.len()])?, arena.holding(&data)?);
         for offset in (0..data.len()).step_by(size) {
@@ -121,7 +121,7 @@ pub fn nothing_is_lost_at_the_limit_and_room_follows_retry(seat: &Seat<'_>) -> O
 
 /// Rank 2 makes no progress until the flush to rank 1 has returned.
 pub fn a_flush_waits_for_its_own_peers_and_no_other(seat: &Seat<'_>) -> Outcome {
-    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(2, SIZES[4]));
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(2, seat.longest()));
     let (regions, source) = (arena.share(&vec![0; data.len()])?, arena.holding(&data)?);
     seat.meet("idle")?;
     if seat.index == 0 {

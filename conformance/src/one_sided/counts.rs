@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewire::{AtomicOp, Counts, ErrorKind, RegionFlags, Signal, Status};
 
-use super::{Arena, Native, Regions, check_bytes, start, transfers::SIZES};
+use super::{Arena, Native, Regions, check_bytes, start};
 use crate::{Outcome, Seat, letters::noise};
 
 const fn counts(sent: u64, received: u64) -> Counts {
@@ -12,14 +12,14 @@ const fn counts(sent: u64, received: u64) -> Counts {
 }
 
 pub fn each_operation_counts_once_and_only_where_it_should(seat: &Seat<'_>) -> Outcome {
-    const N: u64 = SIZES.len() as u64;
-    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 8 + SIZES[4]]);
+    let n = seat.sizes().len() as u64;
+    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 8 + seat.longest()]);
     let (regions, local) = (arena.share(&zeroes)?, arena.holding(&zeroes)?);
     let plain =
         Regions::share(&arena, seat.subject.memory.region(&arena, zeroes.len(), RegionFlags::ALL_RIGHTS)?)?;
     let step =
         |operation: &dyn Fn(usize) -> corewire::Result<_>, at_home: Counts, at_target: u64| -> Outcome {
-            SIZES.into_iter().try_for_each(|size| start(&arena, || operation(size)))?;
+            seat.sizes().into_iter().try_for_each(|size| start(&arena, || operation(size)))?;
             arena.sync()?;
             assert_eq!(arena.counts(Some(&local))?, at_home);
             assert_eq!(arena.counts(Some(&regions.own))?, counts(0, at_target));
@@ -27,21 +27,21 @@ pub fn each_operation_counts_once_and_only_where_it_should(seat: &Seat<'_>) -> O
             Ok(arena.barrier()?)
         };
     let (target, signal) = (regions.at(8), Signal::bump(regions.at(0).key, 0));
-    step(&|size| arena.put(local.slice(..size), target), counts(N, 0), N)?;
-    step(&|size| arena.get(local.slice(..size), target), counts(N, N), N)?;
-    step(&|size| arena.atomic(target, AtomicOp::Add, size as u64), counts(N, N), N)?;
-    step(&|size| arena.put_signal(local.slice(..size), target, signal), counts(2 * N, N), 2 * N)?;
-    step(&|size| arena.put(local.slice(..size), plain.at(0)), counts(3 * N, N), 2 * N)?;
-    step(&|size| arena.put(plain.own.slice(..size), target), counts(3 * N, N), 3 * N)?;
+    step(&|size| arena.put(local.slice(..size), target), counts(n, 0), n)?;
+    step(&|size| arena.get(local.slice(..size), target), counts(n, n), n)?;
+    step(&|size| arena.atomic(target, AtomicOp::Add, size as u64), counts(n, n), n)?;
+    step(&|size| arena.put_signal(local.slice(..size), target, signal), counts(2 * n, n), 2 * n)?;
+    step(&|size| arena.put(local.slice(..size), plain.at(0)), counts(3 * n, n), 2 * n)?;
+    step(&|size| arena.put(plain.own.slice(..size), target), counts(3 * n, n), 3 * n)?;
     assert_eq!(arena.counts(Some(&plain.own)).unwrap_err().kind(), ErrorKind::Invalid);
 
-    arena.wait_counts(Some(&local), counts(3 * N, N), None)?;
-    for beyond in [counts(3 * N + 1, 0), counts(0, N + 1)] {
+    arena.wait_counts(Some(&local), counts(3 * n, n), None)?;
+    for beyond in [counts(3 * n + 1, 0), counts(0, n + 1)] {
         let error = arena.wait_counts(Some(&local), beyond, Some(Duration::from_millis(2))).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TimedOut);
     }
     [&local, &regions.own].into_iter().try_for_each(|region| arena.deregister_and_wait(region))?;
-    assert_eq!(arena.counts(None)?, counts(3 * N, 4 * N), "the total outlasts its regions");
+    assert_eq!(arena.counts(None)?, counts(3 * n, 4 * n), "the total outlasts its regions");
     assert_eq!(arena.counts(Some(&local)).unwrap_err().kind(), ErrorKind::Invalid);
     arena.finish()
 }
@@ -80,7 +80,7 @@ pub fn regions_come_and_go_while_others_are_in_use(seat: &Seat<'_>) -> Outcome {
     const KEY: usize = corewire::Key::SIZE;
     let arena: Arena = Arena::join(seat)?;
     let board = arena.share(&[0; 2 * KEY])?;
-    for (round, size) in (1..=40).zip(SIZES[..4].iter().cycle()) {
+    for (round, size) in (1..=40).zip(seat.sizes()[..4].iter().cycle()) {
         let (data, slot) = (noise(round, *size), round as usize % 2 * KEY);
         let fresh = seat.subject.memory.region(&arena, *size, RegionFlags::WRITE | RegionFlags::COUNTED)?;
         check_bytes(&fresh, 0, &vec![0; *size]);

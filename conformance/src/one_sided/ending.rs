@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewire::{AtomicOp, Context, Counts, ErrorKind, Flags, Peer, Region, Result, Status, Target};
 
-use super::{Arena, Native, check_bytes, start, transfers::SIZES};
+use super::{Arena, Native, check_bytes, start};
 use crate::{
     Events, Outcome, Seat,
     letters::{Receipts, noise},
@@ -15,9 +15,16 @@ const VICTIM: Peer = Peer(1);
 const HUGE: usize = 16 << 20;
 
 /// Starts a put and a get of each size, each behind a fence, and makes no progress. Returns how many are queued.
-fn launch(context: &Context, local: &Region, target: Target<'_>, receipts: &Receipts) -> Result<usize> {
+fn launch(
+    seat: &Seat<'_>,
+    context: &Context,
+    local: &Region,
+    target: Target<'_>,
+    receipts: &Receipts,
+) -> Result<usize> {
     let mut queued = 0;
-    for (size, put) in [local.size()].into_iter().chain(SIZES).flat_map(|size| [(size, true), (size, false)])
+    for (size, put) in
+        [local.size()].into_iter().chain(seat.sizes()).flat_map(|size| [(size, true), (size, false)])
     {
         let (receipt, bytes) = (receipts.clone(), local.slice(..size));
         let done = move |_: &Context, result| receipt.record(queued, result);
@@ -36,7 +43,7 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
     let (regions, local) = (arena.share(&vec![0; HUGE])?, arena.holding(&vec![1; HUGE])?);
     let events = Events::listen(&arena)?;
     seat.meet("idle")?;
-    let queued = launch(&arena, &local, regions.at(0), &receipts)?;
+    let queued = launch(seat, &arena, &local, regions.at(0), &receipts)?;
     assert_eq!(queued > 0, seat.subject.native == Native::Nothing);
     // Each side takes up the other's first transfer, and neither gets far.
     for place in ["launched", "begun"] {
@@ -60,7 +67,7 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
 }
 
 pub fn an_origin_s_death_in_mid_put_does_not_block_deregistration(seat: &Seat<'_>) -> Outcome {
-    let (arena, data): (Arena, _) = (Arena::join(seat)?, vec![1; SIZES[4]]);
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, vec![1; seat.longest()]);
     let (regions, events) = (arena.share(&data)?, Events::listen(&arena)?);
     while arena.rank() == VICTIM {
         arena.put_and_wait(&data, regions.at(0))?;
@@ -83,7 +90,7 @@ pub fn a_death_fails_a_gather(seat: &Seat<'_>) -> Outcome {
         return seat.kill(VICTIM.0);
     }
     seat.fetch("listening")?;
-    for size in [SIZES[4], 8] {
+    for size in [seat.longest(), 8] {
         let gathered = context.allgatherv(&context.job(), &vec![1; size], &[size; 2], &mut vec![0; 2 * size]);
         assert_eq!(gathered.unwrap_err().kind(), ErrorKind::PeerDied);
     }
@@ -92,9 +99,9 @@ pub fn a_death_fails_a_gather(seat: &Seat<'_>) -> Outcome {
 
 pub fn each_operation_in_flight_completes_once_when_all_close(seat: &Seat<'_>) -> Outcome {
     let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
-    let (regions, local) = (arena.share(&vec![0; SIZES[4]])?, arena.holding(&vec![1; SIZES[4]])?);
+    let (regions, local) = (arena.share(&vec![0; seat.longest()])?, arena.holding(&vec![1; seat.longest()])?);
     seat.meet("idle")?;
-    let queued = launch(&arena, &local, regions.at(0), &receipts)?;
+    let queued = launch(seat, &arena, &local, regions.at(0), &receipts)?;
     seat.meet("launched")?;
     arena.context.close()?;
     let outcomes = receipts.outcomes();
@@ -107,12 +114,12 @@ pub fn each_operation_in_flight_completes_once_when_all_close(seat: &Seat<'_>) -
 }
 
 pub fn a_close_completes_the_puts_in_flight(seat: &Seat<'_>) -> Outcome {
-    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(4, SIZES.iter().sum()));
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(4, seat.sizes().iter().sum()));
     // Native puts need nothing of this side, so rank 0 may close before the keys have all been traded.
     let (events, regions) = (Events::listen(&arena)?, arena.share(&vec![0; data.len()])?);
     if seat.index == 0 {
         let (source, mut offset) = (arena.holding(&data)?, 0);
-        for size in SIZES.into_iter().rev() {
+        for size in seat.sizes().into_iter().rev() {
             start(&arena, || arena.put(source.slice(offset..offset + size), regions.at(offset)))?;
             arena.fence(None)?;
             offset += size;
@@ -125,7 +132,7 @@ pub fn a_close_completes_the_puts_in_flight(seat: &Seat<'_>) -> Outcome {
 }
 
 pub fn nothing_lands_after_the_owner_has_closed(seat: &Seat<'_>) -> Outcome {
-    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; SIZES[4]]);
+    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; seat.longest()]);
     let regions = arena.share(&zeroes)?;
     if seat.index == 0 {
         let data = vec![1; zeroes.len()];

@@ -6,7 +6,7 @@ use corewire::{
     AtomicOp, Context, Counts, ErrorKind, Flags, Key, Peer, RegionFlags, Result, Signal, Status, Target,
 };
 
-use super::{Arena, Regions, check_bytes, start, transfers::SIZES};
+use super::{Arena, Regions, check_bytes, start};
 use crate::{
     Outcome, Seat,
     letters::{Receipts, noise},
@@ -79,8 +79,8 @@ pub fn a_key_is_refused_for_any_peer_but_its_owner(seat: &Seat<'_>) -> Outcome {
 }
 
 pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> Outcome {
-    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 8 + SIZES[4]]);
-    let (old, local) = (arena.share(&zeroes)?, arena.holding(&vec![1; SIZES[4]])?);
+    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 8 + seat.longest()]);
+    let (old, local) = (arena.share(&zeroes)?, arena.holding(&vec![1; seat.longest()])?);
     let key = *old.at(0).key;
     arena.deregister_and_wait(&old.own)?;
     refused(arena.deregister_and_wait(&old.own), ErrorKind::Invalid, "not registered");
@@ -91,7 +91,7 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
         refused(started.and_then(|_| arena.flush(None)), ErrorKind::Access, "stale");
         arena.flush(None)
     };
-    for size in SIZES {
+    for size in seat.sizes() {
         stale(arena.put(local.slice(..size), target))?;
         stale(arena.get(local.slice(..size), target))?;
         stale(arena.put_signal(local.slice(..size), target, Signal::bump(&key, 0)))?;
@@ -100,7 +100,7 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
     refused(arena.fetch(target, AtomicOp::Add, 1u64), ErrorKind::Access, "stale");
     arena.sync()?;
     check_bytes(&successor.own, 0, &zeroes);
-    check_bytes(&local, 0, &vec![1; SIZES[4]]);
+    check_bytes(&local, 0, &vec![1; seat.longest()]);
     assert_eq!(arena.counts(Some(&successor.own))?, Counts::default());
     arena.finish()
 }
@@ -109,7 +109,7 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
 pub fn no_put_lands_after_a_deregistration(seat: &Seat<'_>) -> Outcome {
     const IN_FLIGHT: usize = 4;
     let arena: Arena = Arena::join(seat)?;
-    for size in SIZES.repeat(3) {
+    for size in seat.sizes().repeat(3) {
         let (regions, source) = (arena.share(&vec![0; size])?, arena.holding(&vec![1; size])?);
         let (receipts, wiped, mut puts) = (Receipts::default(), Rc::new(Cell::new(false)), 0);
         let (streams, owns) = (seat.index == 0, seat.index == seat.size - 1);
@@ -146,7 +146,7 @@ pub fn no_put_lands_after_a_deregistration(seat: &Seat<'_>) -> Outcome {
 }
 
 pub fn a_deregistration_waits_for_the_operations_that_use_the_region(seat: &Seat<'_>) -> Outcome {
-    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(3, SIZES[4]));
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(3, seat.longest()));
     let (regions, source) = (arena.share(&vec![0; data.len()])?, arena.holding(&data)?);
     start(&arena, || arena.put(source.slice(..), regions.at(0)))?;
     arena.deregister_and_wait(&source)?;

@@ -7,12 +7,12 @@ use std::{
 
 use corewire::{AtomicOp, Context, Mode, ProgressThread, Result, Shared, Target};
 
-use super::{Arena, Native, Regions, check_bytes, transfers::SIZES};
+use super::{Arena, Native, Regions, check_bytes};
 use crate::{Outcome, Seat, letters::noise};
 
 /// Puts each size to `target`, and gets it back. The largest stays there.
-fn round_trips<M: Mode>(context: &Context<M>, target: Target<'_>, seed: u64) -> Result<()> {
-    for size in SIZES {
+fn round_trips<M: Mode>(seat: &Seat<'_>, context: &Context<M>, target: Target<'_>, seed: u64) -> Result<()> {
+    for size in seat.sizes() {
         let (data, mut echo) = (noise(seed, size), vec![0; size]);
         context.put_and_wait(&data, target)?;
         context.flush(Some(target.peer))?;
@@ -31,29 +31,29 @@ fn work_on_a_busy_owner<M: Mode>(
 ) -> Outcome {
     seat.meet("idle")?;
     if seat.index == 0 {
-        round_trips(context, regions.at(8), 1)?;
+        round_trips(seat, context, regions.at(8), 1)?;
         if atomics {
             assert_eq!(context.fetch(regions.at(0), AtomicOp::Add, 1u64)?, 0);
         }
         return seat.publish("finished", []);
     }
     seat.fetch("finished")?;
-    check_bytes(&regions.own, 8, &noise(1, SIZES[4]));
+    check_bytes(&regions.own, 8, &noise(1, seat.longest()));
     assert_eq!(regions.own.word(0).load(Acquire), u64::from(atomics));
-    assert_eq!(context.counts(Some(&regions.own))?.received, SIZES.len() as u64);
+    assert_eq!(context.counts(Some(&regions.own))?.received, seat.sizes().len() as u64);
     Ok(())
 }
 
 pub fn native_operations_need_nothing_of_an_owner_that_computes(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    let regions = arena.share(&vec![0; 8 + SIZES[4]])?;
+    let regions = arena.share(&vec![0; 8 + seat.longest()])?;
     work_on_a_busy_owner(seat, &arena, &regions, seat.subject.native == Native::Everything)?;
     arena.finish()
 }
 
 pub fn a_progress_thread_serves_for_an_owner_that_computes(seat: &Seat<'_>) -> Outcome {
     let arena = Arena::<Shared>::join(seat)?;
-    let regions = arena.share(&vec![0; 8 + SIZES[4]])?;
+    let regions = arena.share(&vec![0; 8 + seat.longest()])?;
     let context = Arc::new(arena.context);
     let thread = ProgressThread::start(context.clone())?;
     work_on_a_busy_owner(seat, &context, &regions, true)?;
@@ -66,9 +66,9 @@ pub fn four_share_one_context(seat: &Seat<'_>) -> Outcome {
     const THREADS: usize = 4;
     const ADDITIONS: u64 = 100;
     let arena = Arena::<Shared>::join(seat)?;
-    let (regions, context) = (arena.share(&vec![0; 8 + THREADS * SIZES[4]])?, &arena.context);
+    let (regions, context) = (arena.share(&vec![0; 8 + THREADS * seat.longest()])?, &arena.context);
     let work = |index: usize| {
-        round_trips(context, regions.at(8 + index * SIZES[4]), index as u64)?;
+        round_trips(seat, context, regions.at(8 + index * seat.longest()), index as u64)?;
         (0..ADDITIONS).try_for_each(|_| context.fetch(regions.at(0), AtomicOp::Add, 1u64).map(drop))?;
         // The last addition wakes whichever threads are asleep here.
         context.wait_until(|| regions.own.word(0).load(Acquire) == THREADS as u64 * ADDITIONS)
@@ -77,8 +77,9 @@ pub fn four_share_one_context(seat: &Seat<'_>) -> Outcome {
         let threads: Vec<_> = (0..THREADS).map(|index| scope.spawn(move || work(index))).collect();
         threads.into_iter().try_for_each(|thread| thread.join().expect("a thread has panicked"))
     })?;
-    (0..THREADS)
-        .for_each(|index| check_bytes(&regions.own, 8 + index * SIZES[4], &noise(index as u64, SIZES[4])));
-    assert_eq!(arena.counts(None)?.received, (THREADS * SIZES.len()) as u64);
+    (0..THREADS).for_each(|index| {
+        check_bytes(&regions.own, 8 + index * seat.longest(), &noise(index as u64, seat.longest()))
+    });
+    assert_eq!(arena.counts(None)?.received, (THREADS * seat.sizes().len()) as u64);
     arena.finish()
 }

@@ -7,11 +7,19 @@ use corewire::{AtomicOp, ErrorKind, Result, Scalar, limits};
 use super::{Arena, Native, check_bytes, start};
 use crate::{Outcome, Seat, letters::noise};
 
-/// One size for each way that data can go.
-pub const SIZES: [usize; 5] = [8, 3000, limits::SMALL, limits::SMALL + 1, 1_200_000];
+impl Seat<'_> {
+    /// One size for each way that data can go.
+    pub(super) fn sizes(&self) -> [usize; 5] {
+        [8, 3000, limits::SMALL, limits::SMALL + 1, self.longest()]
+    }
+
+    pub(super) fn longest(&self) -> usize {
+        self.subject.longest_transfer
+    }
+}
 
 /// Every short length, and each threshold with its neighbours. Gaps of uneven length lie between them.
-fn pieces() -> (Vec<Range<usize>>, usize) {
+fn pieces(longest: usize) -> (Vec<Range<usize>>, usize) {
     let thresholds = [256, 512, 984, 1024, 4096, 16 << 10, limits::SMALL, 64 << 10, 256 << 10, 1 << 20];
     let mut end = 0;
     let place = |len: usize| {
@@ -19,8 +27,10 @@ fn pieces() -> (Vec<Range<usize>>, usize) {
         end = start + len;
         start..end
     };
-    let pieces =
-        (0..=130).chain(thresholds.into_iter().flat_map(|len| len - 1..=len + 1)).map(place).collect();
+    let pieces = (0..=130)
+        .chain(thresholds.into_iter().filter(|&len| len < longest).flat_map(|len| len - 1..=len + 1))
+        .map(place)
+        .collect();
     (pieces, end + 8)
 }
 
@@ -33,7 +43,7 @@ fn only(pieces: &[Range<usize>], bytes: &[u8]) -> Vec<u8> {
 
 pub fn each_operation_takes_the_intended_path(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    let regions = arena.share(&vec![0; SIZES[4]])?;
+    let regions = arena.share(&vec![0; seat.longest()])?;
     let (target, native) = (regions.at(0), seat.subject.native);
     let (transfers, atomics) = (native != Native::Nothing, native == Native::Everything);
     assert_eq!(arena.is_native(target.peer, target.key, None)?, transfers);
@@ -50,7 +60,7 @@ pub fn each_operation_takes_the_intended_path(seat: &Seat<'_>) -> Outcome {
         Ok(())
     };
     if seat.index == 0 {
-        for size in SIZES {
+        for size in seat.sizes() {
             check(transfers, &|| arena.put_and_wait(&vec![1; size], target).and(arena.flush(None)))?;
             check(transfers, &|| arena.get_and_wait(&mut vec![0; size], target))?;
         }
@@ -61,7 +71,7 @@ pub fn each_operation_takes_the_intended_path(seat: &Seat<'_>) -> Outcome {
 
 pub fn each_threshold_is_put_intact_at_any_alignment(seat: &Seat<'_>) -> Outcome {
     const SKEW: usize = 3;
-    let (arena, (pieces, len)): (Arena, _) = (Arena::join(seat)?, pieces());
+    let (arena, (pieces, len)): (Arena, _) = (Arena::join(seat)?, pieces(seat.longest()));
     let (regions, source) =
         (arena.share(&vec![0; len + SKEW])?, arena.holding(&noise(seat.index.into(), len))?);
     for piece in &pieces {
@@ -74,7 +84,7 @@ pub fn each_threshold_is_put_intact_at_any_alignment(seat: &Seat<'_>) -> Outcome
 
 pub fn each_threshold_is_got_intact_at_any_alignment(seat: &Seat<'_>) -> Outcome {
     const SKEW: usize = 5;
-    let (arena, (pieces, len)): (Arena, _) = (Arena::join(seat)?, pieces());
+    let (arena, (pieces, len)): (Arena, _) = (Arena::join(seat)?, pieces(seat.longest()));
     let (regions, home) =
         (arena.share(&noise(seat.index.into(), len))?, arena.holding(&vec![0; len + SKEW])?);
     for piece in &pieces {

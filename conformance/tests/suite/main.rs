@@ -46,7 +46,7 @@ fn main() {
         shm.clone().memory(Memory::Unattended, Native::Transfers),
         shm.memory(Memory::Registered, Native::Nothing),
         // With CMA off, the flag that asks for it changes nothing.
-        tiny.memory(Memory::Unattended, Native::Nothing),
+        tiny.narrow().memory(Memory::Unattended, Native::Nothing),
         sockets.memory(Memory::Allocated, Native::Nothing),
     ];
 
