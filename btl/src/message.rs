@@ -29,13 +29,15 @@ pub struct Outgoing<'a> {
     pub payload: &'a [u8],
     /// Another message follows at once, so this one may be held until the next poll, and packed.
     pub more: bool,
+    /// This is bulk data that should go through few buffers, reused while they are still in the caches.
+    pub tight: bool,
 }
 
 impl<'a> Outgoing<'a> {
     /// A message that leaves at once.
     #[inline(always)]
     pub const fn new(tag: u16, header: &'a [u8], payload: &'a [u8]) -> Self {
-        Self { tag, header, payload, more: false }
+        Self { tag, header, payload, more: false, tight: false }
     }
 
     /// The length of header and payload together.

@@ -17,9 +17,15 @@ const LARGEST_STRUCT: usize = 4096;
 
 #[inline(always)]
 pub fn pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
-    NonNull::new(pointer.cast_mut()).filter(|pointer| pointer.is_aligned()).ok_or_else(|| {
-        error!(Invalid, "`{name}` is {}", if pointer.is_null() { "a null pointer" } else { "misaligned" })
-    })
+    NonNull::new(pointer.cast_mut())
+        .filter(|pointer| pointer.is_aligned())
+        .ok_or_else(move || unusable(pointer.is_null(), name))
+}
+
+#[cold]
+#[inline(never)]
+fn unusable(null: bool, name: &str) -> corewire::Error {
+    error!(Invalid, "`{name}` is {}", if null { "a null pointer" } else { "misaligned" })
 }
 
 #[inline(always)]

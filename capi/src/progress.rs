@@ -20,7 +20,13 @@ pub type cw_condition = Option<unsafe extern "C" fn(arg: *mut c_void) -> c_int>;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_progress(context: *mut cw_context) -> i32 {
     // SAFETY: the header's contract.
-    unsafe { call(context, |context| context.progress().map(|events| events.min(i32::MAX as usize) as i32)) }
+    unsafe {
+        call(
+            context,
+            #[inline(always)]
+            |context| context.progress().map(|events| events.min(i32::MAX as usize) as i32),
+        )
+    }
 }
 
 /// Makes progress until something has happened or `cw_wake` is called, or else fails with

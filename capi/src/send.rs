@@ -1,8 +1,11 @@
 //! Sending.
 
-use std::ffi::c_void;
+use std::{ffi::c_void, hint, ptr::NonNull, slice};
 
-use corewire::{Flags, Peer, Tag, raw::Outgoing};
+use corewire::{
+    Flags, Peer, Tag, limits,
+    raw::{Outgoing, Pushed},
+};
 
 use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
 
@@ -11,6 +14,8 @@ pub const CW_SEND_NO_QUEUE: u32 = 1;
 /// Another message follows at once. A network transport may hold this one until the next progress call.
 pub const CW_SEND_MORE: u32 = 2;
 
+/// Parts shorter than this are copied without a call, so the path that takes them needs no stack frame.
+const SHORT: usize = 32;
 const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE;
 const _: () = assert!(CW_SEND_NO_QUEUE == Flags::NO_QUEUE.bits() && CW_SEND_MORE == Flags::MORE.bits());
 
@@ -38,22 +43,98 @@ pub unsafe extern "C" fn cw_send(
     flags: u32,
     completion: *const cw_completion,
 ) -> cw_status {
-    // SAFETY: the header's contract, and each pointer is checked before it is used.
+    // SAFETY: the header's contract.
     unsafe {
-        if flags & !SEND_FLAGS == 0
-            && (completion.is_null()
-                || (completion.is_aligned() && (*completion).size == size_of::<cw_completion>()))
-            && let Some(open) =
-                context.cast::<Context>().is_aligned().then(|| context.cast::<Context>().as_ref()).flatten()
-            && let Ok(tag) = u16::try_from(tag)
-            && let Some(header) = arguments::try_range(header, header_length)
-            && let Some(payload) = arguments::try_range(payload, payload_length)
-            && open.send_at_once(Peer(peer), Outgoing::new(tag, header.as_ref(), payload.as_ref()))
+        // A word or two with no header is the finest grain that runtimes send, and needs half the instructions.
+        if header_length == 0
+            && (8..=16).contains(&payload_length)
+            && let Some(status) =
+                push(context, peer, tag, [(header, 0), (payload, payload_length)], flags, completion)
         {
-            return CW_OK;
+            return status;
+        }
+        send_short(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
+    }
+}
+
+/// Has the signature of `cw_send`, so that it is reached by a jump.
+#[inline(never)]
+unsafe extern "C" fn send_short(
+    context: *mut cw_context,
+    peer: cw_peer,
+    tag: u32,
+    header: *const c_void,
+    header_length: usize,
+    payload: *const c_void,
+    payload_length: usize,
+    flags: u32,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        if (header_length | payload_length) < SHORT
+            && let Some(status) = push(
+                context,
+                peer,
+                tag,
+                [(header, header_length), (payload, payload_length)],
+                flags,
+                completion,
+            )
+        {
+            return status;
         }
         send_carefully(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
     }
+}
+
+/// Sends the two parts of a short message, if every argument is plainly right and nothing stands in the way.
+///
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+unsafe fn push(
+    context: *mut cw_context,
+    peer: cw_peer,
+    tag: u32,
+    [header, payload]: [(*const c_void, usize); 2],
+    flags: u32,
+    completion: *const cw_completion,
+) -> Option<cw_status> {
+    // SAFETY: the caller's promise, and each pointer is checked before it is used.
+    unsafe {
+        let bytes = |(start, len): (*const c_void, usize)| match len {
+            0 => Some(&[][..]),
+            _ => {
+                NonNull::new(start.cast_mut()).map(|start| slice::from_raw_parts(start.as_ptr().cast(), len))
+            }
+        };
+        let open = context.cast_const().cast::<Context>();
+        let sound_completion = || completion.is_aligned() && (*completion).size == size_of::<cw_completion>();
+        if flags & !SEND_FLAGS != 0 || !open.is_aligned() || !(completion.is_null() || sound_completion()) {
+            hint::cold_path();
+            return None;
+        }
+        match open
+            .as_ref()?
+            .push(Peer(peer), Outgoing::new(tag.try_into().ok()?, bytes(header)?, bytes(payload)?))
+        {
+            Pushed::Yes => Some(CW_OK),
+            Pushed::Unheard => Some(alert(context, peer)),
+            Pushed::No => {
+                hint::cold_path();
+                None
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn alert(context: *mut cw_context, peer: cw_peer) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.alert(Peer(peer))) }
 }
 
 /// Has the signature of `cw_send`, so that it is reached by a jump.
@@ -71,6 +152,18 @@ unsafe extern "C" fn send_carefully(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
+        if (header_length | payload_length) <= limits::SMALL
+            && let Some(status) = push(
+                context,
+                peer,
+                tag,
+                [(header, header_length), (payload, payload_length)],
+                flags,
+                completion,
+            )
+        {
+            return status;
+        }
         call(context, |context| {
             let header = arguments::bytes(header, header_length, "header")?;
             let message = Outgoing::new(

@@ -158,7 +158,11 @@ fn record(error: Error) -> cw_status {
 /// Runs the body of a call that has no context. `on_panic` runs if it panics.
 #[inline(always)]
 pub(crate) fn boundary<T: Outcome>(body: impl FnOnce() -> Result<T>, on_panic: impl FnOnce()) -> cw_status {
-    panic::catch_unwind(AssertUnwindSafe(|| report(body()))).unwrap_or_else(|panic| {
+    panic::catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || report(body()),
+    ))
+    .unwrap_or_else(|panic| {
         on_panic();
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -181,7 +185,11 @@ pub(crate) unsafe fn call<T: Outcome>(
 ) -> cw_status {
     // SAFETY: the caller's promise.
     match unsafe { arguments::borrow(context.cast_const().cast::<Context>(), "context") } {
-        Ok(context) => boundary(|| body(context), || context.poison()),
+        Ok(context) => boundary(
+            #[inline(always)]
+            || body(context),
+            || context.poison(),
+        ),
         Err(error) => record(error),
     }
 }

@@ -162,7 +162,13 @@ pub unsafe extern "C" fn cw_fence(context: *mut cw_context, peer: cw_peer) -> cw
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush(context: *mut cw_context, peer: cw_peer) -> cw_status {
     // SAFETY: the header's contract.
-    unsafe { call(context, |context| context.flush(one_or_all(peer))) }
+    unsafe {
+        call(
+            context,
+            #[inline(always)]
+            |context| context.flush(one_or_all(peer)),
+        )
+    }
 }
 
 /// Makes progress until all that had arrived has been taken in. It waits for no peer.

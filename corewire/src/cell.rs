@@ -39,6 +39,8 @@ pub struct Sleepers {
 #[repr(C)]
 pub struct Core {
     state: AtomicU8,
+    /// The context has one thread, and since the engine was found calm, only its short cuts have been used.
+    calm: AtomicBool,
     pub shared: bool,
     /// Whether any death awaits a caller to report it to.
     pub has_unheard: AtomicBool,
@@ -69,6 +71,7 @@ impl Core {
         let notices = shared.then(|| Arc::new(SegQueue::new()));
         Ok(Self {
             state: AtomicU8::new(if shared { SHARED } else { SINGLE }),
+            calm: AtomicBool::new(false),
             shared,
             has_unheard: AtomicBool::new(false),
             runner: AtomicUsize::new(0),
@@ -89,7 +92,12 @@ impl Core {
     /// Runs `work` on the engine.
     #[inline(always)]
     pub fn with<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
-        let lock = if self.is_single() { None } else { Some(self.lock_if_sound()?) };
+        let lock = if self.is_single() {
+            self.stir();
+            None
+        } else {
+            Some(self.lock_if_sound()?)
+        };
         // SAFETY: the context has one thread, or the lock is held.
         let result = unsafe { self.enter(work) };
         if let Some(sleepers) = lock {
@@ -98,16 +106,48 @@ impl Core {
         result
     }
 
-    /// Runs `work` on the engine if that needs no lock.
+    /// As [`with`](Self::with), for `work` that gives a pass nothing more to do, and so need not end a calm.
+    #[inline(always)]
+    pub fn query<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let _lock = if self.is_single() { None } else { Some(self.lock_if_sound()?) };
+        // SAFETY: the context has one thread, or the lock is held.
+        unsafe { self.enter(work) }
+    }
+
+    #[inline(always)]
+    pub fn is_calm(&self) -> bool {
+        self.calm.load(Relaxed)
+    }
+
+    /// Looks whether the engine is calm.
+    pub fn review_calm(&self) {
+        if let Some(calm) = self.with_if_single(Engine::is_calm) {
+            self.calm.store(calm, Relaxed);
+        }
+    }
+
+    /// Runs `work` on a calm engine, which it leaves calm.
+    ///
+    /// # Safety
+    ///
+    /// The core [is calm](Self::is_calm).
+    #[inline(always)]
+    pub unsafe fn with_calm<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        // SAFETY: a calm context has one thread.
+        unsafe { self.enter(work) }
+    }
+
+    /// Runs `work` on the engine if that needs no lock. It does not end a calm.
     #[inline(always)]
     pub fn with_if_single<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
         // SAFETY: the context has one thread.
-        self.is_single().then(|| unsafe { self.enter(work) })
+        if self.is_single() { Some(unsafe { self.enter(work) }) } else { None }
     }
 
     /// Runs `work` on the engine under the lock, and wakes nobody.
     pub fn with_sleepers<T>(&self, work: impl FnOnce(&mut Engine, &mut Sleepers) -> T) -> Result<T> {
         let mut sleepers = self.lock_if_sound()?;
+        self.stir();
         // SAFETY: the lock is held.
         Ok(unsafe { self.enter(|engine| work(engine, &mut sleepers)) })
     }
@@ -122,6 +162,12 @@ impl Core {
         let _lock = self.lock();
         // SAFETY: the lock is held.
         unsafe { self.poison_locked() }
+    }
+
+    /// Ends a calm, for a pass that does more than glance.
+    #[inline(always)]
+    pub fn stir(&self) {
+        self.calm.store(false, Relaxed);
     }
 
     #[inline(always)]
@@ -153,6 +199,7 @@ impl Core {
     /// As [`enter`](Self::enter).
     #[cold]
     unsafe fn poison_locked(&self) {
+        self.stir();
         if self.state.swap(POISONED, Relaxed) != POISONED {
             // SAFETY: the caller's promise.
             let engine = unsafe { &mut *self.engine.get() };

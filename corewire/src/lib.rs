@@ -32,6 +32,7 @@ mod alarm;
 mod buffers;
 mod cell;
 mod context;
+mod deliver;
 mod engine;
 mod key;
 pub mod limits;

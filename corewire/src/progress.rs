@@ -1,21 +1,26 @@
 //! Progress: one thread at a time steps the engine, and runs user code between the steps with no lock held.
 
 use std::{
-    slice,
+    ptr::NonNull,
     sync::atomic::Ordering::{Acquire, Relaxed, Release},
 };
 
 use corewire_btl::{ErrorKind, Result, error};
+use corewire_shm::Glance;
 
 use crate::{
-    Body, Message, Offer, PeerEvent, Tag,
+    PeerEvent,
     cell::Core,
     engine::{
+        Engine,
         handlers::{Arrived, Handler},
         notices::Notice,
         receiving::Step,
     },
 };
+
+/// Once a pass of glances has delivered so many messages, each stream has only one more turn.
+const GLANCES: usize = 256;
 
 /// The right to step the engine and to run callbacks.
 pub struct Turn<'a>(&'a Core);
@@ -67,7 +72,18 @@ impl Core {
     /// Makes one pass, unless another thread is at it. Returns how many things happened.
     #[inline(always)]
     pub fn progress(&self) -> Result<usize> {
-        self.take_turn()?.map_or(Ok(0), |turn| turn.pass())
+        if self.is_calm() && self.runner.load(Relaxed) == 0 {
+            self.runner.store(1, Relaxed);
+            return Turn(self).glance();
+        }
+        self.progress_in_full()
+    }
+
+    #[inline(never)]
+    fn progress_in_full(&self) -> Result<usize> {
+        let Some(turn) = self.take_turn()? else { return Ok(0) };
+        self.review_calm();
+        if self.is_calm() { turn.glance() } else { turn.pass() }
     }
 
     /// Fails, once, for each death that no listener has heard of.
@@ -86,18 +102,88 @@ impl Core {
 }
 
 impl Turn<'_> {
+    /// The short cut through a pass, on a calm core: the inline messages in shm's watched streams go straight
+    /// to their handlers. As soon as anything else turns up, a whole pass follows.
     #[inline(always)]
+    fn glance(&self) -> Result<usize> {
+        let (core, mut stream, mut events) = (self.0, 0, 0);
+        // SAFETY: the core is calm here, and each use below follows a check.
+        let Some(mut calm) = (unsafe { core.with_calm(Engine::begin_glances) }) else { return Ok(0) };
+        while calm {
+            // SAFETY: the core is calm. A handler is dropped or run only by the thread that has the turn.
+            unsafe {
+                match core.with_calm(
+                    #[inline(always)]
+                    |engine| engine.glance(stream),
+                ) {
+                    Glance::Nothing => stream += 1,
+                    Glance::Mail(Some(mut handler), incoming) => {
+                        handler.as_mut().handle(core, &incoming.into());
+                        (stream, events, calm) = (stream + 1, events + 1, core.is_calm());
+                    }
+                    Glance::Record(Some(handler), incoming) => {
+                        events += self.deliver_run(handler, &incoming.into());
+                        (stream, calm) = (stream + usize::from(events >= GLANCES), core.is_calm());
+                    }
+                    glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
+                        let mail = matches!(glance, Glance::Mail(..));
+                        calm = core.with_calm(|engine| engine.serve_glance(incoming, mail));
+                        (stream, events) = (stream + 1, events + 1);
+                    }
+                    Glance::End => {
+                        core.with_calm(
+                            #[inline(always)]
+                            |engine| engine.end_glances(events, events < GLANCES),
+                        );
+                        return Ok(self.count_pass(events));
+                    }
+                    Glance::Unusual => break,
+                }
+            }
+        }
+        self.pass().map(|more| self.count_pass(events + more))
+    }
+
+    /// Delivers a message from a ring, and those like it that follow. Returns how many there were.
+    ///
+    /// # Safety
+    ///
+    /// A glance has just given the two.
+    #[inline(always)]
+    unsafe fn deliver_run(&self, mut handler: NonNull<dyn Handler>, first: &Arrived) -> usize {
+        let core = self.0;
+        // SAFETY: the caller's promise. While the core is calm the handler is still the tag's, and it ends the run.
+        unsafe {
+            handler.as_mut().handle(core, first);
+            let run =
+                if core.is_calm() { core.with_calm(|engine| engine.begin_run(first.peer)) } else { None };
+            1 + run.map_or(0, |run| handler.as_mut().handle_run(core, first, run))
+        }
+    }
+
+    #[inline(always)]
+    fn count_pass(&self, events: usize) -> usize {
+        let passes = if events > 0 { &self.0.activity } else { &self.0.idle_passes };
+        passes.store(passes.load(Relaxed) + 1, Release);
+        events
+    }
+
+    #[inline(never)]
     pub fn pass(&self) -> Result<usize> {
+        self.0.stir();
         let core = self.0;
         let mut events = 0;
         loop {
-            let step = match core.with_if_single(|engine| engine.step()) {
+            let step = match core.with_if_single(
+                #[inline(always)]
+                |engine| engine.step(),
+            ) {
                 Some(step) => step,
                 None => self.step_under_lock()?,
             };
             match step {
                 // SAFETY: a handler is dropped or run only by the thread that has the turn, and not just now.
-                Step::Deliver(mut handler, message) => self.deliver(unsafe { handler.as_mut() }, message),
+                Step::Deliver(mut handler, message) => unsafe { handler.as_mut() }.handle(core, &message),
                 Step::End { busy, notices } => {
                     if notices > 0 {
                         self.run_notices(notices)?;
@@ -108,9 +194,7 @@ impl Turn<'_> {
             }
             events += 1;
         }
-        let passes = if events > 0 { &core.activity } else { &core.idle_passes };
-        passes.store(passes.load(Relaxed) + 1, Release);
-        Ok(events)
+        Ok(self.count_pass(events))
     }
 
     #[inline(never)]
@@ -122,20 +206,6 @@ impl Turn<'_> {
             }
             engine.step()
         })
-    }
-
-    #[inline(always)]
-    fn deliver(&self, handler: &mut Handler, Arrived { peer, tag, header_len, data, len, offer }: Arrived) {
-        // SAFETY: the engine lends these bytes until its next step.
-        let bytes = |start: u8, len| unsafe { slice::from_raw_parts(data.as_ptr().add(start.into()), len) };
-        let body =
-            if offer == 0 { Body::Data(bytes(header_len, len)) } else { Body::Offer(self.offer(offer, len)) };
-        handler(self.0, Message { peer, tag: Tag(tag), header: bytes(0, header_len.into()), body });
-    }
-
-    #[inline(never)]
-    fn offer(&self, id: u64, len: usize) -> Offer {
-        Offer::new(id, len, self.0.with(|engine| Ok(engine.dropped_offers())).unwrap_or_default())
     }
 
     /// Runs up to `count` notices. Those that they cause wait for the next pass.

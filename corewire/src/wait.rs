@@ -41,7 +41,7 @@ impl Core {
     pub fn wait_until(
         &self,
         timeout: Option<Duration>,
-        done: &mut dyn FnMut() -> Result<bool>,
+        done: &mut impl FnMut() -> Result<bool>,
     ) -> Result<bool> {
         self.check_not_in_callback()?;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));

@@ -8,15 +8,20 @@
 //!
 //! A position counts the bytes of every lap of every ring, and wraps.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{
+    ptr::NonNull,
+    sync::atomic::Ordering::{Acquire, Relaxed, Release},
+};
 
 use crate::{
-    memory::{Span, Word},
+    memory::{Span, Word, prefetch_for_write},
     record::Header,
 };
 
 /// Just short of the wrap, so that every busy stream crosses it.
 pub const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
+/// How far ahead a writer fetches. The reader had those lines last, so each store would otherwise wait for one.
+const PREFETCH: usize = 256;
 /// A reader of a ring this large publishes its cursor once in a quarter lap, and otherwise at once.
 const LAZY_RING: usize = 4096;
 
@@ -68,6 +73,7 @@ impl Writer {
         part(at + Header::SIZE, body).fill(first, second);
         next.store(0, Relaxed);
         this.store(header.0, Release);
+        prefetch_for_write(self.ring.base().as_ptr().wrapping_add(end + PREFETCH));
         true
     }
 
@@ -125,6 +131,40 @@ impl Writer {
     }
 }
 
+/// Gives the bodies of consecutive records that have the same header. Since that was checked once, and
+/// each lies a fixed step from the last, there is nothing to decode and no load waits for another.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    ring: Span,
+    at: usize,
+    /// A record that starts before this leaves room in the ring for the header after it.
+    stop: usize,
+    size: usize,
+    header: Header,
+}
+
+impl Iterator for Run {
+    type Item = NonNull<u8>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<NonNull<u8>> {
+        // SAFETY: the invariant of `stop`.
+        let record =
+            (self.at < self.stop).then(|| unsafe { self.ring.part_unchecked(self.at, self.size) })?;
+        // SAFETY: a record is its header and then its body.
+        let (header, body) = unsafe {
+            (
+                record.part_unchecked(0, Header::SIZE),
+                record.part_unchecked(Header::SIZE, self.size - Header::SIZE),
+            )
+        };
+        (header.word(0).load(Acquire) == self.header.0).then(|| {
+            self.at += self.size;
+            body.lend()
+        })
+    }
+}
+
 /// The reading end. It trusts nothing that it reads.
 #[derive(Debug)]
 pub struct Reader {
@@ -161,6 +201,20 @@ impl Reader {
             // SAFETY: `start` is a multiple of 8, and the body lies before `end`.
             unsafe { self.ring.part_unchecked(start, len) }
         })
+    }
+
+    /// The inline records from here on that have `header`, as far as the cursor is due, if one has come.
+    #[inline(always)]
+    pub fn run(&self, header: Header) -> Option<Run> {
+        let size = record_size(header.envelope().filter(|_| self.peek() == header)?.len as usize);
+        let stop = self.due.min(self.ring.size().checked_sub(size)?);
+        Some(Run { ring: self.ring, at: self.at, stop, size, header })
+    }
+
+    /// Steps over the records that `run` has given. Returns how many there were.
+    pub fn end_run(&mut self, run: &Run) -> usize {
+        assert!((self.at..self.ring.size()).contains(&run.at));
+        (run.at - std::mem::replace(&mut self.at, run.at)) / run.size
     }
 
     /// Follows a wrap.

@@ -14,13 +14,17 @@ use corewire_btl::{
     free_list::{FreeList, Shape},
 };
 
-use crate::{memory::Span, mpool::Mpool};
+use crate::{
+    memory::{Span, prefetch},
+    mpool::Mpool,
+};
 
 const LINE: usize = 64;
 const HEADER: usize = LINE;
 const MARK: u64 = u32::from_be_bytes(*b"frag") as u64;
 /// The payload that each class is made for.
 const PAYLOADS: [usize; 4] = [1 << 10, 4 << 10, 16 << 10, 32 << 10];
+const PREFETCH: usize = 16 * LINE;
 const SLAB: usize = 128 << 10;
 /// A class rotates through at most this many fragments, so that the small classes stay small.
 const ROTATION: usize = 256;
@@ -63,6 +67,10 @@ impl Locator {
     pub fn resolve(self, segment: Span, len: usize) -> Option<Span> {
         let word = u64::from_ne_bytes(self.0);
         let (offset, start) = ((word >> 32) as usize, word as u32 as usize);
+        // The reader needs the header, the message's own header and then its payload: fetch them all at once.
+        (0..len.min(PREFETCH))
+            .step_by(LINE)
+            .for_each(|at| prefetch(segment.base().as_ptr().wrapping_add(offset + start + at)));
         let header = segment.get(offset, HEADER)?.word(0).load(Relaxed);
         segment.get(offset, header as u32 as usize).filter(|_| header >> 32 == MARK)?.get(start, len)
     }
@@ -150,6 +158,15 @@ impl Fragments {
         }
         let entry = self.stocks[usize::from(class.0)].list.take_oldest()?;
         // SAFETY: the entry is this long, and lies in a segment that the list keeps mapped.
+        Some(Fragment { span: unsafe { Span::new(entry, class.size()) }, class })
+    }
+
+    /// The fragment that was freed last, if the class has one.
+    #[inline]
+    pub fn take_newest(&mut self, class: Class) -> Option<Fragment> {
+        let list = &mut self.stocks[usize::from(class.0)].list;
+        let entry = if list.is_empty() { None } else { list.take().ok() }?;
+        // SAFETY: as in `take`.
         Some(Fragment { span: unsafe { Span::new(entry, class.size()) }, class })
     }
 

@@ -32,5 +32,6 @@ mod stream;
 mod tests;
 mod transport;
 
+pub use fastbox::Run;
 pub use params::PARAMS;
-pub use transport::Shm;
+pub use transport::{Glance, Pushed, Shm};

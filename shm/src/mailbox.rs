@@ -7,7 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::{
-    memory::Span,
+    memory::{Span, prefetch_for_write},
     record::{Header, Stamp},
 };
 
@@ -44,6 +44,12 @@ impl Mailbox {
     pub fn peek(&self, own: Stamp) -> Option<Header> {
         let header = Header(whole(self.incoming).word(0).load(Acquire));
         (!own.has_taken_all_of(header.stamp())).then_some(header)
+    }
+
+    /// Starts to take the line for writing while the handler runs, since mail is usually answered.
+    #[inline(always)]
+    pub fn expect_reply(&self) {
+        prefetch_for_write(self.outgoing.base().as_ptr());
     }
 
     /// A copy of the body. The mail itself cannot be lent: a handler's reply would free it.

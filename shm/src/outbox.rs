@@ -20,6 +20,8 @@ use crate::{
 pub const ALWAYS_INLINE: usize = fastbox::longest_body(Channel::SMALL_RING);
 /// The longest message that goes inline in a large ring.
 pub const LONGEST_INLINE: usize = 1024;
+/// A peer's share while it is sent tight messages: eight of the largest fragments, which fit a core's own cache.
+const TIGHT_SHARE: usize = 260 << 10;
 /// A stream is busy once it has outgrown its small ring this often within a tick.
 const BUSY: u32 = 2;
 
@@ -117,10 +119,27 @@ impl Outbox {
     /// Whether a fragment of `class` can be sent now: the peer's share and the ring both have room.
     #[inline]
     pub fn admits(&mut self, class: Class, stream: &mut Stream, supplies: &mut Supplies) -> bool {
-        if self.unread_bytes + class.size() > supplies.share {
+        self.admits_within(supplies.share, class, stream, supplies)
+    }
+
+    /// As [`admits`](Self::admits), for a [tight](Outgoing::tight) message.
+    #[inline]
+    pub fn admits_tight(&mut self, class: Class, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        self.admits_within(supplies.share.min(TIGHT_SHARE), class, stream, supplies)
+    }
+
+    #[inline]
+    fn admits_within(
+        &mut self,
+        share: usize,
+        class: Class,
+        stream: &mut Stream,
+        supplies: &mut Supplies,
+    ) -> bool {
+        if self.unread_bytes + class.size() > share {
             self.reclaim(stream, supplies);
         }
-        self.unread_bytes + class.size() <= supplies.share && self.make_room(Locator::SIZE, stream, supplies)
+        self.unread_bytes + class.size() <= share && self.make_room(Locator::SIZE, stream, supplies)
     }
 
     /// Sends a fragment that was just [admitted](Self::admits), and filled at `fragment.message(lead)`.

@@ -98,10 +98,16 @@ impl Header {
         Stamp(self.0)
     }
 
+    /// A message's tag.
+    #[inline(always)]
+    pub fn tag(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
     /// A message's envelope, if it keeps an envelope's limits.
     #[inline(always)]
     pub fn envelope(self) -> Option<Envelope> {
-        let (header_len, tag, len) = ((self.0 >> 8) as u8, (self.0 >> 16) as u16, (self.0 >> 32) as u32);
+        let (header_len, tag, len) = ((self.0 >> 8) as u8, self.tag(), (self.0 >> 32) as u32);
         (u32::from(header_len) <= len && usize::from(header_len) <= MAX_HEADER).then_some(Envelope {
             tag,
             header_len,

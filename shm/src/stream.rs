@@ -9,7 +9,7 @@ use std::{cmp::Ordering, ptr::NonNull, sync::atomic::Ordering::Release};
 use corewire_btl::Envelope;
 
 use crate::{
-    fastbox::{FIRST_POSITION, Reader, Writer},
+    fastbox::{FIRST_POSITION, Reader, Run, Writer},
     fragment::Locator,
     layout::Channel,
     mailbox::{self, Mailbox},
@@ -56,8 +56,8 @@ pub struct Stream {
     /// The outgoing fastbox.
     pub writer: Writer,
     stamp: Stamp,
-    /// The stamp on the last message received.
-    heard: Stamp,
+    /// The header of the last message received.
+    heard: Header,
     own: Channel,
     inbound: Option<Inbound>,
 }
@@ -66,7 +66,7 @@ impl Stream {
     /// Starts the outgoing stream in `own`, which is zeroed.
     pub fn new(own: Channel) -> Self {
         let writer = Writer::new(own.small_ring(), own.cursor());
-        Self { writer, stamp: Stamp::default(), heard: Stamp::default(), own, inbound: None }
+        Self { writer, stamp: Stamp::default(), heard: Header(0), own, inbound: None }
     }
 
     /// Joins the peer's `channel`, in its `segment`. `order` compares this side's identity with the peer's.
@@ -90,7 +90,7 @@ impl Stream {
     /// Sends a record, if the mailbox or the ring is known to have room.
     #[inline(always)]
     pub fn push(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
-        if self.heard.has_taken_all_of(self.stamp)
+        if self.heard.stamp().has_taken_all_of(self.stamp)
             && first.len() + second.len() <= mailbox::CAPACITY
             && let Some(inbound) = &self.inbound
         {
@@ -122,8 +122,42 @@ impl Stream {
         }
         let envelope = header.envelope()?;
         let data = reader.take(envelope.len as usize)?.lend();
-        self.heard = header.stamp();
+        self.heard = header;
         Some(Lent { envelope, data })
+    }
+
+    /// The first header in the ring, or else that of any mail, and whether it is mail.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<(Header, bool)> {
+        let Inbound { reader, mailbox, .. } = self.inbound.as_ref()?;
+        let (mail, record) = (mailbox.peek(self.stamp), reader.peek());
+        if record.0 == 0 { mail.map(|mail| (mail, true)) } else { Some((record, false)) }
+    }
+
+    /// Takes the mail that [`peek`](Self::peek) has just shown, if it is inline.
+    #[inline(always)]
+    pub fn receive_inline_mail(&mut self, header: Header) -> Option<Lent> {
+        let envelope = header.envelope().filter(|_| header.kind() == Kind::Inline)?;
+        let data = self.own.landing().get(0, envelope.len as usize)?;
+        self.land_mail(header)?;
+        Some(Lent { envelope, data: data.lend() })
+    }
+
+    /// The records that follow one from [`receive_inline`](Self::receive_inline) and have its very header.
+    #[inline(always)]
+    pub fn run(&self) -> Option<Run> {
+        self.inbound.as_ref()?.reader.run(self.heard)
+    }
+
+    /// Steps over the records that `run` has given. Returns how many there were.
+    pub fn end_run(&mut self, run: &Run) -> usize {
+        self.inbound.as_mut().map_or(0, |inbound| inbound.reader.end_run(run))
+    }
+
+    /// Whether [`give_back`](Self::give_back) has anything to do.
+    #[inline(always)]
+    pub fn owes_cursor(&self) -> bool {
+        self.inbound.as_ref().is_some_and(|inbound| inbound.reader.owes_cursor())
     }
 
     /// The next message in the peer's order.
@@ -137,7 +171,7 @@ impl Stream {
             (Kind::Empty, None) => Some(Found::Nothing),
             (Kind::Empty, Some(mail)) => self.take_mail(mail),
             (Kind::Inline | Kind::Fragment, _) if self.stamp.has_taken_all_of(record.stamp()) => {
-                self.heard = record.stamp();
+                self.heard = record;
                 inbound.take_record(record)
             }
             (Kind::Inline | Kind::Fragment, _) => {
@@ -165,12 +199,19 @@ impl Stream {
     }
 
     #[inline(always)]
-    fn take_mail(&mut self, header: Header) -> Option<Found> {
-        let inbound = self.inbound.as_mut()?;
-        let (envelope, landing) = (header.envelope()?, self.own.landing());
-        landing.fill(&inbound.mailbox.body(), &[]);
+    fn land_mail(&mut self, header: Header) -> Option<()> {
+        let mailbox = &self.inbound.as_ref()?.mailbox;
+        mailbox.expect_reply();
+        self.own.landing().fill(&mailbox.body(), &[]);
         self.stamp.count_taken();
-        self.heard = header.stamp();
+        self.heard = header;
+        Some(())
+    }
+
+    #[inline(always)]
+    fn take_mail(&mut self, header: Header) -> Option<Found> {
+        self.land_mail(header)?;
+        let (inbound, envelope, landing) = (self.inbound.as_mut()?, header.envelope()?, self.own.landing());
         let data = match header.kind() {
             Kind::Inline => landing.get(0, envelope.len as usize)?,
             Kind::Fragment => inbound.take_fragment(landing, envelope)?,

@@ -202,10 +202,13 @@ impl<M: Mode> Context<M> {
     #[inline(always)]
     pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let unflushed = self.core.with(|engine| {
-            let point = engine.flush_point();
-            Ok((!engine.is_flushed(peer, point)?).then_some(point))
-        })?;
+        let unflushed = self.core.query(
+            #[inline(always)]
+            |engine| {
+                let point = engine.flush_point();
+                Ok((!engine.is_flushed(peer, point)?).then_some(point))
+            },
+        )?;
         unflushed.map_or(Ok(()), |point| self.await_flush(peer, point))
     }
 
@@ -323,7 +326,7 @@ impl<M: Mode> Context<M> {
     #[inline(never)]
     fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
         self.exposed()
-            .wait_until(None, &mut || self.core.with(|engine| engine.is_flushed(peer, point)))
+            .wait_until(None, &mut || self.core.query(|engine| engine.is_flushed(peer, point)))
             .map(drop)
     }
 }

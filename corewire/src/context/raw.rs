@@ -5,6 +5,7 @@ use std::{ptr::NonNull, time::Duration};
 
 pub use corewire_btl::Outgoing;
 use corewire_btl::{Block, Peer, Result};
+pub use corewire_shm::Pushed;
 
 use super::{Context, Mode, mode::sealed};
 pub use crate::engine::reservations::{Packed, Reserved};
@@ -47,7 +48,7 @@ impl<M: Mode> Context<M> {
     /// [`counts`](Self::counts), by [`Region::id`].
     #[doc(hidden)]
     pub fn counts_by_id(&self, id: Option<u64>) -> Result<Counts> {
-        self.core.with(|engine| engine.counts(id))
+        self.core.query(|engine| engine.counts(id))
     }
 
     /// [`wait_counts`](Self::wait_counts), by [`Region::id`].
@@ -63,11 +64,26 @@ impl<M: Mode> Context<M> {
         self.exposed().wait_until(None, &mut || self.core.with(|engine| engine.is_region_idle(id))).map(drop)
     }
 
-    /// The common case of a send. It returns false if nothing happened, and cannot fail or panic.
+    /// The common case of a send. It cannot fail or panic.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn send_at_once(&self, peer: Peer, message: Outgoing<'_>) -> bool {
-        self.core.with_if_single(|engine| engine.send_at_once(peer, message)).unwrap_or(false)
+    pub fn push(&self, peer: Peer, message: Outgoing<'_>) -> Pushed {
+        self.core
+            .with_if_single(
+                #[inline(always)]
+                |engine| engine.push(peer, message),
+            )
+            .unwrap_or(Pushed::No)
+    }
+
+    /// Follows [`Pushed::Unheard`].
+    #[doc(hidden)]
+    #[cold]
+    pub fn alert(&self, peer: Peer) -> Result<Status> {
+        self.core.with(|engine| {
+            engine.alert(peer);
+            Ok(Status::Done)
+        })
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use corewire_btl::{Outgoing, Peer, Result, error};
+use corewire_shm::Pushed;
 
 use super::{Context, Fits, Mode};
 use crate::{cell::Core, engine::notices::Completion, limits};
@@ -96,7 +97,11 @@ impl<M: Mode> Context<M> {
         flags: Flags,
     ) -> Result<Status> {
         let message = Outgoing::new(tag.0, header, payload);
-        if self.send_at_once(peer, message) { Ok(Status::Done) } else { self.send_copy(peer, message, flags) }
+        match self.push(peer, message) {
+            Pushed::Yes => Ok(Status::Done),
+            Pushed::Unheard => self.alert(peer),
+            Pushed::No => self.send_copy(peer, message, flags),
+        }
     }
 
     /// Sends a payload of any size without copying it first. Unless this returns [`Retry`], `done` runs

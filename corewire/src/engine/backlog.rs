@@ -199,7 +199,11 @@ impl Engine {
             }
             Storage::Buffer(_) => {
                 let (header, payload) = bytes.split_at(envelope.header_len.into());
-                self.transports.send(route, peer, Outgoing { tag: envelope.tag, header, payload, more })?
+                self.transports.send(
+                    route,
+                    peer,
+                    Outgoing { more, ..Outgoing::new(envelope.tag, header, payload) },
+                )?
             }
         };
         let slot_is_used = sent == Sent::Done && matches!(storage, Storage::Slot(_));

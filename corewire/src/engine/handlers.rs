@@ -2,7 +2,8 @@
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{Outgoing, Peer, Result, error};
+use corewire_btl::{Envelope, Incoming, Outgoing, Peer, Result, error};
+use corewire_shm::Run;
 
 use super::{
     Engine,
@@ -10,13 +11,20 @@ use super::{
     sending::check_label,
 };
 use crate::{
-    Message, PeerEvent,
+    PeerEvent,
     buffers::{Buffer, Buffers},
     cell::Core,
     limits, params,
 };
 
-pub type Handler = dyn FnMut(&Core, Message<'_>);
+/// A user's handler.
+pub trait Handler {
+    fn handle(&mut self, core: &Core, message: &Arrived);
+
+    /// Handles messages that are `like` the last, while the core is calm. Returns how many there were.
+    fn handle_run(&mut self, core: &Core, like: &Arrived, run: Run) -> usize;
+}
+
 pub type Listener = dyn FnMut(&Core, Peer, PeerEvent);
 
 /// Owns a callback through a raw pointer, so that progress can call it while the engine is borrowed again.
@@ -53,6 +61,14 @@ pub struct Arrived {
     pub offer: u64,
 }
 
+impl From<Incoming> for Arrived {
+    /// A user's message that came whole.
+    #[inline(always)]
+    fn from(Incoming { peer, envelope: Envelope { tag, header_len, len }, data }: Incoming) -> Self {
+        Self { peer, tag, header_len, data, len: len as usize - usize::from(header_len), offer: 0 }
+    }
+}
+
 impl Arrived {
     fn lent_len(&self) -> usize {
         usize::from(self.header_len) + if self.offer == 0 { self.len } else { 0 }
@@ -61,8 +77,8 @@ impl Arrived {
 
 pub struct Handlers {
     /// The handlers that no unclaimed message is waiting for.
-    ready: [Option<NonNull<Handler>>; limits::TAGS],
-    installed: Vec<Option<Installed<Handler>>>,
+    ready: [Option<NonNull<dyn Handler>>; limits::TAGS],
+    installed: Vec<Option<Installed<dyn Handler>>>,
     listener: Option<Installed<Listener>>,
     unclaimed: VecDeque<(Arrived, Buffer)>,
     /// Unclaimed messages whose handler has come, oldest first.
@@ -86,7 +102,7 @@ impl Handlers {
 
     /// The handler that a message with `tag` can go to at once.
     #[inline(always)]
-    pub fn ready(&self, tag: u16) -> Option<NonNull<Handler>> {
+    pub fn ready(&self, tag: u16) -> Option<NonNull<dyn Handler>> {
         *self.ready.get(usize::from(tag))?
     }
 
@@ -99,7 +115,7 @@ impl Handlers {
         !self.claimed.is_empty()
     }
 
-    fn installed(&self, tag: u16) -> Option<NonNull<Handler>> {
+    fn installed(&self, tag: u16) -> Option<NonNull<dyn Handler>> {
         self.installed[usize::from(tag)].as_ref().map(|handler| handler.0)
     }
 
@@ -116,7 +132,7 @@ impl Handlers {
 
 impl Engine {
     /// Takes `handler` unless it fails.
-    pub fn set_handler(&mut self, tag: u16, handler: &mut Option<Box<Handler>>) -> Result<()> {
+    pub fn set_handler(&mut self, tag: u16, handler: &mut Option<Box<dyn Handler>>) -> Result<()> {
         check_label(tag, 0)?;
         self.check_running()?;
         Installed::replace(&mut self.handlers.installed[usize::from(tag)], handler.take(), &mut self.notices);
@@ -160,7 +176,7 @@ impl Engine {
 
     /// The oldest message that waited for its handler.
     #[cold]
-    pub(super) fn take_claimed(&mut self) -> Option<(NonNull<Handler>, Arrived)> {
+    pub(super) fn take_claimed(&mut self) -> Option<(NonNull<dyn Handler>, Arrived)> {
         let (message, buffer) = self.handlers.claimed.pop_front()?;
         self.handlers.waiting_bytes -= buffer.capacity();
         self.lend(buffer);

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod gather;
+mod glance;
 pub mod handlers;
 mod job;
 mod large;
@@ -48,6 +49,7 @@ pub struct Engine {
     /// The transport that the pass has reached.
     polling: Route,
     closing: bool,
+    pace: glance::Pace,
     /// Why no operation may start any more.
     halt: Option<Error>,
     /// How many things this pass has done that ran no user code.
@@ -78,6 +80,7 @@ impl Engine {
             peers: Peers::default(),
             polling: Route::SHM,
             closing: false,
+            pace: glance::Pace::default(),
             halt: None,
             gather: None,
             rma: Rma::new(peers::mark_of(identity), config.is_on(&params::EMULATE)),
@@ -152,6 +155,7 @@ impl Engine {
     }
 
     /// The error that `peer` has failed with, if it has.
+    #[inline(always)]
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
         self.peers.known(peer)?.check()
     }

@@ -12,7 +12,7 @@ use super::{
     transports::Route,
     wire::{
         Abort, Answer, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put,
-        Written, parse,
+        Written, is_one_sided, parse,
     },
 };
 use crate::limits;
@@ -20,7 +20,7 @@ use crate::limits;
 /// What progress must do next.
 pub enum Step {
     /// Run a handler, and ask again.
-    Deliver(NonNull<Handler>, Arrived),
+    Deliver(NonNull<dyn Handler>, Arrived),
     /// The pass is over. The engine did so many things by itself, and owes so many notices.
     End { busy: usize, notices: usize },
 }
@@ -41,7 +41,7 @@ impl Engine {
                     if let Some(handler) = self.handlers.ready(incoming.envelope.tag) =>
                 {
                     self.transports.shm_traffic.received += 1;
-                    return Step::Deliver(handler, whole(incoming));
+                    return Step::Deliver(handler, incoming.into());
                 }
                 None if self.has_only_shm_to_poll() => {
                     return Step::End { busy: 0, notices: self.notices.count() };
@@ -106,7 +106,7 @@ impl Engine {
         }
     }
 
-    fn hear(&mut self, event: Event) -> Option<(NonNull<Handler>, Arrived)> {
+    fn hear(&mut self, event: Event) -> Option<(NonNull<dyn Handler>, Arrived)> {
         match event {
             Event::Message(incoming) => {
                 self.transports.with_traffic(self.polling).1.received += 1;
@@ -137,13 +137,11 @@ impl Engine {
 
     /// Acts on one of the library's own messages, or returns the user's message that this is or completes.
     fn hear_message(&mut self, incoming: Incoming) -> Result<Option<Arrived>> {
-        let Incoming { peer, envelope: Envelope { tag, header_len, len }, data } = incoming;
+        let (peer, tag) = (incoming.peer, incoming.envelope.tag);
         if usize::from(tag) < limits::TAGS {
-            return Ok(Some(whole(incoming)));
+            return Ok(Some(incoming.into()));
         }
-        // SAFETY: a transport lends so many bytes until its next poll.
-        let (header, payload) =
-            unsafe { slice::from_raw_parts(data.as_ptr(), len as usize) }.split_at(header_len.into());
+        let (header, payload) = parts(&incoming);
         match tag {
             Data::TAG => self.hear_data(peer, parse(header)?, payload)?,
             Offer::TAG => return self.hear_offer(peer, parse(header)?, payload),
@@ -155,10 +153,10 @@ impl Engine {
                     .hear_piece(peer, parse(header)?, payload)?
                     .map_or(Ok(None), |m| self.hear_message(m));
             }
-            Put::TAG => self.hear_put(peer, parse(header)?, payload),
-            Get::TAG => self.hear_get(peer, parse(header)?),
-            Modify::TAG => self.hear_modify(peer, parse(header)?, payload)?,
-            Answer::TAG => self.hear_answer(peer, parse(header)?, payload)?,
+            _ if is_one_sided(tag) => {
+                self.hear_one_sided(incoming)?;
+                self.activate(peer);
+            }
             Part::TAG => self.hear_part(peer, Contribution::Small(payload.to_vec()))?,
             Abort::TAG => return Err(super::job::aborted(parse::<Abort>(header)?.code)),
             Arrival::TAG => self.job.hear_arrival(peer, parse(header)?)?,
@@ -168,8 +166,21 @@ impl Engine {
         Ok(None)
     }
 
+    /// Acts on a one-sided request or answer. The caller sees that the peer's answers are pumped.
+    #[inline(always)]
+    pub(super) fn hear_one_sided(&mut self, incoming: Incoming) -> Result<()> {
+        let (peer, (header, payload)) = (incoming.peer, parts(&incoming));
+        match incoming.envelope.tag {
+            Put::TAG => self.hear_put(peer, parse(header)?, payload),
+            Get::TAG => self.hear_get(peer, parse(header)?),
+            Modify::TAG => self.hear_modify(peer, parse(header)?, payload)?,
+            _ => self.hear_answer(peer, parse(header)?, payload)?,
+        }
+        Ok(())
+    }
+
     /// Finds the handler for a message, or else keeps the message for it.
-    fn route(&mut self, message: Arrived) -> Result<Option<(NonNull<Handler>, Arrived)>> {
+    fn route(&mut self, message: Arrived) -> Result<Option<(NonNull<dyn Handler>, Arrived)>> {
         match self.handlers.ready(message.tag) {
             Some(handler) => Ok(Some((handler, message))),
             None if self.closing => Ok(None),
@@ -206,8 +217,9 @@ impl Engine {
     }
 }
 
-/// A user's message that came whole.
+/// A message's header and payload.
 #[inline(always)]
-fn whole(Incoming { peer, envelope: Envelope { tag, header_len, len }, data }: Incoming) -> Arrived {
-    Arrived { peer, tag, header_len, data, len: len as usize - usize::from(header_len), offer: 0 }
+fn parts(&Incoming { envelope: Envelope { header_len, len, .. }, data, .. }: &Incoming) -> (&[u8], &[u8]) {
+    // SAFETY: a transport lends so many bytes until its next poll.
+    unsafe { slice::from_raw_parts(data.as_ptr(), len as usize) }.split_at(header_len.into())
 }

@@ -1,6 +1,7 @@
 //! A user's send: straight to the transport, into the backlog, or as an offer.
 
 use corewire_btl::{Outgoing, Peer, Result, Sent, error};
+use corewire_shm::Pushed;
 
 use super::{
     Engine,
@@ -26,23 +27,41 @@ pub fn check_label(tag: u16, header_len: usize) -> Result<()> {
 }
 
 impl Engine {
-    /// The common case of a send. It returns false if nothing happened, and it cannot fail.
+    /// The common case of a user's send. It cannot fail or panic.
     #[inline(always)]
-    pub fn send_at_once(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
-        usize::from(message.tag) < limits::TAGS
-            && message.header.len() <= limits::HEADER
-            && self.push_directly(peer, message)
+    pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
+        let allowed = usize::from(message.tag) < limits::TAGS && message.header.len() <= limits::HEADER;
+        if allowed { self.push_any(peer, message) } else { Pushed::No }
     }
 
-    /// Gives a short message to shm, if nothing stands in the way.
+    /// Follows [`Pushed::Unheard`].
+    #[cold]
+    pub fn alert(&mut self, peer: Peer) {
+        if let Some(shm) = &mut self.transports.shm {
+            shm.alert(peer);
+        }
+    }
+
+    /// Gives a short message to shm, if nothing stands in the way. Returns whether it did.
     #[inline(always)]
     pub(super) fn push_directly(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
-        let sent = self.peers.is_direct(peer)
-            && self.transports.shm.as_mut().is_some_and(|shm| shm.send_at_once(peer, message));
-        if sent {
+        let pushed = self.push_any(peer, message);
+        if pushed == Pushed::Unheard {
+            self.alert(peer);
+        }
+        pushed != Pushed::No
+    }
+
+    #[inline(always)]
+    fn push_any(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
+        let pushed = match &mut self.transports.shm {
+            Some(shm) if self.peers.is_direct(peer) => shm.push(peer, message),
+            _ => Pushed::No,
+        };
+        if pushed != Pushed::No {
             self.transports.shm_traffic.count_sent(message.size());
         }
-        sent
+        pushed
     }
 
     /// Sends a message of any size. It takes `completion` if, and only if, it answers queued.

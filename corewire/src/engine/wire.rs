@@ -17,6 +17,12 @@ pub fn parse<C: Control>(header: &[u8]) -> Result<C> {
         .map_err(|_| error!(Protocol, "a message with tag {} has a malformed header", C::TAG))
 }
 
+/// Whether a message is a one-sided request or answer.
+#[inline(always)]
+pub fn is_one_sided(tag: u16) -> bool {
+    (Put::TAG..=Answer::TAG).contains(&tag)
+}
+
 macro_rules! controls {
     ($($(#[$doc:meta])* $name:ident = $number:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
@@ -60,6 +66,8 @@ controls! {
         end: u64,
         /// Where byte 0 goes in the receiver's memory, or 0 to have the range sent as [`Data`].
         target: u64,
+        /// Not 0 to have that data sent tight.
+        tight: u64,
     }
     /// The payload is part of a transfer.
     Data = 3 {

@@ -25,9 +25,9 @@ pub unsafe fn write(to: NonNull<u8>, bytes: &[u8]) {
         to.copy_from_nonoverlapping(from, width);
         to.add(len - width).copy_from_nonoverlapping(from.add(len - width), width);
     };
-    if len == 0 {
-    } else if (8..=16).contains(&len) {
+    if (8..=16).contains(&len) {
         both_ends(8);
+    } else if len == 0 {
     } else if (17..=32).contains(&len) {
         both_ends(16);
     } else if len > 32 {

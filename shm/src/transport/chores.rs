@@ -49,6 +49,8 @@ impl Backoff {
 pub struct Schedule {
     passes_left: u32,
     last_look: Instant,
+    /// No chore is due before this.
+    next_chore: Instant,
     socket: Backoff,
     greeting: Backoff,
     lingering: Option<Instant>,
@@ -63,6 +65,7 @@ impl Schedule {
         Self {
             passes_left: 1,
             last_look: now,
+            next_chore: now,
             socket,
             greeting,
             lingering: None,
@@ -71,27 +74,36 @@ impl Schedule {
         }
     }
 
-    /// Counts a pass, and says whether to read the clock in it.
+    /// Counts a pass, and says whether a chore is due. If one is, it says so again in the next.
     #[inline(always)]
-    pub fn is_time_to_look(&mut self) -> bool {
-        self.passes_left -= 1;
-        self.passes_left == 0
+    pub fn is_due(&mut self) -> bool {
+        if self.passes_left > 1 {
+            self.passes_left -= 1;
+            return false;
+        }
+        self.look_at_clock()
+    }
+
+    #[inline(never)]
+    fn look_at_clock(&mut self) -> bool {
+        let now = Instant::now();
+        let due = now >= self.next_chore;
+        self.passes_left = if due || now - self.last_look > SELDOM { 1 } else { STRIDE };
+        self.last_look = now;
+        due
     }
 
     /// Has the socket read in the next pass, and often for a while.
     pub fn expect_company(&mut self) {
-        (self.passes_left, self.socket) = (1, Backoff::new(self.last_look));
+        (self.passes_left, self.next_chore, self.socket) = (1, self.last_look, Backoff::new(self.last_look));
     }
 }
 
 impl Shm {
     #[inline(never)]
     pub(super) fn do_chores(&mut self) {
-        let now = Instant::now();
-        let schedule = &mut self.schedule;
-        schedule.passes_left = if now - schedule.last_look > SELDOM { 1 } else { STRIDE };
-        schedule.last_look = now;
-        if now >= schedule.socket.due {
+        let now = self.schedule.last_look;
+        if now >= self.schedule.socket.due {
             self.look_for_company(now);
         }
         if self.owes_notes() && now >= self.schedule.greeting.due {
@@ -106,6 +118,13 @@ impl Shm {
         if now >= self.schedule.next_tick {
             self.tick(now);
         }
+        self.schedule.next_chore = self.next_deadline().min(self.schedule.socket.due);
+    }
+
+    /// When a chore is next due that no descriptor would announce.
+    fn next_deadline(&self) -> Instant {
+        let greeting = self.owes_notes().then_some(self.schedule.greeting.due);
+        [self.schedule.lingering, greeting].into_iter().flatten().fold(self.schedule.next_tick, Instant::min)
     }
 
     /// A context that watches no stream is probably waiting for a new peer, so it looks more often.
@@ -178,11 +197,9 @@ impl Shm {
                 .is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
         }
 
-        let greeting = self.owes_notes().then_some(self.schedule.greeting.due);
         let schedule = &mut self.schedule;
-        (schedule.passes_left, schedule.socket.due) = (1, now);
-        let due = [schedule.lingering, greeting].into_iter().flatten().fold(schedule.next_tick, Instant::min);
-        if busy { Duration::ZERO } else { due.saturating_duration_since(now) }
+        (schedule.passes_left, schedule.next_chore, schedule.socket.due) = (1, now, now);
+        if busy { Duration::ZERO } else { self.next_deadline().saturating_duration_since(now) }
     }
 
     /// Applies `change` to the polled links that have this `attention`. Returns whether there were any.

@@ -3,6 +3,7 @@
 mod attach;
 mod chores;
 mod ending;
+mod glance;
 mod poll;
 mod regions;
 mod send;
@@ -15,6 +16,7 @@ use corewire_btl::{
 };
 
 use self::{chores::Schedule, poll::Pass, regions::Cells};
+pub use self::{glance::Glance, send::Pushed};
 use crate::{
     cma::{self, Direction},
     doorbell::Doorbell,
@@ -161,7 +163,12 @@ unsafe impl Btl for Shm {
 
     #[inline(always)]
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        if self.send_at_once(peer, message) { Ok(Sent::Done) } else { self.send_carefully(peer, message) }
+        match self.push(peer, message) {
+            Pushed::No => return self.send_carefully(peer, message),
+            Pushed::Yes => {}
+            Pushed::Unheard => self.alert(peer),
+        }
+        Ok(Sent::Done)
     }
 
     #[inline(always)]

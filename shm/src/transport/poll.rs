@@ -40,6 +40,10 @@ impl Default for Pass {
 }
 
 impl Pass {
+    pub fn has_ended(&self) -> bool {
+        self.turns.is_none()
+    }
+
     /// Makes the next poll take the general path, which checks the state of each link.
     pub fn end_burst(&mut self) {
         self.peer = Peer(u32::MAX);
@@ -119,7 +123,7 @@ impl Shm {
 
     #[inline(always)]
     fn begin_pass(&mut self) {
-        if self.schedule.is_time_to_look() {
+        if self.schedule.is_due() {
             self.do_chores();
         }
         if self.doorbell.needs_answer() {

@@ -149,8 +149,11 @@ impl Shm {
             remote.front.landed().fetch_add(1, Release);
             cell.landed().fetch_add(1, Release);
         }
-        // This also completes the operation at the target, which may be asleep waiting for it.
-        mark.swap(0, SeqCst);
+        // The fence completes a put at the target, which may be asleep waiting for it. An atomic is its own.
+        match access {
+            Access::Put(_) => _ = mark.swap(0, SeqCst),
+            Access::Get(_) | Access::Atomic(_) => mark.store(0, Release),
+        }
         if !matches!(access, Access::Get(_)) && remote.front.doorbell().is_asleep() {
             link.ring(&self.socket);
         }

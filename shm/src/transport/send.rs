@@ -12,23 +12,35 @@ use crate::{
     record::{Header, Kind},
 };
 
+/// What [`Shm::push`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Pushed {
+    /// Nothing.
+    No,
+    /// It sent the message.
+    Yes,
+    /// It wrote the message just as the peer stopped watching, so the caller must [`alert`](Shm::alert) it.
+    Unheard,
+}
+
 impl Shm {
     /// The common case of a send: a short message, to a peer that is polling for it, with room to spare.
-    /// Returns false if nothing happened.
+    /// It calls nothing but a copy.
     #[inline(always)]
-    pub fn send_at_once(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
-        let Some(link) = self.links.get(peer) else { return false };
-        let sent = message.size() <= ALWAYS_INLINE
-            && link.is_watched()
-            && link.stream.push(
-                Header::message(Kind::Inline, message.envelope()),
-                message.header,
-                message.payload,
-            );
-        if sent && !link.is_watched() {
-            self.alert(peer);
+    pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
+        let Some(link) = self.links.get(peer) else { return Pushed::No };
+        let header = Header::message(Kind::Inline, message.envelope());
+        if message.size() > ALWAYS_INLINE
+            || !link.is_watched()
+            || !link.stream.push(header, message.header, message.payload)
+        {
+            Pushed::No
+        } else if link.is_watched() {
+            Pushed::Yes
+        } else {
+            Pushed::Unheard
         }
-        sent
     }
 
     #[inline(never)]
@@ -42,10 +54,12 @@ impl Shm {
             if outbox.takes_inline(len, stream, supplies) {
                 return if outbox.send_inline(message, stream, supplies) { Sent::Done } else { Sent::Full };
             }
-            if !outbox.admits(class, stream, supplies) {
-                return Sent::Full;
-            }
-            let Some(fragment) = supplies.fragments.take(class) else { return Sent::Scarce };
+            let fragment = match message.tight {
+                true if outbox.admits_tight(class, stream, supplies) => supplies.fragments.take_newest(class),
+                false if outbox.admits(class, stream, supplies) => supplies.fragments.take(class),
+                _ => return Sent::Full,
+            };
+            let Some(fragment) = fragment else { return Sent::Scarce };
             fragment.message(lead).fill(message.header, message.payload);
             outbox.post(fragment, lead, message.envelope(), stream, supplies);
             Sent::Done
@@ -126,7 +140,7 @@ impl Shm {
 
     /// Makes the peer look at its stream.
     #[inline(never)]
-    pub(super) fn alert(&mut self, peer: Peer) {
+    pub fn alert(&mut self, peer: Peer) {
         if let Some(link) = self.links.get(peer).filter(|link| link.remote.is_some()) {
             return link.ring(&self.socket);
         }

@@ -22,6 +22,8 @@ pub enum Method {
     /// Through the transport's fragments, with both sides copying at once.
     #[default]
     Pipeline,
+    /// The same through so few fragments that they stay in the caches, which some CPUs like and others hate.
+    Tight,
     /// The receiver reads one half directly, while the sender writes the other.
     Split,
     /// The receiver reads it all directly, so a sender that is computing does not hold it up.
@@ -29,10 +31,10 @@ pub enum Method {
 }
 
 impl Method {
-    pub const ALL: [Self; 3] = [Self::Pipeline, Self::Split, Self::Read];
+    pub const ALL: [Self; 4] = [Self::Pipeline, Self::Tight, Self::Split, Self::Read];
 
     pub fn name(self) -> &'static str {
-        ["pipeline", "split", "read"][self as usize]
+        ["pipeline", "tight", "split", "read"][self as usize]
     }
 }
 
@@ -61,7 +63,7 @@ impl Chooser {
     /// The method for a transfer of `len` bytes.
     pub fn choose(&mut self, len: usize, single_copy: SingleCopy) -> Method {
         let field: &[Method] = match single_copy {
-            SingleCopy::No => &[Method::Pipeline],
+            SingleCopy::No => &[Method::Pipeline, Method::Tight],
             SingleCopy::Possible => &Method::ALL,
             SingleCopy::Preferred => &[Method::Split, Method::Read],
         };
@@ -122,10 +124,10 @@ mod tests {
     fn simulate(
         chooser: &mut Chooser,
         single_copy: SingleCopy,
-        speeds: [f64; 3],
+        speeds: [f64; 4],
         transfers: usize,
-    ) -> [usize; 3] {
-        let mut chosen = [0; 3];
+    ) -> [usize; 4] {
+        let mut chosen = [0; 4];
         for _ in 0..transfers {
             let method = chooser.choose(1 << 20, single_copy);
             chooser.record(1 << 20, method, Duration::from_secs_f64(1e-3 / speeds[method as usize]));
@@ -137,15 +139,15 @@ mod tests {
     #[test]
     fn the_fastest_method_takes_nearly_every_transfer_and_a_new_winner_is_found() {
         let mut chooser = Chooser::default();
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 17.0, 9.0], 4000)[0] > 3880);
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [5.0, 17.0, 9.0], 4000)[1] > 3880);
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 17.0, 9.0], 4000)[0] > 3400);
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 4000)[0] > 3860);
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [5.0, 2.0, 17.0, 9.0], 4000)[2] > 3860);
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 4000)[0] > 3400);
     }
 
     #[test]
     fn only_the_methods_that_the_transport_allows_are_tried() {
         let mut chooser = Chooser::default();
-        assert_eq!(simulate(&mut chooser, SingleCopy::Preferred, [25.0, 17.0, 9.0], 100)[0], 0);
-        assert_eq!(simulate(&mut chooser, SingleCopy::No, [5.0, 17.0, 9.0], 100), [100, 0, 0]);
+        assert_eq!(simulate(&mut chooser, SingleCopy::Preferred, [25.0, 8.0, 17.0, 9.0], 100)[..2], [0, 0]);
+        assert_eq!(simulate(&mut chooser, SingleCopy::No, [5.0, 2.0, 17.0, 9.0], 100)[2..], [0, 0]);
     }
 }

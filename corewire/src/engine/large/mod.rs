@@ -68,6 +68,10 @@ pub struct Large {
 }
 
 impl Large {
+    pub fn has_unanswered(&self) -> bool {
+        self.unanswered > 0
+    }
+
     #[inline(always)]
     pub fn has_dropped_offers(&self) -> bool {
         self.unanswered > 0 && !self.dropped.is_empty()

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr::NonNull, time::Instant};
 
-use corewire_btl::{Error, Outgoing, Peer, Result, error};
+use corewire_btl::{Error, Outgoing, Peer, Result, SingleCopy, error};
 use slotmap::{Key, KeyData};
 use zerocopy::IntoBytes;
 
@@ -200,7 +200,7 @@ impl Engine {
                 let inbound = key.data().as_ffi();
                 self.send_control(
                     peer,
-                    &Pull { outbound, inbound, start: start as u64, end: end as u64, target: 0 },
+                    &Pull { outbound, inbound, start: start as u64, end: end as u64, target: 0, tight: 0 },
                 );
             }
             budget = budget.saturating_sub(len);
@@ -225,10 +225,13 @@ impl Engine {
         while let Some(&key) = self.peers[peer].lanes.waiting.front() {
             let state = &mut self.peers[peer];
             let (inbound, lanes) = (&mut self.large.inbound[key], &mut state.lanes);
-            let single_copy = self.transports.get(state.route).single_copy(peer);
+            let single_copy = if inbound.source == 0 {
+                SingleCopy::No
+            } else {
+                self.transports.get(state.route).single_copy(peer)
+            };
             let chooser = lanes.chooser.get_or_insert_default();
-            let method =
-                if inbound.source == 0 { Method::Pipeline } else { chooser.choose(inbound.len, single_copy) };
+            let method = chooser.choose(inbound.len, single_copy);
             match &mut lanes.started {
                 Some((count, running)) if *running == method && *count < MOST_STARTED => *count += 1,
                 Some(_) => return,
@@ -238,7 +241,7 @@ impl Engine {
 
             let (len, sink) = (inbound.len, inbound.sink.as_mut().expect("a waiting transfer was accepted"));
             let (own_part, target) = match method {
-                Method::Pipeline => (0, 0),
+                Method::Pipeline | Method::Tight => (0, 0),
                 Method::Split => (len / 2 / PAGE * PAGE, sink.buffer.as_ptr().expose_provenance() as u64),
                 Method::Read => (len, 0),
             };
@@ -251,7 +254,14 @@ impl Engine {
             if own_part < len {
                 self.send_control(
                     peer,
-                    &Pull { outbound, inbound, start: own_part as u64, end: len as u64, target },
+                    &Pull {
+                        outbound,
+                        inbound,
+                        start: own_part as u64,
+                        end: len as u64,
+                        target,
+                        tight: (method == Method::Tight).into(),
+                    },
                 );
             }
         }

@@ -35,11 +35,12 @@ pub struct Push {
     range: Range<usize>,
     /// Where byte 0 goes in the receiver's memory, while this side writes there.
     target: Option<u64>,
+    tight: bool,
 }
 
-/// Short transfers take small fragments, so that the reader starts sooner.
-fn fragment_size(transfer: usize) -> usize {
-    if transfer <= 256 << 10 { 16 << 10 } else { 32 << 10 }
+/// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
+fn fragment_size(transfer: usize, transfers: usize) -> usize {
+    if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 32 << 10 }
 }
 
 impl Engine {
@@ -58,12 +59,8 @@ impl Engine {
         }
         let (key, offer) =
             self.new_outbound(peer, message.tag, message.payload.into(), Ending::Message(None));
-        let offer = Outgoing {
-            tag: Offer::TAG,
-            header: offer.as_bytes(),
-            payload: message.header,
-            more: message.more,
-        };
+        let offer =
+            Outgoing { more: message.more, ..Outgoing::new(Offer::TAG, offer.as_bytes(), message.header) };
         match self.send_in_order(peer, offer, Flags::empty(), &mut None) {
             Ok(Status::Done | Status::Queued) => {
                 self.large.outbound[key].ending = Ending::Message(completion.take());
@@ -116,7 +113,13 @@ impl Engine {
         outbound.pulls += 1;
         let (range, target) =
             (pull.start as usize..pull.end as usize, (pull.target != 0).then_some(pull.target));
-        self.peers[peer].lanes.pushes.push_back(Push { outbound: key, inbound: pull.inbound, range, target });
+        self.peers[peer].lanes.pushes.push_back(Push {
+            outbound: key,
+            inbound: pull.inbound,
+            range,
+            target,
+            tight: pull.tight != 0,
+        });
         self.activate(peer);
         Ok(())
     }
@@ -182,9 +185,17 @@ impl Engine {
         let limits = *self.transports.attributes(route);
         let header = Data { inbound: push.inbound, offset: push.range.start as u64 };
         for longest in [limits.max_message, limits.sure_message] {
-            let len = push.range.len().min(fragment_size(data.len())).min(longest - size_of::<Data>());
+            let len = push
+                .range
+                .len()
+                .min(fragment_size(data.len(), self.peers[peer].lanes.sending))
+                .min(longest - size_of::<Data>());
             let payload = &data[push.range.start..][..len];
-            match self.transports.send(route, peer, Outgoing::new(Data::TAG, header.as_bytes(), payload)) {
+            match self.transports.send(
+                route,
+                peer,
+                Outgoing { tight: push.tight, ..Outgoing::new(Data::TAG, header.as_bytes(), payload) },
+            ) {
                 Ok(Sent::Done) => return len,
                 Ok(Sent::Scarce) => {}
                 Ok(Sent::Full) | Err(_) => break,

@@ -132,10 +132,7 @@ impl Engine {
     #[inline]
     fn acknowledge(&mut self, peer: Peer, served: Result<(), Outcome>) {
         match served {
-            Ok(()) => {
-                self.peers[peer].ledger.owed += 1;
-                self.activate(peer);
-            }
+            Ok(()) => self.peers[peer].ledger.owed += 1,
             Err(outcome) => self.answer(peer, outcome, &[]),
         }
     }

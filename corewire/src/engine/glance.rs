@@ -1,0 +1,117 @@
+//! The engine's side of the short cut through a pass: see `Turn::glance`.
+
+use std::{
+    hint,
+    ptr::NonNull,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{Incoming, Peer};
+use corewire_shm::{Glance, Run};
+
+use super::{Engine, handlers::Handler, wire::is_one_sided};
+
+/// A context that has received so many messages since it last sent one is reading a stream.
+const STREAK: usize = 32;
+/// How far it then lets the writer get ahead.
+const HEAD_START: Duration = Duration::from_micros(1);
+
+/// Keeps a reader from polling too eagerly. One that has caught up with a stream takes each line from the
+/// writer while it is still being filled, which halves the rate between distant cores.
+#[derive(Debug, Default)]
+pub struct Pace {
+    /// No glance is made before this.
+    resume: Option<Instant>,
+    streak: usize,
+    /// How many messages had been sent when the streak began.
+    sent: u64,
+}
+
+impl Pace {
+    #[cold]
+    fn hold_back(&mut self) {
+        self.resume = Some(Instant::now() + HEAD_START);
+    }
+
+    #[cold]
+    fn is_holding_back(&mut self) -> bool {
+        self.resume.take_if(|resume| Instant::now() >= *resume).is_none()
+    }
+}
+
+impl Engine {
+    /// Whether a pass would do nothing but deliver what shm's watched streams hold.
+    pub fn is_calm(&mut self) -> bool {
+        !self.needs_pass()
+            && !self.large.has_unanswered()
+            && self.transports.added.is_empty()
+            && self.transports.shm.as_mut().is_some_and(|shm| shm.is_calm())
+    }
+
+    /// Whether glances will do for this pass. `None` means that there is to be no pass just yet.
+    #[inline(always)]
+    pub fn begin_glances(&mut self) -> Option<bool> {
+        if self.pace.resume.is_some() && self.pace.is_holding_back() {
+            return None;
+        }
+        Some(self.transports.shm.as_mut().is_some_and(|shm| shm.begin_glances()))
+    }
+
+    /// Ends a pass of glances that delivered so many `messages`, and perhaps `drained` every stream.
+    #[inline(always)]
+    pub fn end_glances(&mut self, messages: usize, drained: bool) {
+        if messages == 0 {
+            // Loads that pile up on a polled line all have to be undone when it changes.
+            return hint::spin_loop();
+        }
+        let Pace { streak, sent, .. } = &mut self.pace;
+        let has_sent =
+            std::mem::replace(sent, self.transports.shm_traffic.sent) != self.transports.shm_traffic.sent;
+        *streak = if has_sent { 0 } else { *streak + messages };
+        if *streak >= STREAK && drained {
+            self.pace.hold_back();
+        }
+    }
+
+    /// A message is for a handler, or with `None` for [`serve_glance`](Self::serve_glance).
+    #[inline(always)]
+    pub fn glance(&mut self, stream: usize) -> Glance<Option<NonNull<dyn Handler>>> {
+        let Some(shm) = &mut self.transports.shm else { return Glance::End };
+        let glance = shm.glance(stream, |tag| {
+            self.handlers.ready(tag).map(Some).or_else(|| is_one_sided(tag).then_some(None))
+        });
+        if matches!(glance, Glance::Mail(..) | Glance::Record(..)) {
+            self.transports.shm_traffic.received += 1;
+        }
+        glance
+    }
+
+    /// Acts on a one-sided request or answer, and returns whether the engine is still calm. The sender of
+    /// `mail` is waiting, so it is answered at once.
+    #[inline(never)]
+    pub fn serve_glance(&mut self, incoming: Incoming, mail: bool) -> bool {
+        match self.hear_one_sided(incoming) {
+            Ok(()) if mail => self.pump_answers(incoming.peer),
+            Ok(()) => self.activate(incoming.peer),
+            Err(error) => {
+                self.give_up_on(incoming.peer, error.within(format_args!("from {}", incoming.peer)))
+            }
+        }
+        self.is_calm()
+    }
+
+    /// # Safety
+    ///
+    /// As [`Shm::begin_run`](corewire_shm::Shm::begin_run).
+    #[inline(always)]
+    pub unsafe fn begin_run(&mut self, peer: Peer) -> Option<Run> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transports.shm.as_mut()?.begin_run(peer) }
+    }
+
+    pub fn end_run(&mut self, peer: Peer, run: &Run) -> usize {
+        let count = self.transports.shm.as_mut().map_or(0, |shm| shm.end_run(peer, run));
+        self.transports.shm_traffic.received += count as u64;
+        count
+    }
+}
