@@ -6,9 +6,9 @@
 // - A pointer may be null only where its comment says so, or where its length is 0. Outputs come last, and
 //   are set only on success.
 // - A struct starts with its size, which the side that makes the struct sets.
-// - Nothing happens in the background. Handlers and callbacks run, and queued messages leave, only inside
-//   the calls that say they make progress. They run one at a time with no lock held. They may make any call
-//   but those and cw_close, and must return: no longjmp, and no exception.
+// - Without CW_OPEN_PROGRESS_THREAD, nothing happens in the background. Handlers and callbacks run, and queued
+//   messages leave, only inside the calls that say they make progress. They run one at a time with no lock
+//   held. They may make any call but those and cw_close, and must return: no longjmp, and no exception.
 // - A forked child must not use its parent's contexts, other than to close them.
 
 #ifndef COREWIRE_H
@@ -396,6 +396,7 @@ int32_t cw_atomic_is_native(struct cw_context *context,
 int32_t cw_test_word(struct cw_context *context, const uint64_t *word, uint32_t compare, uint64_t value);
 
 // Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
+// The origin of one that was queued must be making progress too.
 cw_status cw_wait_word(struct cw_context *context,
                        const uint64_t *word,
                        uint32_t compare,
@@ -469,7 +470,8 @@ cw_status cw_channel_create(struct cw_context *context,
                             struct cw_channel **channel);
 
 // Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
-// nor makes progress. Unless the two share memory, both must be making progress for items and room to arrive.
+// nor makes progress. Both ends must be making progress for items and room to arrive, unless puts and
+// atomics on allocated memory are native between them.
 cw_status cw_channel_push(struct cw_context *context,
                           struct cw_channel *channel,
                           const void *item,
@@ -616,7 +618,7 @@ cw_status cw_allocate(struct cw_context *context, size_t length, uint32_t flags,
 
 // Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
 // closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
-// `CW_REGION_UNATTENDED`. No other rank takes part.
+// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
 cw_status cw_register(struct cw_context *context,
                       void *memory,
                       size_t length,
@@ -634,7 +636,8 @@ cw_status cw_deregister(struct cw_context *context, uint64_t region, const struc
 // - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
 cw_status cw_counts(struct cw_context *context, uint64_t region, uint64_t *sent, uint64_t *received);
 
-// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
+// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
+// side of each transfer must be making progress too, unless it is native.
 cw_status cw_wait_counts(struct cw_context *context,
                          uint64_t region,
                          uint64_t sent,
@@ -732,7 +735,7 @@ cw_status cw_get(struct cw_context *context,
 
 // As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 // `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
-// between the two.
+// between the two. The target must be making progress unless both the put and the atomic are native.
 cw_status cw_put_signal(struct cw_context *context,
                         const struct cw_transfer *transfer,
                         uint64_t signal,
@@ -758,12 +761,12 @@ cw_status cw_flush(struct cw_context *context,
 // Makes progress until all that had arrived has been taken in. It waits for no peer.
 cw_status cw_flush_received(struct cw_context *context);
 
-// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`.
+// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`. Every rank must call it.
 cw_status cw_sync(struct cw_context *context);
 
 // Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
 // other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
-// `cw_put`: `completion` says when `source` may be reused, and gets the first failure.
+// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
 cw_status cw_broadcast(struct cw_context *context,
                        const void *source,
                        size_t length,

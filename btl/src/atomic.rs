@@ -73,16 +73,20 @@ pub struct Atomic {
 }
 
 impl Atomic {
-    /// Succeeds if the type has this operation.
+    /// Whether the type has this operation.
+    #[inline(always)]
+    pub fn exists(&self) -> bool {
+        !matches!(self.scalar, Scalar::F32 | Scalar::F64)
+            || matches!(self.op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max)
+    }
+
+    /// Fails unless it [exists](Self::exists).
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
         let Self { op, scalar, .. } = *self;
-        if matches!(scalar, Scalar::F32 | Scalar::F64)
-            && !matches!(op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max)
-        {
-            return Err(error!(Invalid, "{scalar:?} has no atomic {op:?}: floats have Add, Min and Max"));
-        }
-        Ok(())
+        self.exists()
+            .then_some(())
+            .ok_or_else(|| error!(Invalid, "{scalar:?} has no atomic {op:?}: floats have Add, Min and Max"))
     }
 
     /// Runs the operation on `word`, sequentially consistent, and returns what the word held before.

@@ -51,7 +51,7 @@ pub fn try_range(start: *const c_void, len: usize) -> Option<NonNull<[u8]>> {
 
 #[inline(always)]
 pub fn range(start: *const c_void, len: usize, name: &str) -> Result<NonNull<[u8]>> {
-    try_range(start, len).ok_or_else(|| match start.is_null() {
+    try_range(start, len).ok_or_else(move || match start.is_null() {
         true => error!(Invalid, "`{name}` is a null pointer, but its length is {len}"),
         false => error!(Invalid, "`{name}` has the impossible length {len}"),
     })
@@ -106,12 +106,20 @@ pub unsafe fn copy_text(text: &str, buffer: *mut c_char, capacity: usize) -> Res
 pub unsafe fn sized<T>(input: *const T, name: &str) -> Result<NonNull<T>> {
     let input = pointer(input, name)?;
     // SAFETY: the module's rule.
-    let (size, known) = (unsafe { input.cast::<usize>().read() }, size_of::<T>());
+    if unsafe { input.cast::<usize>().read() } != size_of::<T>() {
+        // SAFETY: the module's rule.
+        unsafe { check_other_size(input.cast(), size_of::<T>(), name) }?;
+    }
+    Ok(input)
+}
+
+#[cold]
+unsafe fn check_other_size(input: NonNull<u8>, known: usize, name: &str) -> Result<()> {
+    // SAFETY: the module's rule.
+    let size = unsafe { input.cast::<usize>().read() };
     // SAFETY: the struct is `size` bytes long.
-    let unknown = || unsafe { slice::from_raw_parts(input.add(1).cast::<u8>().as_ptr(), size - known) };
-    if size == known {
-        Ok(input)
-    } else if size < known || size > LARGEST_STRUCT {
+    let unknown = || unsafe { slice::from_raw_parts(input.add(known).as_ptr(), size - known) };
+    if size < known || size > LARGEST_STRUCT {
         Err(error!(Invalid, "`{name}->size` is {size}: set it to the struct's size, which is {known}"))
     } else if unknown().iter().any(|&byte| byte != 0) {
         Err(error!(
@@ -119,7 +127,7 @@ pub unsafe fn sized<T>(input: *const T, name: &str) -> Result<NonNull<T>> {
             "`{name}->size` is {size}, and it sets fields that this version, with {known} bytes, lacks"
         ))
     } else {
-        Ok(input)
+        Ok(())
     }
 }
 

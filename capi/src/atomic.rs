@@ -12,7 +12,7 @@ use corewire::{
     raw::Operation,
 };
 
-use crate::{CW_REMOTE, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+use crate::{CW_REMOTE, arguments, call, cw_completion, cw_context, cw_peer, cw_status};
 
 /// Adds the operand. Integers wrap.
 pub const CW_ATOMIC_ADD: u32 = 0;
@@ -143,9 +143,10 @@ pub unsafe extern "C" fn cw_atomic(
                 let (fetch, remote) =
                     (NonNull::new(request.result.cast()), arguments::flags(request.flags, CW_REMOTE)? != 0);
                 let target = arguments::target(request.peer, request.key, request.remote)?;
-                context.operate_raw(
-                    &Operation { fetch, remote, ..Operation::new(target, access) },
-                    completion::callback(completion)?,
+                crate::transfer::start(
+                    context,
+                    Operation { fetch, remote, ..Operation::new(target, access) },
+                    completion,
                 )
             },
         )
@@ -199,6 +200,7 @@ pub unsafe extern "C" fn cw_test_word(
 }
 
 /// Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
+/// The origin of one that was queued must be making progress too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait_word(
     context: *mut cw_context,

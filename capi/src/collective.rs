@@ -17,12 +17,12 @@ pub struct cw_channel(Channel);
 /// # Safety
 ///
 /// The header's contract.
-unsafe fn members(context: &Context, group: *const cw_peer, count: usize) -> Result<Vec<Peer>> {
+unsafe fn members(context: &Context, group: *const cw_peer, count: usize, name: &str) -> Result<Vec<Peer>> {
     if group.is_null() && count == context.size() as usize {
         return Ok(context.job());
     }
     // SAFETY: the caller's promise.
-    Ok(unsafe { arguments::array(group, count, "group") }?.iter().copied().map(Peer).collect())
+    Ok(unsafe { arguments::array(group, count, name) }?.iter().copied().map(Peer).collect())
 }
 
 /// Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn cw_allgatherv(
     unsafe {
         call(context, |context| {
             let (group, lengths) =
-                (members(context, group, count)?, arguments::array(lengths, count, "lengths")?);
+                (members(context, group, count, "group")?, arguments::array(lengths, count, "lengths")?);
             let all = arguments::range(
                 all,
                 lengths.iter().fold(0, |total, &len| len.saturating_add(total)),
@@ -70,7 +70,8 @@ pub unsafe extern "C" fn cw_window_allocate(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, group) = (arguments::output(window, "window")?, members(context, group, count)?);
+            let (out, group) =
+                (arguments::output(window, "window")?, members(context, group, count, "group")?);
             out.write(Box::into_raw(Box::new(cw_window(context.allocate_window(
                 &group,
                 length,
@@ -95,7 +96,8 @@ pub unsafe extern "C" fn cw_window_register(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, group) = (arguments::output(window, "window")?, members(context, group, count)?);
+            let (out, group) =
+                (arguments::output(window, "window")?, members(context, group, count, "group")?);
             let window = context.register_window_raw(
                 &group,
                 arguments::region(memory, length)?,
@@ -204,7 +206,7 @@ pub unsafe extern "C" fn cw_channel_create(
     unsafe {
         call(context, |context| {
             let (out, producers) =
-                (arguments::output(channel, "channel")?, members(context, producers, count)?);
+                (arguments::output(channel, "channel")?, members(context, producers, count, "producers")?);
             let channel =
                 context.channel(Peer(consumer), &producers, ChannelShape { capacity, item_size })?;
             out.write(Box::into_raw(Box::new(cw_channel(channel))));
@@ -214,7 +216,8 @@ pub unsafe extern "C" fn cw_channel_create(
 }
 
 /// Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
-/// nor makes progress. Unless the two share memory, both must be making progress for items and room to arrive.
+/// nor makes progress. Both ends must be making progress for items and room to arrive, unless puts and
+/// atomics on allocated memory are native between them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_channel_push(
     context: *mut cw_context,

@@ -85,7 +85,7 @@ pub unsafe extern "C" fn cw_allocate(
 
 /// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
 /// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
-/// `CW_REGION_UNATTENDED`. No other rank takes part.
+/// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_register(
     context: *mut cw_context,
@@ -141,7 +141,8 @@ pub unsafe extern "C" fn cw_counts(
     }
 }
 
-/// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
+/// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
+/// side of each transfer must be making progress too, unless it is native.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait_counts(
     context: *mut cw_context,

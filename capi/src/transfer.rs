@@ -3,7 +3,7 @@
 use std::{ffi::c_void, ptr::NonNull};
 
 use corewire::{
-    Peer, Result, Signal,
+    Peer, Result, Signal, Status,
     btl::{Access, error},
     raw::Operation,
 };
@@ -61,6 +61,28 @@ pub(crate) unsafe fn operation<'a>(
     }
 }
 
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+pub(crate) unsafe fn start(
+    context: &Context,
+    operation: Operation<'_>,
+    completion: *const cw_completion,
+) -> Result<Status> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !completion.is_null() {
+            arguments::sized(completion, "completion")?;
+        }
+        match context.operate_at_once(&operation, completion.is_null()) {
+            Some(status) => Ok(status),
+            // A copy, so that the fast path's operation never has to be in memory.
+            None => context.operate_raw(&Operation { ..operation }, completion::callback(completion)?),
+        }
+    }
+}
+
 fn one_or_all(peer: cw_peer) -> Option<Peer> {
     (peer != CW_ALL_PEERS).then_some(Peer(peer))
 }
@@ -80,9 +102,7 @@ pub unsafe extern "C" fn cw_put(
         call(
             context,
             #[inline(always)]
-            |context| {
-                context.operate_raw(&operation(transfer, Access::Put)?, completion::callback(completion)?)
-            },
+            |context| start(context, operation(transfer, Access::Put)?, completion),
         )
     }
 }
@@ -100,16 +120,14 @@ pub unsafe extern "C" fn cw_get(
         call(
             context,
             #[inline(always)]
-            |context| {
-                context.operate_raw(&operation(transfer, Access::Get)?, completion::callback(completion)?)
-            },
+            |context| start(context, operation(transfer, Access::Get)?, completion),
         )
     }
 }
 
 /// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 /// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
-/// between the two.
+/// between the two. The target must be making progress unless both the put and the atomic are native.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_put_signal(
     context: *mut cw_context,
@@ -178,7 +196,7 @@ pub unsafe extern "C" fn cw_flush_received(context: *mut cw_context) -> cw_statu
     unsafe { call(context, Context::flush_received) }
 }
 
-/// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`.
+/// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`. Every rank must call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_sync(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract.
@@ -202,7 +220,7 @@ pub struct cw_destination {
 
 /// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
 /// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
-/// `cw_put`: `completion` says when `source` may be reused, and gets the first failure.
+/// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_broadcast(
     context: *mut cw_context,

@@ -130,7 +130,12 @@ impl Key {
     /// Runs for every operation, since C passes the bytes themselves.
     #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        if self.0.format == FORMAT && self.0.checksum == self.checksum() { Ok(()) } else { Err(self.fault()) }
+        if self.is_sound() { Ok(()) } else { Err(self.fault()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_sound(&self) -> bool {
+        self.0.format == FORMAT && self.0.checksum == self.checksum()
     }
 
     #[inline(always)]
@@ -168,7 +173,7 @@ impl Key {
     #[inline(always)]
     fn checksum(&self) -> u64 {
         let words: &[U64; Self::SIZE / 8] = zerocopy::transmute_ref!(&self.0);
-        (0..words.len() - 1).fold(0, |sum, at| words[at].get().rotate_left(at as u32 * 4).wrapping_add(sum))
+        words[..words.len() - 1].iter().fold(0, |sum, word| word.get().wrapping_add(sum))
     }
 
     #[cold]

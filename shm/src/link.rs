@@ -60,6 +60,8 @@ pub struct Remote {
     pub mapping: Mapping,
     /// The same file as far as its regions reach, once one has been accessed.
     pub heap: Option<Mapping>,
+    /// The shortest such mapping that the system has refused.
+    pub unmappable: usize,
     /// That segment's front.
     pub front: Front,
     /// The peer's channel to this side.

@@ -26,7 +26,7 @@ pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
     }
     inbox.wait(&context, COUNT)?;
 
-    let piped = context.counter("large.pipeline")?;
+    let piped = context.counter("large.pipeline")? + context.counter("large.tight")?;
     let copied = context.counter("large.split")? + context.counter("large.read")?;
     assert_eq!(piped + copied, COUNT as u64);
     // A direct copy that fails is made good in messages, which only their number gives away.

@@ -231,12 +231,27 @@ impl Context<Foreign> {
         self.core.with(|engine| engine.deregister(id, &mut completion))
     }
 
+    /// The common cases of [`operate_raw`](Self::operate_raw). `None` means that nothing has happened.
+    /// It answers queued only if it `may_queue`.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    #[inline(always)]
+    pub unsafe fn operate_at_once(&self, operation: &Operation<'_>, may_queue: bool) -> Option<Status> {
+        self.core.with_if_single(
+            #[inline(always)]
+            // SAFETY: the caller's promise.
+            |engine| unsafe { engine.operate_at_once(operation, may_queue) },
+        )?
+    }
+
     /// Starts a one-sided operation. `done` runs only if it is queued.
     ///
     /// # Safety
     ///
     /// Its buffers stay valid until it is locally complete.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn operate_raw(
         &self,
         operation: &Operation<'_>,

@@ -128,7 +128,7 @@ impl Engine {
 
     /// As [`send_control`](Self::send_control), and returns whether the message has left. `succeeded` runs once
     /// it has, so that a user who stops calling progress at that point leaves no peer waiting for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_reply(
         &mut self,
         peer: Peer,

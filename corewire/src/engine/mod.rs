@@ -256,3 +256,10 @@ impl Engine {
         data
     }
 }
+
+/// The table key that a user or a peer calls `name`. A name that was never given out finds nothing.
+#[inline(always)]
+fn key_named<K: slotmap::Key>(name: u64) -> K {
+    // `from_ffi` sets a bit of the version, so without the check two names would find each entry.
+    Some(slotmap::KeyData::from_ffi(name)).filter(|key| key.as_ffi() == name).map_or_else(K::null, K::from)
+}

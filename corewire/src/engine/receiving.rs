@@ -11,8 +11,8 @@ use super::{
     peers::Health,
     transports::Route,
     wire::{
-        Abort, Answer, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put,
-        Written, is_one_sided, parse,
+        Abort, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put, Written,
+        is_one_sided, parse,
     },
 };
 use crate::limits;

@@ -4,11 +4,12 @@
 use std::{ptr::NonNull, slice};
 
 use corewire_btl::{Envelope, Outgoing, Peer, Result, Sent, error};
-use slotmap::{DefaultKey, Key, KeyData, SlotMap};
+use slotmap::{DefaultKey, Key, SlotMap};
 
 use super::{
     Engine,
     backlog::{Entry, Storage, Then},
+    key_named,
     notices::Completion,
     sending::check_label,
 };
@@ -87,7 +88,7 @@ impl Engine {
         flags: Flags,
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
-        let (key, Packed { tag, header_len, len }) = (KeyData::from_ffi(id).into(), packed);
+        let (key, Packed { tag, header_len, len }) = (key_named(id), packed);
         let unsent = self.reservations.get(key).and_then(|reservation| reservation.unsent.as_ref());
         let unsent = unsent.ok_or_else(|| error!(Invalid, "reservation {id:#x} is not open"))?;
         check_label(tag, header_len)?;
@@ -143,7 +144,7 @@ impl Engine {
 
     /// Frees what is left of a reservation.
     pub fn abort(&mut self, id: u64) -> Result<()> {
-        let reservation = self.reservations.remove(KeyData::from_ffi(id).into());
+        let reservation = self.reservations.remove(key_named(id));
         let Reservation { scratch, unsent } =
             reservation.ok_or_else(|| error!(Invalid, "reservation {id:#x} is not open"))?;
         self.buffers.give(scratch);

@@ -188,6 +188,7 @@ impl Shm {
             link.remote = Some(Remote {
                 mapping,
                 heap: None,
+                unmappable: usize::MAX,
                 front: Front::of(segment),
                 channel,
                 button,

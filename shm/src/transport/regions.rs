@@ -171,10 +171,20 @@ impl Remote {
     fn reach(&mut self, offset: u64, len: usize) -> Option<NonNull<u8>> {
         let end = (offset as usize).checked_add(len)?;
         if self.heap.as_ref().is_none_or(|heap| heap.span().size() < end) {
-            self.heap = Some(self.mapping.widened(end)?);
+            self.widen(end)?;
         }
         // SAFETY: the offset is within the mapping.
         Some(unsafe { self.heap.as_ref()?.span().base().add(offset as usize) })
+    }
+
+    /// Maps the peer's file as far as `end`. A refusal, such as valgrind's, is remembered.
+    #[cold]
+    fn widen(&mut self, end: usize) -> Option<()> {
+        let heap = (end < self.unmappable).then(|| self.mapping.widened(end))?;
+        if heap.is_none() {
+            self.unmappable = end;
+        }
+        heap.map(|heap| self.heap = Some(heap))
     }
 
     /// # Safety

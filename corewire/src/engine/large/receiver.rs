@@ -3,7 +3,7 @@
 use std::{ops::Range, ptr::NonNull, time::Instant};
 
 use corewire_btl::{Error, Outgoing, Peer, Result, SingleCopy, error};
-use slotmap::{Key, KeyData};
+use slotmap::Key;
 use zerocopy::IntoBytes;
 
 use super::{BUDGET, Ending, InboundKey, chooser::Method};
@@ -12,6 +12,7 @@ use crate::{
         Engine,
         gather::Contribution,
         handlers::Arrived,
+        key_named,
         notices::Completion,
         wire::{Answer, Control, DECLINED, Data, Finish, Offer, Part, Pull, Put, Written, parse},
     },
@@ -306,7 +307,7 @@ impl Engine {
 
     /// The transfer that `peer` calls `name`, and its buffer, if the peer owes it `bytes` or more.
     fn expecting(&self, peer: Peer, name: u64, bytes: u64) -> Result<(InboundKey, NonNull<[u8]>)> {
-        let key = KeyData::from_ffi(name).into();
+        let key = key_named(name);
         match self.large.inbound.get(key) {
             Some(inbound @ Inbound { sink: Some(sink), .. })
                 if inbound.peer == peer
@@ -319,7 +320,7 @@ impl Engine {
     }
 
     fn unanswered_key(&self, id: u64) -> Result<InboundKey> {
-        let key = KeyData::from_ffi(id).into();
+        let key = key_named(id);
         let open = self.large.inbound.get(key).is_some_and(|inbound| inbound.sink.is_none());
         open.then_some(key)
             .ok_or_else(|| error!(Invalid, "offer {id:#x} is not open: it was answered, or never made"))

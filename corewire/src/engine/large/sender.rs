@@ -3,14 +3,14 @@
 use std::{ops::Range, ptr::NonNull};
 
 use corewire_btl::{Error, Outgoing, Peer, Result, Sent, error};
-use slotmap::{Key, KeyData};
+use slotmap::Key;
 use zerocopy::IntoBytes;
 
 use super::{BUDGET, Ending, OutboundKey};
 use crate::{
     Flags, Status,
     engine::{
-        Engine,
+        Engine, key_named,
         notices::Completion,
         rma::refusal,
         wire::{Control, Data, Finish, Offer, Pull, Written},
@@ -216,7 +216,7 @@ impl Engine {
     }
 
     fn outbound_key(&self, peer: Peer, name: u64) -> Result<OutboundKey> {
-        let key = KeyData::from_ffi(name).into();
+        let key = key_named(name);
         let known = self.large.outbound.get(key).is_some_and(|outbound| outbound.peer == peer);
         known.then_some(key).ok_or_else(|| error!(Protocol, "it answers an offer that it was not made"))
     }

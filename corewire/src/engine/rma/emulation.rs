@@ -17,36 +17,34 @@ use crate::engine::{
     wire::{Answer, Control, Get, Modify, Put},
 };
 
-impl Engine {
-    /// Sends the message for any operation but a large put. Returns whether it has left.
-    #[inline]
-    pub(super) fn send_request(
-        &mut self,
-        peer: Peer,
-        &Place { region, offset, .. }: &Place,
-        pending: &Pending,
-    ) -> bool {
-        let mut send = |tag, header: &[u8], payload: &[u8]| {
-            self.send_reply(peer, Outgoing::new(tag, header, payload), None)
-        };
-        match pending.access {
+/// Gives `send` the message for any operation but a large put.
+#[inline(always)]
+pub fn with_request(
+    region: u64,
+    offset: u64,
+    pending: &Pending,
+    send: impl FnOnce(Outgoing<'_>) -> bool,
+) -> bool {
+    match pending.access {
+        Access::Put(data) => {
             // SAFETY: the user has lent the data until the operation is locally complete.
-            Access::Put(data) => send(Put::TAG, Put { region, offset }.as_bytes(), unsafe { data.as_ref() }),
-            Access::Get(buffer) => {
-                send(Get::TAG, Get { region, offset, len: buffer.len() as u64 }.as_bytes(), &[])
-            }
-            Access::Atomic(atomic) => {
-                let expected =
-                    if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
-                send(
-                    Modify::TAG,
-                    Modify::new(region, offset, &atomic, pending.fetch.is_some()).as_bytes(),
-                    expected,
-                )
-            }
+            send(Outgoing::new(Put::TAG, Put { region, offset }.as_bytes(), unsafe { data.as_ref() }))
+        }
+        Access::Get(buffer) => {
+            send(Outgoing::new(Get::TAG, Get { region, offset, len: buffer.len() as u64 }.as_bytes(), &[]))
+        }
+        Access::Atomic(atomic) => {
+            let expected = if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
+            send(Outgoing::new(
+                Modify::TAG,
+                Modify::new(region, offset, &atomic, pending.fetch.is_some()).as_bytes(),
+                expected,
+            ))
         }
     }
+}
 
+impl Engine {
     pub(super) fn offer_put(&mut self, peer: Peer, place: &Place, data: NonNull<[u8]>, pending: Pending) {
         let put = Put { region: place.region, offset: place.offset };
         // SAFETY: the user has lent the data until the operation ends.
@@ -109,8 +107,7 @@ impl Engine {
     ) -> Result<Pending> {
         let misfit = || error!(Protocol, "its answer fits no operation");
         for _ in 0..answer.passed {
-            let plain =
-                |pending: &mut Pending| pending.fetch.is_none() && !matches!(pending.access, Access::Get(_));
+            let plain = |pending: &mut Pending| !pending.awaits_data();
             let pending = self.peers[peer].ledger.unanswered.pop_front_if(plain).ok_or_else(misfit)?;
             self.end_operation(peer, pending, Ok(()));
         }

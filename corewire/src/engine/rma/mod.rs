@@ -71,6 +71,14 @@ pub struct Pending {
     completion: Option<Completion>,
 }
 
+impl Pending {
+    /// Whether its answer brings data.
+    #[inline(always)]
+    fn awaits_data(&self) -> bool {
+        self.fetch.is_some() || matches!(self.access, Access::Get(_))
+    }
+}
+
 /// The right that `access` needs.
 #[inline(always)]
 fn right_for(access: &Access) -> RegionFlags {

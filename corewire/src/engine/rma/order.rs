@@ -9,6 +9,7 @@ use corewire_btl::{Access, Error, ErrorKind, Peer, Result};
 
 use super::{
     Pending,
+    emulation::with_request,
     origin::{Path, Place, store_fetched},
 };
 use crate::{
@@ -76,6 +77,12 @@ impl Ledger {
         self.deferred.is_empty() && self.lets_pass(path)
     }
 
+    /// Whether a new operation may take any path now.
+    #[inline(always)]
+    pub fn is_unhindered(&self) -> bool {
+        self.deferred.is_empty() && !self.fenced
+    }
+
     /// Orders later operations after earlier ones.
     pub fn fence(&mut self) {
         match self.deferred.back() {
@@ -91,13 +98,17 @@ impl Ledger {
         !self.fenced || (matches!(path, Path::Messages) && self.large.is_empty())
     }
 
-    fn oldest(&self) -> Option<u64> {
-        let deferred = self.deferred.iter().find_map(|deferred| match deferred {
+    /// Whether an operation from before `point` is unfinished.
+    #[inline(always)]
+    fn has_any_before(&self, point: u64) -> bool {
+        let deferred = |deferred: &Deferred| match deferred {
             Deferred::Operation(_, pending) => Some(pending.serial),
             Deferred::Fence => None,
-        });
-        let unanswered = self.unanswered.front().map(|pending| pending.serial);
-        [unanswered, self.large.first().copied(), deferred].into_iter().flatten().min()
+        };
+        self.is_open()
+            && (self.unanswered.front().is_some_and(|pending| pending.serial < point)
+                || self.large.first().is_some_and(|&serial| serial < point)
+                || self.deferred.iter().find_map(deferred).is_some_and(|serial| serial < point))
     }
 }
 
@@ -111,6 +122,55 @@ impl Engine {
         mut pending: Pending,
         completion: &mut Option<Completion>,
     ) -> Status {
+        self.enter(peer, &mut pending);
+        let ledger = &mut self.peers[peer].ledger;
+        if ledger.is_clear_for(place.path) && ledger.spent + cost(&pending.access) <= CREDIT {
+            return self.launch(peer, &place, pending, completion);
+        }
+        ledger
+            .deferred
+            .push_back(Deferred::Operation(place, Pending { completion: completion.take(), ..pending }));
+        Status::Queued
+    }
+
+    /// Sends a small operation that has no completion, if it can leave at once, and enters it while it travels.
+    /// Unless it `may_queue`, it goes only if that makes it done.
+    #[inline(always)]
+    pub(super) fn launch_at_once(
+        &mut self,
+        peer: Peer,
+        region: u64,
+        offset: u64,
+        mut pending: Pending,
+        may_queue: bool,
+    ) -> Option<Status> {
+        let (awaits_data, cost) = (pending.awaits_data(), cost(&pending.access));
+        let queued = awaits_data || pending.remote;
+        let fits = (may_queue || !queued) && self.peers[peer].ledger.spent + cost <= CREDIT;
+        if !fits
+            || !with_request(
+                region,
+                offset,
+                &pending,
+                #[inline(always)]
+                |request| self.push_directly(peer, request),
+            )
+        {
+            return None;
+        }
+        self.enter(peer, &mut pending);
+        if !awaits_data {
+            self.end_locally(peer, &mut pending, true);
+        }
+        let ledger = &mut self.peers[peer].ledger;
+        ledger.spent += cost;
+        ledger.unanswered.push_back(pending);
+        Some(if queued { Status::Queued } else { Status::Done })
+    }
+
+    /// Numbers an operation, and notes what it holds.
+    #[inline(always)]
+    fn enter(&mut self, peer: Peer, pending: &mut Pending) {
         pending.serial = self.rma.next_serial;
         self.rma.next_serial += 1;
         if let Some(local) = pending.local {
@@ -121,13 +181,6 @@ impl Engine {
         if !std::mem::replace(&mut ledger.listed, true) {
             self.rma.indebted.push(peer);
         }
-        if ledger.is_clear_for(place.path) && ledger.spent + cost(&pending.access) <= CREDIT {
-            return self.launch(peer, &place, pending, completion);
-        }
-        ledger
-            .deferred
-            .push_back(Deferred::Operation(place, Pending { completion: completion.take(), ..pending }));
-        Status::Queued
     }
 
     /// Sends an operation that has credit, and takes `completion` if it answers queued.
@@ -148,8 +201,10 @@ impl Engine {
                 return Status::Queued;
             }
         }
-        let has_left = self.send_request(peer, place, &pending);
-        if has_left && pending.fetch.is_none() && !matches!(pending.access, Access::Get(_)) {
+        let has_left = with_request(place.region, place.offset, &pending, |request| {
+            self.send_reply(peer, request, None)
+        });
+        if has_left && !pending.awaits_data() {
             self.end_locally(peer, &mut pending, true);
         }
         let status = if pending.locally_done && !pending.remote { Status::Done } else { Status::Queued };
@@ -266,6 +321,13 @@ impl Engine {
     /// Once they are, it returns a failure among them that nobody has heard of.
     #[inline(always)]
     pub fn is_flushed(&mut self, peer: Option<Peer>, point: u64) -> Result<bool> {
+        // The commonest case needs no look at the list, which the next flush to all will tidy.
+        if let Some(state) =
+            peer.filter(|&peer| self.peers.is_direct(peer)).and_then(|peer| self.peers.find(peer))
+            && state.ledger.unreported.is_none()
+        {
+            return Ok(!state.ledger.has_any_before(point));
+        }
         if !self.rma.indebted.is_empty() && !self.settle_debts(peer, point)? {
             return Ok(false);
         }
@@ -278,9 +340,7 @@ impl Engine {
     #[inline]
     fn settle_debts(&mut self, only: Option<Peer>, point: u64) -> Result<bool> {
         let concerns = |peer: Peer| only.is_none_or(|only| only == peer);
-        let waits = |&peer: &Peer| {
-            concerns(peer) && self.peers[peer].ledger.oldest().is_some_and(|serial| serial < point)
-        };
+        let waits = |&peer: &Peer| concerns(peer) && self.peers[peer].ledger.has_any_before(point);
         if self.rma.indebted.iter().any(waits) {
             return Ok(false);
         }

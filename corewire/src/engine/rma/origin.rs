@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{Ordering::SeqCst, fence},
 };
 
-use corewire_btl::{Access, Accessed, Atomic, Btl, Error, Peer, Registration, Result, error};
+use corewire_btl::{Access, Accessed, Atomic, AtomicOp, Btl, Error, Peer, Registration, Result, error};
 
 use super::{Pending, RegionKey, refusal, right_for};
 use crate::{
@@ -13,6 +13,9 @@ use crate::{
     engine::{Engine, notices::Completion, transports::Route, wire},
     limits,
 };
+
+/// Beyond this many bytes, the general path costs nothing beside the copy.
+const AT_ONCE: usize = 128;
 
 /// A one-sided operation, as its user states it.
 #[derive(Clone, Copy, Debug)]
@@ -74,8 +77,58 @@ impl Engine {
         unsafe { self.start_operation(operation, place, local, completion) }
     }
 
+    /// The common cases of [`operate`](Self::operate), for one that names no local region: it runs on mapped
+    /// memory, or leaves as one short message. `None` means that nothing has happened. It leaves a calm as it is.
+    ///
+    /// # Safety
+    ///
+    /// As [`operate`](Self::operate). The caller has no completion, or does not need it for [`Status::Done`].
+    #[inline(always)]
+    pub unsafe fn operate_at_once(&mut self, operation: &Operation<'_>, may_queue: bool) -> Option<Status> {
+        let Operation { target: Target { peer, key, address }, access, fetch, remote, local } = *operation;
+        let (state, offset) = (self.peers.find(peer)?, address.wrapping_sub(key.base()));
+        let sound = self.peers.is_direct(peer)
+            && key.is_sound()
+            && key.owner() == state.mark
+            && permits(key, address, &access);
+        if !sound
+            || local != 0
+            || access.size() > AT_ONCE
+            || !state.ledger.is_unhindered()
+            || key.owner() == self.rma.mark
+        {
+            return None;
+        }
+        let by_messages =
+            self.rma.emulate || (matches!(access, Access::Atomic(_)) && key.has_emulated_atomics());
+        let Some(native) = key.registration(state.transport_mark).filter(|_| !by_messages) else {
+            let pending = Pending {
+                serial: 0,
+                access,
+                fetch,
+                local: None,
+                locally_done: false,
+                remote,
+                completion: None,
+            };
+            return self.launch_at_once(peer, key.region(), offset, pending, may_queue);
+        };
+        let shm = self.transports.shm.as_mut()?;
+        // SAFETY: the caller's promise, and the key says that shm made the registration.
+        let Accessed::Done(old) = (unsafe { shm.access(peer, &native, offset, &access) }) else {
+            return None;
+        };
+        self.transports.shm_traffic.count_access(access.size());
+        // SAFETY: the caller's promise.
+        unsafe { store_fetched(&access, fetch, old) };
+        Some(Status::Done)
+    }
+
     /// Succeeds if a put and its signal could start, and says whether there is room for them.
     pub fn admits_signalled(&mut self, put: &Operation<'_>, signal: &Operation<'_>) -> Result<bool> {
+        if matches!(signal.access, Access::Atomic(Atomic { op: AtomicOp::CompareSwap, .. })) {
+            return Err(error!(Invalid, "a signal cannot be a compare-and-swap: it has no expected value"));
+        }
         self.check_operation(put).and_then(|_| self.check_operation(signal))?;
         Ok(self.has_room_for_operation(put.target.peer))
     }
@@ -128,22 +181,16 @@ impl Engine {
     fn check_operation(&self, operation: &Operation<'_>) -> Result<(Place, Option<RegionKey>)> {
         let Operation { target: Target { peer, key, address }, access, .. } = *operation;
         self.check_key(peer, key)?;
-        let (offset, len) = (address.wrapping_sub(key.base()), access.size() as u64);
-        let misaligned = matches!(access, Access::Atomic(_)) && address & (len - 1) != 0;
-        if offset > key.size()
-            || len > key.size() - offset
-            || misaligned
-            || !key.flags().contains(right_for(&access))
-        {
+        if !permits(key, address, &access) {
             return Err(breach(key, address, access));
         }
         let local = match access {
-            Access::Atomic(atomic) => atomic.check().map(|()| None)?,
+            Access::Atomic(_) => None,
             _ if operation.local == 0 => None,
             Access::Put(bytes) | Access::Get(bytes) => Some(self.region_holding(operation.local, bytes)?),
         };
         let path = self.path(peer, key, matches!(access, Access::Atomic(_)));
-        Ok((Place { region: key.region(), offset, path }, local))
+        Ok((Place { region: key.region(), offset: address.wrapping_sub(key.base()), path }, local))
     }
 
     fn region_holding(&self, id: u64, bytes: NonNull<[u8]>) -> Result<RegionKey> {
@@ -278,11 +325,23 @@ pub unsafe fn store_fetched(access: &Access, fetch: Option<NonNull<u8>>, old: u6
     }
 }
 
+/// Whether `access` is one that exists, and that `key` allows at `address`.
+#[inline(always)]
+fn permits(key: &Key, address: u64, access: &Access) -> bool {
+    let (offset, len) = (address.wrapping_sub(key.base()), access.size() as u64);
+    let possible = !matches!(access, Access::Atomic(atomic) if address & (len - 1) != 0 || !atomic.exists());
+    possible && offset <= key.size() && len <= key.size() - offset && key.flags().contains(right_for(access))
+}
+
 /// Says why `access` may not go to `address`.
 #[cold]
 fn breach(key: &Key, address: u64, access: Access) -> Error {
     let (len, right) = (access.size() as u64, right_for(&access));
-    if !key.flags().contains(right) {
+    if let Access::Atomic(atomic) = access
+        && let Err(error) = atomic.check()
+    {
+        error
+    } else if !key.flags().contains(right) {
         error!(Access, "the access is not permitted: the region was made without {right:?}")
     } else if matches!(access, Access::Atomic(_)) && !address.is_multiple_of(len) {
         error!(Access, "the word at {address:#x} is misaligned: it needs a multiple of {len}")

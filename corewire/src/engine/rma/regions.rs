@@ -7,12 +7,12 @@ use std::{
 };
 
 use corewire_btl::{Block, Exposure, Registration, Result, error};
-use slotmap::{Key as _, KeyData};
+use slotmap::Key as _;
 
 use super::RegionKey;
 use crate::{
     Counts, Key, RegionFlags, Status,
-    engine::{Engine, notices::Completion, transports::Route},
+    engine::{Engine, key_named, notices::Completion, transports::Route},
 };
 
 /// What a region is made of.
@@ -169,7 +169,7 @@ impl Engine {
 
     #[inline]
     pub(super) fn live_region(&self, id: u64) -> Option<RegionKey> {
-        let key = KeyData::from_ffi(id).into();
+        let key = key_named(id);
         self.rma.regions.get(key).is_some_and(|region| region.farewell.is_none()).then_some(key)
     }
 

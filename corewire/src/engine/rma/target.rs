@@ -23,14 +23,14 @@ use crate::{
 type Outcome = u64;
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn hear_put(&mut self, peer: Peer, put: Put, payload: &[u8]) {
         // SAFETY: the payload is valid.
         let served = unsafe { self.serve(put.region, put.offset, &Access::Put(payload.into())) };
         self.acknowledge(peer, served.map(drop));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn hear_modify(
         &mut self,
         peer: Peer,
@@ -82,7 +82,7 @@ impl Engine {
     }
 
     /// Answers the successes that have had no answer yet.
-    #[inline]
+    #[inline(always)]
     pub(in crate::engine) fn pump_answers(&mut self, peer: Peer) {
         if let Some(passed) = self.peers[peer].ledger.owed.checked_sub(1) {
             self.peers[peer].ledger.owed = passed;
@@ -129,7 +129,7 @@ impl Engine {
         ))
     }
 
-    #[inline]
+    #[inline(always)]
     fn acknowledge(&mut self, peer: Peer, served: Result<(), Outcome>) {
         match served {
             Ok(()) => self.peers[peer].ledger.owed += 1,
@@ -137,7 +137,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(&mut self, peer: Peer, outcome: Outcome, data: &[u8]) {
         let answer =
             Answer { passed: std::mem::take(&mut self.peers[peer].ledger.owed), outcome: outcome as u32 };

@@ -59,6 +59,7 @@ impl End {
             link.remote = Some(Remote {
                 mapping: Mapping::attach(&file, Backing::Memfd, 4096).unwrap(),
                 heap: None,
+                unmappable: usize::MAX,
                 front: Front::of(segments[other]),
                 channel: channels[other],
                 button: 0,
