@@ -9,7 +9,7 @@ OUTPUT ?= $(dir $(LIBRARY))openmpi
 # Open MPI's internal headers are not clean under these warnings.
 HEADERS = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs) $(PMIX_HEADERS))
 PMIX_HEADERS = $(patsubst -I%,%,$(shell pkg-config --cflags-only-I pmix 2>/dev/null))
-COMPILE = -std=gnu11 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -I../include $(HEADERS)
+COMPILE = -std=gnu11 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -iquote . -I../include $(HEADERS)
 
 # The library is linked in, so the component is one file that needs no search path. Lazy binding lets another
 # series of Open MPI load it far enough to be refused.
@@ -18,7 +18,7 @@ LINK = -shared $(LIBRARY) -Wl,--exclude-libs,ALL,--gc-sections,-z,lazy,--no-as-n
 .PHONY: component
 component:
 	@command -v $(MPICC) >/dev/null || { echo "cannot find $(MPICC): install libopenmpi-dev" >&2; exit 1; }
-	@echo '#include <opal/mca/btl/btl.h>' | $(MPICC) $(HEADERS) -E -x c - >/dev/null || \
+	@echo '#include <opal_config.h>' | $(MPICC) $(HEADERS) -E -x c - >/dev/null || \
 	    { echo "this Open MPI lacks its internal headers: configure it --with-devel-headers" >&2; exit 1; }
 	mkdir -p $(OUTPUT)
 	$(MPICC) $(COMPILE) $(CFLAGS) *.c $(LINK) $(LDFLAGS) -o $(OUTPUT)/mca_btl_corewire.so

@@ -1,18 +1,22 @@
-// Atomics. osc/rdma asks for any operation on any word, and does what is refused by compare-and-swap.
+// Atomics. osc/rdma asks for any operation on any word, whatever the module's flags say. What is refused
+// here, it does by a get and a put under the window's lock.
 
 #include "completion.h"
 
 enum { NO_SUCH_OP = UINT32_MAX };
 
-static uint32_t translate(mca_btl_base_atomic_op_t op) {
+// The flags do not tell an unsigned integer from a signed one, or a complex float from a double. So an
+// operation is refused where that would change its result.
+static uint32_t translate(mca_btl_base_atomic_op_t op, int flags) {
+    bool integer = !(flags & MCA_BTL_ATOMIC_FLAG_FLOAT), narrow = flags & MCA_BTL_ATOMIC_FLAG_32BIT;
     switch (op) {
-    case MCA_BTL_ATOMIC_ADD: return CW_ATOMIC_ADD;
+    case MCA_BTL_ATOMIC_ADD: return integer || narrow ? CW_ATOMIC_ADD : NO_SUCH_OP;
     case MCA_BTL_ATOMIC_AND: return CW_ATOMIC_AND;
     case MCA_BTL_ATOMIC_OR: return CW_ATOMIC_OR;
     case MCA_BTL_ATOMIC_XOR: return CW_ATOMIC_XOR;
     case MCA_BTL_ATOMIC_SWAP: return CW_ATOMIC_SWAP;
-    case MCA_BTL_ATOMIC_MIN: return CW_ATOMIC_MIN;
-    case MCA_BTL_ATOMIC_MAX: return CW_ATOMIC_MAX;
+    case MCA_BTL_ATOMIC_MIN: return integer ? NO_SUCH_OP : CW_ATOMIC_MIN;
+    case MCA_BTL_ATOMIC_MAX: return integer ? NO_SUCH_OP : CW_ATOMIC_MAX;
     default: return NO_SUCH_OP;
     }
 }
@@ -24,6 +28,10 @@ static uint32_t type_for(uint32_t op, int flags) {
     return narrow ? CW_TYPE_I32 : CW_TYPE_I64;
 }
 
+static size_t width(int flags) {
+    return flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
+}
+
 // Open MPI passes a 32-bit value in the low half of 64 bits.
 static const void *value_in(const uint64_t *word, int flags) {
     bool second_half = (flags & MCA_BTL_ATOMIC_FLAG_32BIT) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
@@ -33,8 +41,7 @@ static const void *value_in(const uint64_t *word, int flags) {
 // `request` has all but what follows from the other arguments.
 static int start(cw_atomic_request request, int flags, uint64_t operand, uint64_t expected,
                  cw_completion completion) {
-    size_t width = flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
-    if (request.op == NO_SUCH_OP || request.remote % width) return OPAL_ERR_NOT_SUPPORTED;
+    if (request.op == NO_SUCH_OP || request.remote % width(flags)) return OPAL_ERR_NOT_SUPPORTED;
     request.size = sizeof request;
     request.flags = CW_REMOTE;
     request.type = type_for(request.op, flags);
@@ -54,20 +61,39 @@ int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
                  handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                  uint64_t operand, int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
                  void *context, void *data) {
-    cw_atomic_request request = {
-        .peer = endpoint->peer, .key = remote_handle->key, .remote = remote, .op = translate(op), .result = local};
-    return start(request, flags, operand, 0, completion_for(callback, endpoint, local, local_handle, context, data));
+    cw_atomic_request request = {.peer = endpoint->peer,
+                                 .key = remote_handle->key,
+                                 .remote = remote,
+                                 .op = translate(op, flags),
+                                 .result = local};
+    return start(request, flags, operand, 0,
+                 completion_for(callback, endpoint, local, local_handle, context, data));
+}
+
+// The library's atomics are atomic against the CPU's, so this is safe beside those of peers.
+static void compare_swap_here(void *word, uint64_t expected, uint64_t value, int flags, void *old) {
+    if (flags & MCA_BTL_ATOMIC_FLAG_32BIT)
+        *(uint32_t *)old = __sync_val_compare_and_swap((uint32_t *)word, (uint32_t)expected, (uint32_t)value);
+    else
+        *(uint64_t *)old = __sync_val_compare_and_swap((uint64_t *)word, expected, value);
 }
 
 int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
                         handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
-                        int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *context,
-                        void *data) {
+                        int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
+                        void *context, void *data) {
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+    // For memory that this process has mapped, osc/rdma gives a local address, no handle and perhaps no
+    // endpoint.
+    if (!remote_handle) {
+        if (remote % width(flags)) return OPAL_ERR_NOT_SUPPORTED;
+        compare_swap_here((void *)remote, expected, value, flags, local);
+        return completion_answer(CW_OK, &completion);
+    }
     cw_atomic_request request = {.peer = endpoint->peer,
                                  .key = remote_handle->key,
                                  .remote = remote,
                                  .op = CW_ATOMIC_COMPARE_SWAP,
                                  .result = local};
-    return start(request, flags, value, expected,
-                 completion_for(callback, endpoint, local, local_handle, context, data));
+    return start(request, flags, value, expected, completion);
 }

@@ -13,20 +13,15 @@ void completion_run(cw_context *context UNUSED, cw_status status, void *const *s
     int result = status == CW_OK ? OPAL_SUCCESS : report(state);
     mca_btl_base_rdma_completion_fn_t callback = (mca_btl_base_rdma_completion_fn_t)state[CALLBACK];
     if (callback)
-        callback(&module.base, state[ENDPOINT], state[LOCAL], state[LOCAL_HANDLE], state[CONTEXT], state[DATA],
-                 result);
+        callback(&module.base, state[ENDPOINT], state[LOCAL], state[LOCAL_HANDLE], state[CONTEXT],
+                 state[DATA], result);
 }
 
 int completion_answer(cw_status status, const cw_completion *completion) {
     switch (status) {
-    case CW_OK:
-        completion_run(module.context, CW_OK, completion->state);
-        return OPAL_SUCCESS;
-    case CW_QUEUED:
-        return OPAL_SUCCESS;
-    case CW_RETRY:
-        return OPAL_ERR_OUT_OF_RESOURCE;
-    default:
-        return report(completion->state);
+    case CW_OK: completion_run(module.context, CW_OK, completion->state); return OPAL_SUCCESS;
+    case CW_QUEUED: return OPAL_SUCCESS;
+    case CW_RETRY: return OPAL_ERR_OUT_OF_RESOURCE;
+    default: return report(completion->state);
     }
 }

@@ -27,7 +27,8 @@ static mca_btl_base_module_t **start(int *count, bool progress_threads, bool mpi
 }
 
 __attribute__((visibility("default"))) mca_btl_base_component_t mca_btl_corewire_component = {
-    .btl_version = {MCA_BTL_DEFAULT_VERSION("corewire"), .mca_register_component_params = register_parameters},
+    .btl_version = {MCA_BTL_DEFAULT_VERSION("corewire"),
+                    .mca_register_component_params = register_parameters},
     .btl_init = start,
     .btl_progress = module_progress,
 };

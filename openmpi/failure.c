@@ -16,7 +16,9 @@ int failure_listen(mca_btl_base_module_t *btl UNUSED, mca_btl_base_module_error_
     return OPAL_SUCCESS;
 }
 
-static void print(const char *text) { fprintf(stderr, "corewire: rank %u: %s\n", OPAL_PROC_MY_NAME.vpid, text); }
+static void print(const char *text) {
+    fprintf(stderr, "corewire: rank %u: %s\n", OPAL_PROC_MY_NAME.vpid, text);
+}
 
 void failure_exit(const char *format, ...) {
     char text[TEXT_SIZE];

@@ -16,7 +16,8 @@ static uint32_t region_flags(uint32_t access) {
 
 handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint UNUSED, void *base,
                           size_t length, uint32_t access) {
-    // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's ends.
+    // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's
+    // ends.
     const uintptr_t word = sizeof(uint64_t);
     uintptr_t start = (uintptr_t)base & -word, end = ((uintptr_t)base + length + word - 1) & -word;
 

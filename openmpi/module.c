@@ -4,55 +4,57 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static int module_close(mca_btl_base_module_t *btl);
 
-struct module module = {.base = {
-    .btl_component = &mca_btl_corewire_component,
-    // Above self and Open MPI's shared memory, which would otherwise take their peers without a word.
-    .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
-    .btl_latency = 1,
-    .btl_bandwidth = 100000,
+struct module module = {
+    .base = {
+        .btl_component = &mca_btl_corewire_component,
+        // Above self and Open MPI's shared memory, which would otherwise take their peers without a word.
+        .btl_exclusivity = MCA_BTL_EXCLUSIVITY_HIGH + 1,
+        .btl_latency = 1,
+        .btl_bandwidth = 100000,
 
-    .btl_eager_limit = 32 << 10,
-    .btl_rndv_eager_limit = 32 << 10,
-    .btl_max_send_size = 32 << 10,
-    // Registration is cheap and the library has a pipeline of its own, so ob1 is to get a message whole.
-    .btl_min_rdma_pipeline_size = SIZE_MAX,
-    .btl_rdma_pipeline_send_length = 32 << 10,
-    .btl_rdma_pipeline_frag_size = INT_MAX,
-    .btl_put_local_registration_threshold = SIZE_MAX,
-    .btl_get_local_registration_threshold = SIZE_MAX,
-    .btl_registration_handle_size = CW_KEY_SIZE,
+        .btl_eager_limit = 32 << 10,
+        .btl_rndv_eager_limit = 32 << 10,
+        .btl_max_send_size = 32 << 10,
+        // Registration is cheap and the library has a pipeline of its own, so ob1 is to get a message whole.
+        .btl_min_rdma_pipeline_size = SIZE_MAX,
+        .btl_rdma_pipeline_send_length = 32 << 10,
+        .btl_rdma_pipeline_frag_size = INT_MAX,
+        .btl_put_local_registration_threshold = SIZE_MAX,
+        .btl_get_local_registration_threshold = SIZE_MAX,
+        .btl_registration_handle_size = CW_KEY_SIZE,
 
-    .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH | MCA_BTL_FLAGS_ATOMIC_OPS |
-                 MCA_BTL_FLAGS_ATOMIC_FOPS | SERIES_REMOTE_COMPLETION,
-    .btl_atomic_flags = MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR |
-                        MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_MIN |
-                        MCA_BTL_ATOMIC_SUPPORTS_MAX | MCA_BTL_ATOMIC_SUPPORTS_CSWAP |
-                        MCA_BTL_ATOMIC_SUPPORTS_32BIT | MCA_BTL_ATOMIC_SUPPORTS_FLOAT |
-                        MCA_BTL_ATOMIC_SUPPORTS_GLOB,
+        .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH |
+                     MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | SERIES_REMOTE_COMPLETION,
+        .btl_atomic_flags =
+            MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR |
+            MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_MIN |
+            MCA_BTL_ATOMIC_SUPPORTS_MAX | MCA_BTL_ATOMIC_SUPPORTS_CSWAP | MCA_BTL_ATOMIC_SUPPORTS_32BIT |
+            MCA_BTL_ATOMIC_SUPPORTS_FLOAT | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
 
-    .btl_finalize = module_close,
-    .btl_register_error = failure_listen,
-    .btl_add_procs = peers_add,
-    .btl_del_procs = peers_remove,
-    .btl_register = receive_listen,
-    .btl_alloc = send_allocate,
-    .btl_prepare_src = send_pack,
-    .btl_free = send_free,
-    .btl_send = send_commit,
-    .btl_sendi = send_immediate,
-    .btl_register_mem = memory_register,
-    .btl_deregister_mem = memory_deregister,
-    .btl_put = transfer_put,
-    .btl_get = transfer_get,
-    .btl_flush = transfer_flush,
-    .btl_atomic_op = atomic_apply,
-    .btl_atomic_fop = atomic_fetch,
-    .btl_atomic_cswap = atomic_compare_swap,
-    .btl_dump = mca_btl_base_dump,
-}};
+        .btl_finalize = module_close,
+        .btl_register_error = failure_listen,
+        .btl_add_procs = peers_add,
+        .btl_del_procs = peers_remove,
+        .btl_register = receive_listen,
+        .btl_alloc = send_allocate,
+        .btl_prepare_src = send_pack,
+        .btl_free = send_free,
+        .btl_send = send_commit,
+        .btl_sendi = send_immediate,
+        .btl_register_mem = memory_register,
+        .btl_deregister_mem = memory_deregister,
+        .btl_put = transfer_put,
+        .btl_get = transfer_get,
+        .btl_flush = transfer_flush,
+        .btl_atomic_op = atomic_apply,
+        .btl_atomic_fop = atomic_fetch,
+        .btl_atomic_cswap = atomic_compare_swap,
+        .btl_dump = mca_btl_base_dump,
+    }};
 
 static size_t limit(uint32_t which) {
     size_t value = 0;
@@ -63,14 +65,23 @@ static size_t limit(uint32_t which) {
 // ob1 takes its own headers out of these sizes, and does not check that they fit.
 static void check_message_size(const char *name, size_t size) {
     size_t least = 256, most = limit(CW_LIMIT_SMALL);
-    if (size < least || size > most) failure_exit("%s is %zu: it accepts %zu to %zu", name, size, least, most);
+    if (size < least || size > most)
+        failure_exit("%s is %zu: it accepts %zu to %zu", name, size, least, most);
+}
+
+static cw_status configure(cw_options *options) {
+    char rank[16];
+    snprintf(rank, sizeof rank, "%u", OPAL_PROC_MY_NAME.vpid);
+    cw_status status = cw_options_set(options, "rank", rank);
+    // The backlog is bounded anyway, by the sends that the program has started. ob1's own queue for those
+    // that are refused takes quadratic time, and in 5.0 loses acknowledgements.
+    const char *backlog = getenv("COREWIRE_BACKLOG");
+    return status || (backlog && *backlog) ? status : cw_options_set(options, "backlog", "1 TiB");
 }
 
 void module_open(bool threads) {
-    char rank[16];
-    snprintf(rank, sizeof rank, "%u", OPAL_PROC_MY_NAME.vpid);
     cw_options *options = NULL;
-    if (cw_options_create(&options) || cw_options_set(options, "rank", rank) ||
+    if (cw_options_create(&options) || configure(options) ||
         cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context))
         failure_exit("cannot start: %s", cw_last_error());
     cw_options_destroy(options);

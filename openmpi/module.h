@@ -5,6 +5,7 @@
 #define BTL_COREWIRE_MODULE_H
 
 #include <corewire.h>
+#include <sys/queue.h>
 
 #include "series.h"
 
@@ -14,6 +15,7 @@ typedef mca_btl_base_registration_handle_t handle_t;
 struct mca_btl_base_endpoint_t {
     cw_peer peer;
     opal_proc_t *proc;
+    LIST_ENTRY(mca_btl_base_endpoint_t) link;
 };
 
 // Open MPI copies only the key to peers.

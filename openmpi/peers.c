@@ -1,37 +1,64 @@
 // Peers: the exchange of addresses, an endpoint for each process that Open MPI names, and their deaths.
 // A connect is one-sided, so Open MPI may add a peer at any time, from any job, and after hearing from it.
 
-#include <opal/class/opal_pointer_array.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "module.h"
 
-// By peer number. It has a lock of its own.
-static opal_pointer_array_t endpoints_by_peer;
+// Searched only when a peer dies.
+static LIST_HEAD(, mca_btl_base_endpoint_t) known;
+static pthread_mutex_t known_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static opal_proc_t *proc_of(cw_peer peer) {
+    opal_proc_t *proc = NULL;
+    endpoint_t *endpoint;
+    pthread_mutex_lock(&known_lock);
+    LIST_FOREACH(endpoint, &known, link) {
+        if (endpoint->peer == peer) proc = endpoint->proc;
+    }
+    pthread_mutex_unlock(&known_lock);
+    return proc;
+}
+
+static endpoint_t *remember(cw_peer peer, opal_proc_t *proc) {
+    endpoint_t *endpoint = malloc(sizeof *endpoint);
+    if (!endpoint) failure_exit("cannot add a peer: out of memory");
+    *endpoint = (endpoint_t){.peer = peer, .proc = proc};
+    pthread_mutex_lock(&known_lock);
+    LIST_INSERT_HEAD(&known, endpoint, link);
+    pthread_mutex_unlock(&known_lock);
+    return endpoint;
+}
+
+static void forget(endpoint_t *endpoint) {
+    pthread_mutex_lock(&known_lock);
+    LIST_REMOVE(endpoint, link);
+    pthread_mutex_unlock(&known_lock);
+    free(endpoint);
+}
 
 static void on_peer(cw_context *context UNUSED, cw_peer peer, uint32_t event, cw_status status,
                     void *arg UNUSED) {
     if (event != CW_PEER_FAILED || status == CW_ERROR_PEER_CLOSED || !module.context) return;
-    endpoint_t *endpoint = opal_pointer_array_get_item(&endpoints_by_peer, (int)peer);
-    if (endpoint) failure_report("go on without", endpoint->proc);
+    opal_proc_t *proc = proc_of(peer);
+    if (proc) failure_report("go on without", proc);
 }
 
 void peers_open(void) {
-    OBJ_CONSTRUCT(&endpoints_by_peer, opal_pointer_array_t);
     const void *address;
     size_t length;
     if (cw_on_peer(module.context, on_peer, NULL) || cw_address(module.context, &address, &length))
         failure_exit("cannot start: %s", cw_last_error());
 
     int result;
-    OPAL_MODEX_SEND(result, SERIES_GLOBAL_SCOPE, &mca_btl_corewire_component.btl_version, (void *)address, length);
+    OPAL_MODEX_SEND(result, SERIES_GLOBAL_SCOPE, &mca_btl_corewire_component.btl_version, (void *)address,
+                    length);
     if (result != OPAL_SUCCESS) failure_exit("cannot publish its address: error %d from PMIx", result);
 }
 
 void peers_close(void) {
-    for (int peer = 0; peer < opal_pointer_array_get_size(&endpoints_by_peer); peer++)
-        free(opal_pointer_array_get_item(&endpoints_by_peer, peer));
-    OBJ_DESTRUCT(&endpoints_by_peer);
+    while (!LIST_EMPTY(&known)) forget(LIST_FIRST(&known));
 }
 
 static cw_status connect_to(opal_proc_t *proc, cw_peer *peer) {
@@ -56,16 +83,7 @@ int peers_add(mca_btl_base_module_t *btl UNUSED, size_t count, opal_proc_t **pro
     for (size_t i = 0; i < count; i++) {
         cw_peer peer;
         if (connect_to(procs[i], &peer) != CW_OK) return failure_report("reach", procs[i]);
-
-        endpoint_t *endpoint = opal_pointer_array_get_item(&endpoints_by_peer, (int)peer);
-        if (!endpoint) endpoint = malloc(sizeof *endpoint);
-        if (!endpoint) return OPAL_ERR_OUT_OF_RESOURCE;
-        *endpoint = (endpoint_t){.peer = peer, .proc = procs[i]};
-        if (opal_pointer_array_set_item(&endpoints_by_peer, (int)peer, endpoint) != OPAL_SUCCESS) {
-            free(endpoint);
-            return OPAL_ERR_OUT_OF_RESOURCE;
-        }
-        endpoints[i] = endpoint;
+        endpoints[i] = remember(peer, procs[i]);
         if (reachable) opal_bitmap_set_bit(reachable, (int)i);
     }
     return OPAL_SUCCESS;
@@ -74,9 +92,7 @@ int peers_add(mca_btl_base_module_t *btl UNUSED, size_t count, opal_proc_t **pro
 int peers_remove(mca_btl_base_module_t *btl UNUSED, size_t count, opal_proc_t **procs UNUSED,
                  endpoint_t **endpoints) {
     for (size_t i = 0; i < count; i++) {
-        if (!endpoints[i]) continue;
-        opal_pointer_array_set_item(&endpoints_by_peer, (int)endpoints[i]->peer, NULL);
-        free(endpoints[i]);
+        if (endpoints[i]) forget(endpoints[i]);
     }
     return OPAL_SUCCESS;
 }

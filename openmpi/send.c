@@ -26,15 +26,18 @@ mca_btl_base_descriptor_t *send_allocate(mca_btl_base_module_t *btl UNUSED, endp
     struct fragment *fragment = reservation.scratch;
     fragment->reservation = reservation.id;
     fragment->segment = (mca_btl_base_segment_t){.seg_addr.pval = reservation.data, .seg_len = length};
-    fragment->descriptor = (mca_btl_base_descriptor_t){
-        .des_segments = &fragment->segment, .des_segment_count = 1, .des_flags = flags, .order = MCA_BTL_NO_ORDER};
+    fragment->descriptor = (mca_btl_base_descriptor_t){.des_segments = &fragment->segment,
+                                                       .des_segment_count = 1,
+                                                       .des_flags = flags,
+                                                       .order = MCA_BTL_NO_ORDER};
     return &fragment->descriptor;
 }
 
 mca_btl_base_descriptor_t *send_pack(mca_btl_base_module_t *btl, endpoint_t *endpoint,
                                      opal_convertor_t *convertor, uint8_t order, size_t header_length,
                                      size_t *length, uint32_t flags) {
-    mca_btl_base_descriptor_t *descriptor = send_allocate(btl, endpoint, order, header_length + *length, flags);
+    mca_btl_base_descriptor_t *descriptor =
+        send_allocate(btl, endpoint, order, header_length + *length, flags);
     if (!descriptor) return NULL;
 
     mca_btl_base_segment_t *segment = descriptor->des_segments;
@@ -56,18 +59,20 @@ int send_free(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *desc
 static void finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bool call_back, int result) {
     // A callback may free a descriptor that is the caller's.
     bool ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
-    if (call_back && descriptor->des_cbfunc) descriptor->des_cbfunc(&module.base, endpoint, descriptor, result);
+    if (call_back && descriptor->des_cbfunc)
+        descriptor->des_cbfunc(&module.base, endpoint, descriptor, result);
     if (ours) send_free(&module.base, descriptor);
 }
 
 static void on_sent(cw_context *context UNUSED, cw_status status, void *const *state) {
     if (!module.context) return;
     endpoint_t *endpoint = state[0];
-    finish(endpoint, state[1], true, status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
+    finish(endpoint, state[1], true,
+           status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
 }
 
-int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor,
-                mca_btl_base_tag_t tag) {
+int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
+                mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag) {
     const struct fragment *fragment = (struct fragment *)descriptor;
     cw_completion completion = {sizeof completion, on_sent, {endpoint, descriptor}};
     cw_status status = cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
@@ -82,7 +87,8 @@ int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, mca_btl
 static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, const void *header,
                                       size_t header_length, opal_convertor_t *convertor, size_t length) {
     // A control message may be longer than a header can be. Its receiver sees the same bytes either way.
-    if (length == 0) return cw_send(module.context, peer, tag, NULL, 0, header, header_length, CW_SEND_NO_QUEUE, NULL);
+    if (length == 0)
+        return cw_send(module.context, peer, tag, NULL, 0, header, header_length, CW_SEND_NO_QUEUE, NULL);
     if (header_length > module.header_limit || opal_convertor_need_buffers(convertor) ||
         (convertor->flags & SERIES_DEVICE_MEMORY))
         return CW_RETRY;

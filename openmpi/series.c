@@ -4,18 +4,19 @@
 
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 
 bool series_matches(void) {
     // Only the public interface is the same in every series.
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length, major = 0, minor = 0;
-    PMPI_Get_library_version(version, &length);
-    sscanf(version, "Open MPI v%d.%d", &major, &minor);
-    if (major == OPAL_MAJOR_VERSION && minor == OPAL_MINOR_VERSION) return true;
+    char found[MPI_MAX_LIBRARY_VERSION_STRING], wanted[32];
+    int length;
+    PMPI_Get_library_version(found, &length);
+    length = snprintf(wanted, sizeof wanted, "Open MPI v%d.%d.", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
+    if (!strncmp(found, wanted, (size_t)length)) return true;
 
     fprintf(stderr,
-            "corewire: this component was built for Open MPI %d.%d and cannot run in %d.%d: "
+            "corewire: this component was built for %sx and cannot run in %.*s: "
             "run `make openmpi` with that one's mpicc on the path\n",
-            OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION, major, minor);
+            wanted, (int)strcspn(found, ","), found);
     return false;
 }

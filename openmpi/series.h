@@ -5,6 +5,15 @@
 
 #include <opal_config.h>
 
+#if OPAL_MAJOR_VERSION == 5
+#undef MCA_threads_base_include_HEADER
+#undef MCA_threads_mutex_base_include_HEADER
+#undef MCA_threads_tsd_base_include_HEADER
+#define MCA_threads_base_include_HEADER "threads_5.h"
+#define MCA_threads_mutex_base_include_HEADER "threads_5.h"
+#define MCA_threads_tsd_base_include_HEADER "threads_5.h"
+#endif
+
 #include <opal/mca/btl/base/base.h>
 #include <opal/mca/btl/btl.h>
 #include <opal/util/proc.h>
@@ -22,8 +31,9 @@ bool series_matches(void);
 #define SERIES_DEVICE_MEMORY CONVERTOR_CUDA
 #define SERIES_REMOTE_COMPLETION 0
 
-// The other series lacks it, and has to load the component in order to be refused.
+// The other series lacks these, and has to load the component in order to be refused.
 #pragma weak opal_pmix
+#pragma weak opal_value_t_class
 
 static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
                                   mca_btl_base_segment_t *segment) {

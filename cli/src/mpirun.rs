@@ -15,7 +15,9 @@ const PLACES: [&str; 2] = ["openmpi", "../lib/corewire/openmpi"];
 const SELECTION: [(&str, &str); 4] =
     [("pml", "ob1"), ("btl", "corewire"), ("osc", "rdma,sm"), ("osc_rdma_btls", "corewire")];
 
-const SEARCH_PATH: &str = "OMPI_MCA_mca_base_component_path";
+/// The full name: 5.0 passes the short one on to PMIx, which complains of every directory in it.
+const SEARCH_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
+const SHORT_SEARCH_PATH: &str = "OMPI_MCA_mca_base_component_path";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +30,8 @@ pub fn main(Arguments { arguments }: &Arguments) -> Result<Infallible> {
     refuse_other_transports(arguments)?;
     let mut search_path = component_directory()?.into_os_string();
     search_path.push(":");
-    search_path.push(env::var_os(SEARCH_PATH).unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into()));
+    let usual = [SEARCH_PATH, SHORT_SEARCH_PATH].into_iter().find_map(env::var_os);
+    search_path.push(usual.unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into()));
     let cause = Command::new("mpirun")
         .args(arguments)
         .env(SEARCH_PATH, search_path)
