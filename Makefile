@@ -1,6 +1,7 @@
 # make          the libraries and commands, in target/release
 # make openmpi  the Open MPI component, for the mpicc on the path
 # make test     every check and test, installing what they need
+# make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
 # make lint     only the formatters' and linters' checks
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
@@ -11,14 +12,14 @@ TEST_THREADS ?= 2
 # The flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 
-.PHONY: all openmpi test lint tools header parameters
+.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all lint tools header parameters
 .NOTPARALLEL:
 
 all:
 	$(CARGO) build --release
 
 openmpi: all
-	$(MAKE) -C openmpi
+	$(MAKE) -C openmpi LIBRARY=$(abspath $(or $(CARGO_TARGET_DIR),target))/release/libcorewire.a
 
 # The tests have no network, so all that they need is fetched and built first.
 test: lint
@@ -26,6 +27,18 @@ test: lint
 	$(CARGO) test --locked --workspace --no-run
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
+	$(MAKE) test-openmpi
+
+openmpi-debug: tools
+	$(CARGO) build --locked --workspace --lib --bins
+	$(MAKE) -C openmpi LIBRARY=../target/debug/libcorewire.a
+
+test-openmpi: openmpi-debug
+	scripts/test-openmpi target/debug
+
+test-openmpi-all: openmpi-debug
+	scripts/test-openmpi target/debug --all
+	scripts/test-openmpi-5 target/debug --all
 
 lint: tools
 	$(CARGO) fmt --all --check

@@ -1,0 +1,99 @@
+"""Runs an MPI job under a time limit, on corewire or on Open MPI's own transports, and judges its output.
+
+scripts/test-openmpi sets the variables read here, and gives the tests a /dev/shm of their own.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+BUILD = Path(os.environ["TEST_BUILD"])
+EVERYTHING = os.environ["TEST_EVERYTHING"] == "true"
+SERIES = 5 if " 5." in subprocess.check_output(["mpirun", "--version"], text=True) else 4
+
+COREWIRE = [str(BUILD / "corewire"), "mpirun"]
+NO_SINGLE_COPY = {"COREWIRE_SHM_SINGLE_COPY": "off"}
+
+STATS = re.compile(r"corewire: rank (\d+) (\w+) sent=(\d+) received=(\d+) bytes=(\d+).*\n")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # None if it ran out of time
+    output: str
+    leftovers: list[Path]
+
+    def describe(self) -> str:
+        ending = "ran out of time" if self.status is None else f"ended with status {self.status}"
+        return f"the job {ending}, after this output:\n{self.output[-6000:]}"
+
+    def check_carried(self, ranks: Sequence[int], least_bytes: int = 1) -> None:
+        """It succeeded, and each of `ranks` both sent and received through corewire's shared memory."""
+        assert self.status == 0, self.describe()
+        lines = [line for line in STATS.findall(self.output) if line[1] == "shm"]
+        busy = [int(rank) for rank, _, sent, received, _ in lines if int(sent) and int(received)]
+        for rank in ranks:
+            assert busy.count(rank) >= ranks.count(rank), f"rank {rank} had no traffic: {self.describe()}"
+        carried = sum(int(line[4]) for line in lines)
+        assert carried >= least_bytes, f"corewire carried only {carried} of {least_bytes} bytes"
+
+    def check_tidy(self) -> None:
+        assert not STATS.sub("", self.output), self.describe()
+        assert not self.leftovers, f"it left {self.leftovers}"
+
+    def check_refused(self, reason: str) -> None:
+        assert self.status not in (0, None), self.describe()
+        assert re.search(reason, self.output), f"no reason matches {reason!r}: {self.describe()}"
+
+
+def run(
+    ranks: int,
+    command: Sequence[str | Path],
+    *,
+    launcher: Sequence[str] = COREWIRE,
+    variables: Mapping[str, str] | None = None,
+    directory: Path | None = None,
+    seconds: int = 60,
+) -> Outcome:
+    shared_before = set(Path("/dev/shm").iterdir())
+    with tempfile.TemporaryDirectory() as temporary, tempfile.TemporaryFile("w+", errors="replace") as log:
+        environment = os.environ | {
+            "COREWIRE_STATS": "1",
+            "TMPDIR": temporary,
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            # Open MPI never sleeps, and the machine may be busy with other work.
+            "OMPI_MCA_mpi_yield_when_idle": "1",
+            **(variables or {}),
+        }
+        job = subprocess.Popen(
+            [*launcher, "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *command],
+            env=environment,
+            cwd=directory,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+        status = wait(job, seconds)
+        log.seek(0)
+        leftovers = [*Path(temporary).iterdir(), *set(Path("/dev/shm").iterdir()) - shared_before]
+        return Outcome(status, log.read(), leftovers)
+
+
+def wait(job: subprocess.Popen[bytes], seconds: int) -> int | None:
+    try:
+        return job.wait(seconds)
+    except subprocess.TimeoutExpired:
+        # This gives mpirun the chance to end its ranks.
+        job.send_signal(signal.SIGTERM)
+        try:
+            job.wait(10)
+        except subprocess.TimeoutExpired:
+            job.kill()
+            job.wait()
+        return None

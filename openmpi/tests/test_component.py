@@ -1,0 +1,121 @@
+"""The component under the programs in programs/, which check their own data."""
+
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from jobs import BUILD, COREWIRE, NO_SINGLE_COPY, SERIES, run
+
+
+@functools.cache
+def program(name: str) -> Path:
+    source, built = Path(__file__).parent / "programs" / f"{name}.c", BUILD / "openmpi-tests" / name
+    built.parent.mkdir(exist_ok=True)
+    subprocess.run(
+        ["mpicc", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", source, "-o", built], check=True
+    )
+    return built
+
+
+class Traffic(unittest.TestCase):
+    def passes(self, name: str, ranks: int) -> None:
+        for variables in ({}, NO_SINGLE_COPY):
+            with self.subTest(variables):
+                outcome = run(ranks, [program(name)], variables=variables)
+                outcome.check_carried(range(ranks))
+                outcome.check_tidy()
+
+    def test_32_ranks_finish_an_all_to_all_of_mixed_sizes(self) -> None:
+        self.passes("all_to_all", 32)
+
+    def test_a_flood_of_sends_arrives_whole_and_in_order(self) -> None:
+        self.passes("flood", 2)
+
+    if SERIES == 4:  # 5.0's ob1 hangs once a BTL has refused it an acknowledgement.
+
+        def test_a_flood_gets_through_a_small_backlog(self) -> None:
+            run(2, [program("flood")], variables={"COREWIRE_BACKLOG": "64k"}).check_carried(range(2))
+
+    def test_puts_gets_and_atomics_give_the_right_results(self) -> None:
+        self.passes("one_sided", 3)
+
+    def test_threads_communicate_at_once(self) -> None:
+        self.passes("threads", 2)
+
+    def test_a_single_rank_talks_to_itself(self) -> None:
+        outcome = run(1, [program("alone")])
+        self.assertEqual(outcome.status, 0, outcome.describe())
+        self.assertIn("corewire: rank 0 self sent=", outcome.output)
+
+    def test_spawned_jobs_talk_to_their_parent_and_connect_to_each_other(self) -> None:
+        outcome = run(1, [program("spawn")])
+        outcome.check_carried([0, 0, 0])
+        outcome.check_tidy()
+
+    def test_an_unattended_window_is_reached_while_its_owner_computes(self) -> None:
+        run(2, ["--mca", "btl_corewire_unattended", "1", program("computing")]).check_carried(range(2))
+
+    def test_a_job_prints_nothing_of_its_own(self) -> None:
+        outcome = run(3, [program("all_to_all")], variables={"COREWIRE_STATS": "0"})
+        self.assertEqual((outcome.status, outcome.output, outcome.leftovers), (0, "", []))
+
+    def test_the_plain_mca_form_selects_the_component(self) -> None:
+        options = {
+            "opal_mca_base_component_path": f"{BUILD}/openmpi:SYSTEM_DEFAULT",
+            "pml": "ob1",
+            "btl": "corewire",
+            "osc": "rdma,sm",
+            "osc_rdma_btls": "corewire",
+        }
+        launcher = ["mpirun", *(word for option in options.items() for word in ("--mca", *option))]
+        run(2, [program("one_sided")], launcher=launcher).check_carried(range(2))
+
+
+class Failures(unittest.TestCase):
+    def test_a_dead_peer_ends_the_job_through_the_error_callback(self) -> None:
+        outcome = run(2, [program("death")])
+        outcome.check_refused("corewire: rank 0: cannot go on without rank 1: .+")
+        outcome.check_refused("corewire has failed, for the reason above")
+
+    def test_a_bad_variable_fails_the_job_with_its_name(self) -> None:
+        outcome = run(2, [program("all_to_all")], variables={"COREWIRE_SHM_SINGLE_COPY": "maybe"})
+        outcome.check_refused("cannot start: .*COREWIRE_SHM_SINGLE_COPY")
+
+    def test_an_eager_limit_that_is_too_large_fails_the_job(self) -> None:
+        outcome = run(2, ["--mca", "btl_corewire_eager_limit", "1000000", program("all_to_all")])
+        outcome.check_refused("btl_corewire_eager_limit is 1000000: it accepts 256 to")
+
+    def test_an_unreachable_peer_fails_the_job_although_other_btls_could_reach_it(self) -> None:
+        variables = {
+            "COREWIRE_TRANSPORTS": "self",
+            "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_opal_mca_base_component_path": f"{BUILD}/openmpi:SYSTEM_DEFAULT",
+            "OMPI_MCA_btl": "^openib,ofi,uct,usnic",
+        }
+        outcome = run(2, [program("all_to_all")], launcher=["mpirun"], variables=variables)
+        outcome.check_refused(r"cannot reach rank \d: .+")
+
+    def test_corewire_mpirun_refuses_an_option_that_selects_another_transport(self) -> None:
+        outcome = run(2, ["--mca", "btl", "self,tcp", program("all_to_all")])
+        outcome.check_refused("`--mca btl self,tcp` would replace corewire")
+
+    def test_corewire_mpirun_says_how_to_build_a_missing_component(self) -> None:
+        with tempfile.TemporaryDirectory() as directory:
+            launcher = [shutil.copy(COREWIRE[0], directory), "mpirun"]
+            run(2, [program("all_to_all")], launcher=launcher).check_refused("make openmpi")
+
+    def test_corewire_mpirun_says_when_there_is_no_mpirun(self) -> None:
+        run(2, ["true"], variables={"PATH": "/nonexistent"}).check_refused("cannot run mpirun")
+
+
+# scripts/test-openmpi-5 has builds for both series, and runs this in each direction.
+if other_series := os.environ.get("TEST_OTHER_SERIES"):
+
+    class OtherSeries(unittest.TestCase):
+        def test_a_component_for_the_other_series_refuses_to_load(self) -> None:
+            outcome = run(2, [program("all_to_all")], launcher=[f"{other_series}/corewire", "mpirun"])
+            outcome.check_refused(r"built for Open MPI v\d\.\d\.x and cannot run in Open MPI v\d")
