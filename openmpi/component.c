@@ -16,11 +16,12 @@ static int register_parameters(void) {
     return mca_btl_base_param_register(component, &module.base);
 }
 
-static mca_btl_base_module_t **start(int *count, bool progress_threads, bool mpi_threads) {
+static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED, bool mpi_threads) {
     // Open MPI frees the list.
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
     if (!modules) failure_exit("cannot start: out of memory");
-    module_open(progress_threads || mpi_threads);
+    // `progress_threads` only allows them. A component that starts one says so through `opal_using_threads`.
+    module_open(mpi_threads || opal_using_threads());
     modules[0] = &module.base;
     *count = 1;
     return modules;
