@@ -16,6 +16,10 @@ static uint32_t region_flags(uint32_t access) {
 
 handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint UNUSED, void *base,
                           size_t length, uint32_t access) {
+    // Only ob1 asks for just this right, for a message that its receiver is to get. If it is declined, it
+    // sends fragments instead, which start to flow a round trip sooner.
+    if (access == MCA_BTL_REG_FLAG_REMOTE_READ && length < module.get_min && !module.unattended) return NULL;
+
     // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's
     // ends.
     const uintptr_t word = sizeof(uint64_t);

@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// With room for ob1's header on top, a message whose length is a power of two needs no odd last fragment.
+enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
+
 static int module_close(mca_btl_base_module_t *btl);
 
 struct module module = {
@@ -16,12 +19,12 @@ struct module module = {
         .btl_latency = 1,
         .btl_bandwidth = 100000,
 
-        .btl_eager_limit = 32 << 10,
-        .btl_rndv_eager_limit = 32 << 10,
-        .btl_max_send_size = 32 << 10,
+        .btl_eager_limit = PAYLOAD + HEADER_ROOM,
+        .btl_rndv_eager_limit = PAYLOAD,
+        .btl_max_send_size = PAYLOAD + HEADER_ROOM,
         // Registration is cheap and the library has a pipeline of its own, so ob1 is to get a message whole.
         .btl_min_rdma_pipeline_size = SIZE_MAX,
-        .btl_rdma_pipeline_send_length = 32 << 10,
+        .btl_rdma_pipeline_send_length = PAYLOAD,
         .btl_rdma_pipeline_frag_size = INT_MAX,
         .btl_put_local_registration_threshold = SIZE_MAX,
         .btl_get_local_registration_threshold = SIZE_MAX,
@@ -64,7 +67,7 @@ static size_t limit(uint32_t which) {
 
 // ob1 takes its own headers out of these sizes, and does not check that they fit.
 static void check_message_size(const char *name, size_t size) {
-    size_t least = 256, most = limit(CW_LIMIT_SMALL);
+    size_t least = 256, most = limit(CW_LIMIT_RESERVATION);
     if (size < least || size > most)
         failure_exit("%s is %zu: it accepts %zu to %zu", name, size, least, most);
 }

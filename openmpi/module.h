@@ -30,6 +30,7 @@ extern struct module {
     // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
     cw_context *context;
     size_t header_limit;
+    size_t get_min;
     bool unattended;
 } module;
 

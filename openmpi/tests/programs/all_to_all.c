@@ -2,7 +2,7 @@
 
 #include "check.h"
 
-static const int SIZES[] = {0, 1, 10, 11, 226, 227, 4096, 20000, 32767, 32769, 100000, 400001};
+static const int SIZES[] = {0, 1, 10, 11, 226, 227, 4096, 20000, 32768, 32770, 32800, 100000, 400001};
 
 static int size_for(int from, int to, int round) { return SIZES[(from * 5 + to + round * 7) % COUNT(SIZES)]; }
 

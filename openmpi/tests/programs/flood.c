@@ -3,10 +3,10 @@
 
 #include "check.h"
 
-enum { MESSAGES = 6000 };
+enum { MESSAGES = 3000 };
 
 static int size_for(int message) {
-    static const int sizes[] = {8, 200, 3000, 1, 30000, 0, 70000};
+    static const int sizes[] = {8, 200, 3000, 1, 30000, 0, 70000, 8, 16, 300000};
     return sizes[message % COUNT(sizes)];
 }
 
@@ -16,7 +16,7 @@ int main(void) {
     MPI_Type_create_resized(MPI_BYTE, 0, 2, &every_other);
     MPI_Type_commit(&every_other);
     static MPI_Request requests[MESSAGES];
-    static uint8_t out[1 << 18], in[1 << 17];
+    static uint8_t out[1 << 20], in[1 << 19];
     fill(out, sizeof out, 0);
 
     for (int i = 0; i < MESSAGES; i++)
