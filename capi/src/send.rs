@@ -1,6 +1,6 @@
 //! Sending.
 
-use std::{ffi::c_void, hint, ptr::NonNull, slice};
+use std::{ffi::c_void, hint, ptr, slice};
 
 use corewire::{
     Flags, Peer, Tag, limits,
@@ -14,8 +14,9 @@ pub const CW_SEND_NO_QUEUE: u32 = 1;
 /// Another message follows at once. A network transport may hold this one until the next progress call.
 pub const CW_SEND_MORE: u32 = 2;
 
-/// Parts shorter than this are copied without a call, so the path that takes them needs no stack frame.
+/// Parts shorter than this are copied without a call.
 const SHORT: usize = 32;
+const WORD: usize = 8;
 const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE;
 const _: () = assert!(CW_SEND_NO_QUEUE == Flags::NO_QUEUE.bits() && CW_SEND_MORE == Flags::MORE.bits());
 
@@ -45,15 +46,42 @@ pub unsafe extern "C" fn cw_send(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        // A word or two with no header is the finest grain that runtimes send, and needs half the instructions.
-        if header_length == 0
-            && (8..=16).contains(&payload_length)
-            && let Some(status) =
-                push(context, peer, tag, [(header, 0), (payload, payload_length)], flags, completion)
-        {
-            return status;
+        // One word and no header is the finest grain that runtimes send, and takes half the instructions.
+        if header_length == 0 && payload_length == WORD && completion.is_null() {
+            return send_word(context, peer, tag, flags, payload);
         }
         send_short(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
+    }
+}
+
+/// Has all its arguments in registers, so that it and its fallback are both reached by jumps.
+#[inline(never)]
+unsafe extern "C" fn send_word(
+    context: *mut cw_context,
+    peer: cw_peer,
+    tag: u32,
+    flags: u32,
+    word: *const c_void,
+) -> cw_status {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn carefully(
+        context: *mut cw_context,
+        peer: cw_peer,
+        tag: u32,
+        flags: u32,
+        word: *const c_void,
+    ) -> cw_status {
+        // SAFETY: the header's contract.
+        unsafe { send_carefully(context, peer, tag, ptr::null(), 0, word, WORD, flags, ptr::null()) }
+    }
+    // SAFETY: the header's contract.
+    unsafe {
+        match push(context, peer, tag, [(ptr::null(), 0), (word, WORD)], flags, ptr::null()) {
+            Pushed::Yes => CW_OK,
+            Pushed::Unheard => alert(context, peer),
+            Pushed::No => carefully(context, peer, tag, flags, word),
+        }
     }
 }
 
@@ -72,19 +100,23 @@ unsafe extern "C" fn send_short(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        if (header_length | payload_length) < SHORT
-            && let Some(status) = push(
+        let parts = [(header, header_length), (payload, payload_length)];
+        let short = (header_length | payload_length) < SHORT;
+        match if short { push(context, peer, tag, parts, flags, completion) } else { Pushed::No } {
+            Pushed::Yes => CW_OK,
+            Pushed::Unheard => alert(context, peer),
+            Pushed::No => send_carefully(
                 context,
                 peer,
                 tag,
-                [(header, header_length), (payload, payload_length)],
+                header,
+                header_length,
+                payload,
+                payload_length,
                 flags,
                 completion,
-            )
-        {
-            return status;
+            ),
         }
-        send_carefully(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
     }
 }
 
@@ -101,32 +133,37 @@ unsafe fn push(
     [header, payload]: [(*const c_void, usize); 2],
     flags: u32,
     completion: *const cw_completion,
-) -> Option<cw_status> {
+) -> Pushed {
+    /// Keeps each check a branch of its own that is never taken, which is cheaper than combining them.
+    macro_rules! require {
+        ($($condition:expr),+) => {$(
+            if !$condition {
+                hint::cold_path();
+                return Pushed::No;
+            }
+        )+};
+    }
+    let (open, given) = (context.cast_const().cast::<Context>(), |(start, len): (*const c_void, usize)| {
+        len == 0 || !start.is_null()
+    });
+    require!(
+        !open.is_null(),
+        open.is_aligned(),
+        flags & !SEND_FLAGS == 0,
+        (tag as usize) < limits::TAGS,
+        given(header),
+        given(payload)
+    );
     // SAFETY: the caller's promise, and each pointer is checked before it is used.
     unsafe {
-        let bytes = |(start, len): (*const c_void, usize)| match len {
-            0 => Some(&[][..]),
-            _ => {
-                NonNull::new(start.cast_mut()).map(|start| slice::from_raw_parts(start.as_ptr().cast(), len))
-            }
+        require!(
+            completion.is_null()
+                || (completion.is_aligned() && (*completion).size == size_of::<cw_completion>())
+        );
+        let bytes = |(start, len): (*const c_void, usize)| {
+            if len == 0 { &[] } else { slice::from_raw_parts(start.cast(), len) }
         };
-        let open = context.cast_const().cast::<Context>();
-        let sound_completion = || completion.is_aligned() && (*completion).size == size_of::<cw_completion>();
-        if flags & !SEND_FLAGS != 0 || !open.is_aligned() || !(completion.is_null() || sound_completion()) {
-            hint::cold_path();
-            return None;
-        }
-        match open
-            .as_ref()?
-            .push(Peer(peer), Outgoing::new(tag.try_into().ok()?, bytes(header)?, bytes(payload)?))
-        {
-            Pushed::Yes => Some(CW_OK),
-            Pushed::Unheard => Some(alert(context, peer)),
-            Pushed::No => {
-                hint::cold_path();
-                None
-            }
-        }
+        (*open).push(Peer(peer), Outgoing::new(tag as u16, bytes(header), bytes(payload)))
     }
 }
 
@@ -152,17 +189,19 @@ unsafe extern "C" fn send_carefully(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        if (header_length | payload_length) <= limits::SMALL
-            && let Some(status) = push(
+        if (SHORT..=limits::SMALL).contains(&(header_length | payload_length)) {
+            match push(
                 context,
                 peer,
                 tag,
                 [(header, header_length), (payload, payload_length)],
                 flags,
                 completion,
-            )
-        {
-            return status;
+            ) {
+                Pushed::Yes => return CW_OK,
+                Pushed::Unheard => return alert(context, peer),
+                Pushed::No => {}
+            }
         }
         call(context, |context| {
             let header = arguments::bytes(header, header_length, "header")?;

@@ -120,6 +120,10 @@ impl Turn<'_> {
                     Glance::Mail(Some(mut handler), incoming) => {
                         handler.as_mut().handle(core, &incoming.into());
                         (stream, events, calm) = (stream + 1, events + 1, core.is_calm());
+                        // The caller's reply is waiting for this return.
+                        if calm && core.with_calm(|engine| engine.watched_streams()) == stream {
+                            return Ok(self.count_pass(events));
+                        }
                     }
                     Glance::Record(Some(handler), incoming) => {
                         events += self.deliver_run(handler, &incoming.into());

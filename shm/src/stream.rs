@@ -4,7 +4,7 @@
 //! taken comes after that mail. Mail comes after every ring record that is visible once the mail is.
 //! The stamp also returns the mailbox: it shows that the other direction's mail was taken.
 
-use std::{cmp::Ordering, ptr::NonNull, sync::atomic::Ordering::Release};
+use std::{cmp::Ordering, hint, ptr::NonNull, sync::atomic::Ordering::Release};
 
 use corewire_btl::Envelope;
 
@@ -58,6 +58,8 @@ pub struct Stream {
     stamp: Stamp,
     /// The header of the last message received.
     heard: Header,
+    /// Whether that header shows this side's half of the mailbox to be free.
+    vacant: bool,
     own: Channel,
     inbound: Option<Inbound>,
 }
@@ -66,7 +68,7 @@ impl Stream {
     /// Starts the outgoing stream in `own`, which is zeroed.
     pub fn new(own: Channel) -> Self {
         let writer = Writer::new(own.small_ring(), own.cursor());
-        Self { writer, stamp: Stamp::default(), heard: Header(0), own, inbound: None }
+        Self { writer, stamp: Stamp::default(), heard: Header(0), vacant: true, own, inbound: None }
     }
 
     /// Joins the peer's `channel`, in its `segment`. `order` compares this side's identity with the peer's.
@@ -90,11 +92,12 @@ impl Stream {
     /// Sends a record, if the mailbox or the ring is known to have room.
     #[inline(always)]
     pub fn push(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
-        if self.heard.stamp().has_taken_all_of(self.stamp)
+        if self.vacant
             && first.len() + second.len() <= mailbox::CAPACITY
             && let Some(inbound) = &self.inbound
         {
             self.stamp.count_sent();
+            self.vacant = false;
             inbound.mailbox.post(header.stamped(self.stamp), first, second);
             return true;
         }
@@ -122,7 +125,7 @@ impl Stream {
         }
         let envelope = header.envelope()?;
         let data = reader.take(envelope.len as usize)?.lend();
-        self.heard = header;
+        self.hear(header);
         Some(Lent { envelope, data })
     }
 
@@ -130,8 +133,16 @@ impl Stream {
     #[inline(always)]
     pub fn peek(&self) -> Option<(Header, bool)> {
         let Inbound { reader, mailbox, .. } = self.inbound.as_ref()?;
-        let (mail, record) = (mailbox.peek(self.stamp), reader.peek());
-        if record.0 == 0 { mail.map(|mail| (mail, true)) } else { Some((record, false)) }
+        let Some(mail) = mailbox.peek(self.stamp) else {
+            return Some((reader.peek(), false)).filter(|(record, _)| record.0 != 0);
+        };
+        mailbox.expect_reply();
+        let record = reader.peek();
+        if record.0 != 0 {
+            hint::cold_path();
+            return Some((record, false));
+        }
+        Some((mail, true))
     }
 
     /// Takes the mail that [`peek`](Self::peek) has just shown, if it is inline.
@@ -166,13 +177,17 @@ impl Stream {
         let Some(inbound) = &mut self.inbound else { return Found::Nothing };
         // The mailbox is read first, so that the ring then shows all that was written before the mail.
         let mail = inbound.mailbox.peek(self.stamp);
+        if mail.is_some() {
+            inbound.mailbox.expect_reply();
+        }
         let record = inbound.reader.peek();
         let found = match (record.kind(), mail) {
             (Kind::Empty, None) => Some(Found::Nothing),
             (Kind::Empty, Some(mail)) => self.take_mail(mail),
             (Kind::Inline | Kind::Fragment, _) if self.stamp.has_taken_all_of(record.stamp()) => {
-                self.heard = record;
-                inbound.take_record(record)
+                let found = inbound.take_record(record);
+                self.hear(record);
+                found
             }
             (Kind::Inline | Kind::Fragment, _) => {
                 inbound.mailbox.peek(self.stamp).and_then(|mail| self.take_mail(mail))
@@ -199,12 +214,15 @@ impl Stream {
     }
 
     #[inline(always)]
+    fn hear(&mut self, header: Header) {
+        (self.heard, self.vacant) = (header, header.stamp().has_taken_all_of(self.stamp));
+    }
+
+    #[inline(always)]
     fn land_mail(&mut self, header: Header) -> Option<()> {
-        let mailbox = &self.inbound.as_ref()?.mailbox;
-        mailbox.expect_reply();
-        self.own.landing().fill(&mailbox.body(), &[]);
+        self.own.landing().fill(&self.inbound.as_ref()?.mailbox.body(), &[]);
         self.stamp.count_taken();
-        self.heard = header;
+        self.hear(header);
         Some(())
     }
 

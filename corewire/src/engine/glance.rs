@@ -7,7 +7,7 @@ use std::{
 };
 
 use corewire_btl::{Incoming, Peer};
-use corewire_shm::{Glance, Run};
+use corewire_shm::{Glance, Run, Shm};
 
 use super::{Engine, handlers::Handler, wire::is_one_sided};
 
@@ -71,6 +71,11 @@ impl Engine {
         if *streak >= STREAK && drained {
             self.pace.hold_back();
         }
+    }
+
+    #[inline(always)]
+    pub fn watched_streams(&self) -> usize {
+        self.transports.shm.as_ref().map_or(0, Shm::watched_streams)
     }
 
     /// A message is for a handler, or with `None` for [`serve_glance`](Self::serve_glance).

@@ -43,6 +43,12 @@ impl Shm {
         !self.doorbell.needs_answer() && !self.schedule.is_due()
     }
 
+    /// How many streams there are to glance at.
+    #[inline(always)]
+    pub fn watched_streams(&self) -> usize {
+        self.polled.len()
+    }
+
     /// Looks at the watched stream with this number. It takes a message only if `wanted` finds a taker for its tag.
     #[inline(always)]
     pub fn glance<H>(&mut self, stream: usize, wanted: impl FnOnce(u16) -> Option<H>) -> Glance<H> {

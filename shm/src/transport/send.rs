@@ -1,6 +1,6 @@
 //! Sending: inline or in a fragment, and then making sure that the peer will look.
 
-use std::{slice, sync::atomic::Ordering::Relaxed};
+use std::{hint, slice, sync::atomic::Ordering::Relaxed};
 
 use corewire_btl::{Envelope, Outgoing, Peer, Result, Sent, Slot, error};
 
@@ -35,10 +35,12 @@ impl Shm {
             || !link.is_watched()
             || !link.stream.push(header, message.header, message.payload)
         {
+            hint::cold_path();
             Pushed::No
         } else if link.is_watched() {
             Pushed::Yes
         } else {
+            hint::cold_path();
             Pushed::Unheard
         }
     }
