@@ -1,43 +1,11 @@
 //! The engine's side of the short cut through a pass: see `Turn::glance`.
 
-use std::{
-    hint,
-    ptr::NonNull,
-    time::{Duration, Instant},
-};
+use std::ptr::NonNull;
 
 use corewire_btl::{Incoming, Peer};
 use corewire_shm::{Glance, Run, Shm};
 
 use super::{Engine, handlers::Handler, wire::is_one_sided};
-
-/// A context that has received so many messages since it last sent one is reading a stream.
-const STREAK: usize = 32;
-/// How far it then lets the writer get ahead.
-const HEAD_START: Duration = Duration::from_micros(1);
-
-/// Keeps a reader from polling too eagerly. One that has caught up with a stream takes each line from the
-/// writer while it is still being filled, which halves the rate between distant cores.
-#[derive(Debug, Default)]
-pub struct Pace {
-    /// No glance is made before this.
-    resume: Option<Instant>,
-    streak: usize,
-    /// How many messages had been sent when the streak began.
-    sent: u64,
-}
-
-impl Pace {
-    #[cold]
-    fn hold_back(&mut self) {
-        self.resume = Some(Instant::now() + HEAD_START);
-    }
-
-    #[cold]
-    fn is_holding_back(&mut self) -> bool {
-        self.resume.take_if(|resume| Instant::now() >= *resume).is_none()
-    }
-}
 
 impl Engine {
     /// Whether a pass would do nothing but deliver what shm's watched streams hold.
@@ -51,7 +19,7 @@ impl Engine {
     /// Whether glances will do for this pass. `None` means that there is to be no pass just yet.
     #[inline(always)]
     pub fn begin_glances(&mut self) -> Option<bool> {
-        if self.pace.resume.is_some() && self.pace.is_holding_back() {
+        if !self.pace.before_look(self.transports.shm_traffic.sent) {
             return None;
         }
         Some(self.transports.shm.as_mut().is_some_and(|shm| shm.begin_glances()))
@@ -60,17 +28,7 @@ impl Engine {
     /// Ends a pass of glances that delivered so many `messages`, and perhaps `drained` every stream.
     #[inline(always)]
     pub fn end_glances(&mut self, messages: usize, drained: bool) {
-        if messages == 0 {
-            // Loads that pile up on a polled line all have to be undone when it changes.
-            return hint::spin_loop();
-        }
-        let Pace { streak, sent, .. } = &mut self.pace;
-        let has_sent =
-            std::mem::replace(sent, self.transports.shm_traffic.sent) != self.transports.shm_traffic.sent;
-        *streak = if has_sent { 0 } else { *streak + messages };
-        if *streak >= STREAK && drained {
-            self.pace.hold_back();
-        }
+        self.pace.after_look(messages, drained);
     }
 
     #[inline(always)]

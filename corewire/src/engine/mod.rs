@@ -10,6 +10,7 @@ pub mod handlers;
 mod job;
 mod large;
 pub mod notices;
+mod pace;
 mod peers;
 mod pieces;
 pub mod receiving;
@@ -49,7 +50,7 @@ pub struct Engine {
     /// The transport that the pass has reached.
     polling: Route,
     closing: bool,
-    pace: glance::Pace,
+    pace: pace::Pace,
     /// Why no operation may start any more.
     halt: Option<Error>,
     /// How many things this pass has done that ran no user code.
@@ -80,7 +81,7 @@ impl Engine {
             peers: Peers::default(),
             polling: Route::SHM,
             closing: false,
-            pace: glance::Pace::default(),
+            pace: pace::Pace::default(),
             halt: None,
             gather: None,
             rma: Rma::new(peers::mark_of(identity), config.is_on(&params::EMULATE)),

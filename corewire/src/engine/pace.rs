@@ -1,0 +1,77 @@
+//! Keeps a context from polling too eagerly: a look at a line that a peer is about to write takes it away.
+//!
+//! - Just after a send, no answer can have come, and a look would take the mailbox from the peer that has
+//!   fetched it to answer. So the first look waits a moment.
+//! - Loads that pile up on a polled line must all be undone when it changes. So idle looks go one at a time.
+//! - A reader that has caught up with a stream takes each line while it is still being filled. So it then
+//!   gives the writer a head start.
+
+use std::{
+    hint,
+    time::{Duration, Instant},
+};
+
+/// A context that has received so many messages since it last sent one is reading a stream.
+const STREAK: usize = 32;
+const HEAD_START: Duration = Duration::from_micros(1);
+/// An answer from a near core comes within so many looks. Later ones spare the core's other thread.
+const BRISK_LOOKS: u32 = 6;
+
+#[derive(Debug, Default)]
+pub struct Pace {
+    /// No look is taken before this.
+    resume: Option<Instant>,
+    /// How many messages the context had sent at the last look.
+    sent: u64,
+    streak: usize,
+    brisk_looks: u32,
+}
+
+impl Pace {
+    /// Whether to look now, given how many messages the context has `sent`.
+    #[inline(always)]
+    pub fn before_look(&mut self, sent: u64) -> bool {
+        if sent != self.sent {
+            *self = Self { resume: None, sent, streak: 0, brisk_looks: BRISK_LOOKS };
+            hint::spin_loop();
+        }
+        self.resume.is_none() || self.head_start_is_over()
+    }
+
+    /// Notes that a look found so many `messages`, and whether it has `drained` every stream.
+    #[inline(always)]
+    pub fn after_look(&mut self, messages: usize, drained: bool) {
+        if messages > 0 {
+            self.streak += messages;
+            if self.streak >= STREAK && drained {
+                self.give_head_start();
+            }
+        } else if self.brisk_looks > 0 {
+            self.brisk_looks -= 1;
+            finish_loads();
+        } else {
+            hint::spin_loop();
+        }
+    }
+
+    #[cold]
+    fn give_head_start(&mut self) {
+        self.resume = Some(Instant::now() + HEAD_START);
+    }
+
+    #[cold]
+    fn head_start_is_over(&mut self) -> bool {
+        self.resume.take_if(|resume| Instant::now() >= *resume).is_some()
+    }
+}
+
+#[inline(always)]
+fn finish_loads() {
+    // SAFETY: every x86-64 CPU has this instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    hint::spin_loop();
+}
