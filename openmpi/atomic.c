@@ -28,8 +28,8 @@ static uint32_t type_for(uint32_t op, int flags) {
     return narrow ? CW_TYPE_I32 : CW_TYPE_I64;
 }
 
-static size_t width(int flags) {
-    return flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
+static bool is_aligned(uint64_t address, int flags) {
+    return (flags & MCA_BTL_ATOMIC_FLAG_32BIT ? address % sizeof(uint32_t) : address % sizeof(uint64_t)) == 0;
 }
 
 // Open MPI passes a 32-bit value in the low half of 64 bits.
@@ -39,15 +39,15 @@ static const void *value_in(const uint64_t *word, int flags) {
 }
 
 // `request` has all but what follows from the other arguments.
-static int start(cw_atomic_request request, int flags, uint64_t operand, uint64_t expected,
-                 cw_completion completion) {
-    if (request.op == NO_SUCH_OP || request.remote % width(flags)) return OPAL_ERR_NOT_SUPPORTED;
-    request.size = sizeof request;
-    request.flags = CW_REMOTE;
-    request.type = type_for(request.op, flags);
-    request.operand = value_in(&operand, flags);
-    request.expected = value_in(&expected, flags);
-    return completion_answer(cw_atomic(module.context, &request, &completion), &completion);
+static inline int start(cw_atomic_request *request, int flags, uint64_t operand, uint64_t expected,
+                        const cw_completion *completion) {
+    if (request->op == NO_SUCH_OP || !is_aligned(request->remote, flags)) return OPAL_ERR_NOT_SUPPORTED;
+    request->size = sizeof *request;
+    request->flags = CW_REMOTE;
+    request->type = type_for(request->op, flags);
+    request->operand = value_in(&operand, flags);
+    request->expected = value_in(&expected, flags);
+    return completion_answer(cw_atomic(module.context, request, completion), completion);
 }
 
 int atomic_apply(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint64_t remote, handle_t *remote_handle,
@@ -66,8 +66,8 @@ int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
                                  .remote = remote,
                                  .op = translate(op, flags),
                                  .result = local};
-    return start(request, flags, operand, 0,
-                 completion_for(callback, endpoint, local, local_handle, context, data));
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+    return start(&request, flags, operand, 0, &completion);
 }
 
 // The library's atomics are atomic against the CPU's, so this is safe beside those of peers.
@@ -83,10 +83,9 @@ int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                         int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
                         void *context, void *data) {
     cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
-    // For memory that this process has mapped, osc/rdma gives a local address, no handle and perhaps no
-    // endpoint.
+    // For memory that is mapped here, osc/rdma gives a local address, no handle and perhaps no endpoint.
     if (!remote_handle) {
-        if (remote % width(flags)) return OPAL_ERR_NOT_SUPPORTED;
+        if (!is_aligned(remote, flags)) return OPAL_ERR_NOT_SUPPORTED;
         compare_swap_here((void *)remote, expected, value, flags, local);
         return completion_answer(CW_OK, &completion);
     }
@@ -95,5 +94,5 @@ int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                                  .remote = remote,
                                  .op = CW_ATOMIC_COMPARE_SWAP,
                                  .result = local};
-    return start(request, flags, value, expected, completion);
+    return start(&request, flags, value, expected, &completion);
 }

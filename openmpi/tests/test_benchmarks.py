@@ -16,9 +16,12 @@ class Benchmarks(unittest.TestCase):
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def hpc_challenge(self, variables: Mapping[str, str]) -> None:
-        (self.directory / "hpccinf.txt").write_text(HPCC_EXAMPLE.read_text())
-        outcome = run(4, ["hpcc"], variables=variables, directory=self.directory, seconds=300)
-        outcome.check_carried(range(4), least_bytes=1 << 20)
+        rows = 2 if EVERYTHING else 1
+        ranks = 2 * rows
+        settings = re.sub(r"\d+(?= +Ps\n)", str(rows), HPCC_EXAMPLE.read_text())
+        (self.directory / "hpccinf.txt").write_text(settings)
+        outcome = run(ranks, ["hpcc"], variables=variables, directory=self.directory, seconds=300)
+        outcome.check_carried(range(ranks), least_bytes=1 << 20)
         outcome.check_tidy()
         report = (self.directory / "hpccoutf.txt").read_text()
         results = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))

@@ -107,6 +107,6 @@ def load_tests(loader: unittest.TestLoader, _found: unittest.TestSuite, _pattern
             Part(part, n, variables) for variables in ({}, NO_SINGLE_COPY) for n in (2, 3) for part in PARTS
         ]
     else:
-        parts = [Part("collectives", 3, {}), Part("one_sided", 2, NO_SINGLE_COPY), Part("threads", 2, {})]
+        parts = [Part("collectives", 2, {}), Part("one_sided", 2, NO_SINGLE_COPY), Part("threads", 2, {})]
     wanted = loader.testNamePatterns or ["*"]
     return unittest.TestSuite(part for part in parts if any(fnmatchcase(str(part), name) for name in wanted))
