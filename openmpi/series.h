@@ -48,6 +48,7 @@ static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t
 #elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
 
 #include <opal/mca/pmix/pmix-internal.h>
+#include <string.h>
 
 #define SERIES_GLOBAL_SCOPE PMIX_GLOBAL
 #define SERIES_DEVICE_MEMORY CONVERTOR_ACCELERATOR
@@ -56,6 +57,13 @@ static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t
 static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
                                   mca_btl_base_segment_t *segment) {
     const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
+    // ob1 writes past the end of a message that has only a communicator's identity, as if a match header
+    // followed. In place, that would land on the next message.
+    enum { IDENTITY_TAG = MCA_BTL_TAG_PML + 10, ROOM = 128 };
+    uint64_t roomy[ROOM / sizeof(uint64_t)];
+    if (OPAL_UNLIKELY(tag == IDENTITY_TAG) && segment->seg_len <= ROOM)
+        segment->seg_addr.pval = memcpy(roomy, segment->seg_addr.pval, segment->seg_len);
+
     const mca_btl_base_receive_descriptor_t descriptor = {
         .des_segments = segment, .des_segment_count = 1, .tag = tag, .cbdata = receiver->cbdata};
     receiver->cbfunc(btl, &descriptor);

@@ -40,7 +40,7 @@ STARTED = re.compile(r"^\w+ \(([\w.]+)\) \.\.\. ", re.MULTILINE)
 def run_suite(
     ranks: int, selection: Sequence[str], launcher: Sequence[str], variables: Mapping[str, str], seconds: int
 ) -> tuple[Outcome, list[str]]:
-    """Also returns the tests that every rank started."""
+    """Also returns the tests that were started, up to the first that failed or that a rank did not leave."""
     with tempfile.TemporaryDirectory() as directory:
         separate_logs = ["sh", "-c", 'exec "$@" 2>"log.$OMPI_COMM_WORLD_RANK"', "sh"]
         suite = [sys.executable, "-m", "mpi4py", str(INSTALLED / "test/main.py"), "--no-builddir", "-v", "-f"]
@@ -53,7 +53,8 @@ def run_suite(
             seconds=seconds,
         )
         logs = [log.read_text(errors="replace") for log in sorted(Path(directory).glob("log.*"))]
-    started = min((STARTED.findall(log) for log in logs), key=len, default=[])
+    failed = [log for log in logs if re.search(r"^(FAIL|ERROR): ", log, re.MULTILINE)]
+    started = min(filter(None, map(STARTED.findall, failed or logs)), key=len, default=[])
     return replace(outcome, output=outcome.output + "".join(log[-2000:] for log in logs)), started
 
 
