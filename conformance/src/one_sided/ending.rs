@@ -7,7 +7,7 @@ use corewire::{AtomicOp, Context, Counts, ErrorKind, Flags, Peer, Region, Result
 use super::{Arena, Native, check_bytes, start};
 use crate::{
     Events, Outcome, Seat,
-    letters::{Receipts, noise},
+    letters::{Receipts, TAG, noise},
 };
 
 const VICTIM: Peer = Peer(1);
@@ -64,6 +64,27 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
     }
     [&local, &regions.own].into_iter().try_for_each(|region| arena.deregister_and_wait(region))?;
     Ok(arena.context.close()?)
+}
+
+/// Each of the three survivors makes a different call, and has no listener.
+pub fn no_flush_or_close_waits_for_a_dead_target(seat: &Seat<'_>) -> Outcome {
+    let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
+    let (regions, local) = (arena.share(&vec![0; seat.longest()])?, arena.holding(&vec![1; seat.longest()])?);
+    seat.meet("idle")?;
+    let queued = launch(seat, &arena, &local, regions.on(VICTIM, 0), &receipts)?;
+    let receipt = receipts.clone();
+    let done = move |_: &Context, _, result| receipt.record(queued, result);
+    arena.post(VICTIM, TAG, &[], vec![1; seat.longest()], done).map_err(|_| "an idle peer has no room")?;
+    seat.meet("launched")?;
+    match seat.index {
+        0 => arena.flush_region(&local)?,
+        1 => return seat.kill(VICTIM.0),
+        2 => arena.flush_sent()?,
+        _ => {}
+    }
+    arena.context.close()?;
+    assert_eq!(receipts.outcomes(), vec![Err(ErrorKind::PeerDied); queued + 1]);
+    Ok(())
 }
 
 pub fn an_origin_s_death_in_mid_put_does_not_block_deregistration(seat: &Seat<'_>) -> Outcome {

@@ -67,6 +67,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             collectives::allgatherv_keeps_overlapping_groups_apart,
             ending::an_abort_gives_every_peer_its_code,
         ]);
+        all.extend(jobs![subject, 4; ending::no_flush_or_close_waits_for_a_dead_target]);
         if subject.native != Native::Nothing {
             all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
         }

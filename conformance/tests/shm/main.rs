@@ -8,6 +8,7 @@ mod namespaces;
 mod pieces;
 mod promotion;
 mod regions;
+mod runs;
 mod threads;
 mod waking;
 
@@ -28,6 +29,12 @@ fn main() {
 
     // With no tick to end a sleep, a lost wake-up hangs the job.
     let tickless = shm.clone().set("SHM_TICK", "3600 s");
+    all.extend(jobs![tickless, 1;
+        runs::a_handler_that_replaces_itself_gets_no_more,
+        runs::a_handler_that_panics_loses_and_repeats_nothing,
+        runs::a_handler_that_replies_keeps_both_streams_in_order,
+        runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
+    ]);
     let drowsy = tickless.clone().variant("drowsy").set("SPIN", "0 s");
     for subject in [&tickless, &drowsy] {
         all.extend(jobs![subject, 2;
