@@ -113,6 +113,16 @@ pub unsafe fn sized<T>(input: *const T, name: &str) -> Result<NonNull<T>> {
     Ok(input)
 }
 
+/// A struct that starts with its size, if it is plainly right.
+#[inline(always)]
+pub unsafe fn exact<'a, T>(input: *const T) -> Option<&'a T> {
+    // SAFETY: the module's rule.
+    unsafe {
+        (!input.is_null() && input.is_aligned() && input.cast::<usize>().read() == size_of::<T>())
+            .then(|| &*input)
+    }
+}
+
 #[cold]
 unsafe fn check_other_size(input: NonNull<u8>, known: usize, name: &str) -> Result<()> {
     // SAFETY: the module's rule.

@@ -3,12 +3,14 @@
 use std::{ffi::c_void, ptr::NonNull};
 
 use corewire::{
-    Peer, Result, Signal, Status,
+    Key, Peer, Result, Signal, Status, Target,
     btl::{Access, error},
     raw::Operation,
 };
 
-use crate::{Context, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+use crate::{
+    Context, Outcome, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer, cw_status,
+};
 
 /// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
 /// local buffer is free.
@@ -49,7 +51,7 @@ pub struct cw_transfer {
 #[inline(always)]
 pub(crate) unsafe fn operation<'a>(
     transfer: *const cw_transfer,
-    access: fn(NonNull<[u8]>) -> Access,
+    access: impl Fn(NonNull<[u8]>) -> Access,
 ) -> Result<Operation<'a>> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -83,6 +85,56 @@ pub(crate) unsafe fn start(
     }
 }
 
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+unsafe fn transfer_by(
+    access: impl Fn(NonNull<[u8]>) -> Access + Copy,
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+    completion: *const cw_completion,
+) -> cw_status {
+    #[inline(never)]
+    unsafe fn any(
+        access: impl Fn(NonNull<[u8]>) -> Access,
+        context: *mut cw_context,
+        transfer: *const cw_transfer,
+        completion: *const cw_completion,
+    ) -> cw_status {
+        // SAFETY: the header's contract.
+        unsafe {
+            call(
+                context,
+                #[inline(always)]
+                |context| start(context, operation(transfer, access)?, completion),
+            )
+        }
+    }
+    // SAFETY: the caller's promise, and the pointer is checked before it is used.
+    unsafe {
+        // With so much known, most of the checks and the copy fold away.
+        let is_word = |&&cw_transfer { length, flags, local_region, .. }: &&_| {
+            (length, flags, local_region) == (8, 0, 0)
+        };
+        if completion.is_null()
+            && let Some(word) = arguments::exact(transfer).filter(is_word)
+            && let (Some(local), Some(key)) =
+                (NonNull::new(word.local), word.key.cast::<[u8; Key::SIZE]>().as_ref())
+        {
+            let target = Target { peer: Peer(word.peer), key: Key::unchecked(key), address: word.remote };
+            let operation = Operation::new(target, access(NonNull::slice_from_raw_parts(local.cast(), 8)));
+            let rest = || any(access, context, transfer, completion);
+            return call(
+                context,
+                #[inline(always)]
+                |open| Ok(open.operate_at_once(&operation, true).map_or_else(rest, Outcome::code)),
+            );
+        }
+        any(access, context, transfer, completion)
+    }
+}
+
 fn one_or_all(peer: cw_peer) -> Option<Peer> {
     (peer != CW_ALL_PEERS).then_some(Peer(peer))
 }
@@ -98,13 +150,7 @@ pub unsafe extern "C" fn cw_put(
     completion: *const cw_completion,
 ) -> cw_status {
     // SAFETY: the header's contract.
-    unsafe {
-        call(
-            context,
-            #[inline(always)]
-            |context| start(context, operation(transfer, Access::Put)?, completion),
-        )
-    }
+    unsafe { transfer_by(Access::Put, context, transfer, completion) }
 }
 
 /// Starts to copy the remote bytes to the local ones. After `CW_OK` the data is there. After `CW_QUEUED` the
@@ -116,13 +162,7 @@ pub unsafe extern "C" fn cw_get(
     completion: *const cw_completion,
 ) -> cw_status {
     // SAFETY: the header's contract.
-    unsafe {
-        call(
-            context,
-            #[inline(always)]
-            |context| start(context, operation(transfer, Access::Get)?, completion),
-        )
-    }
+    unsafe { transfer_by(Access::Get, context, transfer, completion) }
 }
 
 /// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address

@@ -131,8 +131,16 @@ impl Turn<'_> {
                     }
                     glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
                         let mail = matches!(glance, Glance::Mail(..));
-                        calm = core.with_calm(|engine| engine.serve_glance(incoming, mail));
-                        (stream, events) = (stream + 1, events + 1);
+                        let has_work = core.with_calm(|engine| engine.serve_glance(incoming, mail));
+                        let last = core.with_calm(|engine| engine.watched_streams()) == stream + 1;
+                        core.stir();
+                        events += 1;
+                        // A flush may be waiting for this return, so the calm is reviewed in the next call.
+                        if last && !has_work {
+                            return Ok(self.count_pass(events));
+                        }
+                        core.review_calm();
+                        (stream, calm) = (stream + 1, core.is_calm());
                     }
                     Glance::End => {
                         core.with_calm(

@@ -143,7 +143,7 @@ impl Link {
     }
 
     /// Rings the peer's doorbell, and wakes it if it sleeps.
-    #[inline]
+    #[inline(never)]
     pub fn ring(&self, socket: &Socket) {
         if self.remote.as_ref().is_some_and(|remote| remote.front.doorbell().ring(remote.button)) {
             socket.wake(self.endpoint);

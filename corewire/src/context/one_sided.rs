@@ -326,7 +326,12 @@ impl<M: Mode> Context<M> {
     #[inline(never)]
     fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
         self.exposed()
-            .wait_until(None, &mut || self.core.query(|engine| engine.is_flushed(peer, point)))
+            .wait_until(None, &mut || {
+                self.core.query(
+                    #[inline(always)]
+                    |engine| engine.is_flushed(peer, point),
+                )
+            })
             .map(drop)
     }
 }

@@ -49,7 +49,7 @@ impl Engine {
         glance
     }
 
-    /// Acts on a one-sided request or answer, and returns whether the engine is still calm. The sender of
+    /// Acts on a one-sided request or answer, and returns whether that has given a pass work. The sender of
     /// `mail` is waiting, so it is answered at once.
     #[inline(never)]
     pub fn serve_glance(&mut self, incoming: Incoming, mail: bool) -> bool {
@@ -60,7 +60,7 @@ impl Engine {
                 self.give_up_on(incoming.peer, error.within(format_args!("from {}", incoming.peer)))
             }
         }
-        self.is_calm()
+        self.needs_pass()
     }
 
     /// # Safety

@@ -143,7 +143,7 @@ impl Shm {
             target.map_or(Accessed::Declined, |target| Accessed::Done(unsafe { access.apply(target) }))
         } else {
             // SAFETY: as above.
-            unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), access) }
+            unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), *access) }
         };
         if entry.flags & COUNTED != 0 && matches!((accessed, access), (Accessed::Done(_), Access::Put(_))) {
             remote.front.landed().fetch_add(1, Release);
@@ -190,9 +190,10 @@ impl Remote {
     /// # Safety
     ///
     /// The local bytes are valid, and the remote ones are in a region that is marked.
+    #[cold]
     #[inline(never)]
-    unsafe fn access_by_kernel(&mut self, address: u64, access: &Access) -> Accessed {
-        let (direction, local) = match *access {
+    unsafe fn access_by_kernel(&mut self, address: u64, access: Access) -> Accessed {
+        let (direction, local) = match access {
             Access::Put(local) => (Direction::Write, local),
             Access::Get(local) => (Direction::Read, local),
             Access::Atomic(_) => return Accessed::Declined,
