@@ -32,6 +32,8 @@ pub struct Alarm {
     bell: OwnedFd,
     /// Whether the user has asked for a wait to end, and none has yet.
     pub woken: AtomicBool,
+    /// Whether it has rung since the descriptor was last armed.
+    rung: AtomicBool,
     bundle: OnceLock<Bundle>,
 }
 
@@ -39,12 +41,18 @@ impl Alarm {
     pub fn new() -> Result<Self> {
         let bell = event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let bell = bell.map_err(|cause| Error::system("create an eventfd", cause))?;
-        Ok(Self { bell, woken: AtomicBool::new(false), bundle: OnceLock::new() })
+        Ok(Self {
+            bell,
+            woken: AtomicBool::new(false),
+            rung: AtomicBool::new(false),
+            bundle: OnceLock::new(),
+        })
     }
 
-    /// Ends the present sleep of either kind, or the next wait's.
+    /// Ends the present sleep of either kind, or else the next.
     pub fn ring(&self) {
         self.woken.store(true, Ordering::Release);
+        self.rung.swap(true, Ordering::AcqRel);
         self.rouse(&Sleepers { waiter: true, event_loop: true });
     }
 
@@ -77,13 +85,15 @@ impl Alarm {
         Ok(self.bundle()?.epoll.as_fd())
     }
 
-    /// Makes that descriptor readable when one of the terms is met.
-    pub fn set(&self, terms: &Sleep) -> Result<()> {
+    /// Makes that descriptor readable when one of the terms is met. Returns false if there must be no sleep.
+    pub fn set(&self, terms: &Sleep) -> Result<bool> {
         let bundle = self.bundle()?;
         descriptors(terms)
             .try_for_each(|descriptor| bundle.watch(descriptor))
             .and_then(|()| bundle.set_timer(terms.limit()))
-            .map_err(|cause| Error::system("arm the context's descriptor", cause))
+            .map_err(|cause| Error::system("arm the context's descriptor", cause))?;
+        // Setting the timer has undone any earlier ring.
+        Ok(!self.rung.swap(false, Ordering::AcqRel) && terms.limit() != Some(Duration::ZERO))
     }
 
     fn bundle(&self) -> Result<&Bundle> {

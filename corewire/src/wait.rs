@@ -89,10 +89,7 @@ impl Core {
     pub fn arm(&self) -> Result<bool> {
         let Some(_turn) = self.take_turn()? else { return Ok(false) };
         self.with_sleepers(|engine, sleepers| {
-            let terms = engine.arm();
-            self.alarm.set(&terms)?;
-            sleepers.event_loop = true;
-            Ok(terms.limit() != Some(Duration::ZERO))
+            self.alarm.set(&engine.arm()).inspect(|_| sleepers.event_loop = true)
         })?
     }
 
