@@ -25,12 +25,18 @@ unsafe fn members(context: &Context, group: *const cw_peer, count: usize, name: 
     Ok(unsafe { arguments::array(group, count, name) }?.iter().copied().map(Peer).collect())
 }
 
+/// Checks the arguments of a collective call. If they are wrong, the other members fail too.
+fn checked<T>(context: &Context, group: &[Peer], check: impl FnOnce() -> Result<T>) -> Result<T> {
+    check().map_err(|reason| context.withdraw(group, reason))
+}
+
 /// Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
 /// which may be 0. No memory need be registered, and `part` may lie within `all`.
 ///
 /// This call is collective, and makes progress until it has ended. Every member of a group makes such a call
 /// with the same `count` members in the same order, itself among them. A null `group` is the whole job. Any two
-/// ranks make the calls that they share in the same order, one at a time.
+/// ranks make the calls that they share in the same order, one at a time. A member whose group is valid takes
+/// part even if its other arguments are not, and every member then fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_allgatherv(
     context: *mut cw_context,
@@ -44,14 +50,17 @@ pub unsafe extern "C" fn cw_allgatherv(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (group, lengths) =
-                (members(context, group, count, "group")?, arguments::array(lengths, count, "lengths")?);
-            let all = arguments::range(
-                all,
-                lengths.iter().fold(0, |total, &len| len.saturating_add(total)),
-                "all",
-            )?;
-            context.allgatherv_raw(&group, arguments::range(part, part_length, "part")?, lengths, all)
+            let group = members(context, group, count, "group")?;
+            let (part, lengths, all) = checked(context, &group, || {
+                let lengths = arguments::array(lengths, count, "lengths")?;
+                let total = lengths.iter().fold(0, |total, &len| len.saturating_add(total));
+                Ok((
+                    arguments::range(part, part_length, "part")?,
+                    lengths,
+                    arguments::range(all, total, "all")?,
+                ))
+            })?;
+            context.allgatherv_raw(&group, part, lengths, all)
         })
     }
 }
@@ -70,13 +79,11 @@ pub unsafe extern "C" fn cw_window_allocate(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, group) =
-                (arguments::output(window, "window")?, members(context, group, count, "group")?);
-            out.write(Box::into_raw(Box::new(cw_window(context.allocate_window(
-                &group,
-                length,
-                region_flags(flags)?,
-            )?))));
+            let group = members(context, group, count, "group")?;
+            let (out, flags) = checked(context, &group, || {
+                Ok((arguments::output(window, "window")?, region_flags(flags)?))
+            })?;
+            out.write(Box::into_raw(Box::new(cw_window(context.allocate_window(&group, length, flags)?))));
             Ok(())
         })
     }
@@ -96,13 +103,15 @@ pub unsafe extern "C" fn cw_window_register(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, group) =
-                (arguments::output(window, "window")?, members(context, group, count, "group")?);
-            let window = context.register_window_raw(
-                &group,
-                arguments::region(memory, length)?,
-                region_flags(flags)?,
-            )?;
+            let group = members(context, group, count, "group")?;
+            let (out, memory, flags) = checked(context, &group, || {
+                Ok((
+                    arguments::output(window, "window")?,
+                    arguments::region(memory, length)?,
+                    region_flags(flags)?,
+                ))
+            })?;
+            let window = context.register_window_raw(&group, memory, flags)?;
             out.write(Box::into_raw(Box::new(cw_window(window))));
             Ok(())
         })
@@ -205,8 +214,9 @@ pub unsafe extern "C" fn cw_channel_create(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, producers) =
-                (arguments::output(channel, "channel")?, members(context, producers, count, "producers")?);
+            let producers = members(context, producers, count, "producers")?;
+            let group = Channel::group(Peer(consumer), &producers)?;
+            let out = checked(context, &group, || arguments::output(channel, "channel"))?;
             let channel =
                 context.channel(Peer(consumer), &producers, ChannelShape { capacity, item_size })?;
             out.write(Box::into_raw(Box::new(cw_channel(channel))));

@@ -55,21 +55,16 @@ pub struct Channel {
 impl<M: Mode> Context<M> {
     /// Collective over the consumer and the producers, which may include it: makes a channel.
     pub fn channel(&self, consumer: Peer, producers: &[Peer], shape: ChannelShape) -> Result<Channel> {
-        let group: Vec<Peer> = [consumer]
-            .into_iter()
-            .chain(producers.iter().copied().filter(|&peer| peer != consumer))
-            .collect();
+        let group = Channel::group(consumer, producers)?;
         let sizes = || {
             let slot = shape.item_size.checked_add(LENGTH)?.checked_next_multiple_of(LINE)?;
             let lane = slot.checked_mul(shape.capacity)?.checked_add(LINE)?;
             Some((slot, lane, lane.checked_mul(producers.len() + 1)?))
         };
-        let plausible = shape.capacity > 0 && !producers.is_empty() && group.len() >= producers.len();
-        let (slot_size, lane_size, whole) = sizes().filter(|_| plausible).ok_or_else(|| {
-            error!(
-                Invalid,
-                "a channel needs distinct producers, and a capacity that is neither 0 nor huge: not {shape:?}"
-            )
+        let (slot_size, lane_size, whole) = sizes().filter(|_| shape.capacity > 0).ok_or_else(|| {
+            let reason =
+                error!(Invalid, "a channel needs a capacity that is neither 0 nor huge: not {shape:?}");
+            self.withdraw(&group, reason)
         })?;
 
         let window = self.allocate_window(
@@ -104,6 +99,17 @@ impl<M: Mode> Context<M> {
 }
 
 impl Channel {
+    /// The members, with the consumer first.
+    #[doc(hidden)]
+    pub fn group(consumer: Peer, producers: &[Peer]) -> Result<Vec<Peer>> {
+        let others = producers.iter().copied().filter(|&peer| peer != consumer);
+        let group: Vec<Peer> = [consumer].into_iter().chain(others).collect();
+        (1..=group.len())
+            .contains(&producers.len())
+            .then_some(group)
+            .ok_or_else(|| error!(Invalid, "a channel needs one or more distinct producers"))
+    }
+
     /// Copies `item` into the channel. Returns false, having done nothing, if this producer's share is full.
     pub fn push<M: Mode>(&mut self, context: &Context<M>, item: &[u8]) -> Result<bool> {
         let (lane, pushed) = self.producer.ok_or_else(|| error!(Invalid, "this member is not a producer"))?;

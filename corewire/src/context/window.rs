@@ -2,7 +2,7 @@
 
 use std::{fmt, ptr::NonNull};
 
-use corewire_btl::{Peer, Result, error};
+use corewire_btl::{Error, Peer, Result, error};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Context, Mode, region::block_of};
@@ -73,7 +73,8 @@ impl fmt::Display for Window {
 }
 
 /// Every member of a group makes a collective call with the same members in the same order, itself among
-/// them. Any two ranks make the calls that they share in the same order, one at a time.
+/// them. Any two ranks make the calls that they share in the same order, one at a time. A member whose group
+/// is valid takes part even if its other arguments are not, and every member then fails.
 impl<M: Mode> Context<M> {
     /// The ranks of the job, as a group.
     pub fn job(&self) -> Vec<Peer> {
@@ -119,11 +120,12 @@ impl<M: Mode> Context<M> {
         self.core.check_not_in_callback()?;
         let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(len));
         if lengths.len() != group.len() || total.is_none_or(|total| total > all.len()) {
-            return Err(error!(
+            let reason = error!(
                 Invalid,
                 "a gather needs a length for each of its {} members, and a buffer that holds them all",
                 group.len()
-            ));
+            );
+            return Err(self.withdraw(group, reason));
         }
         let places = lengths.iter().scan(all.cast::<u8>(), |next, &len| {
             // SAFETY: the lengths add up to no more than the buffer's.
@@ -132,7 +134,22 @@ impl<M: Mode> Context<M> {
         let places = group.iter().copied().zip(places).collect();
         // SAFETY: the caller's promise, and `wait_lending` does not end while the engine holds the memory.
         self.core.with(|engine| unsafe { engine.start_gather(self.rank, part, places) })?;
-        self.wait_lending(|| self.core.with(|engine| Ok(Engine::advance_gather(engine))))
+        self.await_gather()
+    }
+
+    /// Stands in for a collective call that cannot be made for `reason`, which it returns. If `group` is
+    /// valid, the other members fail too, and do not wait for this one.
+    #[doc(hidden)]
+    pub fn withdraw(&self, group: &[Peer], reason: Error) -> Error {
+        let start = |engine: &mut Engine| engine.withdraw_from_gather(self.rank, group, reason.clone());
+        if self.core.check_not_in_callback().and_then(|()| self.core.with(start)).is_ok() {
+            let _ = self.await_gather();
+        }
+        reason
+    }
+
+    fn await_gather(&self) -> Result<()> {
+        self.wait_lending(|| self.core.with(|engine| Ok(engine.advance_gather())))
     }
 
     pub(super) fn make_window(&self, group: &[Peer], memory: Memory, flags: RegionFlags) -> Result<Window> {

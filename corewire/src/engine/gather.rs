@@ -2,27 +2,31 @@
 //!
 //! Any two members make their collective calls in the same order, so parts need no label: the oldest one
 //! from a peer belongs to the present call. An empty part is sent like any other, which keeps them in step.
+//! So does a member whose arguments are wrong: it withdraws, which fails the call for every member.
 
 use std::ptr::NonNull;
 
-use corewire_btl::{Error, Outgoing, Peer, Result, error};
+use corewire_btl::{Error, ErrorKind, Outgoing, Peer, Result, error};
 use zerocopy::IntoBytes;
 
 use super::{
     Engine,
     backlog::Ticket,
     large::{Ending, InboundKey},
-    wire::{Control, DECLINED, Part},
+    wire::{Control, DECLINED, Part, WITHDRAWN},
 };
 use crate::limits;
 
 /// A peer is at most one call ahead, unless calls fail.
 const MOST_EARLY: usize = 64;
 
+const NOWHERE: NonNull<[u8]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
+
 /// A part that has come.
 pub enum Contribution {
     Small(Vec<u8>),
     Large(InboundKey, usize),
+    Withdrawn,
 }
 
 /// The call in progress.
@@ -49,27 +53,13 @@ impl Engine {
         part: NonNull<[u8]>,
         mut places: Vec<(Peer, NonNull<[u8]>)>,
     ) -> Result<()> {
-        self.check_running()?;
-        if self.gather.is_some() {
-            return Err(error!(Invalid, "another thread is in a collective call on this context"));
-        }
-        let mut members: Vec<Peer> = places.iter().map(|&(peer, _)| peer).collect();
-        members.iter().try_for_each(|&peer| self.peers.known(peer).map(drop))?;
-        members.sort_unstable();
-        let index = places
-            .iter()
-            .position(|&(peer, _)| peer == own)
-            .filter(|_| members.windows(2).all(|pair| pair[0] != pair[1]));
-        let (_, place) = places.swap_remove(
-            index.ok_or_else(|| error!(Invalid, "a group names each member once, this context too"))?,
-        );
+        let place = self.take_own_place(own, &mut places)?;
         if place.len() != part.len() {
-            return Err(error!(
-                Invalid,
-                "this member's part has {} bytes, but its length is given as {}",
-                part.len(),
-                place.len()
-            ));
+            let (len, given) = (part.len(), place.len());
+            let reason =
+                error!(Invalid, "this member's part has {len} bytes, but its length is given as {given}");
+            self.send_withdrawal(places, reason);
+            return Ok(());
         }
         // SAFETY: the caller's promise. From here on the part is sent from its place, which nothing else writes.
         unsafe { place.cast::<u8>().copy_from(part.cast(), part.len()) };
@@ -91,11 +81,14 @@ impl Engine {
                 unsafe { self.offer_control(peer, &header, place, Ending::Gathered) };
             }
         }
-        gather
-            .creditors
-            .extend(places.iter().filter(|(_, place)| place.len() > limits::SMALL).map(|&(peer, _)| peer));
         self.gather = Some(Gather { awaited: places, ..gather });
         Ok(())
+    }
+
+    /// Starts a gather that has no part from this member, and that ends with `reason`.
+    pub fn withdraw_from_gather(&mut self, own: Peer, group: &[Peer], reason: Error) -> Result<()> {
+        let mut places = group.iter().map(|&peer| (peer, NOWHERE)).collect();
+        self.take_own_place(own, &mut places).map(|_| self.send_withdrawal(places, reason))
     }
 
     /// Takes the parts that have come. Returns whether the call has ended. It fails only once it has.
@@ -103,7 +96,12 @@ impl Engine {
         let Some(mut gather) = self.gather.take() else { return Ok(true) };
         let Gather { awaited, transfers, creditors, unsent, failure } = &mut gather;
         awaited.retain(|&(peer, place)| {
+            if matches!(self.peers[peer].contributions.front(), Some(Contribution::Large(..))) {
+                creditors.push(peer);
+            }
             let taken = self.take_part(peer, place, transfers);
+            // What is wrong with a member's own part says more than its refusal of this one.
+            failure.take_if(|failure| taken.is_err() && failure.kind() == ErrorKind::Declined);
             taken.map_err(|error| failure.get_or_insert(error)).is_ok_and(|taken| !taken)
         });
         if awaited.is_empty() && *transfers == 0 {
@@ -133,6 +131,36 @@ impl Engine {
         }
     }
 
+    /// Succeeds if a gather may start among the members in `places`, and leaves only the others there.
+    fn take_own_place(&self, own: Peer, places: &mut Vec<(Peer, NonNull<[u8]>)>) -> Result<NonNull<[u8]>> {
+        self.check_running()?;
+        if self.gather.is_some() {
+            return Err(error!(Invalid, "another thread is in a collective call on this context"));
+        }
+        let mut members: Vec<Peer> = places.iter().map(|&(peer, _)| peer).collect();
+        members.iter().try_for_each(|&peer| self.peers.known(peer).map(drop))?;
+        members.sort_unstable();
+        let index = places
+            .iter()
+            .position(|&(peer, _)| peer == own)
+            .filter(|_| members.windows(2).all(|pair| pair[0] != pair[1]));
+        let (_, place) = places.swap_remove(
+            index.ok_or_else(|| error!(Invalid, "a group names each member once, this context too"))?,
+        );
+        Ok(place)
+    }
+
+    /// The others' parts are still awaited, and are dropped as they come.
+    fn send_withdrawal(&mut self, others: Vec<(Peer, NonNull<[u8]>)>, reason: Error) {
+        let mut gather = Gather { failure: Some(reason), ..Gather::default() };
+        for (peer, _) in others {
+            self.send_control(peer, &Part { len: WITHDRAWN });
+            gather.unsent.push((peer, self.peers[peer].backlog.ticket()));
+            gather.awaited.push((peer, NOWHERE));
+        }
+        self.gather = Some(gather);
+    }
+
     /// Returns whether the part of `peer` had come.
     fn take_part(&mut self, peer: Peer, place: NonNull<[u8]>, transfers: &mut usize) -> Result<bool> {
         let misfit = |len| {
@@ -140,6 +168,9 @@ impl Engine {
         };
         match self.peers[peer].contributions.pop_front() {
             None => return self.peers[peer].check().map(|()| false),
+            Some(Contribution::Withdrawn) => {
+                return Err(error!(Invalid, "{peer} has passed invalid arguments to this collective call"));
+            }
             Some(Contribution::Small(data)) if data.len() != place.len() => return Err(misfit(data.len())),
             // SAFETY: the place is lent for the call, and has this length.
             Some(Contribution::Small(data)) => unsafe {

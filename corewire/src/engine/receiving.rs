@@ -11,8 +11,8 @@ use super::{
     peers::Health,
     transports::Route,
     wire::{
-        Abort, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put, Written,
-        is_one_sided, parse,
+        Abort, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put, WITHDRAWN,
+        Written, is_one_sided, parse,
     },
 };
 use crate::limits;
@@ -156,6 +156,9 @@ impl Engine {
             _ if is_one_sided(tag) => {
                 self.hear_one_sided(incoming)?;
                 self.activate(peer);
+            }
+            Part::TAG if parse::<Part>(header)?.len == WITHDRAWN => {
+                self.hear_part(peer, Contribution::Withdrawn)?
             }
             Part::TAG => self.hear_part(peer, Contribution::Small(payload.to_vec()))?,
             Abort::TAG => return Err(super::job::aborted(parse::<Abort>(header)?.code)),

@@ -127,6 +127,7 @@ controls! {
     }
     /// The payload is the sender's part in a gather.
     Part = 13 {
+        /// Or [`WITHDRAWN`], from a member that has no part to give.
         len: u64,
     }
 }
@@ -154,4 +155,5 @@ impl Modify {
 pub const DECLINED: u64 = 1;
 pub const STALE: u64 = 2;
 pub const FORBIDDEN: u64 = 3;
+pub const WITHDRAWN: u64 = u64::MAX;
 pub const NOBODY: u32 = u32::MAX;
