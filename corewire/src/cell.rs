@@ -3,7 +3,7 @@
 
 use std::{
     cell::UnsafeCell,
-    mem,
+    mem::{self, ManuallyDrop},
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
@@ -13,6 +13,7 @@ use std::{
 };
 
 use corewire_btl::{Result, error};
+use corewire_shm::Origin;
 use crossbeam_queue::SegQueue;
 
 use crate::{
@@ -50,7 +51,7 @@ pub struct Core {
     pub activity: AtomicU64,
     /// Grows with each other pass.
     pub idle_passes: AtomicU64,
-    engine: UnsafeCell<Engine>,
+    engine: UnsafeCell<ManuallyDrop<Engine>>,
     /// Guards the engine of a shared context.
     lock: Mutex<Sleepers>,
     /// The engine's notices, if threads share it.
@@ -60,6 +61,18 @@ pub struct Core {
     pub nap_ended: Condvar,
     pub alarm: Alarm,
     pub spin: Duration,
+    /// Tells the process that opened the context from a forked child of it.
+    pub origin: Origin,
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        // A fork may have caught another thread half-way through a change, so a child leaks a shared engine.
+        if self.origin.is_here() || !self.shared {
+            // SAFETY: this is its last use.
+            unsafe { ManuallyDrop::drop(self.engine.get_mut()) }
+        }
+    }
 }
 
 impl Core {
@@ -69,6 +82,8 @@ impl Core {
             reason = "a shared context takes only callbacks that are `Send`"
         )]
         let notices = shared.then(|| Arc::new(SegQueue::new()));
+        // First, since nothing would drop the engine after a failure here.
+        let alarm = Alarm::new()?;
         Ok(Self {
             state: AtomicU8::new(if shared { SHARED } else { SINGLE }),
             calm: AtomicBool::new(false),
@@ -77,15 +92,16 @@ impl Core {
             runner: AtomicUsize::new(0),
             activity: AtomicU64::new(0),
             idle_passes: AtomicU64::new(0),
-            engine: UnsafeCell::new(open(
+            engine: UnsafeCell::new(ManuallyDrop::new(open(
                 notices.clone().map_or(Notices::Local([].into()), Notices::Shared),
-            )?),
+            )?)),
             lock: Mutex::default(),
             notices,
             nap: AtomicU64::new(0),
             nap_ended: Condvar::new(),
-            alarm: Alarm::new()?,
+            alarm,
             spin,
+            origin: Origin::here(),
         })
     }
 

@@ -33,5 +33,6 @@ mod tests;
 mod transport;
 
 pub use fastbox::Run;
+pub use fork::Origin;
 pub use params::PARAMS;
 pub use transport::{Glance, Pushed, Shm};

@@ -72,7 +72,7 @@ impl<M: Mode> Context<M> {
     }
 
     pub(super) fn shut_down(&self) -> Result<()> {
-        if self.closed.swap(true, Relaxed) || !self.core.with(|engine| Ok(engine.is_in_own_process()))? {
+        if self.closed.swap(true, Relaxed) || !self.core.origin.is_here() {
             return Ok(());
         }
         self.core.with(|engine| {

@@ -2,7 +2,7 @@
 
 use std::{
     any::Any,
-    mem::MaybeUninit,
+    mem::{self, MaybeUninit},
     ptr,
     sync::{
         Arc,
@@ -67,6 +67,10 @@ impl ProgressThread {
 
 impl Drop for ProgressThread {
     fn drop(&mut self) {
+        if !self.core.get().origin.is_here() {
+            // A forked child has no such thread.
+            return mem::forget(self.thread.take());
+        }
         self.stop.store(true, Relaxed);
         self.core.get().alarm.ring();
         // From a callback, a join could wait for the very turn that this thread holds.

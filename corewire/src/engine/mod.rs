@@ -198,11 +198,6 @@ impl Engine {
         groups.chain([("backlog", backlog), ("large", self.large.counters())]).collect()
     }
 
-    /// Whether this is the process that opened the context, and not a forked child of it.
-    pub fn is_in_own_process(&self) -> bool {
-        self.transports.shm.as_ref().is_none_or(|shm| shm.is_in_own_process())
-    }
-
     /// Refuses new operations and messages. Those that have started go on.
     pub fn begin_close(&mut self) {
         self.closing = true;
