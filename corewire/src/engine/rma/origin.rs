@@ -240,6 +240,9 @@ impl Engine {
                 // SAFETY: as above.
                 unsafe { store_fetched(&access, fetch, old) };
                 self.count_local(local, &access);
+                if local.is_some_and(|key| self.may_be_awaited(key)) {
+                    self.activate(peer);
+                }
                 return Ok(Status::Done);
             }
             place.path = Path::Messages;

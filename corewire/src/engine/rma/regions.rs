@@ -12,7 +12,11 @@ use slotmap::Key as _;
 use super::RegionKey;
 use crate::{
     Counts, Key, RegionFlags, Status,
-    engine::{Engine, key_named, notices::Completion, transports::Route},
+    engine::{
+        Engine, key_named,
+        notices::{Completion, Notices},
+        transports::Route,
+    },
 };
 
 /// What a region is made of.
@@ -181,6 +185,13 @@ impl Engine {
             *which(&mut region.counts) += 1;
             *which(&mut self.rma.total) += 1;
         }
+    }
+
+    /// Whether another thread may be asleep on this context, waiting for the region's counts.
+    #[inline]
+    pub(super) fn may_be_awaited(&self, key: RegionKey) -> bool {
+        matches!(self.notices, Notices::Shared(_))
+            && self.rma.regions[key].flags.contains(RegionFlags::COUNTED)
     }
 
     /// Goes on with a deregistration, if an operation that has just ended was holding one up.
