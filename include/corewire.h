@@ -755,7 +755,7 @@ cw_status cw_fence(struct cw_context *context,
 
 // Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
 // targets, which must be making progress unless they are native. It returns a failure among them that no
-// completion has heard.
+// completion has heard. Their completions have returned by then, on whichever thread.
 cw_status cw_flush(struct cw_context *context,
                    cw_peer peer);
 

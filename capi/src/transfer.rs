@@ -216,7 +216,7 @@ pub unsafe extern "C" fn cw_fence(context: *mut cw_context, peer: cw_peer) -> cw
 
 /// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
 /// targets, which must be making progress unless they are native. It returns a failure among them that no
-/// completion has heard.
+/// completion has heard. Their completions have returned by then, on whichever thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush(context: *mut cw_context, peer: cw_peer) -> cw_status {
     // SAFETY: the header's contract.

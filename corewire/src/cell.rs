@@ -56,6 +56,8 @@ pub struct Core {
     lock: Mutex<Sleepers>,
     /// The engine's notices, if threads share it.
     pub notices: Option<Arc<SegQueue<Notice>>>,
+    /// How many of those have been run to their end.
+    pub notices_run: AtomicU64,
     /// Odd while a thread sleeps in a wait. It changes under the lock.
     pub nap: AtomicU64,
     pub nap_ended: Condvar,
@@ -93,10 +95,13 @@ impl Core {
             activity: AtomicU64::new(0),
             idle_passes: AtomicU64::new(0),
             engine: UnsafeCell::new(ManuallyDrop::new(open(
-                notices.clone().map_or(Notices::Local([].into()), Notices::Shared),
+                notices
+                    .clone()
+                    .map_or(Notices::Local([].into()), |queue| Notices::Shared { queue, pushed: 0 }),
             )?)),
             lock: Mutex::default(),
             notices,
+            notices_run: AtomicU64::new(0),
             nap: AtomicU64::new(0),
             nap_ended: Condvar::new(),
             alarm,

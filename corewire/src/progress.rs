@@ -32,6 +32,15 @@ impl Drop for Turn<'_> {
     }
 }
 
+/// Counts a shared context's notice as run, also when its callback panics.
+struct Counted<'a>(&'a Core);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.notices_run.fetch_add(1, Release);
+    }
+}
+
 /// A number that no other live thread has.
 fn this_thread() -> usize {
     thread_local!(static MARK: u8 = const { 0 });
@@ -229,6 +238,7 @@ impl Turn<'_> {
                 Some(queue) => queue.pop(),
                 None => core.with(|engine| Ok(engine.notices.pop()))?,
             };
+            let _counted = (core.shared && notice.is_some()).then(|| Counted(core));
             match notice {
                 Some(Notice::Complete(completion, result)) => completion.run(core, result),
                 Some(Notice::Peer(peer, event)) => {

@@ -198,18 +198,18 @@ impl<M: Mode> Context<M> {
     }
 
     /// Makes progress until the earlier operations to `peer`, or with `None` to all, are complete at their
-    /// targets.
+    /// targets, and their callbacks have returned.
     #[inline(always)]
     pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let unflushed = self.core.query(
+        let (point, settled) = self.core.query(
             #[inline(always)]
             |engine| {
                 let point = engine.flush_point();
-                Ok((!engine.is_flushed(peer, point)?).then_some(point))
+                Ok((point, engine.is_flushed(peer, point)? && engine.notices.is_settled()))
             },
         )?;
-        unflushed.map_or(Ok(()), |point| self.await_flush(peer, point))
+        if settled { Ok(()) } else { self.await_flush(peer, point) }
     }
 
     /// For BSP programs: a flush to all, and then a barrier.
@@ -325,14 +325,17 @@ impl<M: Mode> Context<M> {
 
     #[inline(never)]
     fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
-        self.exposed()
-            .wait_until(None, &mut || {
-                self.core.query(
-                    #[inline(always)]
-                    |engine| engine.is_flushed(peer, point),
-                )
-            })
-            .map(drop)
+        let mut settled = false;
+        self.exposed().wait_until(None, &mut || {
+            self.core.query(
+                #[inline(always)]
+                |engine| {
+                    settled = engine.notices.is_settled();
+                    engine.is_flushed(peer, point)
+                },
+            )
+        })?;
+        if settled { Ok(()) } else { self.await_callbacks() }
     }
 }
 

@@ -122,9 +122,19 @@ impl<M: Mode> Context<M> {
             last = self.core.with(&awaited)?;
             Ok(last.is_none())
         })?;
-        if let Some(turn) = self.core.take_turn()? {
-            turn.run_notices(self.core.with(|engine| Ok(engine.notices.count()))?)?;
-        }
+        self.await_callbacks()?;
         Ok(last)
+    }
+
+    /// Returns once the callbacks that are due have returned, on whichever thread.
+    #[inline(never)]
+    pub(super) fn await_callbacks(&self) -> Result<()> {
+        let (core, (due, pushed)) =
+            (self.exposed(), self.core.with(|engine| Ok((engine.notices.count(), engine.notices.pushed())))?);
+        if core.shared {
+            core.wait_until(None, &mut || Ok(core.notices_run.load(Acquire) >= pushed)).map(drop)
+        } else {
+            core.take_turn()?.map_or(Ok(()), |turn| turn.run_notices(due))
+        }
     }
 }

@@ -39,14 +39,20 @@ pub enum Notice {
 pub enum Notices {
     Local(VecDeque<Notice>),
     /// Any thread adds under the engine's lock, and the one in progress takes without it.
-    Shared(Arc<SegQueue<Notice>>),
+    Shared {
+        queue: Arc<SegQueue<Notice>>,
+        pushed: u64,
+    },
 }
 
 impl Notices {
     pub fn push(&mut self, notice: Notice) {
         match self {
             Self::Local(queue) => queue.push_back(notice),
-            Self::Shared(queue) => queue.push(notice),
+            Self::Shared { queue, pushed } => {
+                *pushed += 1;
+                queue.push(notice);
+            }
         }
     }
 
@@ -59,7 +65,7 @@ impl Notices {
     pub fn pop(&mut self) -> Option<Notice> {
         match self {
             Self::Local(queue) => queue.pop_front(),
-            Self::Shared(queue) => queue.pop(),
+            Self::Shared { queue, .. } => queue.pop(),
         }
     }
 
@@ -67,7 +73,21 @@ impl Notices {
     pub fn count(&self) -> usize {
         match self {
             Self::Local(queue) => queue.len(),
-            Self::Shared(queue) => queue.len(),
+            Self::Shared { queue, .. } => queue.len(),
+        }
+    }
+
+    /// Whether it is certain that every one has been run.
+    #[inline(always)]
+    pub fn is_settled(&self) -> bool {
+        matches!(self, Self::Local(queue) if queue.is_empty())
+    }
+
+    /// How many there have ever been, if threads share them.
+    pub fn pushed(&self) -> u64 {
+        match self {
+            Self::Local(_) => 0,
+            Self::Shared { pushed, .. } => *pushed,
         }
     }
 }

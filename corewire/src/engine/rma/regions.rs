@@ -190,7 +190,7 @@ impl Engine {
     /// Whether another thread may be asleep on this context, waiting for the region's counts.
     #[inline]
     pub(super) fn may_be_awaited(&self, key: RegionKey) -> bool {
-        matches!(self.notices, Notices::Shared(_))
+        matches!(self.notices, Notices::Shared { .. })
             && self.rma.regions[key].flags.contains(RegionFlags::COUNTED)
     }
 
