@@ -19,9 +19,9 @@ use crate::{
     limits,
 };
 
-/// How many transfers from one peer run at once: enough to hide the round trips, and few enough that a
-/// change of method takes effect soon.
-const MOST_STARTED: usize = 8;
+/// Transfers from one peer run at once up to about this many bytes, and at least two do: enough to hide the
+/// round trips, and so few that a method's trial soon ends.
+const MOST_RUNNING: usize = 2 << 20;
 /// A peer's own messages, and as many again of the library's.
 const MOST_OFFERED: usize = 2 * limits::OFFERS;
 const PAGE: usize = 4096;
@@ -234,7 +234,11 @@ impl Engine {
             let chooser = lanes.chooser.get_or_insert_default();
             let method = chooser.choose(inbound.len, single_copy);
             match &mut lanes.started {
-                Some((count, running)) if *running == method && *count < MOST_STARTED => *count += 1,
+                Some((count, running))
+                    if *running == method && *count < (MOST_RUNNING / inbound.len).max(2) =>
+                {
+                    *count += 1
+                }
                 Some(_) => return,
                 None => (lanes.started, lanes.clock) = (Some((1, method)), Some(Instant::now())),
             }
