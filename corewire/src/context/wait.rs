@@ -71,6 +71,7 @@ impl<M: Mode> Context<M> {
         const MOST_PASSES: u64 = 256;
         let (core, passes) =
             (self.exposed(), || (self.core.idle_passes.load(Acquire), self.core.activity.load(Acquire)));
+        core.with_sleepers(|engine, _| engine.look_for_new_peers())?;
         let (idle, busy) = passes();
         // The first idle pass may have begun before this call, on another thread.
         let done = || passes().0 >= idle + 2 || passes().1 >= busy + MOST_PASSES;

@@ -68,6 +68,13 @@ impl Engine {
             || self.rma.has_retiring()
     }
 
+    /// Has the next pass look for new peers, which otherwise goes by the clock.
+    pub fn look_for_new_peers(&mut self) {
+        if let Some(shm) = &mut self.transports.shm {
+            shm.check_socket_soon();
+        }
+    }
+
     /// Goes on from `event`, which the transport being polled has just given.
     #[inline(never)]
     fn step_on(&mut self, mut event: Option<Event>) -> Step {

@@ -180,6 +180,12 @@ impl Shm {
         }
     }
 
+    /// Has the next pass read the socket, where a new peer's hello stands ahead of all its messages.
+    pub fn check_socket_soon(&mut self) {
+        let Schedule { passes_left, next_chore, socket, last_look, .. } = &mut self.schedule;
+        (*passes_left, *next_chore, socket.due) = (1, *last_look, *last_look);
+    }
+
     /// Has peers ring and wake this context for anything new. Returns how long it may sleep.
     pub(super) fn prepare_to_sleep(&mut self) -> Duration {
         let now = Instant::now();
@@ -197,8 +203,7 @@ impl Shm {
                 .is_some_and(|link| link.check_open().is_err() || !link.stream.is_quiet());
         }
 
-        let schedule = &mut self.schedule;
-        (schedule.passes_left, schedule.next_chore, schedule.socket.due) = (1, now, now);
+        self.check_socket_soon();
         if busy { Duration::ZERO } else { self.next_deadline().saturating_duration_since(now) }
     }
 
