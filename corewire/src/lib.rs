@@ -41,6 +41,7 @@ mod options;
 mod params;
 mod progress;
 mod rendezvous;
+mod short_cut;
 mod wait;
 
 #[doc(hidden)]

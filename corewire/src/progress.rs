@@ -1,29 +1,17 @@
 //! Progress: one thread at a time steps the engine, and runs user code between the steps with no lock held.
 
-use std::{
-    ptr::NonNull,
-    sync::atomic::Ordering::{Acquire, Relaxed, Release},
-};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use corewire_btl::{ErrorKind, Result, error};
-use corewire_shm::Glance;
 
 use crate::{
     PeerEvent,
     cell::Core,
-    engine::{
-        Engine,
-        handlers::{Arrived, Handler},
-        notices::Notice,
-        receiving::Step,
-    },
+    engine::{notices::Notice, receiving::Step},
 };
 
-/// Once a pass of glances has delivered so many messages, each stream has only one more turn.
-const GLANCES: usize = 256;
-
 /// The right to step the engine and to run callbacks.
-pub struct Turn<'a>(&'a Core);
+pub struct Turn<'a>(pub &'a Core);
 
 impl Drop for Turn<'_> {
     #[inline(always)]
@@ -111,89 +99,23 @@ impl Core {
 }
 
 impl Turn<'_> {
-    /// The short cut through a pass, on a calm core: the inline messages in shm's watched streams go straight
-    /// to their handlers. As soon as anything else turns up, a whole pass follows.
     #[inline(always)]
-    fn glance(&self) -> Result<usize> {
-        let (core, mut stream, mut events) = (self.0, 0, 0);
-        // SAFETY: the core is calm here, and each use below follows a check.
-        let Some(mut calm) = (unsafe { core.with_calm(Engine::begin_glances) }) else { return Ok(0) };
-        while calm {
-            // SAFETY: the core is calm. A handler is dropped or run only by the thread that has the turn.
-            unsafe {
-                match core.with_calm(
-                    #[inline(always)]
-                    |engine| engine.glance(stream),
-                ) {
-                    Glance::Nothing => stream += 1,
-                    Glance::Mail(Some(mut handler), incoming) => {
-                        handler.as_mut().handle(core, &incoming.into());
-                        (stream, events, calm) = (stream + 1, events + 1, core.is_calm());
-                        // The caller's reply is waiting for this return.
-                        if calm && core.with_calm(|engine| engine.watched_streams()) == stream {
-                            return Ok(self.count_pass(events));
-                        }
-                    }
-                    Glance::Record(Some(handler), incoming) => {
-                        events += self.deliver_run(handler, &incoming.into());
-                        (stream, calm) = (stream + usize::from(events >= GLANCES), core.is_calm());
-                    }
-                    glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
-                        let mail = matches!(glance, Glance::Mail(..));
-                        let has_work = core.with_calm(|engine| engine.serve_glance(incoming, mail));
-                        let last = core.with_calm(|engine| engine.watched_streams()) == stream + 1;
-                        core.stir();
-                        events += 1;
-                        // A flush may be waiting for this return, so the calm is reviewed in the next call.
-                        if last && !has_work {
-                            return Ok(self.count_pass(events));
-                        }
-                        core.review_calm();
-                        (stream, calm) = (stream + 1, core.is_calm());
-                    }
-                    Glance::End => {
-                        core.with_calm(
-                            #[inline(always)]
-                            |engine| engine.end_glances(events, events < GLANCES),
-                        );
-                        return Ok(self.count_pass(events));
-                    }
-                    Glance::Unusual => break,
-                }
-            }
-        }
-        self.pass().map(|more| self.count_pass(events + more))
-    }
-
-    /// Delivers a message from a ring, and those like it that follow. Returns how many there were.
-    ///
-    /// # Safety
-    ///
-    /// A glance has just given the two.
-    #[inline(always)]
-    unsafe fn deliver_run(&self, mut handler: NonNull<dyn Handler>, first: &Arrived) -> usize {
-        let core = self.0;
-        // SAFETY: the caller's promise. While the core is calm the handler is still the tag's, and it ends the run.
-        unsafe {
-            handler.as_mut().handle(core, first);
-            let run =
-                if core.is_calm() { core.with_calm(|engine| engine.begin_run(first.peer)) } else { None };
-            1 + run.map_or(0, |run| handler.as_mut().handle_run(core, first, run))
-        }
-    }
-
-    #[inline(always)]
-    fn count_pass(&self, events: usize) -> usize {
+    pub fn count_pass(&self, events: usize) -> usize {
         let passes = if events > 0 { &self.0.activity } else { &self.0.idle_passes };
         passes.store(passes.load(Relaxed) + 1, Release);
         events
     }
 
-    #[inline(never)]
+    #[inline]
     pub fn pass(&self) -> Result<usize> {
+        self.pass_after(0)
+    }
+
+    /// Makes a whole pass, which counts as one with the glances that have just delivered so many `events`.
+    #[inline(never)]
+    pub fn pass_after(&self, mut events: usize) -> Result<usize> {
         self.0.stir();
         let core = self.0;
-        let mut events = 0;
         loop {
             let step = match core.with_if_single(
                 #[inline(always)]

@@ -1,4 +1,4 @@
-//! The engine's side of the short cut through a pass: see `Turn::glance`.
+//! The engine's side of the short cut through a pass: see `short_cut.rs`.
 
 use std::ptr::NonNull;
 
