@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use corewire::{AtomicOp, Context, ErrorKind, Peer, RegionFlags, Signal, Status};
+use corewire::{AtomicOp, ChannelShape, Context, ErrorKind, Peer, RegionFlags, Signal, Status};
 
 use super::{Arena, Memory, Native, check_bytes, start};
 use crate::{
@@ -96,6 +96,27 @@ pub fn allgatherv_refuses_wrong_lengths_and_stays_in_step(seat: &Seat<'_>) -> Ou
         assert!(matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Declined), "{error:?}");
         gather(&context, &job, &sizes)?;
     }
+    Ok(context.close()?)
+}
+
+/// Rank 1 errs. After each failure the members are still in step.
+pub fn one_member_s_bad_arguments_fail_every_member(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let (job, errs) = (context.job(), usize::from(seat.index == 1));
+    for size in [1, 50_000] {
+        let (part, lengths) = (vec![1; size], vec![size; job.len()]);
+        for [short_part, few_lengths, short_buffer] in [[errs, 0, 0], [0, errs, 0], [0, 0, errs]] {
+            let all = &mut vec![0; job.len() * size - short_buffer];
+            let gathered = context.allgatherv(&job, &part[short_part..], &lengths[few_lengths..], all);
+            let error = gathered.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Invalid);
+            assert!(errs == 1 || error.to_string().contains("peer 1"), "{error}");
+            gather(&context, &job, &lengths)?;
+        }
+    }
+    let shape = ChannelShape { capacity: 1 - errs, item_size: 8 };
+    assert_eq!(context.channel(Peer(0), &job, shape).unwrap_err().kind(), ErrorKind::Invalid);
+    gather(&context, &job, &vec![8; job.len()])?;
     Ok(context.close()?)
 }
 

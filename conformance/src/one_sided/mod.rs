@@ -65,6 +65,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, 3;
             completion::a_flush_waits_for_its_own_peers_and_no_other,
             collectives::allgatherv_keeps_overlapping_groups_apart,
+            collectives::one_member_s_bad_arguments_fail_every_member,
             ending::an_abort_gives_every_peer_its_code,
         ]);
         all.extend(jobs![subject, 4; ending::no_flush_or_close_waits_for_a_dead_target]);

@@ -1,8 +1,8 @@
 //! A rank that forks. The child inherits its context, and has no say in its life.
 
-use std::{io, process, thread};
+use std::{io, process, sync::Arc, thread};
 
-use corewire::ErrorKind;
+use corewire::{ErrorKind, ProgressThread, Shared};
 use corewire_conformance::{
     Events, Outcome, Seat,
     letters::{Inbox, Letter, Receipts},
@@ -13,11 +13,17 @@ use crate::death::{VICTIM, check_reported_in_time, kill_victim};
 
 /// Returns the child in the parent, and `None` in the child.
 fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: a rank has one thread.
+    // SAFETY: a child needs no lock that another of the rank's threads may hold, but the allocator's.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         pid => Ok(Pid::from_raw(pid)),
     }
+}
+
+fn reap(child: Pid) -> Outcome {
+    let ended = waitpid(Some(child), WaitOptions::empty())?;
+    assert_eq!(ended.and_then(|(_, status)| status.exit_status()), Some(0));
+    Ok(())
 }
 
 pub fn a_child_does_not_keep_a_dead_rank_alive(seat: &Seat<'_>) -> Outcome {
@@ -45,10 +51,7 @@ pub fn a_child_does_not_close_a_live_rank(seat: &Seat<'_>) -> Outcome {
         drop(context);
         process::exit(0);
     };
-    assert_eq!(
-        waitpid(Some(child), WaitOptions::empty())?.and_then(|(_, status)| status.exit_status()),
-        Some(0)
-    );
+    reap(child)?;
     seat.meet("reaped")?;
 
     // A newcomer needs the socket, and any named files, to be there still.
@@ -62,4 +65,19 @@ pub fn a_child_does_not_close_a_live_rank(seat: &Seat<'_>) -> Outcome {
     inbox.wait(&context, 5)?;
     sent.expect_success(&context, 5)?;
     seat.finish(context)
+}
+
+/// The thread never sleeps, so some of the forks find it inside the context's lock.
+pub fn a_child_closes_a_context_that_has_a_progress_thread(seat: &Seat<'_>) -> Outcome {
+    let context = Arc::new(seat.options()?.set("SPIN", "60 s")?.open::<Shared>()?);
+    let progress = ProgressThread::start(context.clone())?;
+    for _ in 0..30 {
+        let Some(child) = fork()? else {
+            drop(progress);
+            drop(context);
+            process::exit(0);
+        };
+        reap(child)?;
+    }
+    Ok(())
 }

@@ -34,7 +34,11 @@ fn main() {
         runs::a_handler_that_panics_loses_and_repeats_nothing,
         runs::a_handler_that_replies_keeps_both_streams_in_order,
         runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
+        runs::a_flood_leaves_another_stream_its_share_of_a_pass,
+        waking::a_flush_takes_in_what_a_stranger_has_sent,
+        waking::a_wake_just_before_arming_is_not_lost,
     ]);
+    all.extend(jobs![tickless, 2; threads::a_put_from_one_thread_wakes_another_that_awaits_its_count]);
     let drowsy = tickless.clone().variant("drowsy").set("SPIN", "0 s");
     for subject in [&tickless, &drowsy] {
         all.extend(jobs![subject, 2;
@@ -77,6 +81,7 @@ fn main() {
             all.extend(jobs![subject, 3; death::in_mid_transfer_fails_only_that_peer_s_operations]);
         }
     }
+    all.extend(jobs![shm, 1; fork::a_child_closes_a_context_that_has_a_progress_thread]);
     let named = shm.clone().set("SHM_BACKING", "named");
     all.extend(jobs![named, 2; files::the_next_start_removes_a_killed_rank_s_and_no_other]);
     let direct = shm.set("SHM_SINGLE_COPY", "cma");

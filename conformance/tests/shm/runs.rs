@@ -141,3 +141,24 @@ pub fn order_holds_through_a_seeded_mix_of_sizes_and_deeds(seat: &Seat<'_>) -> O
     };
     play(seat, shape, deed)
 }
+
+/// Each message of the flood causes another. No two neighbours in the other stream are alike.
+pub fn a_flood_leaves_another_stream_its_share_of_a_pass(seat: &Seat<'_>) -> Outcome {
+    const FLOOD: Tag = Tag(1);
+    const WAITING: usize = 100;
+    let shape = |number| (0, 32 + number % 2);
+    let open = || seat.options()?.open();
+    let (reader, flooder, writer): (Context, Context, Context) = (open()?, open()?, open()?);
+    [&flooder, &writer].into_iter().try_for_each(|context| befriend(context, &reader))?;
+    let (inbox, name) = (Inbox::open(&reader, shape)?, reader.connect(writer.address())?);
+    for number in 0..WAITING {
+        let letter = Letter::new(name, number, shape(number));
+        assert_eq!(letter.try_send(&writer, OTHER, Flags::NO_QUEUE)?, Status::Done);
+    }
+    let flood = move || assert_eq!(flooder.send(OTHER, FLOOD, &[], &[0; 32]).unwrap(), Status::Done);
+    flood();
+    reader.on(FLOOD, move |_, _| flood())?;
+    while reader.progress()? == 0 {}
+    assert_eq!(inbox.count(), WAITING);
+    Ok(())
+}

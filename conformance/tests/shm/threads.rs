@@ -9,10 +9,11 @@ use std::{
     time::Duration,
 };
 
-use corewire::{Context, Peer, Result, Shared, Status, Tag};
+use corewire::{Context, Counts, Peer, RegionFlags, Result, Shared, Status, Tag};
 use corewire_conformance::{
     Outcome, Seat,
     letters::{Inbox, Letter, TAG},
+    one_sided::Regions,
 };
 
 const THREADS: u16 = 4;
@@ -93,4 +94,21 @@ pub fn a_send_from_one_thread_leaves_while_another_sleeps(seat: &Seat<'_>) -> Ou
         Ok(())
     })?;
     Ok(context.barrier()?)
+}
+
+/// The put is native, so no message comes back to end the sleep.
+pub fn a_put_from_one_thread_wakes_another_that_awaits_its_count(seat: &Seat<'_>) -> Outcome {
+    let context = seat.options()?.join::<Shared>()?;
+    let flags = RegionFlags::ALL_RIGHTS | RegionFlags::COUNTED;
+    let regions = Regions::share(&context, context.allocate(8, flags)?)?;
+    if seat.index == 0 {
+        thread::scope(|scope| {
+            let least = Counts { sent: 1, received: 0 };
+            let (context, own) = (&context, &regions.own);
+            scope.spawn(move || context.wait_counts(Some(own), least, None).expect("the wait succeeds"));
+            thread::sleep(Duration::from_millis(50));
+            context.put(own.slice(..), regions.at(0)).map(|status| assert_eq!(status, Status::Done))
+        })?;
+    }
+    seat.meet("woken")
 }

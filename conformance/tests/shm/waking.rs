@@ -14,7 +14,7 @@ use corewire_conformance::{
     Outcome, Seat,
     letters::{Inbox, Letter, Shape, TAG, scatter},
 };
-use rustix::event::epoll;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 /// A way to make progress until a condition holds.
 type Wait = fn(&Context, &dyn Fn() -> bool) -> Outcome;
@@ -129,4 +129,33 @@ pub fn an_epoll_loop_misses_no_message(seat: &Seat<'_>) -> Outcome {
 
 pub fn an_epoll_loop_misses_no_room(seat: &Seat<'_>) -> Outcome {
     misses_no_room(seat, in_epoll)
+}
+
+/// Another thread's wake may come just after the loop has looked for work of its own, and before it arms.
+pub fn a_wake_just_before_arming_is_not_lost(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let (descriptor, soon) = (context.descriptor()?, Timespec { tv_sec: 5, tv_nsec: 0 });
+    context.flush_received()?;
+    context.wake();
+    if context.arm()? {
+        let ready = poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], Some(&soon))?;
+        assert_eq!(ready, 1, "arming has undone the wake");
+    }
+    context.progress()?;
+    assert!(context.arm()?, "one wake keeps the loop awake for ever");
+    Ok(())
+}
+
+/// A context that has polled for a while looks for new peers only now and then.
+pub fn a_flush_takes_in_what_a_stranger_has_sent(seat: &Seat<'_>) -> Outcome {
+    let (context, stranger): (Context, Context) = (seat.options()?.open()?, seat.options()?.open()?);
+    let (inbox, started) = (Inbox::open(&context, |_| (0, 8))?, Instant::now());
+    while started.elapsed() < Duration::from_millis(20) {
+        context.progress()?;
+    }
+    let peer = stranger.connect(context.address())?;
+    assert_eq!(Letter::new(Peer(1), 0, (0, 8)).try_send(&stranger, peer, Flags::NO_QUEUE)?, Status::Done);
+    context.flush_received()?;
+    assert_eq!(inbox.count(), 1);
+    Ok(())
 }
