@@ -1,8 +1,13 @@
 //! The job's barrier.
 
-use std::{fs, thread, time::Duration};
+use std::{
+    fs,
+    panic::{self, AssertUnwindSafe},
+    thread,
+    time::Duration,
+};
 
-use corewire::{Context, ErrorKind};
+use corewire::{Context, ErrorKind, Tag};
 
 use crate::{Outcome, Seat};
 
@@ -34,6 +39,20 @@ pub fn fails_everywhere_when_a_rank_dies(seat: &Seat<'_>) -> Outcome {
 
 pub fn fails_everywhere_when_a_rank_closes(seat: &Seat<'_>) -> Outcome {
     fails_after(seat, &[ErrorKind::PeerClosed], |context| Ok(context.close()?))
+}
+
+pub fn fails_everywhere_after_a_panic_has_cut_one_short(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    if seat.index == 0 {
+        context.on(Tag(0), |_, _| panic::resume_unwind(Box::new(())))?;
+        context.send_and_wait(context.rank(), Tag(0), &[], &[])?;
+        assert!(panic::catch_unwind(AssertUnwindSafe(|| context.barrier())).is_err());
+    }
+    seat.meet("panicked")?;
+    // The first may yet succeed, where the word from rank 0 had left before the panic.
+    let error = context.barrier().and_then(|()| context.barrier()).expect_err("rank 0 is out of step");
+    assert!(error.to_string().contains("the barrier is broken"), "{error:?}");
+    seat.meet("failed")
 }
 
 fn fails_after(seat: &Seat<'_>, kinds: &[ErrorKind], leave: impl FnOnce(Context) -> Outcome) -> Outcome {

@@ -55,6 +55,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             order::holds_for_each_of_many_senders_to_one_receiver,
             barrier::fails_everywhere_when_a_rank_dies,
             barrier::fails_everywhere_when_a_rank_closes,
+            barrier::fails_everywhere_after_a_panic_has_cut_one_short,
         ]);
     }
     all

@@ -9,7 +9,10 @@ use std::{
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Mode};
-use crate::{cell::Sleepers, engine::Engine};
+use crate::{
+    cell::{Core, Sleepers},
+    engine::Engine,
+};
 
 impl<M: Mode> Context<M> {
     /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
@@ -87,8 +90,21 @@ impl<M: Mode> Context<M> {
     /// It fails, from then on, if a rank has died, or has closed without entering.
     pub fn barrier(&self) -> Result<()> {
         self.core.check_not_in_callback()?;
+        struct Abandon<'a>(&'a Core);
+        impl Drop for Abandon<'_> {
+            fn drop(&mut self) {
+                let _ = self.0.with_sleepers(|engine, _| engine.abandon_barrier());
+            }
+        }
         self.core.with(Engine::enter_barrier)?;
-        self.exposed().wait_until(None, &mut || self.core.with(Engine::advance_barrier)).map(drop)
+        // A handler may panic, or the sleep fail.
+        let (abandon, mut ended) = (Abandon(self.exposed()), Ok(false));
+        abandon.0.wait_until(None, &mut || {
+            ended = self.core.with(Engine::advance_barrier);
+            Ok(!matches!(ended, Ok(false)))
+        })?;
+        std::mem::forget(abandon);
+        ended.map(drop)
     }
 
     pub(super) fn wait_within(

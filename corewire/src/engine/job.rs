@@ -39,12 +39,6 @@ impl Job {
         Self { rank, size, joined: vec![false; size as usize], rounds, ..Self::default() }
     }
 
-    pub fn hear_of_death(&mut self, peer: Peer, reason: &Error) {
-        if peer.0 < self.size {
-            self.broken.get_or_insert_with(|| reason.within("the barrier is broken"));
-        }
-    }
-
     pub fn hear_joined(&mut self, peer: Peer, joined: Joined) -> Result<()> {
         match self.joined.get_mut(peer.index()) {
             Some(slot) if joined.size == u64::from(self.size) => *slot = true,
@@ -94,6 +88,34 @@ impl Engine {
         self.job.broken.get_or_insert_with(|| aborted(code));
         self.halt(aborted(code));
         Ok(())
+    }
+
+    /// Breaks the barrier for a rank that has failed other than by closing.
+    pub(super) fn lose_rank(&mut self, peer: Peer, reason: &Error) {
+        if peer.0 < self.job.size && self.job.broken.is_none() {
+            self.job.broken = Some(reason.within("the barrier is broken"));
+            // Every rank sees a death or an abort for itself, but not a quarrel between two others.
+            if !matches!(reason.kind(), ErrorKind::PeerDied | ErrorKind::Aborted(_)) {
+                self.report_absent(0, peer);
+            }
+        }
+    }
+
+    /// Notes that a barrier's wait was cut short. This rank's rounds are now out of step for good.
+    pub fn abandon_barrier(&mut self) {
+        if self.job.round.take().is_some() {
+            self.job.broken.get_or_insert_with(|| {
+                error!(Cancelled, "the barrier is broken: a wait in it was cut short")
+            });
+            self.report_absent(0, Peer(self.job.rank));
+        }
+    }
+
+    /// Sends word of `absent` in place of this rank's arrivals, from round `first` on.
+    fn report_absent(&mut self, first: usize, absent: Peer) {
+        for round in first..self.job.rounds.len() {
+            self.send_control(self.job.above(round), &Arrival { round: round as u32, absent: absent.0 });
+        }
     }
 
     /// Tells every other rank that this one has connected to them all.
@@ -160,9 +182,7 @@ impl Engine {
 
     #[cold]
     fn break_barrier(&mut self, round: usize, absent: Peer) -> Error {
-        for later in round + 1..self.job.rounds.len() {
-            self.send_control(self.job.above(later), &Arrival { round: later as u32, absent: absent.0 });
-        }
+        self.report_absent(round + 1, absent);
         let known = self.peers.find(absent).and_then(|state| state.check().err());
         let reason = known.unwrap_or_else(|| error!(PeerClosed, "{absent} has left the job"));
         self.job.round = None;

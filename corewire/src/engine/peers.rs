@@ -212,7 +212,7 @@ impl Engine {
                 let reason = state.check().err().or(aborted).unwrap_or(reason);
                 self.fail(peer, &reason);
                 if reason.kind() != ErrorKind::PeerClosed {
-                    self.job.hear_of_death(peer, &reason);
+                    self.lose_rank(peer, &reason);
                 }
                 self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));
             }
