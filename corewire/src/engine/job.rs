@@ -96,7 +96,7 @@ impl Engine {
             self.job.broken = Some(reason.within("the barrier is broken"));
             // Every rank sees a death or an abort for itself, but not a quarrel between two others.
             if !matches!(reason.kind(), ErrorKind::PeerDied | ErrorKind::Aborted(_)) {
-                self.report_absent(0, peer);
+                self.report_absent(peer);
             }
         }
     }
@@ -107,13 +107,14 @@ impl Engine {
             self.job.broken.get_or_insert_with(|| {
                 error!(Cancelled, "the barrier is broken: a wait in it was cut short")
             });
-            self.report_absent(0, Peer(self.job.rank));
+            self.report_absent(Peer(self.job.rank));
         }
     }
 
-    /// Sends word of `absent` in place of this rank's arrivals, from round `first` on.
-    fn report_absent(&mut self, first: usize, absent: Peer) {
-        for round in first..self.job.rounds.len() {
+    /// Sends word of `absent` in place of this rank's arrivals: in every round, since a rank that has passed
+    /// this barrier waits in the next.
+    fn report_absent(&mut self, absent: Peer) {
+        for round in 0..self.job.rounds.len() {
             self.send_control(self.job.above(round), &Arrival { round: round as u32, absent: absent.0 });
         }
     }
@@ -159,7 +160,7 @@ impl Engine {
                 self.job.round = None;
                 return Err(error.clone());
             } else if let Some(absent) = absent.or(self.peers[below].check().is_err().then_some(below)) {
-                return Err(self.break_barrier(round, absent));
+                return Err(self.break_barrier(absent));
             } else {
                 return Ok(false);
             }
@@ -181,8 +182,8 @@ impl Engine {
     }
 
     #[cold]
-    fn break_barrier(&mut self, round: usize, absent: Peer) -> Error {
-        self.report_absent(round + 1, absent);
+    fn break_barrier(&mut self, absent: Peer) -> Error {
+        self.report_absent(absent);
         let known = self.peers.find(absent).and_then(|state| state.check().err());
         let reason = known.unwrap_or_else(|| error!(PeerClosed, "{absent} has left the job"));
         self.job.round = None;
