@@ -77,7 +77,7 @@ pub(crate) unsafe fn start(
         if !completion.is_null() {
             arguments::sized(completion, "completion")?;
         }
-        match context.operate_at_once(&operation, completion.is_null()) {
+        match context.operate_at_once(&operation, || completion::callback(completion).ok()?) {
             Some(status) => Ok(status),
             // A copy, so that the fast path's operation never has to be in memory.
             None => context.operate_raw(&Operation { ..operation }, completion::callback(completion)?),
@@ -128,7 +128,11 @@ unsafe fn transfer_by(
             return call(
                 context,
                 #[inline(always)]
-                |open| Ok(open.operate_at_once(&operation, true).map_or_else(rest, Outcome::code)),
+                |open| {
+                    Ok(open
+                        .operate_at_once(&operation, || None::<fn(&Context, Result<()>)>)
+                        .map_or_else(rest, Outcome::code))
+                },
             );
         }
         any(access, context, transfer, completion)

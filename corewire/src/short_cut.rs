@@ -49,12 +49,15 @@ impl Turn<'_> {
                     }
                     glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
                         let mail = matches!(glance, Glance::Mail(..));
-                        let has_work = core.with_calm(|engine| engine.serve_glance(incoming, mail));
+                        let notices = core.with_calm(|engine| engine.serve_glance(incoming, mail));
                         let last = core.with_calm(|engine| engine.watched_streams()) == stream + 1;
                         core.stir();
-                        events += 1;
+                        if let Some(count @ 1..) = notices {
+                            self.run_notices(count)?;
+                        }
+                        events += 1 + notices.unwrap_or(0);
                         // A flush may be waiting for this return, so the calm is reviewed in the next call.
-                        if last && !has_work {
+                        if last && notices.is_some() {
                             return Ok(self.count_pass(events));
                         }
                         core.review_calm();

@@ -232,17 +232,20 @@ impl Context<Foreign> {
     }
 
     /// The common cases of [`operate_raw`](Self::operate_raw). `None` means that nothing has happened.
-    /// It answers queued only if it `may_queue`.
     ///
     /// # Safety
     ///
     /// As that.
     #[inline(always)]
-    pub unsafe fn operate_at_once(&self, operation: &Operation<'_>, may_queue: bool) -> Option<Status> {
+    pub unsafe fn operate_at_once<F: FnOnce(&Self, Result<()>) + 'static>(
+        &self,
+        operation: &Operation<'_>,
+        done: impl FnOnce() -> Option<F>,
+    ) -> Option<Status> {
         self.core.with_if_single(
             #[inline(always)]
             // SAFETY: the caller's promise.
-            |engine| unsafe { engine.operate_at_once(operation, may_queue) },
+            |engine| unsafe { engine.operate_at_once(operation, || done().map(Self::completion)) },
         )?
     }
 

@@ -49,10 +49,10 @@ impl Engine {
         glance
     }
 
-    /// Acts on a one-sided request or answer, and returns whether that has given a pass work. The sender of
+    /// Acts on a one-sided request or answer, and returns how many notices are due, or `None` if a pass is. The sender of
     /// `mail` is waiting, so it is answered at once.
     #[inline(never)]
-    pub fn serve_glance(&mut self, incoming: Incoming, mail: bool) -> bool {
+    pub fn serve_glance(&mut self, incoming: Incoming, mail: bool) -> Option<usize> {
         match self.hear_one_sided(incoming) {
             Ok(()) if mail => self.pump_answers(incoming.peer),
             Ok(()) => self.activate(incoming.peer),
@@ -60,7 +60,7 @@ impl Engine {
                 self.give_up_on(incoming.peer, error.within(format_args!("from {}", incoming.peer)))
             }
         }
-        self.needs_pass()
+        (!self.has_work()).then(|| self.notices.count())
     }
 
     /// # Safety

@@ -12,7 +12,8 @@ use std::{
 };
 
 /// A context that has received so many messages since it last sent one is reading a stream.
-const STREAK: usize = 32;
+/// A shorter burst is more likely a window whose last message is awaited.
+const STREAK: usize = 256;
 const HEAD_START: Duration = Duration::from_micros(1);
 /// An answer from a near core comes within so many looks. Later ones spare the core's other thread.
 const BRISK_LOOKS: u32 = 6;

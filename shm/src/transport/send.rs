@@ -8,7 +8,7 @@ use super::Shm;
 use crate::{
     fragment::{Class, Fragment, MAX_MESSAGE},
     link::Link,
-    outbox::{ALWAYS_INLINE, Supplies},
+    outbox::{ALWAYS_INLINE, LONGEST_INLINE, Supplies},
     record::{Header, Kind},
 };
 
@@ -31,7 +31,7 @@ impl Shm {
     pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
         let Some(link) = self.links.get(peer) else { return Pushed::No };
         let header = Header::message(Kind::Inline, message.envelope());
-        if message.size() > ALWAYS_INLINE
+        if message.size() > LONGEST_INLINE
             || !link.is_watched()
             || !link.stream.push(header, message.header, message.payload)
         {

@@ -133,8 +133,7 @@ impl Engine {
         Status::Queued
     }
 
-    /// Sends a small operation that has no completion, if it can leave at once, and enters it while it travels.
-    /// Unless it `may_queue`, it goes only if that makes it done.
+    /// Sends a small operation if it can leave at once, and enters it while it travels.
     #[inline(always)]
     pub(super) fn launch_at_once(
         &mut self,
@@ -142,11 +141,11 @@ impl Engine {
         region: u64,
         offset: u64,
         mut pending: Pending,
-        may_queue: bool,
+        completion: impl FnOnce() -> Option<Completion>,
     ) -> Option<Status> {
         let (awaits_data, cost) = (pending.awaits_data(), cost(&pending.access));
         let queued = awaits_data || pending.remote;
-        let fits = (may_queue || !queued) && self.peers[peer].ledger.spent + cost <= CREDIT;
+        let fits = self.peers[peer].ledger.spent + cost <= CREDIT;
         if !fits
             || !with_request(
                 region,
@@ -159,6 +158,9 @@ impl Engine {
             return None;
         }
         self.enter(peer, &mut pending);
+        if queued {
+            pending.completion = completion();
+        }
         if !awaits_data {
             self.end_locally(peer, &mut pending, true);
         }

@@ -82,9 +82,13 @@ impl Engine {
     ///
     /// # Safety
     ///
-    /// As [`operate`](Self::operate). The caller has no completion, or does not need it for [`Status::Done`].
+    /// As [`operate`](Self::operate).
     #[inline(always)]
-    pub unsafe fn operate_at_once(&mut self, operation: &Operation<'_>, may_queue: bool) -> Option<Status> {
+    pub unsafe fn operate_at_once(
+        &mut self,
+        operation: &Operation<'_>,
+        completion: impl FnOnce() -> Option<Completion>,
+    ) -> Option<Status> {
         let Operation { target: Target { peer, key, address }, access, fetch, remote, local } = *operation;
         let (state, offset) = (self.peers.find(peer)?, address.wrapping_sub(key.base()));
         let sound = self.peers.is_direct(peer)
@@ -111,7 +115,7 @@ impl Engine {
                 remote,
                 completion: None,
             };
-            return self.launch_at_once(peer, key.region(), offset, pending, may_queue);
+            return self.launch_at_once(peer, key.region(), offset, pending, completion);
         };
         let shm = self.transports.shm.as_mut()?;
         // SAFETY: the caller's promise, and the key says that shm made the registration.
