@@ -46,7 +46,8 @@ impl Mailbox {
         (!own.has_taken_all_of(header.stamp())).then_some(header)
     }
 
-    /// Starts to take the line for writing while the handler runs, since mail is usually answered.
+    /// Starts to take the line for writing while the handler runs. That pays only if the reply comes before
+    /// the peer's next look, which the reply to a bare message does, and a protocol's does not.
     #[inline(always)]
     pub fn expect_reply(&self) {
         prefetch_for_write(self.outgoing.base().as_ptr());

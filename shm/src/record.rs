@@ -104,6 +104,12 @@ impl Header {
         (self.0 >> 16) as u16
     }
 
+    /// Whether a message has no header of its own.
+    #[inline(always)]
+    pub fn is_bare(self) -> bool {
+        (self.0 >> 8) as u8 == 0
+    }
+
     /// A message's envelope, if it keeps an envelope's limits.
     #[inline(always)]
     pub fn envelope(self) -> Option<Envelope> {

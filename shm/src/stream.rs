@@ -136,7 +136,9 @@ impl Stream {
         let Some(mail) = mailbox.peek(self.stamp) else {
             return Some((reader.peek(), false)).filter(|(record, _)| record.0 != 0);
         };
-        mailbox.expect_reply();
+        if mail.is_bare() {
+            mailbox.expect_reply();
+        }
         let record = reader.peek();
         if record.0 != 0 {
             hint::cold_path();
@@ -177,9 +179,6 @@ impl Stream {
         let Some(inbound) = &mut self.inbound else { return Found::Nothing };
         // The mailbox is read first, so that the ring then shows all that was written before the mail.
         let mail = inbound.mailbox.peek(self.stamp);
-        if mail.is_some() {
-            inbound.mailbox.expect_reply();
-        }
         let record = inbound.reader.peek();
         let found = match (record.kind(), mail) {
             (Kind::Empty, None) => Some(Found::Nothing),

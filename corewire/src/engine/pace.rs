@@ -1,7 +1,7 @@
 //! Keeps a context from polling too eagerly: a look at a line that a peer is about to write takes it away.
 //!
-//! - Just after a send, no answer can have come, and a look would take the mailbox from the peer that has
-//!   fetched it to answer. So the first look waits a moment.
+//! - A peer that gets a bare message, with no header, fetches the mailbox to answer it at once. So in such an
+//!   exchange the first look after a send waits a moment.
 //! - Loads that pile up on a polled line must all be undone when it changes. So idle looks go one at a time.
 //! - A reader that has caught up with a stream takes each line while it is still being filled. So it then
 //!   gives the writer a head start.
@@ -15,8 +15,9 @@ use std::{
 /// A shorter burst is more likely a window whose last message is awaited.
 const STREAK: usize = 256;
 const HEAD_START: Duration = Duration::from_micros(1);
-/// An answer from a near core comes within so many looks. Later ones spare the core's other thread.
-const BRISK_LOOKS: u32 = 6;
+/// An answer from a near core comes within so many looks: a bare one, and a protocol's. Later looks spare the
+/// core's other thread.
+const BRISK_LOOKS: (u32, u32) = (6, 64);
 
 #[derive(Debug, Default)]
 pub struct Pace {
@@ -26,6 +27,8 @@ pub struct Pace {
     sent: u64,
     streak: usize,
     brisk_looks: u32,
+    /// Whether the last mail was bare.
+    pub bare: bool,
 }
 
 impl Pace {
@@ -33,8 +36,11 @@ impl Pace {
     #[inline(always)]
     pub fn before_look(&mut self, sent: u64) -> bool {
         if sent != self.sent {
-            *self = Self { resume: None, sent, streak: 0, brisk_looks: BRISK_LOOKS };
-            hint::spin_loop();
+            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, BRISK_LOOKS.1);
+            if self.bare {
+                self.brisk_looks = BRISK_LOOKS.0;
+                hint::spin_loop();
+            }
         }
         self.resume.is_none() || self.head_start_is_over()
     }
