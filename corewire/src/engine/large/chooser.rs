@@ -12,8 +12,8 @@ use corewire_btl::SingleCopy;
 const RUN: usize = 2 << 20;
 /// How many runs a loser waits after its first loss, and at most.
 const PATIENCE: (u32, u32) = (2, 64);
-/// A loser that was this many times slower, or worse, waits that many times longer.
-const WORST_RATIO: f64 = 4.0;
+/// That is multiplied by the square of how much slower it was, up to so many runs.
+const LONGEST_WAIT: u32 = 256;
 /// Each class holds sizes four times those of the last, from 128 KiB or less to above 8 MiB.
 const CLASSES: usize = 5;
 
@@ -104,10 +104,10 @@ impl Contest {
             let record = &mut records[*former as usize];
             (record.patience, record.wait) = (PATIENCE.0, PATIENCE.0);
         } else if *running != best {
-            let ratio = (cost(*running) / cost(best)).min(WORST_RATIO);
+            let ratio = cost(*running) / cost(best);
             let record = &mut records[*running as usize];
-            record.patience = (record.patience * 2).clamp(PATIENCE.0, PATIENCE.1);
-            record.wait = (f64::from(record.patience) * ratio) as u32;
+            record.patience = (record.patience * 4).clamp(PATIENCE.0, PATIENCE.1);
+            record.wait = ((f64::from(record.patience) * ratio * ratio) as u32).min(LONGEST_WAIT);
         } else {
             records.iter_mut().for_each(|record| record.wait = record.wait.saturating_sub(1));
         }
