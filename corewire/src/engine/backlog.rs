@@ -188,15 +188,8 @@ impl Engine {
         let bytes = unsafe { slice::from_raw_parts(storage.data().as_ptr(), envelope.len as usize) };
         let mut sent = match storage {
             _ if *gone > 0 || bytes.len() > limits.max_message => Sent::Scarce,
-            Storage::Slot(slot) => {
-                let (btl, traffic) = self.transports.with_traffic(route);
-                // SAFETY: the slot is open, and was reserved on this route for at least this length.
-                let sent = unsafe { btl.commit(peer, slot, *envelope) }?;
-                if sent == Sent::Done {
-                    traffic.count_sent(bytes.len());
-                }
-                sent
-            }
+            // SAFETY: the slot is open, and was reserved on this route for at least this length.
+            Storage::Slot(slot) => unsafe { self.transports.commit(route, peer, slot, *envelope) }?,
             Storage::Buffer(_) => {
                 let (header, payload) = bytes.split_at(envelope.header_len.into());
                 self.transports.send(

@@ -103,15 +103,10 @@ impl Engine {
         self.check_destination(peer)?;
         let sent = match &unsent.storage {
             _ if !self.peers[peer].backlog.is_empty() => Sent::Full,
-            Storage::Slot(slot) => {
-                let (btl, traffic) = self.transports.with_traffic(self.peers[peer].route);
-                // SAFETY: the slot is open, and was reserved on this route for at least this length.
-                let sent = unsafe { btl.commit(peer, slot, envelope) }?;
-                if sent == Sent::Done {
-                    traffic.count_sent(len);
-                }
-                sent
-            }
+            // SAFETY: the slot is open, and was reserved on this route for at least this length.
+            Storage::Slot(slot) => unsafe {
+                self.transports.commit(self.peers[peer].route, peer, slot, envelope)?
+            },
             Storage::Buffer(buffer) => {
                 // SAFETY: the buffer is at least this long, and stays where it is during the send.
                 let (header, payload) =

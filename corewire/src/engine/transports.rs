@@ -1,6 +1,6 @@
 //! A context's transports, and the choice among them. `shm` and `self` are called without dynamic dispatch.
 
-use corewire_btl::{Attributes, Btl, Identity, Outgoing, Peer, Result, Sent, Setup, error};
+use corewire_btl::{Attributes, Btl, Envelope, Identity, Outgoing, Peer, Result, Sent, Setup, Slot, error};
 use corewire_shm::Shm;
 
 use crate::{address::Address, loopback::Loopback, options::Opener, params};
@@ -107,6 +107,26 @@ impl Transports {
         };
         if sent == Sent::Done {
             self.with_traffic(route).1.count_sent(message.size());
+        }
+        Ok(sent)
+    }
+
+    /// # Safety
+    ///
+    /// `slot` is open, and was reserved on `route` for `peer` and at least `envelope.len` bytes.
+    #[inline]
+    pub unsafe fn commit(
+        &mut self,
+        route: Route,
+        peer: Peer,
+        slot: &Slot,
+        envelope: Envelope,
+    ) -> Result<Sent> {
+        let (btl, traffic) = self.with_traffic(route);
+        // SAFETY: the caller's promise.
+        let sent = unsafe { btl.commit(peer, slot, envelope) }?;
+        if sent == Sent::Done {
+            traffic.count_sent(envelope.len as usize);
         }
         Ok(sent)
     }
