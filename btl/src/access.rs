@@ -2,7 +2,7 @@
 
 use std::{any::Any, ptr::NonNull};
 
-use crate::Atomic;
+use crate::{Atomic, Device, Peer};
 
 /// Zeroed memory that a transport has allocated so that peers can map it. Dropping it frees it, and it
 /// may outlive the transport.
@@ -31,14 +31,38 @@ pub struct Exposure {
     pub place: Option<u64>,
     /// The owner wants puts and gets to need no help from it, even where that is slower.
     pub unattended: bool,
-    /// Each put must be [counted](crate::Btl::landed) once its data is visible.
+    /// Each put must be [counted](crate::Btl::landed) once its data is visible. A transport that cannot count
+    /// them declines the puts, and may still run the gets.
     pub counted: bool,
+    /// Peers may get from it.
+    pub readable: bool,
+    /// Peers may put to it.
+    pub writable: bool,
+    /// Peers may run atomics on it.
+    pub atomics: bool,
+    /// Where it is, if the CPU must not touch it. Only a transport that reaches such memory may register it.
+    pub device: Option<Device>,
+    /// It outlives the registration and may be registered again, so a cache may keep it.
+    pub reusable: bool,
+    /// It is the payload of one message, which this peer will get while both sides poll.
+    pub lent_to: Option<Peer>,
 }
 
 impl Exposure {
-    /// Memory that the transport did not allocate, with no special wishes.
+    /// Host memory that the transport did not allocate, with every right and no special wishes.
     pub const fn new(bytes: NonNull<[u8]>) -> Self {
-        Self { bytes, place: None, unattended: false, counted: false }
+        Self {
+            bytes,
+            place: None,
+            unattended: false,
+            counted: false,
+            readable: true,
+            writable: true,
+            atomics: true,
+            device: None,
+            reusable: false,
+            lent_to: None,
+        }
     }
 }
 
@@ -96,6 +120,44 @@ pub enum Accessed {
     Done(u64),
     /// The region has been deregistered. Nothing happened.
     Stale,
-    /// The transport cannot do this one itself, so the context emulates it with messages.
+    /// The transport cannot do this one at once, so the context [posts](crate::Btl::post) or emulates it.
+    Declined,
+}
+
+/// A one-sided operation that outlasts its call.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// Names it in [`Event::Completed`](crate::Event::Completed) or [`Event::Faulted`](crate::Event::Faulted).
+    pub token: u64,
+    /// The peer's registration. Its words are the peer's input.
+    pub registration: Registration,
+    /// Where in the registered memory it goes.
+    pub offset: u64,
+    /// What it does. A put or a get may be empty.
+    pub access: Access,
+    /// Where the local bytes are, if the CPU must not touch them.
+    pub device: Option<Device>,
+    /// It is a put that the target counts.
+    pub counted: bool,
+}
+
+impl Request {
+    /// A request whose local bytes are host memory, and that is not counted.
+    pub const fn new(token: u64, registration: Registration, offset: u64, access: Access) -> Self {
+        Self { token, registration, offset, access, device: None, counted: false }
+    }
+}
+
+/// How a transport answers a [`Request`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Posted {
+    /// It is under way, and an event will end it.
+    Started,
+    /// Nothing happened. The context asks again after each pass, so the transport's sleep must end when there
+    /// may be room.
+    Full,
+    /// The transport cannot do this one, so the context emulates it with messages if it can.
     Declined,
 }

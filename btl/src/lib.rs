@@ -1,11 +1,13 @@
 //! What a corewire transport owes its context: the [`Btl`] trait and its vocabulary.
 //!
-//! This crate does no I/O. It also holds the two things that every transport needs:
-//! [parameter declarations](params) and a [free list](free_list).
+//! This crate does no I/O. It also holds what every transport needs: [parameter declarations](params), a
+//! [free list](free_list), and descriptors that a [forked](fork) child does not keep.
 
 mod access;
 mod atomic;
+mod device;
 mod error;
+pub mod fork;
 pub mod free_list;
 mod message;
 pub mod params;
@@ -13,8 +15,9 @@ mod peer;
 mod sleep;
 mod transport;
 
-pub use access::{Access, Accessed, Block, Exposure, Registration};
+pub use access::{Access, Accessed, Block, Exposure, Posted, Registration, Request};
 pub use atomic::{Atomic, AtomicOp, Scalar};
+pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
 pub use peer::{Directory, Identity, Peer};

@@ -31,13 +31,16 @@ pub struct Outgoing<'a> {
     pub more: bool,
     /// This is bulk data that should go through few buffers, reused while they are still in the caches.
     pub tight: bool,
+    /// The sender waits for this message to depart, and the receiver may not poll again for long. So a
+    /// transport that delays its acknowledgements sends this one's at once.
+    pub urgent: bool,
 }
 
 impl<'a> Outgoing<'a> {
     /// A message that leaves at once.
     #[inline(always)]
     pub const fn new(tag: u16, header: &'a [u8], payload: &'a [u8]) -> Self {
-        Self { tag, header, payload, more: false, tight: false }
+        Self { tag, header, payload, more: false, tight: false, urgent: false }
     }
 
     /// The length of header and payload together.
@@ -59,6 +62,10 @@ impl<'a> Outgoing<'a> {
 pub enum Sent {
     /// The message was copied, and needs no further call to leave.
     Done,
+    /// The message was copied and has its place, but may need later polls to arrive. [`Event::Departed`]
+    /// follows. While one to a peer has yet to depart, no other to that peer is [`Done`](Self::Done), unless
+    /// they have all left with it.
+    Taken,
     /// Nothing happened, because the peer has yet to take earlier messages. [`Event::Room`] follows.
     Full,
     /// Nothing happened, because buffers are short through no fault of this peer. A message within
@@ -102,7 +109,17 @@ pub enum Event {
     Connected(Peer),
     /// A send that was answered [`Sent::Full`] is worth trying again.
     Room(Peer),
-    /// The last event for this peer: all that it sent has been delivered, and it can no longer touch
+    /// So many more of the messages that were [`Sent::Taken`] need no further poll to arrive, oldest first.
+    /// Each is counted here once, whatever later sends have answered, unless the peer fails first.
+    Departed(Peer, u32),
+    /// The [`Request`](crate::Request) with this token is complete at its target. The second word is an
+    /// atomic's old value, or else 0.
+    Completed(u64, u64),
+    /// The request with this token has failed. Every request ends once, also after its peer has failed.
+    Faulted(u64, Error),
+    /// Counted puts have [landed](crate::Btl::landed), or a peer's operation was served: a wait may be over.
+    Served,
+    /// The last event that names this peer: all that it sent has been delivered, and it can no longer touch
     /// this process's memory.
     Failed(Peer, Error),
 }

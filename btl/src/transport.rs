@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Access, Accessed, Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Outgoing, Peer,
-    Registration, Result, Sent, Sleep, Slot, error, params::Config,
+    Posted, Registration, Request, Result, Sent, Sleep, Slot, error, params::Config,
 };
 
 /// What a transport is opened with.
@@ -38,9 +38,10 @@ pub struct Attributes {
     pub max_message: usize,
     /// The longest message that is never [`Sent::Scarce`]: at least [`Self::MIN_MESSAGE`].
     pub sure_message: usize,
-    /// It can run atomics itself, and its one-sided operations complete at the target. Only such a transport
-    /// can be a window's primary.
-    pub native_atomics: bool,
+    /// A user's message that is longer, header included, goes by rendezvous. At -1 they all do.
+    pub eager_max: isize,
+    /// The most bytes in one [`Btl::post`]. The context splits longer puts and gets.
+    pub max_post: usize,
 }
 
 impl Attributes {
@@ -49,7 +50,14 @@ impl Attributes {
 
     /// The attributes of a transport that never answers [`Sent::Scarce`].
     pub const fn new(name: &'static str, priority: u8, max_message: usize) -> Self {
-        Self { name, priority, max_message, sure_message: max_message, native_atomics: false }
+        Self {
+            name,
+            priority,
+            max_message,
+            sure_message: max_message,
+            eager_max: isize::MAX,
+            max_post: usize::MAX,
+        }
     }
 }
 
@@ -80,9 +88,12 @@ pub enum SingleCopy {
 ///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
 /// - The bytes of a [`Slot`] stay valid, and the caller's alone, until it is committed or aborted, or the
 ///   transport is dropped.
-/// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true.
+/// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, unless it
+///   is [`reusable`](Exposure::reusable) and the peer uses a stale key.
+/// - The local bytes of a [`Request`] are untouched once it has completed or faulted, and after `close`.
 /// - No method calls into the context that owns the transport.
-/// - No peer writes to this process's memory after its [`Event::Failed`], or after [`close`](Self::close).
+/// - After a peer's [`Event::Failed`], nothing in this process reads or writes memory on its behalf, but
+///   for requests that have yet to end. A NIC may still serve it. After [`close`](Self::close), nothing does.
 pub unsafe trait Btl: Send {
     /// The same value on every call.
     fn attributes(&self) -> Attributes;
@@ -95,6 +106,7 @@ pub unsafe trait Btl: Send {
 
     /// Starts a connection, with no help from the other side, which learns of it through
     /// [`Event::Connected`]. Both sides may do so at once. Sends may be [`Sent::Full`] until it stands.
+    /// `peer` may be this context itself, or one that has connected already.
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()>;
 
     /// Gives up on a peer that broke the protocol. [`Event::Failed`] follows, with `reason`.
@@ -198,19 +210,21 @@ pub unsafe trait Btl: Send {
         0
     }
 
-    /// Whether peers could run atomics on one of this transport's own registrations by themselves.
+    /// Whether peers could run atomics on one of this transport's own registrations by themselves. It needs a
+    /// compare-and-swap for each width that it serves, on which the context builds what else it lacks.
     fn offers_atomics(&self, registration: &Registration) -> bool {
         let _ = registration;
-        self.attributes().native_atomics
+        false
     }
 
-    /// Whether [`access`](Self::access) would run `atomic` itself, or with `None` a put or a get.
+    /// Whether [`access`](Self::access) or [`post`](Self::post) would run `atomic`, or with `None` a put or
+    /// a get. The answer holds also while the connection is being made.
     fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
         let _ = (peer, registration, atomic);
         false
     }
 
-    /// Runs a one-sided operation at `offset` in a peer's registration.
+    /// Runs a one-sided operation at `offset` in a peer's registration, before it returns.
     ///
     /// # Safety
     ///
@@ -226,6 +240,17 @@ pub unsafe trait Btl: Send {
         Accessed::Declined
     }
 
+    /// Starts a one-sided operation that [`access`](Self::access) has declined. Requests are in no order, with
+    /// each other or with messages. An error means that nothing has happened.
+    ///
+    /// # Safety
+    ///
+    /// As [`access`](Self::access), and the local bytes stay valid until the request ends.
+    unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
+        let _ = (peer, request);
+        Ok(Posted::Declined)
+    }
+
     /// For people: how `peer` is reached, and why. It follows the transport's name.
     fn describe(&mut self, peer: Peer) -> String {
         let _ = peer;
@@ -235,6 +260,12 @@ pub unsafe trait Btl: Send {
     /// The transport's own statistics, by name.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
+    }
+
+    /// Prepares to close: nothing more will be sent. Returns a live peer that would lose what was sent, or take
+    /// the close for a death, if it came now. The context polls, and asks again, until there is none.
+    fn linger(&mut self) -> Option<Peer> {
+        None
     }
 
     /// Tells every peer that this context has closed. What was sent still arrives. Nothing but

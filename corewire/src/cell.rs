@@ -12,8 +12,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Result, error};
-use corewire_shm::Origin;
+use corewire_btl::{Result, error, fork::Origin};
 use crossbeam_queue::SegQueue;
 
 use crate::{

@@ -9,10 +9,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use corewire_btl::{Block, Result, error};
+use corewire_btl::{Block, Result, error, fork::Origin};
 use rustix::param::page_size;
 
-use crate::{fork::Origin, memory::Span, mpool::Mpool, ranges::Ranges, segment::Mapping};
+use crate::{memory::Span, mpool::Mpool, ranges::Ranges, segment::Mapping};
 
 const LINE: usize = 64;
 /// The file grows by at least this much at a time.

@@ -8,7 +8,6 @@
 mod cma;
 mod doorbell;
 mod fastbox;
-mod fork;
 mod fragment;
 mod heap;
 #[cfg(feature = "internals")]
@@ -33,6 +32,5 @@ mod tests;
 mod transport;
 
 pub use fastbox::Run;
-pub use fork::Origin;
 pub use params::PARAMS;
 pub use transport::{Glance, Pushed, Shm};

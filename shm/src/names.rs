@@ -9,9 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use corewire_btl::{Error, Identity, Result};
-
-use crate::fork::Uninherited;
+use corewire_btl::{Error, Identity, Result, fork::Uninherited};
 
 const DIRECTORY: &str = "/dev/shm";
 const PREFIX: &str = "corewire-";

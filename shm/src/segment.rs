@@ -8,7 +8,7 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use corewire_btl::{Error, Result, error};
+use corewire_btl::{Error, Result, error, fork::Origin};
 use memfd::{FileSeal, MemfdOptions};
 use rustix::{
     fs::{self, FallocateFlags, SealFlags},
@@ -19,7 +19,7 @@ use rustix::{
 };
 use shared_memory::{Shmem, ShmemConf};
 
-use crate::{fork::Origin, layout::Front, memory::Span, names::Name, params};
+use crate::{layout::Front, memory::Span, names::Name, params};
 
 /// What holds a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,10 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
 
-use corewire_btl::{Error, Result};
+use corewire_btl::{
+    Error, Result,
+    fork::{Origin, Uninherited},
+};
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{
@@ -17,11 +20,7 @@ use rustix::{
     },
 };
 
-use crate::{
-    fork::{Origin, Uninherited},
-    names::Name,
-    segment::Backing,
-};
+use crate::{names::Name, segment::Backing};
 
 /// Where a context's socket is.
 #[derive(Clone, Copy, Debug)]

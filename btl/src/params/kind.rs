@@ -22,6 +22,11 @@ pub enum Kind {
         /// The most allowed.
         max: u64,
     },
+    /// A [`Size`](Self::Size) from 0, or `-1` for none at all.
+    SignedSize {
+        /// The most allowed.
+        max: u64,
+    },
     /// A time with its unit, such as `50us`, `0.5 s` or `2min`.
     Time {
         /// The least allowed.
@@ -41,6 +46,7 @@ pub enum Kind {
 pub(super) enum Value {
     Switch(bool),
     Number(u64),
+    Negative,
     Time(Duration),
     Words(Vec<&'static str>),
     Text,
@@ -80,6 +86,8 @@ impl Kind {
             Self::Size { min, max } => {
                 scaled(text, BYTES).filter(|n| (min..=max).contains(n)).map(Value::Number)
             }
+            Self::SignedSize { .. } if text == "-1" => Some(Value::Negative),
+            Self::SignedSize { max } => Self::Size { min: 0, max }.parse(text),
             Self::Time { min, max } => (if text == "0" { Some(0) } else { scaled(text, NANOSECONDS) })
                 .map(Duration::from_nanos)
                 .filter(|time| (min..=max).contains(time))
@@ -124,6 +132,7 @@ impl fmt::Display for Kind {
             Self::Size { min, max } => {
                 write!(f, "a size from {} to {}", in_units(min, BYTES), in_units(max, BYTES))
             }
+            Self::SignedSize { max } => write!(f, "-1, or {}", Self::Size { min: 0, max }),
             Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
             Self::List(words) => write!(f, "a list from {}", words.join(", ")),
@@ -147,6 +156,7 @@ mod tests {
         }
         assert_eq!(SIZE.parse("1.5M"), Some(Value::Number(3 << 19)));
         assert_eq!(TIME.parse("0.25 s"), Some(Value::Time(Duration::from_millis(250))));
+        assert_eq!(Kind::SignedSize { max: 8 }.parse(" -1"), Some(Value::Negative));
         assert_eq!(TIME.parse("0"), Some(Value::Time(Duration::ZERO)));
         assert_eq!(Kind::Switch.parse("OFF"), Some(Value::Switch(false)));
         assert_eq!(LIST.parse("SHM, tcp"), Some(Value::Words(vec!["shm", "tcp"])));
@@ -157,6 +167,7 @@ mod tests {
         for text in ["", "k", "-1", "8x", "1.2.3", "2T", "99999999999999999999999"] {
             assert_eq!(SIZE.parse(text), None, "{text}");
         }
+        assert_eq!(Kind::SignedSize { max: 8 }.parse("-2"), None);
         assert_eq!(TIME.parse("5"), None);
         assert_eq!(LIST.parse(","), None);
         assert_eq!(LIST.parse("shm,udp"), None);

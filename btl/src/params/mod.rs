@@ -92,6 +92,14 @@ impl Config {
         }
     }
 
+    /// The value of a [`Kind::SignedSize`].
+    pub fn signed(&self, param: &Param) -> isize {
+        match self.value(param) {
+            Value::Negative => -1,
+            _ => self.number(param).try_into().unwrap_or(isize::MAX),
+        }
+    }
+
     /// The value of a [`Kind::Time`].
     pub fn time(&self, param: &Param) -> Duration {
         match self.value(param) {

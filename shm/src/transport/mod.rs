@@ -13,6 +13,7 @@ use std::{collections::VecDeque, os::fd::AsFd};
 use corewire_btl::{
     Access, Accessed, Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity,
     Outgoing, Peer, Registration, Result, Sent, Setup, SingleCopy, Sleep, Slot, error,
+    fork::{Origin, Uninherited},
 };
 
 use self::{chores::Schedule, poll::Pass, regions::Cells};
@@ -20,7 +21,6 @@ pub use self::{glance::Glance, send::Pushed};
 use crate::{
     cma::{self, Direction},
     doorbell::Doorbell,
-    fork::{Origin, Uninherited},
     fragment::MAX_MESSAGE,
     heap::Heap,
     layout::Front,
@@ -135,7 +135,7 @@ impl Shm {
 unsafe impl Btl for Shm {
     fn attributes(&self) -> Attributes {
         let mut attributes = Attributes::new(Self::NAME, 100, MAX_MESSAGE);
-        (attributes.sure_message, attributes.native_atomics) = (ALWAYS_INLINE, true);
+        attributes.sure_message = ALWAYS_INLINE;
         attributes
     }
 

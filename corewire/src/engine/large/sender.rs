@@ -196,7 +196,7 @@ impl Engine {
                 peer,
                 Outgoing { tight: push.tight, ..Outgoing::new(Data::TAG, header.as_bytes(), payload) },
             ) {
-                Ok(Sent::Done) => return len,
+                Ok(Sent::Done | Sent::Taken) => return len,
                 Ok(Sent::Scarce) => {}
                 Ok(Sent::Full) | Err(_) => break,
             }

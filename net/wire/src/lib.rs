@@ -1,0 +1,10 @@
+//! What the network transports share: how messages are [packed](record), how a connection proves its
+//! [`Secret`], and their common [parameters](params).
+
+pub mod params;
+pub mod record;
+mod secret;
+mod survey;
+
+pub use secret::{Proof, Secret, random};
+pub use survey::Sighting;
