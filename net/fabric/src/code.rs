@@ -1,0 +1,36 @@
+//! libfabric's error numbers.
+
+use std::{ffi::CStr, fmt};
+
+use corewire_btl::{Error, error};
+
+use crate::sys::Library;
+
+/// A positive `fi_errno`. Those below 256 are the system's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Code(pub i32);
+
+impl Code {
+    /// Nothing happened: read the completion queue, and try again.
+    pub const AGAIN: Self = Self(libc::EAGAIN);
+
+    /// Splits what a call returned into a count and an error.
+    #[inline(always)]
+    pub fn check(returned: isize) -> Result<usize, Self> {
+        usize::try_from(returned).map_err(|_| Self(returned.wrapping_neg() as i32))
+    }
+
+    /// As the reason that libfabric cannot do `action`.
+    #[cold]
+    pub fn during(self, action: impl fmt::Display) -> Error {
+        error!(System, "libfabric cannot {action}: {self}")
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(library) = Library::first() else { return write!(f, "error {}", self.0) };
+        // SAFETY: it has a text for every number.
+        f.write_str(&unsafe { CStr::from_ptr((library.fi_strerror)(self.0)) }.to_string_lossy())
+    }
+}

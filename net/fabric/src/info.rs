@@ -1,0 +1,186 @@
+//! Asks libfabric what its providers offer.
+
+use std::{
+    ffi::{CStr, CString, c_char},
+    iter,
+    net::IpAddr,
+    ptr::{self, NonNull},
+    sync::Arc,
+};
+
+use corewire_btl::{Result, error};
+
+use crate::{Code, library, sys::*};
+
+/// What a transport needs, and the modes that it implements. Calls on one endpoint are never concurrent.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Query<'a> {
+    /// The provider, or with an empty name any.
+    pub provider: &'a str,
+    /// The type of endpoint.
+    pub kind: fi_ep_type,
+    /// The capabilities that are needed.
+    pub caps: u64,
+    /// The mode bits that are implemented.
+    pub mode: u64,
+    /// The registration modes that are implemented.
+    pub mr_mode: i32,
+    /// The order that is needed.
+    pub msg_order: u64,
+    /// The level of completion that transmits must be able to have.
+    pub completion: u64,
+    /// Whether the provider must hold a message back until a receive is posted for it.
+    pub managed: bool,
+}
+
+/// A list that libfabric allocated.
+#[derive(Debug)]
+struct List {
+    library: &'static Library,
+    head: NonNull<fi_info>,
+}
+
+// SAFETY: the list belongs to no thread, and is only read once it is shared.
+unsafe impl Send for List {}
+// SAFETY: as above.
+unsafe impl Sync for List {}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        unsafe { (self.library.fi_freeinfo)(self.head.as_ptr()) }
+    }
+}
+
+impl Query<'_> {
+    /// Every match, best first. There may be none.
+    pub fn run(&self, library: &'static Library) -> Result<Vec<Info>> {
+        let hints = self.hints(library)?;
+        let mut head = ptr::null_mut();
+        // SAFETY: the hints are whole, and no node or service is named.
+        let returned = keeping_signals(|| unsafe {
+            let api = library::api(library).0;
+            (library.fi_getinfo)(api, ptr::null(), ptr::null(), 0, hints.head.as_ptr(), &mut head)
+        });
+        let head = match (Code::check(returned as isize), NonNull::new(head)) {
+            (Ok(_), Some(head)) => head,
+            (Ok(_) | Err(Code(libc::ENODATA)), _) => return Ok(Vec::new()),
+            (Err(code), _) => return Err(code.during("list its providers")),
+        };
+        let list = Arc::new(List { library, head });
+        // SAFETY: each entry lives as long as the list.
+        let entries = iter::successors(Some(head), |entry| NonNull::new(unsafe { entry.as_ref() }.next));
+        Ok(entries.map(|entry| Info { list: list.clone(), entry }).collect())
+    }
+
+    fn hints(&self, library: &'static Library) -> Result<List> {
+        let provider = CString::new(self.provider)
+            .map_err(|_| error!(Parameter, "the name of a provider cannot hold a null byte"))?;
+        // SAFETY: with no original, it allocates an entry with every attribute zeroed.
+        let head = NonNull::new(unsafe { (library.fi_dupinfo)(ptr::null()) })
+            .ok_or_else(|| Code(libc::ENOMEM).during("allocate hints"))?;
+        // SAFETY: the entry is ours alone. libfabric frees the name with it.
+        unsafe {
+            let hints = &mut *head.as_ptr();
+            (hints.caps, hints.mode) = (self.caps, self.mode);
+            (*hints.ep_attr).type_ = self.kind;
+            (*hints.tx_attr).op_flags = self.completion;
+            (*hints.tx_attr).msg_order = self.msg_order;
+            (*hints.rx_attr).msg_order = self.msg_order;
+            let domain = &mut *hints.domain_attr;
+            (domain.mr_mode, domain.threading) = (self.mr_mode, FI_THREAD_DOMAIN);
+            domain.resource_mgmt = if self.managed { FI_RM_ENABLED } else { FI_RM_UNSPEC };
+            if !provider.is_empty() {
+                (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
+            }
+        }
+        Ok(List { library, head })
+    }
+}
+
+/// One provider's offer, on one device or interface.
+#[derive(Clone, Debug)]
+pub struct Info {
+    list: Arc<List>,
+    entry: NonNull<fi_info>,
+}
+
+// SAFETY: as for its list.
+unsafe impl Send for Info {}
+// SAFETY: as for its list.
+unsafe impl Sync for Info {}
+
+macro_rules! attributes {
+    ($($name:ident: $field:ident, $type:ty;)*) => {$(
+        #[doc = concat!("Its `", stringify!($field), "`.")]
+        pub fn $name(&self) -> &$type {
+            // SAFETY: every entry has all of its attributes.
+            unsafe { &*self.raw().$field }
+        }
+    )*};
+}
+
+impl Info {
+    attributes! {
+        tx: tx_attr, fi_tx_attr;
+        rx: rx_attr, fi_rx_attr;
+        endpoint: ep_attr, fi_ep_attr;
+        domain: domain_attr, fi_domain_attr;
+        fabric: fabric_attr, fi_fabric_attr;
+    }
+
+    /// The entry itself.
+    pub fn raw(&self) -> &fi_info {
+        // SAFETY: it lives as long as the list.
+        unsafe { self.entry.as_ref() }
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut fi_info {
+        self.entry.as_ptr()
+    }
+
+    /// The library that made it.
+    pub fn library(&self) -> &'static Library {
+        self.list.library
+    }
+
+    /// Whether it has all of these capabilities.
+    pub fn can(&self, caps: u64) -> bool {
+        self.raw().caps & caps == caps
+    }
+
+    /// Whether it demands this `FI_MR_*` mode.
+    pub fn demands(&self, mr_mode: i32) -> bool {
+        self.domain().mr_mode & mr_mode != 0
+    }
+
+    /// The provider's name, such as `tcp;ofi_rxm`.
+    pub fn provider(&self) -> &str {
+        self.text(self.fabric().prov_name)
+    }
+
+    /// The name of the device or interface.
+    pub fn device(&self) -> &str {
+        self.text(self.domain().name)
+    }
+
+    /// The local address, if it is an IP address.
+    pub fn ip(&self) -> Option<IpAddr> {
+        let raw = self.raw();
+        let is_ip = matches!(raw.addr_format, FI_SOCKADDR | FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
+        // SAFETY: the address has that length.
+        let address = (is_ip && !raw.src_addr.is_null())
+            .then(|| unsafe { std::slice::from_raw_parts(raw.src_addr.cast::<u8>(), raw.src_addrlen) })?;
+        match i32::from(u16::from_ne_bytes(*address.first_chunk()?)) {
+            libc::AF_INET => Some(IpAddr::from(*address.get(4..)?.first_chunk::<4>()?)),
+            libc::AF_INET6 => Some(IpAddr::from(*address.get(8..)?.first_chunk::<16>()?)),
+            _ => None,
+        }
+    }
+
+    fn text(&self, text: *const c_char) -> &str {
+        // SAFETY: it is one of this entry's names.
+        let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+        text.and_then(|text| text.to_str().ok()).unwrap_or_default()
+    }
+}

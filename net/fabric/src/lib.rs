@@ -1,0 +1,22 @@
+//! libfabric's objects as owning Rust types, for the transports that run on it.
+//!
+//! A [`Query`] lists what providers offer, each as an [`Info`]. An [`Endpoint`] opens one of those, with a
+//! fabric, domain, address vector and completion queue of its own. Its [`Registrar`] makes [`Region`]s.
+
+mod code;
+mod completion;
+mod endpoint;
+mod handle;
+mod info;
+mod library;
+mod region;
+mod transfer;
+
+pub use code::Code;
+pub use completion::{Completion, Failure, Polled};
+pub use corewire_libfabric_sys as sys;
+pub use endpoint::{Endpoint, Options};
+pub use info::{Info, Query};
+pub use library::{LIBRARY, load};
+pub use region::{Descriptor, Region, Registrar};
+pub use transfer::{Context, Local, Remote, Word};

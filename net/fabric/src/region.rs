@@ -1,0 +1,170 @@
+//! Registers memory, in whichever modes the provider demands.
+
+use std::{
+    ffi::c_void,
+    ptr::{self, NonNull},
+    sync::Arc,
+};
+
+use corewire_btl::Device;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::{Code, Endpoint, endpoint::Domain, handle::Handle, sys::*};
+
+/// What a provider needs to know of a local buffer's region.
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptor(pub(crate) *mut c_void);
+
+// SAFETY: it is only handed back to the provider.
+unsafe impl Send for Descriptor {}
+
+impl Descriptor {
+    /// For a buffer that need not be registered.
+    pub const NONE: Self = Self(ptr::null_mut());
+}
+
+/// Registered memory. Dropping it ends the registration.
+#[derive(Debug)]
+pub struct Region {
+    region: Handle<fid_mr>,
+    /// What a peer calls the address `a` is `a - origin`.
+    origin: u64,
+    _domain: Arc<Domain>,
+}
+
+impl Region {
+    /// For local buffers within it.
+    #[inline]
+    pub fn descriptor(&self) -> Descriptor {
+        // SAFETY: it is open.
+        Descriptor(unsafe { (*self.region.get()).mem_desc })
+    }
+
+    /// What a peer needs to reach it.
+    pub fn key(&self) -> u64 {
+        // SAFETY: it is open.
+        unsafe { (*self.region.get()).key }
+    }
+
+    /// What a peer calls the byte at `address`.
+    pub fn remote_address(&self, address: usize) -> u64 {
+        address as u64 - self.origin
+    }
+}
+
+/// Makes the regions of one endpoint.
+#[derive(Clone, Debug)]
+pub struct Registrar {
+    domain: Arc<Domain>,
+    endpoint: *mut fid,
+}
+
+// SAFETY: libfabric ties no object to a thread.
+unsafe impl Send for Registrar {}
+
+impl Registrar {
+    pub(crate) fn new(endpoint: &Endpoint) -> Self {
+        Self { domain: endpoint.domain.clone(), endpoint: endpoint.endpoint.fid() }
+    }
+
+    /// Whether the provider could register memory that is on `device`.
+    pub fn reaches(&self, device: Device) -> bool {
+        let info = &self.domain.info;
+        info.can(FI_HMEM)
+            && match device {
+                Device::Cuda(_) | Device::Rocm(_) | Device::LevelZero(_) => true,
+                Device::DmaBuf { .. } => info.library().version >= Version::new(1, 20),
+                _ => false,
+            }
+    }
+
+    /// Registers `bytes` with the rights in `access`.
+    ///
+    /// # Safety
+    ///
+    /// The endpoint is open. This call and the region's drop take turns with calls on it. Peers that learn the
+    /// key may use those rights at any time until that drop.
+    pub unsafe fn register(
+        &self,
+        bytes: NonNull<[u8]>,
+        device: Option<Device>,
+        access: u64,
+    ) -> Result<Region, Code> {
+        if device.is_some_and(|device| !self.reaches(device)) {
+            return Err(Code(libc::EOPNOTSUPP));
+        }
+        let mut tries = 0;
+        let region = loop {
+            tries += 1;
+            // SAFETY: the caller's promise.
+            match unsafe { self.open(bytes, device, access) } {
+                // A short random key may be in use already.
+                Err(Code(code)) if code == FI_ENOKEY as i32 && tries < 16 => {}
+                region => break region?,
+            }
+        };
+        let info = &self.domain.info;
+        if info.demands(FI_MR_ENDPOINT) {
+            region.bind(self.endpoint, 0)?;
+            // SAFETY: the command takes no argument.
+            unsafe { region.control(FI_ENABLE, ptr::null_mut::<()>()) }?;
+        }
+        let origin = if info.demands(FI_MR_VIRT_ADDR) { 0 } else { bytes.addr().get() as u64 };
+        Ok(Region { region, origin, _domain: self.domain.clone() })
+    }
+
+    unsafe fn open(
+        &self,
+        bytes: NonNull<[u8]>,
+        device: Option<Device>,
+        access: u64,
+    ) -> Result<Handle<fid_mr>, Code> {
+        let vector = iovec { iov_base: bytes.as_ptr().cast(), iov_len: bytes.len() };
+        let mut padded = Padded::new(fi_mr_attr {
+            mr_iov: &vector,
+            iov_count: 1,
+            access,
+            requested_key: self.draw_key()?,
+            ..Default::default()
+        });
+        let (attributes, mut flags, range) = (&mut padded.known, 0, &mut None);
+        match device {
+            Some(Device::Cuda(ordinal)) => {
+                (attributes.iface, attributes.device.cuda) = (FI_HMEM_CUDA, ordinal as i32)
+            }
+            // The headers have no member for ROCm, whose ordinal lies where CUDA's does.
+            Some(Device::Rocm(ordinal)) => {
+                (attributes.iface, attributes.device.cuda) = (FI_HMEM_ROCR, ordinal as i32)
+            }
+            Some(Device::LevelZero(ordinal)) => {
+                (attributes.iface, attributes.device.ze) = (FI_HMEM_ZE, ordinal as i32)
+            }
+            Some(Device::DmaBuf { descriptor, base }) => {
+                let offset = (bytes.addr().get() as u64).checked_sub(base).ok_or(Code(libc::EINVAL))?;
+                let base_addr = ptr::without_provenance_mut(base as usize);
+                let range =
+                    range.insert(fi_mr_dmabuf { fd: descriptor, offset, len: bytes.len(), base_addr });
+                (attributes.mr_iov, flags) = (ptr::from_ref(range).cast(), FI_MR_DMABUF);
+            }
+            _ => {}
+        }
+        let domain = self.domain.domain.get();
+        // SAFETY: the caller's promise. A region keeps its domain open.
+        unsafe {
+            Handle::open(|out| call!((*domain).mr, regattr(domain.cast(), padded.as_mut_ptr(), flags, out)))
+        }
+    }
+
+    /// Only its key guards a region, so one that we choose is as hard to guess as its size allows.
+    fn draw_key(&self) -> Result<u64, Code> {
+        let info = &self.domain.info;
+        if info.demands(FI_MR_PROV_KEY) {
+            return Ok(0);
+        }
+        let mut key = [0; 8];
+        let len = info.domain().mr_key_size.min(8);
+        rustix::io::retry_on_intr(|| getrandom(&mut key[..len], GetRandomFlags::empty()))
+            .map_err(|errno| Code(errno.raw_os_error()))?;
+        Ok(u64::from_le_bytes(key).min(FI_KEY_NOTAVAIL - 1))
+    }
+}
