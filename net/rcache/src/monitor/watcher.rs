@@ -1,0 +1,174 @@
+//! The thread `corewire-memory`, which copies userfaultfd's events into the journal.
+//!
+//! A thread that unmaps watched memory sleeps until its event is read, perhaps holding the allocator's lock. So
+//! from the first watch until the userfaultfd is closed, this thread never allocates, frees or takes a lock.
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd},
+    ptr,
+    sync::{
+        Arc, Barrier,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use corewire_btl::{
+    Error, Result,
+    fork::{Origin, Uninherited},
+};
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags, eventfd, poll},
+    io::{self, Errno},
+};
+
+use super::{journal::JOURNAL, process::Process, userfaultfd::Userfaultfd};
+use crate::span::Span;
+
+/// How often to ask the kernel again while events are on their way. Threads that unmap without a pause could
+/// keep a caller waiting for ever, and it can always pin afresh.
+const TRIES: u32 = 16;
+
+pub struct Watcher {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    origin: Origin,
+}
+
+struct Shared {
+    events: Userfaultfd,
+    stop: Uninherited,
+    /// The busy flag: odd from before an event is read until it is in the journal. It counts, so that a waiter
+    /// need not catch it between two events.
+    phase: AtomicU64,
+    started: Barrier,
+}
+
+impl Watcher {
+    pub fn start() -> Result<Self> {
+        let failed = |cause| Error::system("start the memory monitor's thread", cause);
+        let events = Userfaultfd::open()?;
+        let stop = Uninherited::new(|| Ok(eventfd(0, EventfdFlags::CLOEXEC)?)).map_err(failed)?;
+        let shared = Arc::new(Shared { events, stop, phase: AtomicU64::new(0), started: Barrier::new(2) });
+        let theirs = shared.clone();
+        let spawn = || thread::Builder::new().name("corewire-memory".to_owned()).spawn(move || theirs.run());
+        let thread = with_signals_blocked(spawn).map_err(failed)?;
+        // A new thread allocates, so nothing may be watched until it is past that.
+        shared.started.wait();
+        Ok(Self { shared, thread: Some(thread), origin: Origin::here() })
+    }
+
+    /// Watches a whole mapping. Watching a part would split it, and the host's `mremap` of it would then fail.
+    pub fn watch(&self, mapping: Span) -> bool {
+        // If it is not watched now, an entry there is left from memory that went without an event. Once it is
+        // watched, no probe could tell.
+        if patiently(|| self.shared.events.is_registered(mapping.start)) != Ok(true) {
+            JOURNAL.write(mapping);
+        }
+        let registered = self.shared.events.register(mapping);
+        if registered == Err(Errno::BUSY) {
+            Process::this().note_conflict(mapping);
+        }
+        registered.is_ok()
+    }
+
+    /// Reading an event releases its thread before the journal has it. This waits out that gap.
+    #[inline]
+    pub fn wait_for_journal(&self) {
+        let phase = self.shared.phase.load(SeqCst);
+        if phase % 2 == 1 {
+            self.wait_beyond(phase);
+        }
+    }
+
+    /// Whether a moment is found at which every event has been read. Until its event is read, an address that one
+    /// thread is unmapping can already be mapped by another.
+    pub fn settles(&self) -> bool {
+        self.still_watches(Span::at(0, 0))
+    }
+
+    /// Like [`settles`](Self::settles), and no unwatched mapping has replaced any of `span`.
+    pub fn still_watches(&self, span: Span) -> bool {
+        matches!(patiently(|| self.shared.events.unprotect(span)), Ok(()) | Err(Errno::INVAL))
+    }
+
+    #[cold]
+    fn wait_beyond(&self, phase: u64) {
+        let mut round = 0;
+        while self.shared.phase.load(SeqCst) == phase && self.origin.is_here() {
+            give_way(round);
+            round = round.saturating_add(1);
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        if io::write(&self.shared.stop, &1u64.to_ne_bytes()).is_ok() {
+            _ = self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        self.started.wait();
+        loop {
+            let mut ready =
+                [PollFd::new(&self.events, PollFlags::IN), PollFd::new(&self.stop, PollFlags::IN)];
+            _ = poll(&mut ready, None);
+            if ready[1].revents() == PollFlags::IN {
+                return self.close_events();
+            }
+            if ready.iter().any(|ready| ready.revents().contains(PollFlags::NVAL)) {
+                // The host has closed descriptors that are not its own, so nothing is watched any more.
+                return JOURNAL.write(Span::EVERYTHING);
+            }
+            self.phase.fetch_add(1, SeqCst);
+            if let Ok(gone) = self.events.read() {
+                JOURNAL.write(gone);
+            }
+            self.phase.fetch_add(1, SeqCst);
+        }
+    }
+
+    /// Ends every watch, before the thread's exit frees memory. A plain close would take the fork lock, so this
+    /// puts another file under the descriptor's number, and leaves that for its owner to close.
+    fn close_events(&self) {
+        // SAFETY: both descriptors are ours, and no cache is left to use the userfaultfd.
+        unsafe {
+            libc::dup3(self.stop.as_fd().as_raw_fd(), self.events.as_fd().as_raw_fd(), libc::O_CLOEXEC)
+        };
+    }
+}
+
+/// Repeats `ask` for a while, if it answers that an event is on its way.
+fn patiently<T>(ask: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for round in 0..TRIES {
+        match ask() {
+            Err(Errno::AGAIN) => give_way(round),
+            answer => return answer,
+        }
+    }
+    Err(Errno::AGAIN)
+}
+
+/// Lets the watcher run. Yielding is not enough if the caller has a real-time priority.
+fn give_way(round: u32) {
+    if round < TRIES / 2 { thread::yield_now() } else { thread::sleep(Duration::from_micros(10)) }
+}
+
+/// A thread that `spawn` starts inherits the mask, so none of the host's handlers ever runs on it.
+fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each set is filled in before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let spawned = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        spawned
+    }
+}

@@ -1,0 +1,1 @@
+//! The table, checked against a plain list.
