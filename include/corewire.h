@@ -205,13 +205,30 @@ typedef int32_t cw_status;
 // but needs no help from an owner that is computing. Allocated memory never needs help.
 #define CW_REGION_UNATTENDED 16
 
+// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
+// owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
+#define CW_REGION_NIC_ATOMICS 32
+
+// Memory from CUDA.
+#define CW_DEVICE_CUDA 1
+
+// Memory from ROCm.
+#define CW_DEVICE_ROCM 2
+
+// Memory from Level Zero's first driver.
+#define CW_DEVICE_LEVEL_ZERO 3
+
+// A dma-buf.
+#define CW_DEVICE_DMA_BUF 4
+
 // The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
 
-// Answer `CW_RETRY` where the message would be queued. Only for a small payload.
+// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
+// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
 #define CW_SEND_NO_QUEUE 1
 
-// Another message follows at once. A network transport may hold this one until the next progress call.
+// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
 #define CW_SEND_MORE 2
 
 // `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
@@ -319,6 +336,18 @@ typedef struct cw_message {
 
 // Handles a message.
 typedef void (*cw_handler)(struct cw_context *context, const struct cw_message *message, void *arg);
+
+// Says where some device memory is.
+typedef struct cw_device {
+    // `sizeof(cw_device)`.
+    size_t size;
+    // One of `CW_DEVICE_*`.
+    uint32_t kind;
+    // The device's ordinal, or the descriptor of a dma-buf, which stays open while it is registered.
+    uint32_t number;
+    // For a dma-buf, how far into it the region starts. Otherwise 0.
+    uint64_t offset;
+} cw_device;
 
 // Memory to pack a message into. The caller sets `size`, and `cw_reserve` the rest.
 typedef struct cw_reservation {
@@ -626,10 +655,29 @@ cw_status cw_register(struct cw_context *context,
                       uint32_t flags,
                       struct cw_region *region);
 
-// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
+// As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
+// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host.
+// Anything else fails with `CW_ERROR_UNSUPPORTED`.
+cw_status cw_register_device(struct cw_context *context,
+                             void *memory,
+                             size_t length,
+                             const struct cw_device *device,
+                             uint32_t flags,
+                             struct cw_region *region);
+
+// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
+// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
 // operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
 // put or get that has started ends first, so that peer must be making progress.
-cw_status cw_deregister(struct cw_context *context, uint64_t region, const struct cw_completion *completion);
+cw_status cw_deregister(struct cw_context *context,
+                        uint64_t region,
+                        const struct cw_completion *completion);
+
+// Tells every registration cache in the process that `length` bytes at `address` are about to be unmapped, moved
+// or discarded. With `COREWIRE_MEMORY_MONITOR=external`, the host's own hooks must call it before each such change.
+// It does not allocate, lock or fail, so any thread may call it at any time, even inside an allocator.
+void cw_memory_released(const void *address,
+                        size_t length);
 
 // The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.
 // It makes no progress. Both only grow, and each put or get counts once. Atomics do not count.

@@ -73,6 +73,14 @@ pub enum Sent {
     Scarce,
 }
 
+impl Sent {
+    /// Whether the transport has the message.
+    #[inline(always)]
+    pub const fn is_accepted(self) -> bool {
+        matches!(self, Self::Done | Self::Taken)
+    }
+}
+
 /// Transport memory that a caller packs a message into.
 #[derive(Debug)]
 pub struct Slot {

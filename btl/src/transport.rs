@@ -126,7 +126,8 @@ pub unsafe trait Btl: Send {
         None
     }
 
-    /// Sends the start of `slot`, ordered as a send made now. Only [`Sent::Done`] uses the slot up.
+    /// Sends the start of `slot`, ordered as a send made now. Only a send that is
+    /// [accepted](Sent::is_accepted) uses the slot up.
     ///
     /// # Safety
     ///

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use corewire::{Counts, Key, Region, RegionFlags, Result};
+use corewire::{Counts, Device, Key, Region, RegionFlags, Result, btl::error};
 
 use crate::{arguments, call, completion, cw_completion, cw_context, cw_status};
 
@@ -22,6 +22,18 @@ pub const CW_REGION_COUNTED: u32 = 8;
 /// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
 /// but needs no help from an owner that is computing. Allocated memory never needs help.
 pub const CW_REGION_UNATTENDED: u32 = 16;
+/// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
+/// owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
+pub const CW_REGION_NIC_ATOMICS: u32 = 32;
+
+/// Memory from CUDA.
+pub const CW_DEVICE_CUDA: u32 = 1;
+/// Memory from ROCm.
+pub const CW_DEVICE_ROCM: u32 = 2;
+/// Memory from Level Zero's first driver.
+pub const CW_DEVICE_LEVEL_ZERO: u32 = 3;
+/// A dma-buf.
+pub const CW_DEVICE_DMA_BUF: u32 = 4;
 
 const _: () = assert!(
     CW_KEY_SIZE == Key::SIZE
@@ -30,6 +42,7 @@ const _: () = assert!(
         && CW_REGION_ATOMIC == RegionFlags::ATOMIC.bits()
         && CW_REGION_COUNTED == RegionFlags::COUNTED.bits()
         && CW_REGION_UNATTENDED == RegionFlags::UNATTENDED.bits()
+        && CW_REGION_NIC_ATOMICS == RegionFlags::NIC_ATOMICS.bits()
 );
 
 /// Memory that peers can reach. The caller sets `size`, and the library the rest.
@@ -45,6 +58,38 @@ pub struct cw_region {
     pub length: usize,
     /// What a peer needs to reach it: plain bytes, to be sent in any way.
     pub key: [u8; CW_KEY_SIZE],
+}
+
+/// Says where some device memory is.
+#[repr(C)]
+pub struct cw_device {
+    /// `sizeof(cw_device)`.
+    pub size: usize,
+    /// One of `CW_DEVICE_*`.
+    pub kind: u32,
+    /// The device's ordinal, or the descriptor of a dma-buf, which stays open while it is registered.
+    pub number: u32,
+    /// For a dma-buf, how far into it the region starts. Otherwise 0.
+    pub offset: u64,
+}
+
+impl cw_device {
+    fn check(&self, memory: *mut c_void) -> Result<Device> {
+        let base = (memory.addr() as u64).checked_sub(self.offset);
+        match (self.kind, self.offset, i32::try_from(self.number).ok().zip(base)) {
+            (CW_DEVICE_CUDA, 0, _) => Ok(Device::Cuda(self.number)),
+            (CW_DEVICE_ROCM, 0, _) => Ok(Device::Rocm(self.number)),
+            (CW_DEVICE_LEVEL_ZERO, 0, _) => Ok(Device::LevelZero(self.number)),
+            (CW_DEVICE_DMA_BUF, _, Some((descriptor, base))) => Ok(Device::DmaBuf { descriptor, base }),
+            (CW_DEVICE_DMA_BUF, ..) => {
+                Err(error!(Invalid, "`device` has a negative descriptor, or an offset above the address"))
+            }
+            (CW_DEVICE_CUDA..=CW_DEVICE_LEVEL_ZERO, ..) => {
+                Err(error!(Invalid, "`device->offset` is only for a dma-buf"))
+            }
+            (kind, ..) => Err(error!(Invalid, "`device->kind` is {kind}, which is none of CW_DEVICE_*")),
+        }
+    }
 }
 
 pub(crate) fn region_flags(flags: u32) -> Result<RegionFlags> {
@@ -104,7 +149,33 @@ pub unsafe extern "C" fn cw_register(
     }
 }
 
-/// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
+/// As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
+/// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host.
+/// Anything else fails with `CW_ERROR_UNSUPPORTED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_register_device(
+    context: *mut cw_context,
+    memory: *mut c_void,
+    length: usize,
+    device: *const cw_device,
+    flags: u32,
+    region: *mut cw_region,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let (out, device) =
+                (arguments::sized(region, "region")?.as_ptr(), arguments::sized(device, "device")?);
+            let (device, memory) = (device.as_ref().check(memory)?, arguments::region(memory, length)?);
+            context
+                .register_device(memory, device, region_flags(flags)?)
+                .map(|region| describe_region(&region, out))
+        })
+    }
+}
+
+/// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
+/// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
 /// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
 /// put or get that has started ends first, so that peer must be making progress.
 #[unsafe(no_mangle)]
@@ -115,6 +186,14 @@ pub unsafe extern "C" fn cw_deregister(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe { call(context, |context| context.deregister_raw(region, completion::callback(completion)?)) }
+}
+
+/// Tells every registration cache in the process that `length` bytes at `address` are about to be unmapped, moved
+/// or discarded. With `COREWIRE_MEMORY_MONITOR=external`, the host's own hooks must call it before each such change.
+/// It does not allocate, lock or fail, so any thread may call it at any time, even inside an allocator.
+#[unsafe(no_mangle)]
+pub extern "C" fn cw_memory_released(address: *const c_void, length: usize) {
+    corewire::memory_released(address.addr(), length);
 }
 
 /// The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.

@@ -9,9 +9,10 @@ use corewire::{
 
 use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
 
-/// Answer `CW_RETRY` where the message would be queued. Only for a small payload.
+/// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
+/// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
 pub const CW_SEND_NO_QUEUE: u32 = 1;
-/// Another message follows at once. A network transport may hold this one until the next progress call.
+/// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
 pub const CW_SEND_MORE: u32 = 2;
 
 /// Parts shorter than this are copied without a call.

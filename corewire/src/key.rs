@@ -8,6 +8,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 const FORMAT: u64 = u64::from_le_bytes(*b"cwkey\0\0\x01");
 /// Atomics go by messages even where a transport could run them. It lies above the [`RegionFlags`].
 const EMULATED_ATOMICS: u64 = 1 << 32;
+/// shm has registered the region.
+const SHARED: u64 = 1 << 33;
+const ON_DEVICE: u64 = 1 << 34;
+const NIC_ATOMICS: u64 = RegionFlags::NIC_ATOMICS.bits() as u64;
 
 bitflags::bitflags! {
     /// What peers may do with a region, and how.
@@ -26,7 +30,29 @@ bitflags::bitflags! {
         /// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than
         /// messages, but needs no help from an owner that is computing. Allocated memory never needs help.
         const UNATTENDED = 16;
+        /// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin,
+        /// the owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
+        const NIC_ATOMICS = 32;
     }
+}
+
+/// Who runs a region's atomics. They are atomic against each other, and against nothing else.
+#[derive(Clone, Copy, Debug)]
+pub enum Domain {
+    /// Any CPU that has the memory mapped, and the owner's for all other origins.
+    Cpu,
+    /// The owner's CPU.
+    Owner,
+    Nic,
+}
+
+/// How the transports reach a region.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reach {
+    pub shm: Option<Registration>,
+    /// The mark of one other transport, and its registration.
+    pub native: Option<(u64, Registration)>,
+    pub on_device: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -40,10 +66,10 @@ struct Fields {
     region: U64,
     base: U64,
     len: U64,
-    /// The mark of the transport that made the registration, or 0 if there is none.
+    /// The mark of the transport other than shm that made a registration, or 0 if there is none.
     transport: U64,
     registration: [U64; 4],
-    spare: [U64; 4],
+    shm: [U64; 4],
     checksum: U64,
 }
 
@@ -111,19 +137,27 @@ impl Key {
         region: u64,
         (base, len): (u64, u64),
         flags: RegionFlags,
-        native: Option<(u64, Registration)>,
+        reach: Reach,
     ) -> Self {
-        let (transport, registration) = native.unwrap_or_default();
+        let (transport, registration) = reach.native.unwrap_or_default();
+        let flags = u64::from(flags.bits())
+            | if reach.shm.is_some() { SHARED } else { 0 }
+            | if reach.on_device { ON_DEVICE } else { 0 };
         let [format, flags, owner, region, base, len, transport, checksum] =
-            [FORMAT, flags.bits().into(), owner, region, base, len, transport, 0].map(U64::new);
-        let (registration, spare) = (registration.map(U64::new), [U64::ZERO; 4]);
-        Self(Fields { format, flags, owner, region, base, len, transport, registration, spare, checksum })
+            [FORMAT, flags, owner, region, base, len, transport, 0].map(U64::new);
+        let (registration, shm) = (registration.map(U64::new), reach.shm.unwrap_or_default().map(U64::new));
+        Self(Fields { format, flags, owner, region, base, len, transport, registration, shm, checksum })
             .sealed()
     }
 
-    /// The same key, but its atomics are always run by the owner.
-    pub(crate) fn with_emulated_atomics(mut self) -> Self {
-        self.0.flags |= EMULATED_ATOMICS;
+    /// The same key, with its atomics in `domain`.
+    pub(crate) fn in_domain(mut self, domain: Domain) -> Self {
+        self.0.flags &= !(EMULATED_ATOMICS | NIC_ATOMICS);
+        self.0.flags |= match domain {
+            Domain::Cpu => 0,
+            Domain::Owner => EMULATED_ATOMICS,
+            Domain::Nic => NIC_ATOMICS,
+        };
         self.sealed()
     }
 
@@ -156,6 +190,27 @@ impl Key {
     #[inline(always)]
     pub(crate) fn has_emulated_atomics(&self) -> bool {
         self.0.flags.get() & EMULATED_ATOMICS != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_nic_atomics(&self) -> bool {
+        self.0.flags.get() & NIC_ATOMICS != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.0.flags.get() & ON_DEVICE != 0
+    }
+
+    /// Whether only a NIC may run an `atomic` on the region, or else a put or a get.
+    #[inline(always)]
+    pub(crate) fn is_bound_to_nic(&self, atomic: bool) -> bool {
+        self.is_on_device() || (atomic && self.has_nic_atomics())
+    }
+
+    #[inline(always)]
+    pub(crate) fn shm_registration(&self) -> Option<Registration> {
+        (self.0.flags.get() & SHARED != 0).then(|| self.0.shm.map(U64::get))
     }
 
     /// The registration, if the transport with this mark made it.
@@ -199,7 +254,13 @@ mod tests {
 
     #[test]
     fn a_key_survives_the_round_trip_and_every_flipped_bit_is_refused() {
-        let key = Key::new(7, 9, (0x1000, 64), RegionFlags::ALL_RIGHTS, Some((3, [1, 2, 3, 4])));
+        let key = Key::new(
+            7,
+            9,
+            (0x1000, 64),
+            RegionFlags::ALL_RIGHTS,
+            Reach { native: Some((3, [1, 2, 3, 4])), ..Reach::default() },
+        );
         assert_eq!(Key::from_bytes(key.as_bytes()).unwrap(), key);
         assert!(Key::from_bytes(&key.as_bytes()[1..]).is_err());
         assert!(Key::from_bytes(&[0; Key::SIZE]).is_err());

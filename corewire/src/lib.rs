@@ -37,6 +37,7 @@ mod engine;
 mod key;
 pub mod limits;
 mod loopback;
+mod network;
 mod options;
 mod params;
 mod progress;
@@ -59,6 +60,7 @@ pub use context::{
     window::Window,
 };
 pub use corewire_btl as btl;
-pub use corewire_btl::{AtomicOp, Error, ErrorKind, Peer, Result, Scalar};
+pub use corewire_btl::{AtomicOp, Device, Error, ErrorKind, Peer, Result, Scalar};
+pub use corewire_rcache::monitor::forget as memory_released;
 pub use key::{Key, RegionFlags, Target};
 pub use options::Options;

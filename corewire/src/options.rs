@@ -7,7 +7,7 @@ use corewire_btl::{
     params::{Config, Param},
 };
 
-use crate::{Context, Mode, params};
+use crate::{Context, Mode, network, params};
 
 pub type Opener = Box<dyn FnOnce(&Setup<'_>) -> Result<Box<dyn Btl>>>;
 
@@ -27,7 +27,13 @@ impl Options {
     /// As [`new`](Self::new), with the parameters of a transport that you will [add](Self::transport).
     pub fn with_params(extra: &[Param]) -> Result<Self> {
         static WARN: Once = Once::new();
-        let mut config = Config::new([params::ALL, corewire_shm::PARAMS, extra].concat())?;
+        let mut config = Config::new(
+            [params::ALL, corewire_shm::PARAMS]
+                .concat()
+                .into_iter()
+                .chain(network::all_params())
+                .chain(extra.iter().copied()),
+        )?;
         let warnings = config.load(env::vars_os())?;
         if !warnings.is_empty() {
             WARN.call_once(|| {

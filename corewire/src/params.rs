@@ -9,9 +9,18 @@ const ANY_TIME: Kind = Kind::Time { min: Duration::ZERO, max: Duration::from_sec
 
 pub const TRANSPORTS: Param = Param {
     name: "COREWIRE_TRANSPORTS",
-    kind: Kind::List(&["self", "shm"]),
-    default: "self,shm",
-    help: "The transports that a context may use.",
+    kind: Kind::List(&["self", "shm", "tcp", "ofi", "verbs", "datagram"]),
+    default: "self,shm,tcp,ofi,verbs,datagram",
+    help: "The transports that a context may use. Beside tcp, another network is opened only if the host has its \
+           hardware, or a parameter names its provider.",
+};
+
+pub const NETWORK: Param = Param {
+    name: "COREWIRE_NETWORK",
+    kind: Kind::Choice(&["auto", "on"]),
+    default: "auto",
+    help: "When a rank that joins a job opens the network: only if shared memory does not reach every rank, or \
+           always, to meet contexts outside the job.",
 };
 
 pub const RANK: Param = Param {
@@ -87,6 +96,7 @@ pub const STATS: Param = Param {
 
 pub const ALL: &[Param] = &[
     TRANSPORTS,
+    NETWORK,
     RANK,
     SIZE,
     RENDEZVOUS,

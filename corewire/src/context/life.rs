@@ -1,12 +1,15 @@
 //! Opening, joining and closing.
 
 use std::{
-    fmt::Write as _, io::Write as _, marker::PhantomData, sync::atomic::Ordering::Relaxed, thread,
-    time::Duration,
+    fmt::Write as _,
+    io::Write as _,
+    marker::PhantomData,
+    sync::atomic::Ordering::Relaxed,
+    thread,
+    time::{Duration, Instant},
 };
 
-use corewire_btl::{Error, Identity, Peer, Result, error};
-use rustix::rand::{GetRandomFlags, getrandom};
+use corewire_btl::{Identity, Peer, Result, error};
 
 use super::{Context, Mode, Single};
 use crate::{Options, cell::Core, engine::Engine, params, rendezvous::Rendezvous};
@@ -26,12 +29,12 @@ impl Context<Single> {
 impl<M: Mode> Context<M> {
     pub(crate) fn start(Options { config, openers }: Options, shared: bool, join: bool) -> Result<Self> {
         let rendezvous = if join { Rendezvous::new(&config)? } else { None };
-        let identity = random_identity()?;
+        let identity = Identity(corewire_wire::random()?);
         let core = Core::new(shared, config.time(&params::SPIN), |notices| {
             Engine::open(identity, &config, openers, notices)
         })?;
         let mut context = Self {
-            address: core.with(|engine| Ok(engine.address(identity)))?,
+            address: core.with(|engine| engine.open_network().map(|()| engine.address()))?,
             core,
             rank: Peer(rendezvous.as_ref().map_or(0, |job| job.rank)),
             size: rendezvous.as_ref().map_or(1, |job| job.size),
@@ -80,7 +83,10 @@ impl<M: Mode> Context<M> {
             Ok(())
         })?;
         let timeout = if thread::panicking() { Duration::ZERO } else { self.close_timeout };
+        let started = Instant::now();
         let unfinished = self.wait_for_peers(Some(timeout), |engine| Ok(engine.unfinished_peer()));
+        let left = timeout.saturating_sub(started.elapsed());
+        let unaware = self.wait_for_peers(Some(left), |engine| Ok(engine.linger()));
         self.core.with(|engine| {
             engine.close_transports();
             engine.cancel_all();
@@ -90,7 +96,7 @@ impl<M: Mode> Context<M> {
             self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
         }
         self.print_stats()?;
-        unfinished?.map_or(Ok(()), |peer| {
+        unfinished?.or(unaware?).map_or(Ok(()), |peer| {
             let name = params::CLOSE_TIMEOUT.name;
             Err(error!(TimedOut, "{peer} did not take what was queued for it within {timeout:?} ({name})"))
         })
@@ -117,12 +123,4 @@ impl<M: Mode> Drop for Context<M> {
     fn drop(&mut self) {
         let _ = self.shut_down();
     }
-}
-
-fn random_identity() -> Result<Identity> {
-    let mut bytes = [0; 16];
-    // A request this short is never cut short.
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-        .map_err(|cause| Error::system("draw a random identity", cause))?;
-    Ok(Identity(bytes))
 }

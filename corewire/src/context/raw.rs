@@ -4,14 +4,16 @@
 use std::{ptr::NonNull, time::Duration};
 
 pub use corewire_btl::Outgoing;
-use corewire_btl::{Block, Peer, Result};
+use corewire_btl::{Peer, Result};
 pub use corewire_shm::Pushed;
+pub use corewire_wire::Sighting;
 
 use super::{Context, Mode, mode::sealed};
 pub use crate::engine::reservations::{Packed, Reserved};
 pub use crate::engine::rma::Operation;
+pub use crate::network::Survey;
 use crate::{
-    Counts, Flags, Options, Region, RegionFlags, Signal, Status, Target, Window, engine::rma::Memory,
+    Counts, Flags, Options, Region, RegionFlags, Signal, Status, Target, Window, engine::rma::Memory, network,
 };
 
 /// The mode of a context whose caller answers for its threads.
@@ -30,6 +32,12 @@ impl Options {
     pub fn copy_params(&self) -> Self {
         Self { config: self.config.clone(), openers: Vec::new() }
     }
+
+    /// What this machine has for each built-in network transport. It loads their libraries.
+    #[doc(hidden)]
+    pub fn survey(&self) -> Vec<Survey> {
+        network::KINDS.iter().map(|kind| kind.survey(&self.config)).collect()
+    }
 }
 
 impl Region {
@@ -38,10 +46,6 @@ impl Region {
     pub fn id(&self) -> u64 {
         self.key().region()
     }
-}
-
-fn borrowed(bytes: NonNull<[u8]>) -> Memory {
-    Memory::Given(Block { bytes, place: 0, owner: Box::new(()) })
 }
 
 impl<M: Mode> Context<M> {
@@ -204,7 +208,7 @@ impl Context<Foreign> {
     ///
     /// It stays valid until it is deregistered or the context closes, and while the region is read or written.
     pub unsafe fn register_raw(&self, memory: NonNull<[u8]>, flags: RegionFlags) -> Result<Region> {
-        self.make_region(borrowed(memory), flags)
+        self.make_region(Memory::Borrowed(memory, None), flags)
     }
 
     /// Makes a window over memory that the caller keeps.
@@ -218,7 +222,7 @@ impl Context<Foreign> {
         memory: NonNull<[u8]>,
         flags: RegionFlags,
     ) -> Result<Window> {
-        self.make_window(group, borrowed(memory), flags)
+        self.make_window(group, Memory::Borrowed(memory, None), flags)
     }
 
     /// Deregisters a region. `done` runs only if that is queued.

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Block, Result};
+use corewire_btl::{Block, Device, Result};
 
 use super::{Context, Fits, Mode};
 use crate::{
@@ -62,7 +62,7 @@ impl Region {
     ///
     /// # Panics
     ///
-    /// If `range` is out of bounds. So do the three methods below.
+    /// If `range` is out of bounds. So do the three methods below, and on device memory too.
     #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
         let bounds: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
@@ -92,7 +92,8 @@ impl Region {
         unsafe { self.part(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
-    /// The aligned word at `offset`: a signal, for instance. It is atomic against peers' atomics.
+    /// The aligned word at `offset`: a signal, for instance. It is atomic against peers' atomics, unless
+    /// those are [the NIC's](RegionFlags::NIC_ATOMICS): then only load from it.
     #[inline]
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         let word = self.part(offset, 8).cast::<u64>();
@@ -103,6 +104,7 @@ impl Region {
 
     #[inline]
     fn part(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(!self.key.is_on_device(), "the CPU must not touch device memory");
         self.slice(offset..offset.saturating_add(len)).bytes.as_ptr().cast()
     }
 
@@ -131,6 +133,22 @@ impl<M: Mode> Context<M> {
     /// [`UNATTENDED`](RegionFlags::UNATTENDED).
     pub fn register(&self, memory: Vec<u8>, flags: RegionFlags) -> Result<Region> {
         self.make_region(Memory::Given(block_of(memory)), flags)
+    }
+
+    /// Makes a region of memory on `device`, which the CPU never touches. Only a network that reaches such memory
+    /// can put to it, get from it or use it as a local buffer, also between ranks on one host. Anything else fails
+    /// with [`Unsupported`](crate::ErrorKind::Unsupported).
+    ///
+    /// # Safety
+    ///
+    /// The memory stays allocated until it is deregistered or the context closes.
+    pub unsafe fn register_device(
+        &self,
+        memory: NonNull<[u8]>,
+        device: Device,
+        flags: RegionFlags,
+    ) -> Result<Region> {
+        self.make_region(Memory::Borrowed(memory, Some(device)), flags)
     }
 
     /// Makes the region's key stale. `done` runs exactly once, during progress, when no peer can touch the

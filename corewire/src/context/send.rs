@@ -32,9 +32,10 @@ bitflags::bitflags! {
     /// Options for one operation.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Flags: u32 {
-        /// Answer retry where the message would be queued. A commit ignores it.
+        /// Answer retry where the message would have to wait for room. On a network it may still be queued, if it
+        /// needs progress to arrive. A commit ignores it.
         const NO_QUEUE = 1;
-        /// Another message follows at once. A network transport may hold this one until the next progress.
+        /// Another message follows at once. A network may hold this one until the next progress, even if it is done.
         const MORE = 2;
         #[doc(hidden)]
         const KEEP_SCRATCH = 4;
@@ -135,11 +136,11 @@ impl<M: Mode> Context<M> {
     /// receiver has it all.
     pub fn send_and_wait(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let message = Outgoing::new(tag.0, header, payload);
-        if payload.len() <= limits::SMALL
-            && self.send_with(peer, tag, header, payload, Flags::NO_QUEUE)? == Status::Done
-        {
-            return Ok(());
+        let message = Outgoing { urgent: true, ..Outgoing::new(tag.0, header, payload) };
+        match self.push(peer, message) {
+            Pushed::Yes => return Ok(()),
+            Pushed::Unheard => return self.alert(peer).map(drop),
+            Pushed::No => {}
         }
         self.block_on(|completion| {
             // SAFETY: `block_on` does not return or unwind while the engine holds the payload.

@@ -3,12 +3,14 @@
 use std::{fmt, ptr::NonNull};
 
 use corewire_btl::{Error, Peer, Result, error};
+use corewire_shm::Shm;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Context, Mode, region::block_of};
 use crate::{
     Key, Region, RegionFlags, Target,
     engine::{Engine, rma::Memory},
+    key::Domain,
 };
 
 /// A region on each member of a group, with every key known to all, and one atomicity domain.
@@ -185,7 +187,12 @@ impl<M: Mode> Context<M> {
             (Err(why), _) => Err(format!("this member has no primary, since {why}")),
         };
         // The alternates' wrapper is a mark in the keys, so no transport's capabilities change.
-        let in_domain = |key: Key| if primary.is_ok() { key } else { key.with_emulated_atomics() };
+        let domain = match primary {
+            Ok(Shm::NAME) => Domain::Cpu,
+            Ok(_) => Domain::Nic,
+            Err(_) => Domain::Owner,
+        };
+        let in_domain = |key: Key| key.in_domain(domain);
         let key = |(member, entry): (usize, &Entry)| {
             Key::from_bytes(&entry.key)
                 .map(in_domain)

@@ -2,6 +2,7 @@
 //!
 //! A user's message or reservation is charged against a limit, and gets a retry past it. The library's own
 //! replies are not, so that delivery never waits for room: their number is bounded by the requests for them.
+//! Those that steer transfers need no order with the rest, and go ahead of it, since a parcel may be holding it up.
 
 use std::{collections::VecDeque, ptr::NonNull, slice};
 
@@ -10,7 +11,8 @@ use zerocopy::IntoBytes;
 
 use super::{
     Engine,
-    notices::Completion,
+    notices::{Completion, Notices},
+    parcels::is_parcel,
     wire::{Control, Piece},
 };
 use crate::buffers::{Buffer, Buffers};
@@ -39,6 +41,16 @@ pub enum Then {
     Succeeded(Option<Completion>),
 }
 
+impl Then {
+    /// The message has left, or its peer has failed first.
+    pub fn happen(self, notices: &mut Notices, result: Result<()>) {
+        match self {
+            Self::Sent(completion) => notices.complete(completion, result),
+            Self::Succeeded(completion) => notices.complete(completion, Ok(())),
+        }
+    }
+}
+
 pub struct Entry {
     pub envelope: Envelope,
     pub storage: Storage,
@@ -48,36 +60,50 @@ pub struct Entry {
     pub then: Then,
 }
 
-/// Names a place in a backlog, to ask later whether it has been passed.
-#[derive(Clone, Copy, Debug)]
-pub struct Ticket(u64);
+/// The two lines that a message can wait in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Line {
+    Ordered,
+    Express,
+}
 
 #[derive(Default)]
 pub struct Backlog {
-    queue: VecDeque<Entry>,
+    lines: [VecDeque<Entry>; 2],
+    /// The oldest ordered entry has been offered as a parcel.
+    offered: bool,
     /// For queued messages and open reservations.
     pub charged: usize,
-    departed: u64,
+    /// How many ordered entries have left.
+    left: u64,
 }
 
 impl Backlog {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.lines.iter().all(VecDeque::is_empty)
     }
 
-    /// The end of the backlog as it is now.
-    pub fn ticket(&self) -> Ticket {
-        Ticket(self.departed + self.queue.len() as u64)
+    /// Names the entries that are in it now.
+    pub fn end(&self) -> u64 {
+        self.left + self.lines[Line::Ordered as usize].len() as u64
     }
 
-    pub fn has_passed(&self, ticket: Ticket) -> bool {
-        self.departed >= ticket.0
+    pub fn has_passed(&self, end: u64) -> bool {
+        self.left >= end && self.lines[Line::Express as usize].is_empty()
     }
 
-    fn pop(&mut self) -> Option<Entry> {
-        let entry = self.queue.pop_front()?;
-        self.departed += 1;
+    /// The line whose oldest entry can go next.
+    fn due(&self) -> Option<Line> {
+        let waits = |line: Line| !self.lines[line as usize].is_empty();
+        [Line::Express, Line::Ordered]
+            .into_iter()
+            .find(|&line| waits(line) && !(line == Line::Ordered && self.offered))
+    }
+
+    fn pop(&mut self, line: Line) -> Option<Entry> {
+        let entry = self.lines[line as usize].pop_front()?;
+        self.left += u64::from(line == Line::Ordered);
         self.charged -= entry.charge;
         Some(entry)
     }
@@ -102,21 +128,31 @@ impl Engine {
     }
 
     pub(super) fn enqueue(&mut self, peer: Peer, entry: Entry) {
-        self.peers[peer].backlog.queue.push_back(entry);
+        self.enqueue_in(peer, Line::Ordered, entry);
+    }
+
+    fn enqueue_in(&mut self, peer: Peer, line: Line, entry: Entry) {
+        self.peers[peer].backlog.lines[line as usize].push_back(entry);
         self.peers.review(peer);
         self.activate(peer);
+    }
+
+    /// Whether the peer's transport takes such a message as it is, and not in pieces or as a parcel.
+    #[inline]
+    pub(super) fn goes_whole(&self, peer: Peer, envelope: Envelope) -> bool {
+        let transport = self.transports.attributes(self.peers[peer].route);
+        envelope.len as usize <= transport.max_message && !is_parcel(transport, envelope)
     }
 
     /// Gives `message` to the transport, unless something is queued ahead of it.
     #[inline]
     pub(super) fn send_now(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        let state = &self.peers[peer];
-        if !state.backlog.is_empty() {
+        if !self.peers[peer].backlog.is_empty() {
             Ok(Sent::Full)
-        } else if message.size() > self.transports.attributes(state.route).max_message {
+        } else if !self.goes_whole(peer, message.envelope()) {
             Ok(Sent::Scarce)
         } else {
-            self.transports.send(state.route, peer, message)
+            self.transmit(peer, message)
         }
     }
 
@@ -136,26 +172,43 @@ impl Engine {
         succeeded: Option<Completion>,
     ) -> bool {
         if !self.push_directly(peer, message) {
-            return self.send_reply_carefully(peer, message, succeeded);
+            return self.send_reply_in(peer, Line::Ordered, message, succeeded);
         }
         self.notices.complete(succeeded, Ok(()));
         true
     }
 
+    /// As [`send_reply`](Self::send_reply), for a message that steers a transfer.
+    #[inline]
+    pub(super) fn steer<C: Control>(&mut self, peer: Peer, control: &C, succeeded: Option<Completion>) {
+        let message = Outgoing::new(C::TAG, control.as_bytes(), &[]);
+        match self.push_directly(peer, message) {
+            true => self.notices.complete(succeeded, Ok(())),
+            false => _ = self.send_reply_in(peer, Line::Express, message, succeeded),
+        }
+    }
+
     #[inline(never)]
-    fn send_reply_carefully(
+    pub(super) fn send_reply_in(
         &mut self,
         peer: Peer,
+        line: Line,
         message: Outgoing<'_>,
         succeeded: Option<Completion>,
     ) -> bool {
-        let sent = self.peers[peer].check().and_then(|()| self.send_now(peer, message));
+        let sent = self.peers[peer].check().and_then(|()| match line {
+            Line::Express if self.peers[peer].backlog.lines[line as usize].is_empty() => {
+                self.transmit(peer, message)
+            }
+            _ => self.send_now(peer, message),
+        });
+        let then = Then::Succeeded(succeeded);
         if matches!(sent, Ok(Sent::Full | Sent::Scarce)) {
             match self.buffers.copy(message).map(Storage::Buffer) {
                 Ok(storage) => {
-                    let then = Then::Succeeded(succeeded);
-                    self.enqueue(
+                    self.enqueue_in(
                         peer,
+                        line,
                         Entry { envelope: message.envelope(), storage, gone: 0, charge: 0, then },
                     );
                     return false;
@@ -163,66 +216,81 @@ impl Engine {
                 Err(error) => self.give_up_on(peer, error),
             }
         }
-        self.notices.complete(succeeded, Ok(()));
+        self.after_departure(peer, *sent.as_ref().unwrap_or(&Sent::Full), then);
         matches!(sent, Ok(Sent::Done))
     }
 
-    /// Sends from the backlog until it is empty or the transport is full.
+    /// Sends from the backlog until nothing more can go.
     pub(super) fn pump_backlog(&mut self, peer: Peer) {
-        while !self.peers[peer].stalled && !self.peers[peer].backlog.is_empty() {
-            match self.send_oldest(peer) {
-                Ok(true) => self.announce_room(peer),
-                Ok(false) | Err(_) => self.peers[peer].stalled = true,
+        while let Some(line) = self.peers[peer].backlog.due().filter(|_| !self.peers[peer].stalled) {
+            let Entry { envelope, storage, .. } = &self.peers[peer].backlog.lines[line as usize][0];
+            let (envelope, data) = (*envelope, storage.data());
+            if is_parcel(self.transports.attributes(self.peers[peer].route), envelope) {
+                self.peers[peer].backlog.offered = true;
+                // SAFETY: the entry stays in the backlog until its transfer ends.
+                unsafe { self.offer_parcel(peer, envelope, data) };
+            } else if !matches!(self.send_oldest(peer, line), Ok(true)) {
+                self.peers[peer].stalled = true;
             }
         }
         self.peers.review(peer);
     }
 
-    /// Sends the oldest entry, in pieces if need be. Returns whether it has left.
-    fn send_oldest(&mut self, peer: Peer) -> Result<bool> {
-        let state = &mut self.peers[peer];
-        let (route, more) = (state.route, state.backlog.queue.len() > 1);
-        let limits = *self.transports.attributes(route);
-        let Entry { envelope, storage, gone, .. } = &mut state.backlog.queue[0];
+    /// Notes that the receiver has the parcel at the head of the backlog.
+    pub(super) fn end_parcel(&mut self, peer: Peer) {
+        self.peers[peer].backlog.offered = false;
+        self.retire_oldest(peer, Line::Ordered, Sent::Done, false);
+        self.activate(peer);
+    }
+
+    /// Sends the oldest entry, in pieces if need be. Returns whether the transport has it.
+    fn send_oldest(&mut self, peer: Peer, line: Line) -> Result<bool> {
+        let state = &self.peers[peer];
+        let (route, waiting) = (state.route, &state.backlog.lines[line as usize]);
+        let (limits, more) = (*self.transports.attributes(route), waiting.len() > 1);
+        let &Entry { envelope, ref storage, mut gone, .. } = &waiting[0];
         // SAFETY: the storage holds the message, and outlives this borrow.
         let bytes = unsafe { slice::from_raw_parts(storage.data().as_ptr(), envelope.len as usize) };
-        let mut sent = match storage {
-            _ if *gone > 0 || bytes.len() > limits.max_message => Sent::Scarce,
-            // SAFETY: the slot is open, and was reserved on this route for at least this length.
-            Storage::Slot(slot) => unsafe { self.transports.commit(route, peer, slot, *envelope) }?,
+        let (mut sent, from_slot) = match storage {
+            _ if gone > 0 || bytes.len() > limits.max_message => (Sent::Scarce, false),
+            Storage::Slot(slot) => {
+                // SAFETY: the slot is open, and was reserved on this route for at least this length.
+                let sent = unsafe { self.transports.commit(route, peer, slot, envelope) };
+                self.note_sent(peer, sent).map(|sent| (sent, sent.is_accepted()))?
+            }
             Storage::Buffer(_) => {
                 let (header, payload) = bytes.split_at(envelope.header_len.into());
-                self.transports.send(
-                    route,
-                    peer,
-                    Outgoing { more, ..Outgoing::new(envelope.tag, header, payload) },
-                )?
+                let message =
+                    Outgoing { more, urgent: !more, ..Outgoing::new(envelope.tag, header, payload) };
+                (self.transmit(peer, message)?, false)
             }
         };
-        let slot_is_used = sent == Sent::Done && matches!(storage, Storage::Slot(_));
         while sent == Sent::Scarce {
-            let piece =
-                Piece { tag: envelope.tag, header_len: envelope.header_len.into(), len: envelope.len };
-            let part = &bytes[*gone..bytes.len().min(*gone + limits.sure_message - size_of::<Piece>())];
-            if self.transports.send(route, peer, Outgoing::new(Piece::TAG, piece.as_bytes(), part))?
-                != Sent::Done
-            {
-                return Ok(false);
+            let piece = Piece { label: envelope.into() };
+            let part = &bytes[gone..bytes.len().min(gone + limits.sure_message - size_of::<Piece>())];
+            let last = gone + part.len() == bytes.len();
+            let message = Outgoing::new(Piece::TAG, piece.as_bytes(), part);
+            match self.transmit(peer, Outgoing { more: more || !last, urgent: last && !more, ..message })? {
+                Sent::Full | Sent::Scarce => return Ok(false),
+                accepted if last => sent = accepted,
+                _ => gone += part.len(),
             }
-            *gone += part.len();
-            sent = if *gone == bytes.len() { Sent::Done } else { Sent::Scarce };
+            self.peers[peer].backlog.lines[line as usize][0].gone = gone;
         }
-        if sent == Sent::Done
-            && let Some(Entry { storage, then: Then::Sent(completion) | Then::Succeeded(completion), .. }) =
-                state.backlog.pop()
-        {
-            if !slot_is_used {
-                self.release_storage(peer, storage);
-            }
-            self.notices.complete(completion, Ok(()));
-            self.busy += 1;
+        if sent.is_accepted() {
+            self.retire_oldest(peer, line, sent, from_slot);
         }
-        Ok(sent == Sent::Done)
+        Ok(sent.is_accepted())
+    }
+
+    fn retire_oldest(&mut self, peer: Peer, line: Line, sent: Sent, slot_is_used: bool) {
+        let Some(Entry { storage, then, .. }) = self.peers[peer].backlog.pop(line) else { return };
+        if !slot_is_used {
+            self.release_storage(peer, storage);
+        }
+        self.after_departure(peer, sent, then);
+        self.announce_room(peer);
+        self.busy += 1;
     }
 
     pub(super) fn release_storage(&mut self, peer: Peer, storage: Storage) {
@@ -234,13 +302,12 @@ impl Engine {
     }
 
     pub(super) fn fail_backlog(&mut self, peer: Peer, reason: &Error) {
-        while let Some(Entry { storage, then, .. }) = self.peers[peer].backlog.pop() {
-            self.release_storage(peer, storage);
-            match then {
-                Then::Sent(completion) => self.notices.complete(completion, Err(reason.clone())),
-                Then::Succeeded(completion) => self.notices.complete(completion, Ok(())),
+        for line in [Line::Ordered, Line::Express] {
+            while let Some(Entry { storage, then, .. }) = self.peers[peer].backlog.pop(line) {
+                self.release_storage(peer, storage);
+                then.happen(&mut self.notices, Err(reason.clone()));
             }
         }
-        self.peers[peer].backlog.queue = VecDeque::new();
+        self.peers[peer].backlog.lines = Default::default();
     }
 }

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::{
     Engine,
-    backlog::Ticket,
+    departures::Ticket,
     large::{Ending, InboundKey},
     wire::{Control, DECLINED, Part, WITHDRAWN},
 };
@@ -54,10 +54,15 @@ impl Engine {
         mut places: Vec<(Peer, NonNull<[u8]>)>,
     ) -> Result<()> {
         let place = self.take_own_place(own, &mut places)?;
-        if place.len() != part.len() {
-            let (len, given) = (part.len(), place.len());
-            let reason =
-                error!(Invalid, "this member's part has {len} bytes, but its length is given as {given}");
+        let (len, given) = (part.len(), place.len());
+        let mut buffers = places.iter().map(|&(_, place)| place).chain([part, place]);
+        let checked = match len == given {
+            true => buffers.try_for_each(|buffer| self.check_host_memory(buffer)),
+            false => {
+                Err(error!(Invalid, "this member's part has {len} bytes, but its length is given as {given}"))
+            }
+        };
+        if let Err(reason) = checked {
             self.send_withdrawal(places, reason);
             return Ok(());
         }
@@ -74,7 +79,7 @@ impl Engine {
                     Outgoing::new(Part::TAG, header.as_bytes(), unsafe { place.as_ref() }),
                     None,
                 );
-                gather.unsent.push((peer, self.peers[peer].backlog.ticket()));
+                gather.unsent.push(self.ticket(peer));
             } else if self.peers[peer].check().is_ok() {
                 gather.transfers += 1;
                 // SAFETY: the caller's promise.
@@ -105,9 +110,9 @@ impl Engine {
             taken.map_err(|error| failure.get_or_insert(error)).is_ok_and(|taken| !taken)
         });
         if awaited.is_empty() && *transfers == 0 {
-            unsent.extend(creditors.drain(..).map(|peer| (peer, self.peers[peer].backlog.ticket())));
+            unsent.extend(creditors.drain(..).map(|peer| self.ticket(peer)));
         }
-        unsent.retain(|&(peer, ticket)| !self.peers[peer].backlog.has_passed(ticket));
+        self.peers.retain_unsent(unsent);
         if awaited.is_empty() && unsent.is_empty() && *transfers == 0 {
             return gather.failure.map_or(Ok(true), Err);
         }
@@ -155,7 +160,7 @@ impl Engine {
         let mut gather = Gather { failure: Some(reason), ..Gather::default() };
         for (peer, _) in others {
             self.send_control(peer, &Part { len: WITHDRAWN });
-            gather.unsent.push((peer, self.peers[peer].backlog.ticket()));
+            gather.unsent.push(self.ticket(peer));
             gather.awaited.push((peer, NOWHERE));
         }
         self.gather = Some(gather);

@@ -12,7 +12,7 @@ impl Engine {
     pub fn is_calm(&mut self) -> bool {
         !self.needs_pass()
             && !self.large.has_unanswered()
-            && self.transports.added.is_empty()
+            && self.is_network_resting()
             && self.transports.shm.as_mut().is_some_and(|shm| shm.is_calm())
     }
 

@@ -8,7 +8,7 @@ use corewire_btl::{Error, ErrorKind, Peer, Result, error};
 
 use super::{
     Engine,
-    backlog::Ticket,
+    departures::Ticket,
     wire::{Abort, Arrival, Joined, NOBODY},
 };
 
@@ -125,7 +125,7 @@ impl Engine {
         self.job.joined[rank as usize] = true;
         for peer in (1..size).map(|step| Peer((rank + step) % size)) {
             self.send_control(peer, &Joined { size: size.into() });
-            self.job.unsent.push((peer, self.peers[peer].backlog.ticket()));
+            self.job.unsent.push(self.ticket(peer));
         }
     }
 
@@ -177,7 +177,7 @@ impl Engine {
         if round < self.job.rounds.len() {
             let above = self.job.above(round);
             self.send_control(above, &Arrival { round: round as u32, absent: NOBODY });
-            self.job.unsent.push((above, self.peers[above].backlog.ticket()));
+            self.job.unsent.push(self.ticket(above));
         }
     }
 
@@ -191,7 +191,7 @@ impl Engine {
     }
 
     fn unsent_to(&mut self) -> Option<Peer> {
-        self.job.unsent.retain(|&(peer, ticket)| !self.peers[peer].backlog.has_passed(ticket));
+        self.peers.retain_unsent(&mut self.job.unsent);
         self.job.unsent.first().map(|&(peer, _)| peer)
     }
 }

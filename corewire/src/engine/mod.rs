@@ -4,6 +4,8 @@
 //! to one caller at a time.
 
 mod backlog;
+mod departures;
+mod flights;
 mod gather;
 mod glance;
 pub mod handlers;
@@ -11,6 +13,7 @@ mod job;
 mod large;
 pub mod notices;
 mod pace;
+mod parcels;
 mod peers;
 mod pieces;
 pub mod receiving;
@@ -18,11 +21,12 @@ pub mod reservations;
 pub mod rma;
 mod sending;
 mod transports;
+mod vigil;
 mod wire;
 
 use std::{collections::VecDeque, ptr::NonNull, time::Duration};
 
-use corewire_btl::{Directory, Error, Identity, Peer, Result, Setup, Sleep, error, params::Config};
+use corewire_btl::{Directory, Error, Identity, Incoming, Peer, Result, Setup, Sleep, error, params::Config};
 
 pub use self::large::DroppedOffers;
 use self::{
@@ -37,7 +41,6 @@ use self::{
     transports::{Route, Transports},
 };
 use crate::{
-    Key,
     address::Address,
     buffers::{Buffer, Buffers},
     options::Opener,
@@ -50,6 +53,8 @@ pub struct Engine {
     /// The transport that the pass has reached.
     polling: Route,
     closing: bool,
+    /// The transports are taking their leave, so nothing more is sent.
+    lingering: bool,
     pace: pace::Pace,
     /// Why no operation may start any more.
     halt: Option<Error>,
@@ -58,18 +63,24 @@ pub struct Engine {
     /// The peers that have work which waits for nothing.
     active: VecDeque<Peer>,
     pub notices: Notices,
+    vigil: vigil::Vigil,
     transports: Transports,
     large: Large,
     rma: Rma,
+    flights: flights::Flights,
     gather: Option<Gather>,
     pub handlers: Handlers,
     reservations: Reservations,
     job: Job,
     /// Holds the last message that was delivered from the engine's own memory.
     lent: Option<Buffer>,
+    /// A parcel that has just arrived.
+    unpacked: Option<Incoming>,
     buffers: Buffers,
     backlog_limit: usize,
+    identity: Identity,
     directory: Directory,
+    config: Config,
     /// Deaths that no listener has heard of.
     pub unheard: VecDeque<Error>,
 }
@@ -81,6 +92,7 @@ impl Engine {
             peers: Peers::default(),
             polling: Route::SHM,
             closing: false,
+            lingering: false,
             pace: pace::Pace::default(),
             halt: None,
             gather: None,
@@ -94,15 +106,25 @@ impl Engine {
             reservations: Reservations::default(),
             job: Job::default(),
             lent: None,
+            unpacked: None,
+            vigil: vigil::Vigil::new(),
+            flights: flights::Flights::default(),
             buffers: Buffers::new()?,
             backlog_limit: config.number(&params::BACKLOG),
+            identity,
             directory,
+            config: config.clone(),
             unheard: VecDeque::new(),
         })
     }
 
-    pub fn address(&mut self, identity: Identity) -> Vec<u8> {
-        self.transports.address(identity)
+    /// Opens the network transports, unless they are open. It changes the address, so it comes before any peer.
+    pub fn open_network(&mut self) -> Result<()> {
+        self.transports.open_network(&Setup::new(self.identity, &self.directory, &self.config))
+    }
+
+    pub fn address(&mut self) -> Vec<u8> {
+        self.transports.address(self.identity)
     }
 
     /// Succeeds if a transport reaches `address`. It connects to nothing.
@@ -133,28 +155,6 @@ impl Engine {
             .filter(|&peer| self.peers.find(peer).is_some()))
     }
 
-    /// The transport that would be the primary of a window over `group`, as far as this member can tell:
-    /// the one that has registered its region, has native atomics, and is its route to every other member.
-    pub fn primary_for(
-        &mut self,
-        group: &[Peer],
-        own: Peer,
-        key: &Key,
-    ) -> Result<(u64, &'static str), String> {
-        let route = self.transports.routes().into_iter().find(|&route| {
-            let registration = key.registration(self.transports.mark(route)).filter(|_| !self.rma.emulate);
-            registration.is_some_and(|native| self.transports.get(route).offers_atomics(&native))
-        });
-        let route = route.ok_or("no transport runs atomics on its memory")?;
-        let name = self.transports.attributes(route).name;
-        let strays =
-            |&&peer: &&Peer| peer != own && self.peers.find(peer).is_none_or(|state| state.route != route);
-        match group.iter().position(|peer| strays(&peer)) {
-            Some(member) => Err(format!("{name} does not reach member {member} from it")),
-            None => Ok((self.transports.mark(route), name)),
-        }
-    }
-
     /// The error that `peer` has failed with, if it has.
     #[inline(always)]
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
@@ -166,7 +166,10 @@ impl Engine {
         self.peers
             .all()
             .find(|(_, state)| {
-                !state.backlog.is_empty() || state.lanes.is_sending() || state.ledger.is_holding()
+                !state.backlog.is_empty()
+                    || !state.departures.is_empty()
+                    || state.lanes.is_sending()
+                    || state.ledger.is_holding()
             })
             .map(|(peer, _)| peer)
     }
@@ -184,6 +187,10 @@ impl Engine {
         for route in self.transports.routes() {
             self.transports.get(route).arm(&mut sleep);
         }
+        if self.rma.is_open_to_nic() && self.vigil.peopled {
+            self.vigil.limit_blind(&mut sleep);
+        }
+        self.end_network_rest();
         sleep
     }
 
@@ -216,8 +223,19 @@ impl Engine {
         })
     }
 
+    /// Has the transports take their leave. Returns a peer that one of them is still waiting for.
+    pub fn linger(&mut self) -> Option<Peer> {
+        self.lingering = true;
+        self.end_network_rest();
+        self.transports
+            .routes()
+            .into_iter()
+            .fold(None, |peer, route| self.transports.get(route).linger().or(peer))
+    }
+
     /// Cuts every peer off from this process's memory. It is all that a poisoned engine is trusted with.
     pub fn close_transports(&mut self) {
+        self.transports.closed = true;
         for route in self.transports.routes() {
             self.transports.get(route).close();
         }
@@ -226,11 +244,15 @@ impl Engine {
     /// Fails whatever is unfinished, after the transports have closed.
     pub fn cancel_all(&mut self) {
         let reason = error!(Cancelled, "the context was closed before the operation ended");
-        let open = self.peers.all().filter(|(_, state)| !matches!(state.health, Health::Failed(_)));
-        for peer in open.map(|(peer, _)| peer).collect::<Vec<_>>() {
-            self.fail(peer, &reason);
+        let peers: Vec<_> = self.peers.all().map(|(peer, _)| peer).collect();
+        peers.iter().for_each(|&peer| _ = self.peers[peer].doom(&reason));
+        self.cancel_flights(&reason);
+        for peer in peers {
+            if !matches!(self.peers[peer].health, Health::Failed(_)) {
+                self.fail(peer, &reason);
+            }
         }
-        self.cancel_retiring();
+        self.pump_retiring();
     }
 
     #[inline]
@@ -240,7 +262,7 @@ impl Engine {
 
     fn halt(&mut self, reason: Error) {
         self.halt.get_or_insert(reason);
-        self.peers.end_direct_sends();
+        self.peers.allow_direct_sends(false);
     }
 
     /// Keeps `buffer` while a handler reads it.

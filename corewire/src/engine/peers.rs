@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use corewire_btl::{Error, ErrorKind, Identity, Peer, Result, error};
 
 use super::{
-    Engine, backlog::Backlog, gather::Contribution, large::Lanes, notices::Notice, pieces::Assembly,
-    rma::Ledger, transports::Route,
+    Engine, backlog::Backlog, departures::Departures, flights::Runway, gather::Contribution, large::Lanes,
+    notices::Notice, pieces::Assembly, rma::Ledger, transports::Route,
 };
 use crate::{PeerEvent, address::Address};
 
@@ -15,6 +15,8 @@ pub enum Health {
     Open,
     /// The engine has given up on it, and waits for its transport to let go.
     Failing(Error),
+    /// Its transport has let go, and the engine waits for the last flight to land.
+    Gone(Error),
     Failed(Error),
 }
 
@@ -28,6 +30,14 @@ pub struct PeerState {
     pub ledger: Ledger,
     pub contributions: VecDeque<Contribution>,
     pub backlog: Backlog,
+    pub departures: Departures,
+    pub runway: Runway,
+    /// Its address, if a network is open that is not its route.
+    pub address: Box<[u8]>,
+    /// The networks that are connected to it, beside its route, for what only a NIC may run.
+    pub asides: Vec<Route>,
+    /// A parcel from it is on its way.
+    pub unpacking: bool,
     pub lanes: Lanes,
     pub assembly: Option<Assembly>,
     /// Its transport is full, and owes a word when it is not.
@@ -43,8 +53,17 @@ impl PeerState {
     pub fn check(&self) -> Result<()> {
         match &self.health {
             Health::Open => Ok(()),
-            Health::Failing(error) | Health::Failed(error) => Err(error.clone()),
+            Health::Failing(error) | Health::Gone(error) | Health::Failed(error) => Err(error.clone()),
         }
+    }
+
+    /// Lets nothing more start. Returns whether it was open.
+    pub fn doom(&mut self, reason: &Error) -> bool {
+        let open = matches!(self.health, Health::Open);
+        if open {
+            self.health = Health::Failing(reason.clone());
+        }
+        open
     }
 }
 
@@ -58,8 +77,8 @@ pub struct Peers {
     /// Whether a message may go straight to shm: that is the route, and nothing is queued ahead of it.
     direct: Vec<bool>,
     states: Vec<Option<Box<PeerState>>>,
-    /// No send may start any more.
-    halted: bool,
+    /// Every operation needs the whole engine's checks.
+    wary: bool,
 }
 
 impl Peers {
@@ -72,15 +91,17 @@ impl Peers {
     #[inline]
     pub fn review(&mut self, peer: Peer) {
         let state = &self[peer];
-        self.direct[peer.index()] = !self.halted
+        self.direct[peer.index()] = !self.wary
             && state.route == Route::SHM
             && state.backlog.is_empty()
             && matches!(state.health, Health::Open);
     }
 
-    pub fn end_direct_sends(&mut self) {
-        self.halted = true;
-        self.direct.fill(false);
+    pub fn allow_direct_sends(&mut self, allowed: bool) {
+        self.wary = !allowed;
+        for peer in self.all().map(|(peer, _)| peer).collect::<Vec<_>>() {
+            self.review(peer);
+        }
     }
 
     #[inline]
@@ -110,6 +131,11 @@ impl Peers {
             ledger: Ledger::default(),
             contributions: VecDeque::new(),
             backlog: Backlog::default(),
+            departures: Departures::default(),
+            runway: Runway::default(),
+            address: Box::default(),
+            asides: Vec::new(),
+            unpacking: false,
             lanes: Lanes::default(),
             assembly: None,
             stalled: false,
@@ -138,21 +164,46 @@ impl std::ops::IndexMut<Peer> for Peers {
 
 impl Engine {
     /// Connects to `address`, unless it is a known peer's.
-    pub fn connect(&mut self, address: &[u8]) -> Result<Peer> {
+    pub fn connect(&mut self, bytes: &[u8]) -> Result<Peer> {
         self.check_running()?;
-        let address = Address::parse(address)?;
-        if let Some(peer) = self.directory.find(address.identity)
-            && let Some(state) = self.peers.find(peer)
+        let address = Address::parse(bytes)?;
+        let peer = match self.directory.find(address.identity).filter(|&peer| self.peers.find(peer).is_some())
         {
-            return state.check().map(|()| peer);
+            Some(peer) => self.peers[peer].check().map(|()| peer)?,
+            None => {
+                let (route, part) = self.transports.choose(&address)?;
+                let peer = self.directory.number(address.identity);
+                self.transports.get(route).connect(peer, address.identity, part)?;
+                self.add_peer(peer, route);
+                // A thread that sleeps on this context has to arm again, since the connection may need it.
+                self.activate(peer);
+                peer
+            }
+        };
+        if self.transports.added_routes().any(|route| route != self.peers[peer].route) {
+            self.peers[peer].address = bytes.into();
         }
-        let (route, part) = self.transports.choose(&address)?;
-        let peer = self.directory.number(address.identity);
-        self.transports.get(route).connect(peer, address.identity, part)?;
-        self.add_peer(peer, route);
-        // A thread that sleeps on this context has to arm again, since the connection may need it.
-        self.activate(peer);
         Ok(peer)
+    }
+
+    /// Connects the network on `route` to `peer`, if it is not.
+    pub(super) fn connect_aside(&mut self, peer: Peer, route: Route) -> Result<()> {
+        if self.peers[peer].route != route && !self.peers[peer].asides.contains(&route) {
+            let (identity, part) = self.reach_aside(peer, route)?;
+            self.transports.get(route).connect(peer, identity, &part)?;
+            self.peers[peer].asides.push(route);
+            (self.vigil.peopled, self.vigil.stirred) = (true, true);
+        }
+        Ok(())
+    }
+
+    /// What the network on `route` needs to connect to a peer whose route it is not, if it reaches it.
+    pub(super) fn reach_aside(&mut self, peer: Peer, route: Route) -> Result<(Identity, Vec<u8>)> {
+        let address = Address::parse(&self.peers.known(peer)?.address).map_err(|_| {
+            error!(Unreachable, "it connected first, and this side has not been given its address")
+        })?;
+        let part = self.transports.reaches(route, &address)?;
+        Ok((address.identity, part.to_vec()))
     }
 
     /// The transport that reaches `peer`, and why.
@@ -175,6 +226,9 @@ impl Engine {
     }
 
     fn add_peer(&mut self, peer: Peer, route: Route) {
+        if route >= Route::FIRST_ADDED {
+            (self.vigil.peopled, self.vigil.stirred) = (true, true);
+        }
         self.peers.add(
             peer,
             route,
@@ -194,36 +248,59 @@ impl Engine {
     #[cold]
     pub(super) fn give_up_on(&mut self, peer: Peer, reason: Error) {
         let state = &mut self.peers[peer];
-        if matches!(state.health, Health::Open) {
-            state.health = Health::Failing(reason.clone());
+        if state.doom(&reason) {
             self.transports.get(state.route).disconnect(peer, reason);
             self.peers.review(peer);
+            self.end_network_rest();
         }
     }
 
     #[cold]
     pub(super) fn hear_failed(&mut self, peer: Peer, route: Route, reason: Error) {
         match self.peers.find(peer) {
-            None | Some(PeerState { health: Health::Failed(_), .. }) => {}
-            // Only the route can touch this process's memory, so the end has to come from there.
-            Some(state) if state.route != route => self.give_up_on(peer, reason),
+            None | Some(PeerState { health: Health::Gone(_) | Health::Failed(_), .. }) => {}
+            // The end has to come from the route, after the last message. It sees a close or a death for itself.
+            Some(state) if state.route != route => {
+                if !matches!(reason.kind(), ErrorKind::PeerClosed | ErrorKind::PeerDied) {
+                    self.give_up_on(peer, reason);
+                }
+            }
             Some(state) => {
                 let aborted = self.halt.clone().filter(|halt| matches!(halt.kind(), ErrorKind::Aborted(_)));
                 let reason = state.check().err().or(aborted).unwrap_or(reason);
-                self.fail(peer, &reason);
-                if reason.kind() != ErrorKind::PeerClosed {
-                    self.lose_rank(peer, &reason);
+                for &aside in &state.asides {
+                    self.transports.get(aside).disconnect(peer, reason.clone());
                 }
-                self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));
+                self.peers[peer].health = Health::Gone(reason);
+                self.peers.review(peer);
+                self.end_network_rest();
+                self.bury(peer);
             }
+        }
+    }
+
+    /// Reports the end of a peer that has gone, once no flight to it holds any memory.
+    #[inline]
+    pub(super) fn bury(&mut self, peer: Peer) {
+        if let PeerState { health: Health::Gone(reason), runway, .. } = &self.peers[peer]
+            && runway.is_clear()
+        {
+            let reason = reason.clone();
+            self.fail(peer, &reason);
+            if reason.kind() != ErrorKind::PeerClosed {
+                self.lose_rank(peer, &reason);
+            }
+            self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));
         }
     }
 
     /// Ends every operation with a peer that can no longer touch this process's memory.
     pub(super) fn fail(&mut self, peer: Peer, reason: &Error) {
         self.peers[peer].health = Health::Failed(reason.clone());
-        self.fail_backlog(peer, reason);
+        self.fail_departures(peer, reason);
+        // A parcel's transfer goes before the backlog that holds its data.
         self.fail_transfers(peer, reason);
+        self.fail_backlog(peer, reason);
         self.fail_operations(peer, reason);
         if let Some(assembly) = self.peers[peer].assembly.take() {
             self.buffers.give(assembly.into_buffer());

@@ -1,11 +1,8 @@
 //! Puts together a message that its transport could not take whole.
 
-use corewire_btl::{Envelope, Incoming, MAX_HEADER, Peer, Result, error};
+use corewire_btl::{Envelope, Incoming, Peer, Result, error};
 
-use super::{
-    Engine,
-    wire::{Control, Piece},
-};
+use super::{Engine, wire::Piece};
 use crate::buffers::Buffer;
 
 /// A message of which some pieces have come.
@@ -25,24 +22,19 @@ impl Assembly {
 impl Engine {
     /// Adds a piece, and returns the message if that was its last. It is lent until the next one is.
     pub(super) fn hear_piece(&mut self, peer: Peer, piece: Piece, part: &[u8]) -> Result<Option<Incoming>> {
-        let misfit = || error!(Protocol, "a piece does not fit its message");
-        let envelope = Envelope { tag: piece.tag, header_len: piece.header_len as u8, len: piece.len };
-        if piece.tag == Piece::TAG || usize::from(piece.header_len) > MAX_HEADER.min(piece.len as usize) {
-            return Err(misfit());
-        }
+        let envelope = piece.label.envelope()?;
+        let len = envelope.len as usize;
         let slot = &mut self.peers[peer].assembly;
         let assembly = match slot {
             Some(assembly) => assembly,
-            None => {
-                slot.insert(Assembly { buffer: self.buffers.take(piece.len as usize)?, envelope, filled: 0 })
-            }
+            None => slot.insert(Assembly { buffer: self.buffers.take(len)?, envelope, filled: 0 }),
         };
-        if assembly.envelope != envelope || part.len() > piece.len as usize - assembly.filled {
-            return Err(misfit());
+        if assembly.envelope != envelope || part.len() > len - assembly.filled {
+            return Err(error!(Protocol, "a piece does not fit its message"));
         }
         assembly.buffer.write(assembly.filled, part);
         assembly.filled += part.len();
-        let whole = slot.take_if(|assembly| assembly.filled == piece.len as usize);
+        let whole = slot.take_if(|assembly| assembly.filled == len);
         Ok(whole.map(|assembly| Incoming { peer, envelope, data: self.lend(assembly.buffer) }))
     }
 }

@@ -6,6 +6,7 @@ use corewire_btl::{Btl, Envelope, Event, Incoming, Peer, Result, error};
 
 use super::{
     Engine,
+    flights::Landing,
     gather::Contribution,
     handlers::{Arrived, Handler},
     peers::Health,
@@ -55,13 +56,14 @@ impl Engine {
 
     #[inline(always)]
     fn has_only_shm_to_poll(&self) -> bool {
-        self.busy == 0 && !self.has_work() && self.transports.added.is_empty()
+        self.busy == 0 && !self.has_work() && self.is_network_resting()
     }
 
     /// Whether a pass has something to do even if no transport has an event.
     #[inline(always)]
     pub(super) fn has_work(&self) -> bool {
         !self.active.is_empty()
+            || self.vigil.stirred
             || self.handlers.has_claimed()
             || self.transports.own.as_ref().is_some_and(|own| own.is_stirred())
             || self.large.has_dropped_offers()
@@ -70,6 +72,7 @@ impl Engine {
 
     /// Has the next pass look for new peers, which otherwise goes by the clock.
     pub fn look_for_new_peers(&mut self) {
+        self.end_network_rest();
         if let Some(shm) = &mut self.transports.shm {
             shm.check_socket_soon();
         }
@@ -81,16 +84,12 @@ impl Engine {
         loop {
             match event {
                 Some(event) => {
-                    if let Some((handler, message)) = self.hear(event) {
+                    if let Some((handler, message)) = self.hear(event).or_else(|| self.hear_unpacked()) {
                         return Step::Deliver(handler, message);
                     }
                     self.busy += 1;
                 }
-                None if usize::from(self.polling.0)
-                    < usize::from(Route::FIRST_ADDED.0) + self.transports.added.len() =>
-                {
-                    self.polling.0 += 1;
-                }
+                None if self.turn_to_next_transport() => {}
                 None => {
                     if let Some((handler, message)) = self.take_claimed() {
                         return Step::Deliver(handler, message);
@@ -104,12 +103,33 @@ impl Engine {
         }
     }
 
+    /// Returns false if this pass has polled every transport that is due.
+    fn turn_to_next_transport(&mut self) -> bool {
+        let last = Route(Route::SELF.0 + self.transports.added.len() as u8);
+        let goes_on = match self.polling {
+            Route::SHM => true,
+            Route::SELF => !self.is_network_resting(),
+            route if route < last => true,
+            route if route == last => {
+                self.review_network();
+                false
+            }
+            _ => false,
+        };
+        self.polling = if goes_on { Route(self.polling.0 + 1) } else { Route::END };
+        goes_on
+    }
+
     fn poll(&mut self) -> Option<Event> {
         let transports = &mut self.transports;
         match self.polling {
             Route::SHM => transports.shm.as_mut()?.poll(),
             Route::SELF => transports.own.as_mut().filter(|own| own.is_stirred())?.poll(),
-            Route(index) => transports.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?.btl.poll(),
+            Route(index) => {
+                let event = transports.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?.btl.poll();
+                self.vigil.used |= event.is_some();
+                event
+            }
         }
     }
 
@@ -117,17 +137,13 @@ impl Engine {
         match event {
             Event::Message(incoming) => {
                 self.transports.with_traffic(self.polling).1.received += 1;
-                let peer = incoming.peer;
-                if matches!(self.peers.find(peer)?.health, Health::Open) {
-                    let heard = self
-                        .hear_message(incoming)
-                        .and_then(|message| message.map_or(Ok(None), |m| self.route(m)));
-                    let give_up = |error: corewire_btl::Error| {
-                        self.give_up_on(peer, error.within(format_args!("from {peer}")))
-                    };
-                    return heard.map_err(give_up).ok().flatten();
-                }
+                return self.hear_from_peer(incoming);
             }
+            Event::Departed(peer, count) if self.peers.find(peer).is_some() => {
+                self.hear_departed(peer, count)
+            }
+            Event::Completed(token, old) => self.hear_landing(token, Landing::Complete(old)),
+            Event::Faulted(token, error) => self.hear_landing(token, Landing::Failed(error)),
             Event::Room(peer) if self.peers.find(peer).is_some() => {
                 self.peers[peer].stalled = false;
                 self.activate(peer);
@@ -140,6 +156,20 @@ impl Engine {
             _ => {}
         }
         None
+    }
+
+    #[inline]
+    fn hear_unpacked(&mut self) -> Option<(NonNull<dyn Handler>, Arrived)> {
+        let incoming = self.unpacked.take()?;
+        self.hear_from_peer(incoming)
+    }
+
+    fn hear_from_peer(&mut self, incoming: Incoming) -> Option<(NonNull<dyn Handler>, Arrived)> {
+        let peer = incoming.peer;
+        self.peers.find(peer).filter(|state| matches!(state.health, Health::Open))?;
+        let heard =
+            self.hear_message(incoming).and_then(|message| message.map_or(Ok(None), |m| self.route(m)));
+        heard.map_err(|error| self.give_up_on(peer, error.within(format_args!("from {peer}")))).ok().flatten()
     }
 
     /// Acts on one of the library's own messages, or returns the user's message that this is or completes.
@@ -201,6 +231,7 @@ impl Engine {
     /// Gives each peer that has work a bounded turn.
     fn pump(&mut self) {
         self.decline_dropped_offers();
+        self.pump_flights();
         if self.rma.has_retiring() {
             self.pump_retiring();
         }

@@ -63,7 +63,8 @@ impl Engine {
         let scratch = self.buffers.take(limits::SCRATCH).inspect_err(|_| self.refund(peer, charge))?;
         let route = self.peers[peer].route;
         let fits = len <= self.transports.attributes(route).max_message;
-        let slot = fits.then(|| self.transports.get(route).reserve(peer, len)).flatten();
+        // Even an empty parcel moves a byte.
+        let slot = fits.then(|| self.transports.get(route).reserve(peer, len.max(1))).flatten();
         let storage =
             match slot.map(Storage::Slot).map_or_else(|| self.buffers.take(len).map(Storage::Buffer), Ok) {
                 Ok(storage) => storage,
@@ -102,11 +103,12 @@ impl Engine {
         let (peer, envelope) = (unsent.peer, Envelope { tag, header_len: header_len as u8, len: len as u32 });
         self.check_destination(peer)?;
         let sent = match &unsent.storage {
-            _ if !self.peers[peer].backlog.is_empty() => Sent::Full,
-            // SAFETY: the slot is open, and was reserved on this route for at least this length.
-            Storage::Slot(slot) => unsafe {
-                self.transports.commit(self.peers[peer].route, peer, slot, envelope)?
-            },
+            _ if !self.peers[peer].backlog.is_empty() || !self.goes_whole(peer, envelope) => Sent::Full,
+            Storage::Slot(slot) => {
+                // SAFETY: the slot is open, and was reserved on this route for at least this length.
+                let sent = unsafe { self.transports.commit(self.peers[peer].route, peer, slot, envelope) };
+                self.note_sent(peer, sent)?
+            }
             Storage::Buffer(buffer) => {
                 // SAFETY: the buffer is at least this long, and stays where it is during the send.
                 let (header, payload) =
@@ -123,7 +125,7 @@ impl Engine {
         if !flags.contains(Flags::KEEP_SCRATCH) {
             self.abort(id)?;
         }
-        if sent != Sent::Done {
+        if !sent.is_accepted() {
             self.enqueue(
                 peer,
                 Entry { envelope, storage, gone: 0, charge, then: Then::Sent(completion.take()) },
@@ -134,7 +136,7 @@ impl Engine {
             self.buffers.give(buffer);
         }
         self.refund(peer, charge);
-        Ok(Status::Done)
+        Ok(self.report_accepted(peer, sent, flags.contains(Flags::MORE), completion))
     }
 
     /// Frees what is left of a reservation.

@@ -78,6 +78,9 @@ impl Engine {
     ) -> Result<Status> {
         check_label(message.tag, message.header.len())?;
         self.check_destination(peer)?;
+        [message.header, message.payload]
+            .into_iter()
+            .try_for_each(|part| self.check_host_memory(part.into()))?;
         message.more = flags.contains(Flags::MORE);
         if message.payload.len() <= limits::SMALL {
             self.send_in_order(peer, message, flags, completion)
@@ -93,6 +96,22 @@ impl Engine {
         }
     }
 
+    /// The status of a user's message that the transport has just accepted. One with `more` may be held.
+    #[inline]
+    pub(super) fn report_accepted(
+        &mut self,
+        peer: Peer,
+        sent: Sent,
+        more: bool,
+        completion: &mut Option<Completion>,
+    ) -> Status {
+        if sent == Sent::Done || more {
+            return Status::Done;
+        }
+        self.after_departure(peer, sent, Then::Sent(completion.take()));
+        Status::Queued
+    }
+
     /// Sends a message that fits a buffer, or copies it into the backlog at the user's expense.
     #[inline]
     pub(super) fn send_in_order(
@@ -103,10 +122,12 @@ impl Engine {
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         let sent = self.send_now(peer, message)?;
-        if sent == Sent::Done {
-            return Ok(Status::Done);
+        if sent.is_accepted() {
+            return Ok(self.report_accepted(peer, sent, message.more, completion));
         }
-        if flags.contains(Flags::NO_QUEUE) {
+        // A message that can only go from the backlog would otherwise be retried for ever.
+        let needs_backlog = sent == Sent::Scarce && !self.goes_whole(peer, message.envelope());
+        if flags.contains(Flags::NO_QUEUE) && !needs_backlog {
             self.peers[peer].wants_room = true;
             // A thread that sleeps on this context has to arm again, to hear of the room.
             self.activate(peer);

@@ -1,18 +1,22 @@
 //! A context's transports, and the choice among them. `shm` and `self` are called without dynamic dispatch.
 
-use corewire_btl::{Attributes, Btl, Envelope, Identity, Outgoing, Peer, Result, Sent, Setup, Slot, error};
+use corewire_btl::{
+    Attributes, Btl, Envelope, ErrorKind, Identity, Outgoing, Peer, Result, Sent, Setup, Slot, error,
+};
 use corewire_shm::Shm;
 
-use crate::{address::Address, loopback::Loopback, options::Opener, params};
+use crate::{address::Address, limits, loopback::Loopback, network, options::Opener, params};
 
 /// Names a transport of this context.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route(pub u8);
 
 impl Route {
     pub const SHM: Self = Self(0);
     pub const SELF: Self = Self(1);
     pub const FIRST_ADDED: Self = Self(2);
+    /// Lies beyond every transport.
+    pub const END: Self = Self(u8::MAX);
 }
 
 /// What has gone through one transport, the library's own messages included.
@@ -26,9 +30,17 @@ pub struct Traffic {
     pub bytes: u64,
 }
 
+/// How users' messages have gone on a network.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Protocols {
+    pub eager: u64,
+    pub rendezvous: u64,
+}
+
 pub struct Added {
     pub btl: Box<dyn Btl>,
     traffic: Traffic,
+    protocols: Protocols,
 }
 
 #[repr(C)]
@@ -40,38 +52,89 @@ pub struct Transports {
     pub added: Vec<Added>,
     /// The open transports, best first.
     ranked: Vec<(Route, Attributes)>,
+    /// Why each of the other built-in networks is not open. `None` until they have been tried.
+    unopened: Option<Vec<String>>,
+    pub closed: bool,
 }
 
 impl Transports {
     pub fn open(setup: &Setup<'_>, openers: Vec<Opener>) -> Result<Self> {
         let wanted = |name| setup.config.has(&params::TRANSPORTS, name);
-        let add = |open: Opener| Ok(Added { btl: open(setup)?, traffic: Traffic::default() });
         let mut all = Self {
             shm: wanted(Shm::NAME).then(|| Shm::open(setup)).transpose()?,
             own: wanted(Loopback::NAME).then(|| Loopback::new(setup.identity)).transpose()?,
-            added: openers.into_iter().map(add).collect::<Result<_>>()?,
+            added: Vec::new(),
             shm_traffic: Traffic::default(),
             own_traffic: Traffic::default(),
             ranked: Vec::new(),
+            unopened: None,
+            closed: false,
         };
-        let count = u8::try_from(all.added.len() + 2)
-            .map_err(|_| error!(Limit, "a context takes 253 added transports"))?;
-        for route in (0..count).map(Route) {
-            let Some((btl, _)) = all.find(route) else { continue };
-            let (attributes, address) = (btl.attributes(), btl.address());
-            let Attributes { name, sure_message, max_message, .. } = attributes;
-            if !(1..=255).contains(&name.len()) || all.ranked.iter().any(|(_, other)| other.name == name) {
-                return Err(error!(Invalid, "the transport name {name:?} is empty, too long or taken"));
-            }
-            if !(Attributes::MIN_MESSAGE..=max_message).contains(&sure_message)
-                || address.len() > u16::MAX.into()
-            {
-                return Err(error!(Invalid, "the message sizes or the address of {name} are out of range"));
-            }
-            all.ranked.push((route, attributes));
-        }
-        all.ranked.sort_by_key(|(_, attributes)| std::cmp::Reverse(attributes.priority));
+        [Route::SHM, Route::SELF].into_iter().try_for_each(|route| all.rank(route))?;
+        openers.into_iter().try_for_each(|open| all.add(open(setup)?))?;
         Ok(all)
+    }
+
+    /// Opens the built-in networks that are wanted and usable, unless that has been done.
+    pub fn open_network(&mut self, setup: &Setup<'_>) -> Result<()> {
+        if self.unopened.is_none() {
+            let mut unopened = Vec::new();
+            for kind in network::KINDS.iter().filter(|kind| setup.config.has(&params::TRANSPORTS, kind.name))
+            {
+                match kind.open(setup) {
+                    Ok(btl) => self.add(btl)?,
+                    Err(error) if error.kind() == ErrorKind::Parameter => return Err(error),
+                    Err(error) => unopened.push(format!("{}: {error}", kind.name)),
+                }
+            }
+            self.unopened = Some(unopened);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, btl: Box<dyn Btl>) -> Result<()> {
+        let route = u8::try_from(self.added.len() + 3)
+            .map(|count| Route(count - 1))
+            .map_err(|_| error!(Limit, "a context takes 253 transports beside shm and self"))?;
+        self.added.push(Added { btl, traffic: Traffic::default(), protocols: Protocols::default() });
+        self.rank(route)
+    }
+
+    /// Checks the attributes of the transport on `route`, if there is one, and gives it its place.
+    fn rank(&mut self, route: Route) -> Result<()> {
+        let Some((btl, _)) = self.find(route) else { return Ok(()) };
+        let (attributes, address) = (btl.attributes(), btl.address());
+        let Attributes { name, sure_message, max_message, max_post, priority, .. } = attributes;
+        if !(1..=255).contains(&name.len()) || self.ranked.iter().any(|(_, other)| other.name == name) {
+            return Err(error!(Invalid, "the transport name {name:?} is empty, too long or taken"));
+        }
+        if !(Attributes::MIN_MESSAGE..=max_message).contains(&sure_message)
+            || max_post == 0
+            || address.len() > u16::MAX.into()
+        {
+            return Err(error!(Invalid, "the message sizes or the address of {name} are out of range"));
+        }
+        let place = self.ranked.partition_point(|(_, other)| other.priority >= priority);
+        self.ranked.insert(place, (route, attributes));
+        Ok(())
+    }
+
+    /// The open transports beyond `shm` and `self`, best first.
+    pub fn added_routes(&self) -> impl Iterator<Item = Route> {
+        self.ranked.iter().map(|&(route, _)| route).filter(|&route| route >= Route::FIRST_ADDED)
+    }
+
+    /// Counts a user's message, if `route` is a network.
+    #[inline]
+    pub fn count_protocol(&mut self, route: Route, which: fn(&mut Protocols) -> &mut u64) {
+        if let Some(added) = self.added_at(route) {
+            *which(&mut added.protocols) += 1;
+        }
+    }
+
+    #[inline]
+    fn added_at(&mut self, route: Route) -> Option<&mut Added> {
+        self.added.get_mut(usize::from(route.0.checked_sub(Route::FIRST_ADDED.0)?))
     }
 
     /// The open transports, best first.
@@ -105,10 +168,7 @@ impl Transports {
             Some(shm) if route == Route::SHM => shm.send(peer, message)?,
             _ => self.get(route).send(peer, message)?,
         };
-        if sent == Sent::Done {
-            self.with_traffic(route).1.count_sent(message.size());
-        }
-        Ok(sent)
+        Ok(self.count(route, message.envelope(), sent))
     }
 
     /// # Safety
@@ -122,13 +182,20 @@ impl Transports {
         slot: &Slot,
         envelope: Envelope,
     ) -> Result<Sent> {
-        let (btl, traffic) = self.with_traffic(route);
         // SAFETY: the caller's promise.
-        let sent = unsafe { btl.commit(peer, slot, envelope) }?;
-        if sent == Sent::Done {
-            traffic.count_sent(envelope.len as usize);
+        let sent = unsafe { self.get(route).commit(peer, slot, envelope) }?;
+        Ok(self.count(route, envelope, sent))
+    }
+
+    #[inline(always)]
+    fn count(&mut self, route: Route, envelope: Envelope, sent: Sent) -> Sent {
+        if sent.is_accepted() {
+            self.with_traffic(route).1.count_sent(envelope.len as usize);
+            if usize::from(envelope.tag) < limits::TAGS {
+                self.count_protocol(route, |protocols| &mut protocols.eager);
+            }
         }
-        Ok(sent)
+        sent
     }
 
     pub fn address(&mut self, identity: Identity) -> Vec<u8> {
@@ -141,25 +208,38 @@ impl Transports {
             .encode()
     }
 
+    /// The part of `address` for the transport on `route`, if that reaches it.
+    pub fn reaches<'a>(&mut self, route: Route, address: &Address<'a>) -> Result<&'a [u8]> {
+        let part = address.part(self.attributes(route).name);
+        let part = part.ok_or_else(|| error!(Unreachable, "the peer has not opened it"))?;
+        self.get(route).reaches(address.identity, part).map(|()| part)
+    }
+
     /// The best transport that reaches `address`, and its part of it. The error has each one's reason.
     pub fn choose<'a>(&mut self, address: &Address<'a>) -> Result<(Route, &'a [u8])> {
         let mut reasons = Vec::new();
         for route in self.routes() {
-            let name = self.attributes(route).name;
-            let part = address.part(name).ok_or_else(|| error!(Unreachable, "the peer has not opened it"));
-            match part.and_then(|part| self.get(route).reaches(address.identity, part).map(|()| part)) {
+            match self.reaches(route, address) {
                 Ok(part) => return Ok((route, part)),
-                Err(reason) => reasons.push(format!("{name}: {reason}")),
+                Err(reason) => reasons.push(format!("{}: {reason}", self.attributes(route).name)),
             }
+        }
+        match &self.unopened {
+            Some(unopened) => reasons.extend_from_slice(unopened),
+            None => reasons.push(format!("the job needed no network: see {}", params::NETWORK.name)),
         }
         Err(error!(Unreachable, "no transport reaches the peer ({})", reasons.join("; ")))
     }
 
     /// The counters of one transport, by name.
     pub fn counters(&mut self, route: Route) -> Vec<(&'static str, u64)> {
+        let protocols = self.added_at(route).map(|added| added.protocols);
+        let protocols =
+            protocols.map(|Protocols { eager, rendezvous }| [("eager", eager), ("rendezvous", rendezvous)]);
         let (btl, &mut Traffic { sent, received, accessed, bytes }) = self.with_traffic(route);
         [("sent", sent), ("received", received), ("bytes", bytes), ("accessed", accessed)]
             .into_iter()
+            .chain(protocols.into_iter().flatten())
             .chain(btl.counters())
             .collect()
     }
@@ -169,8 +249,8 @@ impl Transports {
         Some(match route {
             Route::SHM => (self.shm.as_mut()?, &mut self.shm_traffic),
             Route::SELF => (self.own.as_mut()?, &mut self.own_traffic),
-            Route(index) => {
-                let added = self.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?;
+            _ => {
+                let added = self.added_at(route)?;
                 (&mut *added.btl, &mut added.traffic)
             }
         })

@@ -1,6 +1,6 @@
 //! The messages that contexts send each other for their own ends. Their tags lie above the users'.
 
-use corewire_btl::{Atomic, AtomicOp, Result, Scalar, error};
+use corewire_btl::{Atomic, AtomicOp, Envelope, MAX_HEADER, Registration, Result, Scalar, error};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::limits;
@@ -23,6 +23,38 @@ pub fn is_one_sided(tag: u16) -> bool {
     (Put::TAG..=Answer::TAG).contains(&tag)
 }
 
+/// Whether the sender of a message waits for it to leave, when the receiver may be about to stop polling.
+#[inline]
+pub fn is_urgent(tag: u16) -> bool {
+    matches!(tag, Finish::TAG | Arrival::TAG | Joined::TAG | Abort::TAG | Part::TAG)
+}
+
+/// The envelope of a message that travels inside others.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Label {
+    tag: u16,
+    header_len: u16,
+    len: u32,
+}
+
+impl From<Envelope> for Label {
+    fn from(Envelope { tag, header_len, len }: Envelope) -> Self {
+        Self { tag, header_len: header_len.into(), len }
+    }
+}
+
+impl Label {
+    /// Those that carry other messages, or parts of them, never travel inside one.
+    pub fn envelope(self) -> Result<Envelope> {
+        let Self { tag, header_len, len } = self;
+        if matches!(tag, Piece::TAG | Data::TAG) || usize::from(header_len) > MAX_HEADER.min(len as usize) {
+            return Err(error!(Protocol, "a message that is sent in parts has a malformed label"));
+        }
+        Ok(Envelope { tag, header_len: header_len as u8, len })
+    }
+}
+
 macro_rules! controls {
     ($($(#[$doc:meta])* $name:ident = $number:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
         $(#[$doc])*
@@ -43,9 +75,7 @@ const _: () = assert!(limits::TAGS <= FIRST as usize);
 controls! {
     /// The payload is the next part of a message that its transport could not take whole.
     Piece = 0 {
-        tag: u16,
-        header_len: u16,
-        len: u32,
+        label: Label,
     }
     /// A large message waits at its sender. The payload is its header.
     Offer = 1 {
@@ -54,8 +84,11 @@ controls! {
         len: u64,
         /// Where the data is in the sender's memory, or 0 if it must go as [`Data`].
         source: u64,
-        /// The user's tag, or that of a [`Put`], an [`Answer`] or a [`Part`] whose payload is large.
-        tag: u64,
+        /// The user's tag, a [`Parcel`]'s, or that of a [`Put`], an [`Answer`] or a [`Part`] whose payload is large.
+        tag: u32,
+        /// Not 0 if the receiver may get the data from `loan`.
+        lent: u32,
+        loan: Registration,
     }
     /// Asks the sender for a range of a transfer.
     Pull = 2 {
@@ -129,6 +162,10 @@ controls! {
     Part = 13 {
         /// Or [`WITHDRAWN`], from a member that has no part to give.
         len: u64,
+    }
+    /// The header of an offer whose data is a whole message, which is above the eager limit.
+    Parcel = 14 {
+        label: Label,
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Schedule {
     socket: Backoff,
     greeting: Backoff,
     lingering: Option<Instant>,
+    /// When the context wants a whole pass, for its own ends.
+    reminder: Option<Instant>,
     next_tick: Instant,
     tick: Duration,
 }
@@ -69,6 +71,7 @@ impl Schedule {
             socket,
             greeting,
             lingering: None,
+            reminder: None,
             next_tick: now + tick,
             tick,
         }
@@ -119,6 +122,19 @@ impl Shm {
             self.tick(now);
         }
         self.schedule.next_chore = self.next_deadline().min(self.schedule.socket.due);
+        self.set_reminder(self.schedule.reminder.filter(|&reminder| now < reminder));
+    }
+
+    /// Has glances give way to a poll at about this time. It does not end a sleep.
+    pub fn set_reminder(&mut self, time: Option<Instant>) {
+        let Schedule { reminder, next_chore, .. } = &mut self.schedule;
+        (*reminder, *next_chore) = (time, time.map_or(*next_chore, |time| time.min(*next_chore)));
+    }
+
+    /// Whether no poll has yet found the time of the [reminder](Self::set_reminder) past.
+    #[inline(always)]
+    pub fn has_reminder(&self) -> bool {
+        self.schedule.reminder.is_some()
     }
 
     /// When a chore is next due that no descriptor would announce.

@@ -9,7 +9,7 @@
 //!                  <-     Finish
 //! ```
 //!
-//! Either side falls back to `Data` for whatever a direct copy fails to move.
+//! On a network that can lend the data, the receiver fetches it with a get in place of a pull. Either side falls back to `Data` for whatever a direct copy fails to move.
 
 mod chooser;
 mod receiver;
@@ -17,7 +17,7 @@ mod sender;
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
-use corewire_btl::{Error, Peer, Result};
+use corewire_btl::{Envelope, Error, Peer, Result};
 use crossbeam_queue::SegQueue;
 use slotmap::{SlotMap, new_key_type};
 
@@ -31,6 +31,7 @@ use super::{
     notices::Completion,
     rma::{Pending, RegionKey},
 };
+use crate::buffers::Buffer;
 
 /// The most that one pass moves for one peer in each direction.
 const BUDGET: usize = 1 << 20;
@@ -50,6 +51,10 @@ pub enum Ending {
     Served { region: RegionKey, put: bool },
     /// A part in a gather.
     Gathered,
+    /// The message at the head of the backlog.
+    ParcelSent,
+    /// A peer's message, and the buffer that it goes to.
+    ParcelReceived(Envelope, Buffer),
 }
 
 /// The names of offers that were dropped unanswered, on whatever thread.
@@ -65,6 +70,8 @@ pub struct Large {
     dropped: DroppedOffers,
     /// How many transfers were received by each method.
     received: [u64; Method::ALL.len()],
+    /// How many were fetched from a loan.
+    fetched: u64,
 }
 
 impl Large {
@@ -78,7 +85,12 @@ impl Large {
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
-        Method::ALL.iter().map(|method| method.name()).zip(self.received).collect()
+        Method::ALL
+            .iter()
+            .map(|method| method.name())
+            .zip(self.received)
+            .chain([("fetch", self.fetched)])
+            .collect()
     }
 }
 
@@ -93,7 +105,9 @@ pub struct Lanes {
     offered: usize,
     /// Accepted transfers that wait for their turn.
     waiting: VecDeque<InboundKey>,
-    /// How many have started, and by which method.
+    /// How many are being fetched.
+    fetching: usize,
+    /// How many others have started, and by which method.
     started: Option<(usize, Method)>,
     /// Started transfers of which this side has a part to read.
     reads: VecDeque<InboundKey>,
@@ -109,7 +123,7 @@ impl Lanes {
     }
 
     pub fn is_receiving(&self) -> bool {
-        self.started.is_some() || !self.waiting.is_empty()
+        self.started.is_some() || self.fetching > 0 || !self.waiting.is_empty()
     }
 
     /// True every other time.
@@ -130,6 +144,11 @@ impl Engine {
             Ending::Operation(pending) => self.end_operation(peer, pending, result),
             Ending::Served { region, put } => self.end_serving(region, put && result.is_ok()),
             Ending::Gathered => self.end_gathered(result),
+            Ending::ParcelSent => match result {
+                Ok(()) => self.end_parcel(peer),
+                Err(error) => self.give_up_on(peer, error),
+            },
+            Ending::ParcelReceived(envelope, buffer) => self.unpack(peer, envelope, buffer, result.is_ok()),
         }
     }
 

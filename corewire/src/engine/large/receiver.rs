@@ -2,19 +2,19 @@
 
 use std::{ops::Range, ptr::NonNull, time::Instant};
 
-use corewire_btl::{Error, Outgoing, Peer, Result, SingleCopy, error};
+use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error};
 use slotmap::Key;
-use zerocopy::IntoBytes;
 
 use super::{BUDGET, Ending, InboundKey, chooser::Method};
 use crate::{
     engine::{
         Engine,
+        flights::Purpose,
         gather::Contribution,
         handlers::Arrived,
         key_named,
         notices::Completion,
-        wire::{Answer, Control, DECLINED, Data, Finish, Offer, Part, Pull, Put, Written, parse},
+        wire::{Answer, Control, DECLINED, Data, Finish, Offer, Parcel, Part, Pull, Put, Written, parse},
     },
     limits,
 };
@@ -31,6 +31,8 @@ pub struct Inbound {
     /// The sender's name for it.
     outbound: u64,
     source: u64,
+    /// Where to fetch it from, until that has been tried.
+    loan: Option<Registration>,
     len: usize,
     /// `None` until the offer is accepted.
     sink: Option<Sink>,
@@ -59,13 +61,23 @@ impl Engine {
             .filter(|_| in_limits)
             .ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
         let source = if self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG) { 0 } else { offer.source };
-        let key =
-            self.large.inbound.insert(Inbound { peer, outbound: offer.outbound, source, len, sink: None });
+        // A loan means something only to the transport that it came by.
+        let loan = (offer.lent != 0 && self.polling == self.peers[peer].route).then_some(offer.loan);
+        let source = if tag == Parcel::TAG { 0 } else { source };
+        let key = self.large.inbound.insert(Inbound {
+            peer,
+            outbound: offer.outbound,
+            source,
+            loan,
+            len,
+            sink: None,
+        });
         self.peers[peer].lanes.offered += 1;
         self.large.unanswered += 1;
         match tag {
             Put::TAG => self.hear_large_put(parse(header)?, key, len),
             Answer::TAG => self.hear_large_answer(peer, parse(header)?, key, len)?,
+            Parcel::TAG => self.hear_parcel(peer, parse(header)?, key, len)?,
             _ if self.closing => self.refuse(key, DECLINED),
             Part::TAG => self.hear_part(peer, Contribution::Large(key, len))?,
             _ if usize::from(tag) < limits::TAGS => {
@@ -99,6 +111,7 @@ impl Engine {
                 buffer.len()
             ));
         }
+        self.check_host_memory(buffer)?;
         if let Err(error) = self.peers[peer].check() {
             return self.decline(id).and(Err(error));
         }
@@ -124,8 +137,37 @@ impl Engine {
     ) {
         let inbound = &mut self.large.inbound[key];
         inbound.sink = Some(Sink { buffer, missing: 0, unread: 0..0, ending });
-        let peer = inbound.peer;
+        let (peer, whole) = (inbound.peer, Access::Get(NonNull::slice_from_raw_parts(buffer, inbound.len)));
         self.large.unanswered -= 1;
+        match inbound.loan.take() {
+            Some(loan) => {
+                self.peers[peer].lanes.fetching += 1;
+                // SAFETY: the caller's promise, and the peer has lent so many bytes.
+                unsafe {
+                    self.fly(
+                        peer,
+                        self.peers[peer].route,
+                        Request::new(0, loan, 0, whole),
+                        Purpose::Fetch(key),
+                    )
+                }
+            }
+            None => self.line_up(peer, key),
+        }
+    }
+
+    /// Ends a transfer whose data has been `fetched`, or else turns it over to the pipeline.
+    pub(in crate::engine) fn end_fetch(&mut self, peer: Peer, key: InboundKey, fetched: bool) {
+        self.peers[peer].lanes.fetching -= 1;
+        if fetched {
+            self.large.fetched += 1;
+            self.finish(key, 0);
+        } else {
+            self.line_up(peer, key);
+        }
+    }
+
+    fn line_up(&mut self, peer: Peer, key: InboundKey) {
         self.peers[peer].lanes.waiting.push_back(key);
         self.start_waiting(peer);
     }
@@ -199,9 +241,10 @@ impl Engine {
                 self.count_arrived(key, len);
             } else {
                 let inbound = key.data().as_ffi();
-                self.send_control(
+                self.steer(
                     peer,
                     &Pull { outbound, inbound, start: start as u64, end: end as u64, target: 0, tight: 0 },
+                    None,
                 );
             }
             budget = budget.saturating_sub(len);
@@ -257,7 +300,7 @@ impl Engine {
                 self.activate(peer);
             }
             if own_part < len {
-                self.send_control(
+                self.steer(
                     peer,
                     &Pull {
                         outbound,
@@ -267,6 +310,7 @@ impl Engine {
                         target,
                         tight: (method == Method::Tight).into(),
                     },
+                    None,
                 );
             }
         }
@@ -302,11 +346,7 @@ impl Engine {
             }
             None => None,
         };
-        self.send_reply(
-            peer,
-            Outgoing::new(Finish::TAG, Finish { outbound, outcome }.as_bytes(), &[]),
-            succeeded,
-        );
+        self.steer(peer, &Finish { outbound, outcome }, succeeded);
     }
 
     /// The transfer that `peer` calls `name`, and its buffer, if the peer owes it `bytes` or more.

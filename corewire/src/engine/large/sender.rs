@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr::NonNull};
 
-use corewire_btl::{Error, Outgoing, Peer, Result, Sent, error};
+use corewire_btl::{Error, Exposure, Outgoing, Peer, Registration, Result, Sent, error};
 use slotmap::Key;
 use zerocopy::IntoBytes;
 
@@ -10,9 +10,12 @@ use super::{BUDGET, Ending, OutboundKey};
 use crate::{
     Flags, Status,
     engine::{
-        Engine, key_named,
+        Engine,
+        backlog::Line,
+        key_named,
         notices::Completion,
         rma::refusal,
+        transports::Route,
         wire::{Control, Data, Finish, Offer, Pull, Written},
     },
     limits,
@@ -24,6 +27,8 @@ const MOST_PULLS: u8 = 2;
 pub struct Outbound {
     peer: Peer,
     data: NonNull<[u8]>,
+    /// How the peer's transport has lent the data.
+    loan: Option<Registration>,
     pulls: u8,
     ending: Ending,
 }
@@ -65,9 +70,11 @@ impl Engine {
             Ok(Status::Done | Status::Queued) => {
                 self.large.outbound[key].ending = Ending::Message(completion.take());
                 self.peers[peer].lanes.sending += 1;
+                self.transports.count_protocol(self.peers[peer].route, |protocols| &mut protocols.rendezvous);
                 Ok(Status::Queued)
             }
             refused => {
+                self.end_loan(key);
                 self.large.outbound.remove(key);
                 refused
             }
@@ -86,9 +93,11 @@ impl Engine {
         data: NonNull<[u8]>,
         ending: Ending,
     ) {
+        // A parcel's offer takes the place of the entry that the backlog is held up by.
+        let line = if matches!(ending, Ending::ParcelSent) { Line::Express } else { Line::Ordered };
         let (_, offer) = self.new_outbound(peer, C::TAG, data, ending);
         self.peers[peer].lanes.sending += 1;
-        self.send_reply(peer, Outgoing::new(Offer::TAG, offer.as_bytes(), header.as_bytes()), None);
+        self.send_reply_in(peer, line, Outgoing::new(Offer::TAG, offer.as_bytes(), header.as_bytes()), None);
     }
 
     fn new_outbound(
@@ -99,9 +108,31 @@ impl Engine {
         ending: Ending,
     ) -> (OutboundKey, Offer) {
         let by_messages = self.rma.emulate && matches!(ending, Ending::Operation(_) | Ending::Served { .. });
-        let source = if by_messages { 0 } else { data.as_ptr().expose_provenance() as u64 };
-        let key = self.large.outbound.insert(Outbound { peer, data, pulls: 0, ending });
-        (key, Offer { outbound: key.data().as_ffi(), len: data.len() as u64, source, tag: tag.into() })
+        let by_kernel = !by_messages && !matches!(ending, Ending::ParcelSent);
+        let source = if by_kernel { data.as_ptr().expose_provenance() as u64 } else { 0 };
+        let loan = if by_messages { None } else { self.start_loan(peer, data) };
+        let key = self.large.outbound.insert(Outbound { peer, data, loan, pulls: 0, ending });
+        let (outbound, len, lent) = (key.data().as_ffi(), data.len() as u64, loan.is_some().into());
+        (key, Offer { outbound, len, source, tag: tag.into(), lent, loan: loan.unwrap_or_default() })
+    }
+
+    /// Data that cannot be lent, perhaps for want of memory to pin, goes through the pipeline.
+    fn start_loan(&mut self, peer: Peer, data: NonNull<[u8]>) -> Option<Registration> {
+        let route = Some(self.peers[peer].route).filter(|&route| route >= Route::FIRST_ADDED)?;
+        let mut exposure = Exposure::new(data);
+        (exposure.writable, exposure.atomics, exposure.reusable, exposure.lent_to) =
+            (false, false, true, Some(peer));
+        // SAFETY: the data is lent until the transfer ends, and the loan ends first.
+        unsafe { self.transports.get(route).register(&exposure) }.ok().flatten()
+    }
+
+    /// Returns false if the transport is still reading the data.
+    fn end_loan(&mut self, key: OutboundKey) -> bool {
+        let Outbound { peer, loan, .. } = &mut self.large.outbound[key];
+        let (closed, btl) = (self.transports.closed, self.transports.get(self.peers[*peer].route));
+        // SAFETY: it is that transport's registration, and is forgotten as soon as this returns true.
+        loan.take_if(|loan| closed || unsafe { btl.deregister(loan) });
+        loan.is_none()
     }
 
     pub(in crate::engine) fn hear_pull(&mut self, peer: Peer, pull: Pull) -> Result<()> {
@@ -126,6 +157,9 @@ impl Engine {
 
     pub(in crate::engine) fn hear_finish(&mut self, peer: Peer, finish: Finish) -> Result<()> {
         let key = self.outbound_key(peer, finish.outbound)?;
+        if !self.end_loan(key) {
+            return Err(error!(Protocol, "it has finished a transfer that it is still fetching"));
+        }
         if let Some(Outbound { ending, .. }) = self.large.outbound.remove(key) {
             self.end_transfer(
                 peer,
@@ -175,14 +209,13 @@ impl Engine {
             return 0;
         }
         traffic.bytes += part.len() as u64;
-        self.send_control(peer, &Written { inbound: push.inbound, len: part.len() as u64 });
+        self.steer(peer, &Written { inbound: push.inbound, len: part.len() as u64 }, None);
         part.len()
     }
 
     /// Sends the next fragment. Data needs no order, so it passes the backlog, and is never copied into it.
     fn send_part(&mut self, peer: Peer, push: &Push, data: &[u8]) -> usize {
-        let route = self.peers[peer].route;
-        let limits = *self.transports.attributes(route);
+        let limits = *self.transports.attributes(self.peers[peer].route);
         let header = Data { inbound: push.inbound, offset: push.range.start as u64 };
         for longest in [limits.max_message, limits.sure_message] {
             let len = push
@@ -191,11 +224,11 @@ impl Engine {
                 .min(fragment_size(data.len(), self.peers[peer].lanes.sending))
                 .min(longest - size_of::<Data>());
             let payload = &data[push.range.start..][..len];
-            match self.transports.send(
-                route,
-                peer,
-                Outgoing { tight: push.tight, ..Outgoing::new(Data::TAG, header.as_bytes(), payload) },
-            ) {
+            // Parts that are shorter than a fragment are packed, where the transport can.
+            let more = len < push.range.len();
+            let part =
+                Outgoing { tight: push.tight, more, ..Outgoing::new(Data::TAG, header.as_bytes(), payload) };
+            match self.transmit(peer, part) {
                 Ok(Sent::Done | Sent::Taken) => return len,
                 Ok(Sent::Scarce) => {}
                 Ok(Sent::Full) | Err(_) => break,
@@ -209,6 +242,7 @@ impl Engine {
         let keys =
             self.large.outbound.iter().filter(|(_, outbound)| outbound.peer == peer).map(|(key, _)| key);
         for key in keys.collect::<Vec<_>>() {
+            self.end_loan(key);
             if let Some(Outbound { ending, .. }) = self.large.outbound.remove(key) {
                 self.end_transfer(peer, ending, Err(reason.clone()));
             }

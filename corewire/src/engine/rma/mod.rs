@@ -1,11 +1,12 @@
 //! One-sided operations, with one meaning on every path.
 //!
-//! An operation is run at once if its target is this context, or if the transport takes it. Otherwise it is
-//! emulated: a small one is a message that the target answers in order, and a large one is a transfer. A
-//! put is never built on a get, so it always has remote completion. Atomics end on the owner's CPUs on
-//! every path, so they are atomic against each other.
+//! An operation is run at once if its target is this context, or if the transport can. A network may take it as a
+//! flight. Otherwise it is emulated: a small one is a message that the target answers in order, and a large one is a transfer. A
+//! put is never built on a get, so it always has remote completion. A region's atomics all end on
+//! the owner's CPUs, or all on its NIC, so they are atomic against each other.
 
 mod emulation;
+mod nic;
 mod order;
 mod origin;
 mod regions;
@@ -19,7 +20,7 @@ use slotmap::{SlotMap, new_key_type};
 use self::regions::Region;
 pub use self::{
     order::Ledger,
-    origin::Operation,
+    origin::{Operation, Path, Place},
     regions::{Memory, Registered},
 };
 use super::{notices::Completion, wire};
@@ -43,6 +44,10 @@ pub struct Rma {
     regions: SlotMap<RegionKey, Region>,
     /// Deregistered regions that only a transport may still be using.
     retiring: Vec<RegionKey>,
+    /// The regions that are device memory.
+    on_devices: Vec<RegionKey>,
+    /// How many regions a network has registered.
+    on_networks: usize,
     total: Counts,
 }
 
@@ -54,6 +59,11 @@ impl Rma {
     #[inline(always)]
     pub fn has_retiring(&self) -> bool {
         !self.retiring.is_empty()
+    }
+
+    /// Whether a region may change with no event to show for it.
+    pub fn is_open_to_nic(&self) -> bool {
+        self.on_networks > 0
     }
 }
 
@@ -68,10 +78,26 @@ pub struct Pending {
     locally_done: bool,
     /// Whether its completion waits for the target's answer.
     remote: bool,
+    /// Whether it may end out of turn.
+    unordered: bool,
     completion: Option<Completion>,
 }
 
 impl Pending {
+    #[inline(always)]
+    fn new(&Operation { access, fetch, remote, .. }: &Operation<'_>, local: Option<RegionKey>) -> Self {
+        Self {
+            serial: 0,
+            access,
+            fetch,
+            local,
+            locally_done: false,
+            remote,
+            unordered: false,
+            completion: None,
+        }
+    }
+
     /// Whether its answer brings data.
     #[inline(always)]
     fn awaits_data(&self) -> bool {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Status,
-    engine::{Engine, notices::Completion},
+    engine::{Engine, notices::Completion, peers::PeerState, transports::Route},
     limits,
 };
 
@@ -36,8 +36,8 @@ pub struct Ledger {
     deferred: VecDeque<Deferred>,
     /// The operations that the target will answer, in order.
     pub(super) unanswered: VecDeque<Pending>,
-    /// The serial numbers of the large operations in flight, which end in any order.
-    large: Vec<u64>,
+    /// The serial numbers, in order, of the large operations and the flights, which end in any order.
+    unordered: VecDeque<u64>,
     /// How many operations still hold their buffer.
     holding: usize,
     /// The first failure that no completion was there to hear.
@@ -95,7 +95,7 @@ impl Ledger {
     /// Messages are served in order, so behind small operations they need not wait.
     #[inline(always)]
     fn lets_pass(&self, path: Path) -> bool {
-        !self.fenced || (matches!(path, Path::Messages) && self.large.is_empty())
+        !self.fenced || (matches!(path, Path::Messages) && self.unordered.is_empty())
     }
 
     /// Whether an operation from before `point` is unfinished.
@@ -107,7 +107,7 @@ impl Ledger {
         };
         self.is_open()
             && (self.unanswered.front().is_some_and(|pending| pending.serial < point)
-                || self.large.first().is_some_and(|&serial| serial < point)
+                || self.unordered.front().is_some_and(|&serial| serial < point)
                 || self.deferred.iter().find_map(deferred).is_some_and(|serial| serial < point))
     }
 }
@@ -194,14 +194,43 @@ impl Engine {
         mut pending: Pending,
         completion: &mut Option<Completion>,
     ) -> Status {
-        let ledger = &mut self.peers[peer].ledger;
+        let PeerState { ledger, route, .. } = &mut self.peers[peer];
+        let network = match place.path {
+            Path::Native(registration) if *route != Route::SHM => Some((*route, registration)),
+            Path::Bound(route, registration) => Some((route, registration)),
+            _ => None,
+        };
         ledger.spent += cost(&pending.access);
-        if is_large(&pending.access) {
-            ledger.large.push(pending.serial);
-            if let Access::Put(data) = pending.access {
-                self.offer_put(peer, place, data, Pending { completion: completion.take(), ..pending });
-                return Status::Queued;
-            }
+        pending.unordered = network.is_some() || is_large(&pending.access);
+        if pending.unordered {
+            ledger.unordered.push_back(pending.serial);
+        }
+        let Some(network) = network else { return self.emulate(peer, place, pending, completion) };
+        self.post_operation(peer, network, place, Pending { completion: completion.take(), ..pending });
+        Status::Queued
+    }
+
+    /// As [`emulate`](Self::emulate), for an operation whose user has been told that it is queued.
+    pub(super) fn emulate_queued(&mut self, peer: Peer, place: &Place, mut pending: Pending) {
+        let mut completion = pending.completion.take();
+        let _ = self.emulate(peer, place, pending, &mut completion);
+        self.notices.complete(completion, Ok(()));
+    }
+
+    /// Sends the messages for an operation that has spent its credit, and takes `completion` if it answers queued.
+    #[inline]
+    fn emulate(
+        &mut self,
+        peer: Peer,
+        place: &Place,
+        mut pending: Pending,
+        completion: &mut Option<Completion>,
+    ) -> Status {
+        if let Access::Put(data) = pending.access
+            && is_large(&pending.access)
+        {
+            self.offer_put(peer, place, data, Pending { completion: completion.take(), ..pending });
+            return Status::Queued;
         }
         let has_left = with_request(place.region, place.offset, &pending, |request| {
             self.send_reply(peer, request, None)
@@ -261,8 +290,10 @@ impl Engine {
         let ledger = &mut self.peers[peer].ledger;
         ledger.spent -= cost(&pending.access);
         ledger.fenced &= ledger.spent > 0;
-        if is_large(&pending.access) {
-            ledger.large.retain(|&serial| serial != pending.serial);
+        if pending.unordered
+            && let Ok(index) = ledger.unordered.binary_search(&pending.serial)
+        {
+            ledger.unordered.remove(index);
         }
         if !ledger.deferred.is_empty() {
             self.activate(peer);

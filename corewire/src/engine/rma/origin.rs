@@ -9,7 +9,7 @@ use corewire_btl::{Access, Accessed, Atomic, AtomicOp, Btl, Error, Peer, Registr
 
 use super::{Pending, RegionKey, refusal, right_for};
 use crate::{
-    Key, Status, Target,
+    Key, RegionFlags, Status, Target,
     engine::{Engine, notices::Completion, transports::Route, wire},
     limits,
 };
@@ -44,8 +44,10 @@ impl<'a> Operation<'a> {
 pub enum Path {
     /// The region is this context's.
     Own,
-    /// The transport is asked first.
+    /// The peer's transport is asked first.
     Native(Registration),
+    /// Only this network may run it.
+    Bound(Route, Registration),
     Messages,
 }
 
@@ -55,6 +57,8 @@ pub struct Place {
     pub region: u64,
     pub offset: u64,
     pub path: Path,
+    /// The region counts its puts.
+    pub counted: bool,
 }
 
 impl Engine {
@@ -89,7 +93,7 @@ impl Engine {
         operation: &Operation<'_>,
         completion: impl FnOnce() -> Option<Completion>,
     ) -> Option<Status> {
-        let Operation { target: Target { peer, key, address }, access, fetch, remote, local } = *operation;
+        let Operation { target: Target { peer, key, address }, access, fetch, local, .. } = *operation;
         let (state, offset) = (self.peers.find(peer)?, address.wrapping_sub(key.base()));
         let sound = self.peers.is_direct(peer)
             && key.is_sound()
@@ -98,6 +102,7 @@ impl Engine {
         if !sound
             || local != 0
             || access.size() > AT_ONCE
+            || key.is_bound_to_nic(matches!(access, Access::Atomic(_)))
             || !state.ledger.is_unhindered()
             || key.owner() == self.rma.mark
         {
@@ -105,17 +110,14 @@ impl Engine {
         }
         let by_messages =
             self.rma.emulate || (matches!(access, Access::Atomic(_)) && key.has_emulated_atomics());
-        let Some(native) = key.registration(state.transport_mark).filter(|_| !by_messages) else {
-            let pending = Pending {
-                serial: 0,
-                access,
-                fetch,
-                local: None,
-                locally_done: false,
-                remote,
-                completion: None,
-            };
-            return self.launch_at_once(peer, key.region(), offset, pending, completion);
+        let Some(native) = key.shm_registration().filter(|_| !by_messages) else {
+            return self.launch_at_once(
+                peer,
+                key.region(),
+                offset,
+                Pending::new(operation, None),
+                completion,
+            );
         };
         let shm = self.transports.shm.as_mut()?;
         // SAFETY: the caller's promise, and the key says that shm made the registration.
@@ -162,8 +164,11 @@ impl Engine {
     pub fn is_native(&mut self, peer: Peer, key: &Key, atomic: Option<&Atomic>) -> Result<bool> {
         self.check_key(peer, key)?;
         atomic.map_or(Ok(()), Atomic::check)?;
+        if key.is_bound_to_nic(atomic.is_some()) {
+            return Ok(self.bound_path(peer, key, atomic).is_ok());
+        }
         Ok(match self.path(peer, key, atomic.is_some()) {
-            Path::Own => true,
+            Path::Own | Path::Bound(..) => true,
             Path::Native(native) => {
                 self.transports.get(self.peers[peer].route).is_native(peer, &native, atomic)
             }
@@ -182,19 +187,33 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn check_operation(&self, operation: &Operation<'_>) -> Result<(Place, Option<RegionKey>)> {
+    fn check_operation(&mut self, operation: &Operation<'_>) -> Result<(Place, Option<RegionKey>)> {
         let Operation { target: Target { peer, key, address }, access, .. } = *operation;
         self.check_key(peer, key)?;
         if !permits(key, address, &access) {
             return Err(breach(key, address, access));
         }
-        let local = match access {
-            Access::Atomic(_) => None,
-            _ if operation.local == 0 => None,
-            Access::Put(bytes) | Access::Get(bytes) => Some(self.region_holding(operation.local, bytes)?),
+        let (local, atomic) = match &access {
+            Access::Atomic(atomic) => (None, Some(atomic)),
+            &(Access::Put(bytes) | Access::Get(bytes)) => (self.local_region(operation.local, bytes)?, None),
         };
-        let path = self.path(peer, key, matches!(access, Access::Atomic(_)));
-        Ok((Place { region: key.region(), offset: address.wrapping_sub(key.base()), path }, local))
+        let path = match key.is_bound_to_nic(atomic.is_some()) || self.device_of(local).is_some() {
+            true => self.bound_path(peer, key, atomic)?,
+            false => self.path(peer, key, atomic.is_some()),
+        };
+        let (offset, counted) =
+            (address.wrapping_sub(key.base()), key.flags().contains(RegionFlags::COUNTED));
+        Ok((Place { region: key.region(), offset, path, counted }, local))
+    }
+
+    /// The region called `id`, which must hold `bytes`. With 0 there is none, and they must be host memory.
+    #[inline(always)]
+    fn local_region(&self, id: u64, bytes: NonNull<[u8]>) -> Result<Option<RegionKey>> {
+        match self.device_region_at(bytes) {
+            _ if id != 0 => self.region_holding(id, bytes).map(Some),
+            None => Ok(None),
+            Some(_) => Err(error!(Invalid, "the local buffer is device memory, so its region must be named")),
+        }
     }
 
     fn region_holding(&self, id: u64, bytes: NonNull<[u8]>) -> Result<RegionKey> {
@@ -211,8 +230,13 @@ impl Engine {
             Path::Messages
         } else if key.owner() == self.rma.mark {
             Path::Own
+        } else if self.peers[peer].route == Route::SHM {
+            key.shm_registration().map_or(Path::Messages, Path::Native)
         } else {
-            key.registration(self.peers[peer].transport_mark).map_or(Path::Messages, Path::Native)
+            // A NIC's atomics are not atomic against the CPU's.
+            key.registration(self.peers[peer].transport_mark)
+                .filter(|_| !atomic)
+                .map_or(Path::Messages, Path::Native)
         }
     }
 
@@ -237,7 +261,7 @@ impl Engine {
         local: Option<RegionKey>,
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
-        let Operation { target: Target { peer, .. }, access, fetch, remote, .. } = *operation;
+        let Operation { target: Target { peer, .. }, access, fetch, .. } = *operation;
         if self.peers[peer].ledger.is_clear_for(place.path) {
             // SAFETY: the caller's promise.
             if let Some(old) = unsafe { self.run_directly(peer, &place, &access) }? {
@@ -249,11 +273,11 @@ impl Engine {
                 }
                 return Ok(Status::Done);
             }
-            place.path = Path::Messages;
+            if self.peers[peer].route == Route::SHM && matches!(place.path, Path::Native(_)) {
+                place.path = Path::Messages;
+            }
         }
-        let pending =
-            Pending { serial: 0, access, fetch, local, locally_done: false, remote, completion: None };
-        Ok(self.submit(peer, place, pending, completion))
+        Ok(self.submit(peer, place, Pending::new(operation, local), completion))
     }
 
     /// Runs an operation to its end, if its path allows. Returns an atomic's old value, or else 0.
@@ -269,7 +293,7 @@ impl Engine {
         access: &Access,
     ) -> Result<Option<u64>> {
         let native = match &place.path {
-            Path::Messages => return Ok(None),
+            Path::Messages | Path::Bound(..) => return Ok(None),
             // SAFETY: the caller's promise.
             Path::Own => return unsafe { self.run_on_own(peer, place, access) }.map(Some),
             Path::Native(native) => native,

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::{Block, Exposure, Registration, Result, error};
+use corewire_btl::{Block, Device, Exposure, Peer, Registration, Result, error};
 use slotmap::Key as _;
 
 use super::RegionKey;
@@ -17,14 +17,17 @@ use crate::{
         notices::{Completion, Notices},
         transports::Route,
     },
+    key::{Domain, Reach},
 };
 
 /// What a region is made of.
 pub enum Memory {
     /// So many zeroed bytes of the library's.
     Allocate(usize),
-    /// The caller's.
+    /// Handed over by the caller, and freed with the region.
     Given(Block),
+    /// The caller's own, perhaps on a device.
+    Borrowed(NonNull<[u8]>, Option<Device>),
 }
 
 /// A new region, as its user sees it.
@@ -37,7 +40,9 @@ pub struct Registered {
 pub struct Region {
     pub block: Arc<Block>,
     pub flags: RegionFlags,
-    native: Option<(Route, Registration)>,
+    pub device: Option<Device>,
+    /// By shm, and by one other transport.
+    registrations: [Option<(Route, Registration)>; 2],
     /// Without the puts that the transport has counted.
     counts: Counts,
     /// This context's operations that have it as their local buffer.
@@ -80,44 +85,136 @@ impl Engine {
     /// Given memory stays valid until the block is dropped.
     pub unsafe fn register(&mut self, memory: Memory, flags: RegionFlags) -> Result<Registered> {
         self.check_running()?;
-        let routes = self.transports.routes();
-        let (block, allocator) = match memory {
-            Memory::Given(block) => (block, None),
-            Memory::Allocate(len) => {
-                let mut allocate =
-                    |route| self.transports.get(route).allocate(len).transpose().map(|block| (block, route));
-                match routes.iter().copied().find_map(&mut allocate) {
-                    Some((block, route)) => (block?, Some(route)),
-                    None => (Private::allocate(len)?, None),
-                }
-            }
+        let (device, reusable) = match memory {
+            Memory::Borrowed(_, device) => (device, true),
+            _ => (None, false),
         };
-        let mut native = None;
-        for route in routes {
-            let mut exposure = Exposure::new(block.bytes);
-            exposure.place = (allocator == Some(route)).then_some(block.place);
-            exposure.unattended = flags.contains(RegionFlags::UNATTENDED);
-            exposure.counted = flags.contains(RegionFlags::COUNTED);
-            // SAFETY: the region holds the block until the transport has let go of it.
-            if let Some(registration) = unsafe { self.transports.get(route).register(&exposure) }? {
-                native = Some((route, registration));
-                break;
-            }
+        let (block, allocator) = self.block_for(memory)?;
+        if device.is_none() {
+            self.check_host_memory(block.bytes)?;
         }
-        let (block, counts) = (Arc::new(block), Counts::default());
-        let region = Region {
+        let mut exposure = Exposure::new(block.bytes);
+        (exposure.device, exposure.reusable) = (device, reusable);
+        [exposure.readable, exposure.writable, exposure.atomics, exposure.counted, exposure.unattended] = [
+            RegionFlags::READ,
+            RegionFlags::WRITE,
+            RegionFlags::ATOMIC,
+            RegionFlags::COUNTED,
+            RegionFlags::UNATTENDED,
+        ]
+        .map(|flag| flags.contains(flag));
+        // SAFETY: the region holds the block until the transports have let go of it.
+        let registrations = unsafe { self.expose(exposure, allocator.map(|route| (route, block.place))) }?;
+
+        let [shm, native] = registrations;
+        // No CPU can run atomics on device memory, so there the NIC needs no invitation.
+        let by_nic =
+            (flags.contains(RegionFlags::NIC_ATOMICS) || device.is_some()) && self.runs_atomics(native);
+        let reach = Reach {
+            shm: shm.map(|(_, registration)| registration),
+            native: native.map(|(route, registration)| (self.transports.mark(route), registration)),
+            on_device: device.is_some(),
+        };
+        let block = Arc::new(block);
+        let region = self.rma.regions.insert(Region {
             block: block.clone(),
             flags,
-            native,
-            counts,
+            device,
+            registrations,
+            counts: Counts::default(),
             outstanding: 0,
             serving: 0,
             farewell: None,
-        };
-        let id = self.rma.regions.insert(region).data().as_ffi();
+        });
+        self.rma.on_networks += usize::from(native.is_some());
+        if device.is_some() {
+            self.rma.on_devices.push(region);
+            self.peers.allow_direct_sends(false);
+        }
         let extent = (block.bytes.as_ptr().expose_provenance() as u64, block.bytes.len() as u64);
-        let native = native.map(|(route, registration)| (self.transports.mark(route), registration));
-        Ok(Registered { key: Key::new(self.rma.mark, id, extent, flags, native), block })
+        let key = Key::new(self.rma.mark, region.data().as_ffi(), extent, flags, reach);
+        Ok(Registered { key: key.in_domain(if by_nic { Domain::Nic } else { Domain::Cpu }), block })
+    }
+
+    /// The block, and the transport that allocated it.
+    fn block_for(&mut self, memory: Memory) -> Result<(Block, Option<Route>)> {
+        match memory {
+            Memory::Given(block) => Ok((block, None)),
+            Memory::Borrowed(bytes, _) => Ok((Block { bytes, place: 0, owner: Box::new(()) }, None)),
+            Memory::Allocate(len) => {
+                let allocated = self.transports.routes().into_iter().find_map(|route| {
+                    Some(
+                        self.transports
+                            .get(route)
+                            .allocate(len)
+                            .transpose()?
+                            .map(|block| (block, Some(route))),
+                    )
+                });
+                allocated.unwrap_or_else(|| Ok((Private::allocate(len)?, None)))
+            }
+        }
+    }
+
+    /// Registers memory with shm, and with the best other transport that takes it.
+    ///
+    /// # Safety
+    ///
+    /// As [`Btl::register`](corewire_btl::Btl::register).
+    unsafe fn expose(
+        &mut self,
+        mut exposure: Exposure,
+        allocation: Option<(Route, u64)>,
+    ) -> Result<[Option<(Route, Registration)>; 2]> {
+        let (on_host, networks) =
+            (exposure.device.is_none(), self.transports.added_routes().collect::<Vec<_>>());
+        let by_shm = on_host && self.transports.shm.is_some();
+        let mut register = |route| {
+            exposure.place = allocation.filter(|&(allocator, _)| allocator == route).map(|(_, place)| place);
+            // SAFETY: the caller's promise.
+            let registration = unsafe { self.transports.get(route).register(&exposure) }?;
+            Ok(registration.map(|registration| (route, registration)))
+        };
+        let shm = if by_shm { register(Route::SHM)? } else { None };
+        // Host memory that a network refuses, perhaps for want of memory to pin, is still reached by messages.
+        let mut natives = networks.into_iter().filter_map(|route| register(route).transpose());
+        Ok([shm, natives.find(|native: &Result<_>| native.is_ok() || !on_host).transpose()?])
+    }
+
+    fn runs_atomics(&mut self, registration: Option<(Route, Registration)>) -> bool {
+        !self.rma.emulate
+            && registration
+                .is_some_and(|(route, registration)| self.transports.get(route).offers_atomics(&registration))
+    }
+
+    /// The mark and the name of the transport that would be the primary of a window over `group`, as far as this
+    /// member can tell: one that runs atomics on its region, and reaches every member. A NIC is not proposed for
+    /// members that all have another route.
+    pub fn primary_for(
+        &mut self,
+        group: &[Peer],
+        own: Peer,
+        key: &Key,
+    ) -> Result<(u64, &'static str), String> {
+        let mut why = "no transport runs atomics on its memory".to_owned();
+        for registration in [key.shm_registration().map(|native| (Route::SHM, native)), self.registrar(key)] {
+            let Some((route, _)) = registration.filter(|_| self.runs_atomics(registration)) else { continue };
+            let name = self.transports.attributes(route).name;
+            let is_routed =
+                |engine: &Self, peer| engine.peers.find(peer).is_some_and(|state| state.route == route);
+            let aside = route != Route::SHM && group.iter().any(|&peer| is_routed(self, peer));
+            let stray = group.iter().position(|&peer| {
+                let reached = is_routed(self, peer)
+                    || (route == Route::SHM && peer == own)
+                    || (aside && self.reach_aside(peer, route).is_ok());
+                !reached
+            });
+            match stray {
+                Some(member) => why = format!("{name} does not reach member {member} from it"),
+                None => return Ok((self.transports.mark(route), name)),
+            }
+        }
+        Err(why)
     }
 
     /// Ends access to a region. It takes `completion` if it answers queued.
@@ -143,7 +240,7 @@ impl Engine {
         let (counts, landed) = match id {
             None => {
                 let routes = self.transports.routes().into_iter();
-                (self.rma.total, routes.map(|route| self.transports.get(route).landed(None)).sum())
+                (self.rma.total, routes.map(|route| self.transports.get(route).landed(None)).sum::<u64>())
             }
             Some(id) => {
                 let region = &self.rma.regions[self.own_region(id)?];
@@ -153,9 +250,13 @@ impl Engine {
                         "the region keeps no counts: it was not made with the counted flag"
                     ));
                 }
-                let landed =
-                    region.native.map(|(route, native)| self.transports.get(route).landed(Some(&native)));
-                (region.counts, landed.unwrap_or(0))
+                let registrations = region.registrations.iter().flatten();
+                (
+                    region.counts,
+                    registrations
+                        .map(|(route, native)| self.transports.get(*route).landed(Some(native)))
+                        .sum(),
+                )
             }
         };
         Ok(Counts { received: counts.received + landed, ..counts })
@@ -210,25 +311,28 @@ impl Engine {
         }
     }
 
-    /// Completes the deregistrations that were waiting for a transport, which has now closed.
-    pub(in crate::engine) fn cancel_retiring(&mut self) {
-        for region in self.rma.regions.values_mut() {
-            region.native = None;
-        }
-        self.pump_retiring();
-    }
-
     /// Removes a deregistered region, unless something still uses it. Returns whether it has gone.
     #[cold]
     fn retire(&mut self, key: RegionKey) -> bool {
         let region = &mut self.rma.regions[key];
-        // SAFETY: it is that transport's registration, and is forgotten as soon as this returns true.
-        region.native.take_if(|(route, native)| unsafe { self.transports.get(*route).deregister(native) });
-        if region.native.is_some() && !self.rma.retiring.contains(&key) {
+        let closed = self.transports.closed;
+        let [_, native] = region.registrations.each_mut().map(|registration| {
+            registration.take_if(|(route, native)| {
+                // SAFETY: it is that transport's registration, and is forgotten as soon as this returns true.
+                closed || unsafe { self.transports.get(*route).deregister(native) }
+            })
+        });
+        self.rma.on_networks -= usize::from(native.is_some());
+        let exposed = region.registrations.iter().any(Option::is_some);
+        if exposed && !self.rma.retiring.contains(&key) {
             self.rma.retiring.push(key);
         }
-        let unused = region.native.is_none() && region.outstanding + region.serving == 0;
+        let unused = !exposed && region.outstanding + region.serving == 0;
         if unused {
+            if region.device.is_some() {
+                self.rma.on_devices.retain(|&other| other != key);
+                self.peers.allow_direct_sends(self.rma.on_devices.is_empty() && self.halt.is_none());
+            }
             let completion = self.rma.regions.remove(key).and_then(|region| region.farewell.flatten());
             self.notices.complete(completion, Ok(()));
         }

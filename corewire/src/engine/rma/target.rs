@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use corewire_btl::{Access, Outgoing, Peer, Result, error};
 use zerocopy::IntoBytes;
 
-use super::{RegionKey, right_for};
+use super::{RegionKey, regions::Region, right_for};
 use crate::{
     RegionFlags,
     engine::{
@@ -118,8 +118,12 @@ impl Engine {
         right: RegionFlags,
     ) -> Result<(RegionKey, NonNull<[u8]>), Outcome> {
         let key = self.live_region(id).ok_or(STALE)?;
-        let (whole, flags) = (self.rma.regions[key].block.bytes, self.rma.regions[key].flags);
-        if !flags.contains(right) || offset.checked_add(len).is_none_or(|end| end > whole.len() as u64) {
+        let Region { block, flags, device, .. } = &self.rma.regions[key];
+        let whole = block.bytes;
+        if !flags.contains(right)
+            || device.is_some()
+            || offset.checked_add(len).is_none_or(|end| end > whole.len() as u64)
+        {
             return Err(FORBIDDEN);
         }
         // SAFETY: the offset is within the region.
