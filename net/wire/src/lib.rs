@@ -1,6 +1,7 @@
 //! What the network transports share: how messages are [packed](record), how a connection proves its
-//! [`Secret`], and their common [parameters](params).
+//! [`Secret`], the choice of [interfaces], and their common [parameters](params).
 
+pub mod interfaces;
 pub mod params;
 pub mod record;
 mod secret;
