@@ -20,7 +20,6 @@ pub struct Kind {
     survey: fn(&Config) -> Result<Vec<Sighting>>,
 }
 
-#[allow(unused_macros)]
 macro_rules! kinds {
     ($($library:ident::$transport:ident,)*) => {
         &[$(Kind {
@@ -34,7 +33,7 @@ macro_rules! kinds {
 }
 
 pub const KINDS: &[Kind] = kinds! {
-    // corewire_tcp::Tcp,
+    corewire_tcp::Tcp,
 };
 
 /// What this machine has for one network transport.

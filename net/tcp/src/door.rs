@@ -1,0 +1,169 @@
+//! The listeners, and the callers that have yet to prove themselves.
+//!
+//! A stranger costs a descriptor and one note's worth of memory, and only so many may wait, for only so long.
+
+use std::{collections::VecDeque, io, net::SocketAddr, os::fd::AsFd, time::Instant};
+
+use corewire_btl::{Error, Identity, Result, fork::Uninherited};
+use corewire_wire::{Secret, interfaces::Interface, random};
+
+use crate::{
+    address::MOST_ENDPOINTS,
+    handshake::{self, Kind},
+    parley::{Breakdown, Parley},
+    poller::{BATCH, Interest, Poller, Token},
+    silence::Silence,
+    socket::Socket,
+};
+
+/// How many callers may wait that have not knocked.
+const MOST_STRANGERS: usize = 16;
+/// How many may wait that have. They have no time limit, since a peer may compute between its knock and its hello.
+const MOST_GUESTS: usize = 4096;
+
+#[derive(Debug)]
+struct Caller {
+    serial: u32,
+    since: Instant,
+    parley: Parley,
+}
+
+#[derive(Debug)]
+pub struct Door {
+    secret: Secret,
+    silence: Silence,
+    listeners: Vec<Socket>,
+    /// Oldest first, as the guests are.
+    strangers: VecDeque<Caller>,
+    guests: VecDeque<Caller>,
+    serial: u32,
+    /// Given up when descriptors run out, to hang up on a caller that would otherwise wait for ever.
+    spare: Option<Uninherited>,
+    pub turned_away: u64,
+}
+
+impl Door {
+    /// Listens on each of `interfaces` that it can, and returns where.
+    pub fn open(
+        interfaces: &[Interface],
+        secret: Secret,
+        silence: Silence,
+        poller: &Poller,
+    ) -> Result<(Self, Vec<SocketAddr>)> {
+        let (mut listeners, mut endpoints, mut failure) = (Vec::new(), Vec::new(), None);
+        for interface in interfaces.iter().take(MOST_ENDPOINTS) {
+            let token = Token::Listener(listeners.len() as u32);
+            let listening = Socket::listen(interface.address())
+                .and_then(|(socket, at)| poller.add(&socket, token, Interest::Read).map(|()| (socket, at)));
+            match listening.map_err(|cause| Error::system(format_args!("listen on {interface}"), cause)) {
+                Ok((socket, endpoint)) => {
+                    listeners.push(socket);
+                    endpoints.push(endpoint);
+                }
+                Err(error) => log::info!("tcp: {}", failure.insert(error)),
+            }
+        }
+        if let Some(error) = failure.filter(|_| listeners.is_empty()) {
+            return Err(error);
+        }
+        let (strangers, guests, spare) = (VecDeque::new(), VecDeque::new(), spare(poller));
+        Ok((
+            Self { secret, silence, listeners, strangers, guests, serial: 0, spare, turned_away: 0 },
+            endpoints,
+        ))
+    }
+
+    /// Takes the callers that wait at a listener.
+    pub fn accept(&mut self, listener: u32, poller: &mut Poller) {
+        for _ in 0..BATCH {
+            let Some(listener) = self.listeners.get(listener as usize) else { return };
+            match listener.accept() {
+                Ok(socket) => self.admit(socket, poller),
+                Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    if self.strangers.pop_front().is_none() {
+                        self.spare = None;
+                        let had_caller = listener.accept().is_ok();
+                        self.spare = spare(poller);
+                        if !had_caller {
+                            return;
+                        }
+                        log::warn!("tcp: a caller is turned away for lack of descriptors (raise ulimit -n)");
+                    }
+                    self.turned_away += 1;
+                }
+                Err(_) => return,
+            }
+        }
+    }
+
+    fn admit(&mut self, socket: Socket, poller: &mut Poller) {
+        self.serial = self.serial.wrapping_add(1);
+        let watch = |()| poller.add(&socket, Token::Caller(self.serial), Interest::Read);
+        if self.silence.begin_handshake(&socket).and_then(watch).is_ok() {
+            let parley = Parley::new(socket, self.secret);
+            self.hear_knock(Caller { serial: self.serial, since: Instant::now(), parley });
+            self.expire(poller);
+        }
+    }
+
+    /// Reads from a caller. Returns it once it has proved itself, to be given its verdict.
+    pub fn hear(&mut self, serial: u32) -> Option<(Identity, Parley)> {
+        let place = |callers: &VecDeque<Caller>| callers.iter().position(|caller| caller.serial == serial);
+        if let Some(stranger) = place(&self.strangers).and_then(|place| self.strangers.remove(place)) {
+            self.hear_knock(stranger);
+            return None;
+        }
+        let place = place(&self.guests)?;
+        let hello = self.guests[place].parley.hear(Kind::Hello).transpose()?;
+        let guest = self.guests.remove(place)?;
+        self.turned_away += u64::from(matches!(hello, Err(Breakdown::Note(_))));
+        Some((Identity(hello.ok()?), guest.parley))
+    }
+
+    fn hear_knock(&mut self, mut caller: Caller) {
+        let (room, most) = match answer(&mut caller.parley) {
+            Ok(true) => (&mut self.guests, MOST_GUESTS),
+            Ok(false) => (&mut self.strangers, MOST_STRANGERS),
+            Err(breakdown) => {
+                log::debug!("tcp: turned away {:?}: {breakdown:?}", caller.parley.socket.far_end());
+                let _: io::Result<_> = caller.parley.socket.write(&handshake::rebuff());
+                return self.turned_away += 1;
+            }
+        };
+        room.insert(room.partition_point(|other| other.since <= caller.since), caller);
+        if room.len() > most {
+            room.pop_front();
+            self.turned_away += 1;
+        }
+    }
+
+    /// Hangs up on the strangers whose time has passed.
+    pub fn expire(&mut self, poller: &mut Poller) {
+        while let Some(oldest) = self.strangers.front() {
+            if let Some(left) = self.silence.0.checked_sub(oldest.since.elapsed()) {
+                return poller.wake_within(left);
+            }
+            self.strangers.pop_front();
+            self.turned_away += 1;
+        }
+    }
+
+    pub fn shut(&mut self) {
+        self.listeners.clear();
+        self.strangers.clear();
+        self.guests.clear();
+    }
+}
+
+/// Answers a knock. Returns whether there was one.
+fn answer(parley: &mut Parley) -> Result<bool, Breakdown> {
+    let has_knocked = parley.hear(Kind::Knock)?.is_some();
+    if has_knocked {
+        parley.say(Kind::Answer, random().map_err(Breakdown::Note)?)?;
+    }
+    Ok(has_knocked)
+}
+
+fn spare(any: &Poller) -> Option<Uninherited> {
+    Uninherited::new(|| any.as_fd().try_clone_to_owned()).ok()
+}

@@ -1,0 +1,178 @@
+//! What a link has yet to write: a buffer of packed frames, and the answers to the peer's gets.
+//!
+//! An answer goes straight from lent memory, in chunks, and the buffer goes first between any two of them.
+
+use std::{collections::VecDeque, io, ops::Range, ptr::NonNull};
+
+use corewire_btl::Outgoing;
+use corewire_wire::record::{self, MESSAGE, PREFIX};
+
+use crate::{
+    frame::{self, CHUNK, MOST_GETS, REFUSAL},
+    loans::{beyond, first},
+    pool::Pool,
+    socket::Socket,
+};
+
+/// The longest chunk: what a message may have to wait behind, before the kernel takes it.
+const LONGEST_CHUNK: usize = 256 << 10;
+
+#[derive(Debug)]
+pub struct Answer {
+    pub loan: u64,
+    /// What has yet to go. `None` refuses the get.
+    pub rest: Option<NonNull<[u8]>>,
+}
+
+/// How a flush has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Drained,
+    /// The kernel takes no more.
+    Blocked,
+    /// The buffer is empty, and chunks wait for another turn.
+    Paused,
+}
+
+/// What has been given to the kernel.
+#[derive(Debug, Default)]
+pub struct Written {
+    pub calls: u64,
+    pub lent_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Outflow {
+    buffer: Option<Box<[u8]>>,
+    /// The part of the buffer that has yet to go.
+    unsent: Range<usize>,
+    answers: VecDeque<Answer>,
+    /// How much of the first answer's next frame has gone. Nothing may come between that and the rest.
+    begun: usize,
+}
+
+impl Outflow {
+    #[inline]
+    pub fn holds_frames(&self) -> bool {
+        self.buffer.is_some()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        !self.holds_frames() && self.answers.is_empty()
+    }
+
+    /// Whether a frame of `size` bytes can be packed.
+    #[inline]
+    pub fn has_room(&self, size: usize, pool: &Pool) -> bool {
+        self.unsent.end + size <= pool.size
+    }
+
+    /// Adds `message`, for which there is room.
+    #[inline]
+    pub fn pack(&mut self, message: &Outgoing<'_>, pool: &mut Pool) {
+        let room = &mut self.buffer.get_or_insert_with(|| pool.take())[self.unsent.end..];
+        self.unsent.end += record::pack(room, message).expect("there is room");
+    }
+
+    /// Adds a frame of another `kind`, for which there is room.
+    pub fn pack_frame(&mut self, kind: u8, body: &[u8], pool: &mut Pool) {
+        let start = self.unsent.end;
+        self.pack(&Outgoing::new(0, &[], body), pool);
+        if let Some(buffer) = &mut self.buffer {
+            buffer[start..][..PREFIX].copy_from_slice(&frame::prefix(kind, body.len()));
+        }
+    }
+
+    /// Writes `message` from where it is, while all is empty. Only what the kernel leaves is packed.
+    pub fn write_through(
+        &mut self,
+        socket: &Socket,
+        message: &Outgoing<'_>,
+        pool: &mut Pool,
+    ) -> io::Result<Flow> {
+        let (front, size) = (record::prefix(MESSAGE, message.envelope()), record::size(message.size()));
+        let padding = &[0; 8][..size - PREFIX - message.size()];
+        let result = socket.write_parts([&front, message.header, message.payload, padding]);
+        let count = *result.as_ref().unwrap_or(&0);
+        if count == size {
+            return Ok(Flow::Drained);
+        }
+        self.pack(message, pool);
+        self.unsent.start = count;
+        result.map(|_| Flow::Blocked)
+    }
+
+    /// Queues `answer`, unless the peer has more gets unanswered than it may.
+    #[must_use]
+    pub fn answer(&mut self, answer: Answer) -> bool {
+        self.answers.push_back(answer);
+        self.answers.len() <= MOST_GETS
+    }
+
+    pub fn is_reading(&self, loan: u64) -> bool {
+        self.answers.iter().any(|answer| answer.loan == loan && answer.rest.is_some())
+    }
+
+    /// Writes the buffer, and begins up to so many `chunks`.
+    #[inline]
+    pub fn flush(
+        &mut self,
+        socket: &Socket,
+        mut chunks: usize,
+        pool: &mut Pool,
+        written: &mut Written,
+    ) -> io::Result<Flow> {
+        loop {
+            if self.begun > 0 && !self.write_chunk(socket, written)? {
+                return Ok(Flow::Blocked);
+            }
+            if let Some(buffer) = &self.buffer {
+                written.calls += 1;
+                self.unsent.start += socket.write(&buffer[self.unsent.clone()])?;
+                if !self.unsent.is_empty() {
+                    return Ok(Flow::Blocked);
+                }
+                self.give_back(pool);
+            }
+            if self.answers.is_empty() {
+                return Ok(Flow::Drained);
+            } else if chunks == 0 {
+                return Ok(Flow::Paused);
+            } else if !self.write_chunk(socket, written)? {
+                return Ok(Flow::Blocked);
+            }
+            chunks -= 1;
+        }
+    }
+
+    /// Goes on with the first answer's next frame. Returns whether all of it has gone.
+    fn write_chunk(&mut self, socket: &Socket, written: &mut Written) -> io::Result<bool> {
+        let rest = &mut self.answers[0].rest;
+        // SAFETY: lent memory stays valid and unchanged for as long as an answer reads it.
+        let chunk = rest.map_or(&[][..], |rest| unsafe { first(rest, LONGEST_CHUNK).as_ref() });
+        let front = frame::prefix(if rest.is_some() { CHUNK } else { REFUSAL }, chunk.len());
+        written.calls += 1;
+        self.begun += socket
+            .write_parts([&front[self.begun.min(PREFIX)..], &chunk[self.begun.saturating_sub(PREFIX)..]])?;
+        if self.begun < PREFIX + chunk.len() {
+            return Ok(false);
+        }
+        self.begun = 0;
+        written.lent_bytes += chunk.len() as u64;
+        *rest = rest.map(|rest| beyond(rest, chunk.len())).filter(|rest| !rest.is_empty());
+        if rest.is_none() {
+            self.answers.pop_front();
+        }
+        Ok(true)
+    }
+
+    /// Forgets the frames in the buffer.
+    #[inline]
+    pub fn give_back(&mut self, pool: &mut Pool) {
+        self.unsent = 0..0;
+        if let Some(buffer) = self.buffer.take() {
+            pool.give(buffer);
+        }
+    }
+}

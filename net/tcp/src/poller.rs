@@ -1,0 +1,146 @@
+//! One descriptor for all the transport's sockets, and for its timer.
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd},
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{Peer, fork::Uninherited};
+use rustix::{
+    event::epoll::{self, EventData, EventFlags},
+    time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec},
+};
+
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+/// The most sockets in one pass. The kernel takes turns among the rest.
+pub const BATCH: usize = 64;
+
+/// Whose descriptor is ready. It may be stale, since a child that has yet to exec keeps a socket open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    Timer,
+    Listener(u32),
+    Caller(u32),
+    /// Its connection, or any of its dial's.
+    Link(Peer),
+}
+
+impl Token {
+    fn encode(self) -> EventData {
+        let (kind, number) = match self {
+            Self::Timer => (0, 0),
+            Self::Listener(index) => (1, index),
+            Self::Caller(serial) => (2, serial),
+            Self::Link(peer) => (3, peer.0),
+        };
+        EventData::new_u64(kind << 32 | u64::from(number))
+    }
+
+    fn decode(data: EventData) -> Self {
+        match (data.u64() >> 32, data.u64() as u32) {
+            (0, _) => Self::Timer,
+            (1, index) => Self::Listener(index),
+            (2, serial) => Self::Caller(serial),
+            (_, peer) => Self::Link(Peer(peer)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    Read,
+    ReadAndWrite,
+    /// Each change, once.
+    Changes,
+}
+
+impl Interest {
+    fn flags(self) -> EventFlags {
+        match self {
+            Self::Read => EventFlags::IN,
+            Self::ReadAndWrite => EventFlags::IN | EventFlags::OUT,
+            Self::Changes => EventFlags::IN | EventFlags::OUT | EventFlags::ET,
+        }
+    }
+}
+
+/// What a look has found. An error or a hang-up counts as readable.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    pub token: Token,
+    pub readable: bool,
+    pub writable: bool,
+}
+
+#[derive(Debug)]
+pub struct Poller {
+    epoll: Uninherited,
+    timer: Uninherited,
+    due: Option<Instant>,
+}
+
+impl Poller {
+    pub fn new() -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let poller = Self {
+            epoll: Uninherited::new(|| Ok(epoll::create(epoll::CreateFlags::CLOEXEC)?))?,
+            timer: Uninherited::new(|| Ok(time::timerfd_create(TimerfdClockId::Monotonic, flags)?))?,
+            due: None,
+        };
+        poller.add(&poller.timer, Token::Timer, Interest::Read).map(|()| poller)
+    }
+
+    /// Watches `descriptor` until it is closed.
+    pub fn add(&self, descriptor: impl AsFd, token: Token, interest: Interest) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, descriptor, token.encode(), interest.flags())?)
+    }
+
+    /// `descriptor` has been added.
+    pub fn change(&self, descriptor: impl AsFd, token: Token, interest: Interest) {
+        let changed = epoll::modify(&self.epoll, descriptor, token.encode(), interest.flags());
+        debug_assert!(changed.is_ok(), "a change allocates nothing, so it cannot fail");
+    }
+
+    /// Has [`Token::Timer`] come within `delay`.
+    pub fn wake_within(&mut self, delay: Duration) {
+        let due = Instant::now() + delay;
+        if self.due.is_none_or(|earlier| due < earlier) {
+            self.due = Some(due);
+            self.set_timer(delay.max(Duration::from_nanos(1)).try_into().unwrap_or(ZERO));
+        }
+    }
+
+    /// Follows [`Token::Timer`]. Whoever still needs the timer must ask again.
+    pub fn clear_timer(&mut self) {
+        self.due = None;
+        self.set_timer(ZERO);
+    }
+
+    fn set_timer(&self, it_value: Timespec) {
+        let time = Itimerspec { it_interval: ZERO, it_value };
+        let set = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &time);
+        debug_assert!(set.is_ok(), "the timer and the time are valid");
+    }
+
+    /// What is ready now.
+    #[inline]
+    pub fn look<'a>(
+        &self,
+        room: &'a mut [MaybeUninit<epoll::Event>; BATCH],
+    ) -> impl Iterator<Item = Ready> + use<'a> {
+        let found = epoll::wait(&self.epoll, room, Some(&ZERO)).map(|(found, _)| &*found).unwrap_or_default();
+        found.iter().map(|&epoll::Event { flags, data, .. }| Ready {
+            token: Token::decode(data),
+            readable: flags != EventFlags::OUT,
+            writable: flags.contains(EventFlags::OUT),
+        })
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
