@@ -1,0 +1,42 @@
+//! Times a hit, as a lease and its release, under each setting that changes its cost.
+
+use std::{error::Error, hint::black_box, ptr::NonNull, time::Instant};
+
+use corewire_btl::{Device, params::Config};
+use corewire_rcache::{Cache, PARAMS, Pinner, Refusal, Rights};
+
+const HITS: u32 = 100_000;
+
+struct Pretender;
+
+impl Pinner for Pretender {
+    type Pin = ();
+
+    fn pin(&mut self, _: NonNull<[u8]>, _: Rights, _: Option<Device>) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn unpin(&mut self, (): ()) {}
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let buffer = vec![1u8; 1 << 20];
+    for (name, value) in [
+        ("MEMORY_MONITOR", "auto"),
+        ("MEMORY_MONITOR", "external"),
+        ("CACHE_RACE_CHECK", "off"),
+        ("CACHE_PROBE", "on"),
+    ] {
+        let mut config = Config::new(PARAMS.iter().copied())?;
+        config.set(name, value)?;
+        let mut cache = Cache::new(Pretender, &config)?;
+        let started = Instant::now();
+        for _ in 0..HITS {
+            let lease = cache.acquire(black_box(buffer[..].into()), Rights::LOCAL_READ, None, true)?;
+            cache.release(lease);
+        }
+        let each = started.elapsed() / HITS;
+        println!("COREWIRE_{name}={value}: {each:?}, with {} pinned", cache.counters().registrations);
+    }
+    Ok(())
+}
