@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use corewire_btl::{Access, Atomic, Device, Error, Peer, Registration, Request, Result, error};
 
-use super::{Path, Pending, Place, RegionKey, origin::store_fetched};
+use super::{Path, Pending, Place, RegionKey, origin::{Role, store_fetched}};
 use crate::{
     Key,
     engine::{
@@ -111,6 +111,9 @@ impl Engine {
             (Landing::Declined, Path::Bound(route, _)) => Err(self.cannot_run(route, &pending)),
             (Landing::Declined, _) => return self.emulate_queued(peer, place, pending),
         };
+        if place.role == Role::Put {
+            self.peers[peer].ledger.lost_put = result.clone().err();
+        }
         self.end_operation(peer, pending, result);
     }
 

@@ -42,6 +42,8 @@ pub struct Ledger {
     holding: usize,
     /// The first failure that no completion was there to hear.
     unreported: Option<Error>,
+    /// Why a network failed a put whose signal comes next, and so must not be given.
+    pub(super) lost_put: Option<Error>,
     listed: bool,
     /// How many of the peer's own operations have succeeded here without being answered yet.
     pub(super) owed: u32,

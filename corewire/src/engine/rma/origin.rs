@@ -59,6 +59,15 @@ pub struct Place {
     pub path: Path,
     /// The region counts its puts.
     pub counted: bool,
+    pub role: Role,
+}
+
+/// An operation's part in a put with a signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Alone,
+    Put,
+    Signal,
 }
 
 impl Engine {
@@ -154,9 +163,9 @@ impl Engine {
         let ((data, local), (word, _)) = (self.check_operation(put)?, self.check_operation(signal)?);
         // SAFETY: the caller's promise.
         unsafe {
-            let _ = self.start_operation(put, data, local, &mut None)?;
+            let _ = self.start_operation(put, Place { role: Role::Put, ..data }, local, &mut None)?;
             self.peers[put.target.peer].ledger.fence();
-            self.start_operation(signal, word, None, completion)
+            self.start_operation(signal, Place { role: Role::Signal, ..word }, None, completion)
         }
     }
 
@@ -203,7 +212,7 @@ impl Engine {
         };
         let (offset, counted) =
             (address.wrapping_sub(key.base()), key.flags().contains(RegionFlags::COUNTED));
-        Ok((Place { region: key.region(), offset, path, counted }, local))
+        Ok((Place { region: key.region(), offset, path, counted, role: Role::Alone }, local))
     }
 
     /// The region called `id`, which must hold `bytes`. With 0 there is none, and they must be host memory.
@@ -292,6 +301,11 @@ impl Engine {
         place: &Place,
         access: &Access,
     ) -> Result<Option<u64>> {
+        if place.role == Role::Signal
+            && let Some(error) = self.peers[peer].ledger.lost_put.take()
+        {
+            return Err(error);
+        }
         let native = match &place.path {
             Path::Messages | Path::Bound(..) => return Ok(None),
             // SAFETY: the caller's promise.
