@@ -585,6 +585,12 @@ cw_status cw_check_peer(struct cw_context *context, cw_peer peer);
 // `capacity`, and always terminated.
 cw_status cw_describe_peer(struct cw_context *context, cw_peer peer, char *buffer, size_t capacity);
 
+// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest entry.
+// It makes no progress, and a callback may call it. The text is cut to fit `capacity`, and always terminated.
+cw_status cw_dump(struct cw_context *context,
+                  char *buffer,
+                  size_t capacity);
+
 // Sets the listener for peer events, or with null removes it.
 //
 // While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or

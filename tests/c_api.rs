@@ -54,6 +54,21 @@ fn reservations_end_once_and_keep_scratch_on_request() {
 }
 
 #[test]
+fn device_memory_that_no_network_reaches_is_refused_and_untouched() {
+    assert_passes("devices");
+}
+
+#[test]
+fn the_log_explains_the_path_to_each_peer_and_a_death() {
+    let program = build("peers");
+    let log = |level| command(program.path()).env("COREWIRE_LOG", level).succeed().stderr;
+    let (warnings, choices) = (log("warn"), log("INFO"));
+    assert!(choices.contains("peer 1 is on shm"), "{choices}");
+    assert!(warnings.contains("warn: peer 1 has failed: ") && !warnings.contains("info: "), "{warnings}");
+    assert!(choices.contains("peer 1 is not on self: it is another context"), "{choices}");
+}
+
+#[test]
 fn addresses_are_checked_and_peers_are_heard_of() {
     assert_passes("peers");
 }

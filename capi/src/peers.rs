@@ -101,6 +101,18 @@ pub unsafe extern "C" fn cw_describe_peer(
     unsafe { call(context, |context| arguments::copy_text(&context.describe(Peer(peer))?, buffer, capacity)) }
 }
 
+/// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest entry.
+/// It makes no progress, and a callback may call it. The text is cut to fit `capacity`, and always terminated.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_dump(
+    context: *mut cw_context,
+    buffer: *mut c_char,
+    capacity: usize,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| arguments::copy_text(&context.dump()?, buffer, capacity)) }
+}
+
 /// Sets the listener for peer events, or with null removes it.
 ///
 /// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or

@@ -36,6 +36,7 @@ mod deliver;
 mod engine;
 mod key;
 pub mod limits;
+mod logging;
 mod loopback;
 mod network;
 mod options;

@@ -94,6 +94,13 @@ pub const STATS: Param = Param {
     help: "At close, print a line of counters on standard error for each transport that was used.",
 };
 
+pub const LOG: Param = Param {
+    name: "COREWIRE_LOG",
+    kind: Kind::Choice(&["off", "warn", "info", "debug"]),
+    default: "off",
+    help: "What is explained on standard error: failures and fallbacks, also each choice of path, or also details.",
+};
+
 pub const ALL: &[Param] = &[
     TRANSPORTS,
     NETWORK,
@@ -107,4 +114,5 @@ pub const ALL: &[Param] = &[
     SPIN,
     EMULATE,
     STATS,
+    LOG,
 ];

@@ -61,6 +61,35 @@ static void a_description_is_cut_to_fit_and_terminated(struct pair *pair) {
     EXPECT(!memcmp(text, "shm:\0xx", sizeof text));
 }
 
+static void expect_in_dump(cw_context *context, const char *words) {
+    char text[4096];
+    OK(cw_dump(context, text, sizeof text));
+    if (!strstr(text, words)) fputs(text, stderr);
+    EXPECT(strstr(text, words));
+}
+
+static void a_dump_says_what_each_peer_is_waiting_for(struct pair *pair) {
+    static char bytes[LARGE], fetched[24];
+    cw_region region = {.size = sizeof region};
+    OK(cw_register(pair->receiver, bytes, LARGE, CW_REGION_READ, &region));
+    cw_transfer get = {sizeof get, pair->peer, 0, region.key, (uintptr_t)bytes, fetched, sizeof fetched, 0};
+    EXPECT_STATUS(cw_get(pair->sender, &get, NULL), CW_QUEUED);
+    EXPECT_STATUS(cw_send(pair->sender, pair->peer, TAG, NULL, 0, bytes, LARGE, 0, NULL), CW_QUEUED);
+    while (cw_send(pair->sender, pair->peer, TAG + 1, NULL, 0, bytes, 3000, 0, NULL) == CW_OK) {}
+    expect_in_dump(pair->sender, "peer 1: open, on shm");
+    expect_in_dump(pair->sender, "backlog: 1 messages");
+    expect_in_dump(pair->sender, "the oldest has tag 6 and 3000 B");
+    expect_in_dump(pair->sender, "large transfers: 1 to it");
+    expect_in_dump(pair->sender, "the oldest is a get of 24 B");
+
+    PROGRESS_UNTIL(pair, pair->inbox.count);
+    uint64_t offer = pair->inbox.message.offer;
+    expect_nothing_in_flight(pair);
+    expect_in_dump(pair->receiver, "1 of its offers unanswered");
+    expect_in_dump(pair->receiver, "have no handler, the oldest with tag 6 from peer 1");
+    OK(cw_decline(pair->receiver, offer));
+}
+
 static void the_listener_hears_a_peer_connect_and_close(void) {
     struct pair pair = {0};
     struct events events = {0};
@@ -130,6 +159,7 @@ static void a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(int
 int main(void) {
     WITH_PAIR(a_corrupt_address_is_refused_and_makes_no_peer);
     WITH_PAIR(a_description_is_cut_to_fit_and_terminated);
+    WITH_PAIR(a_dump_says_what_each_peer_is_waiting_for);
     the_listener_hears_a_peer_connect_and_close();
     a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(1);
     a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(0);

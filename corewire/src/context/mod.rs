@@ -99,6 +99,12 @@ impl<M: Mode> Context<M> {
         self.core.with(|engine| engine.describe(peer))
     }
 
+    /// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest
+    /// entry. It makes no progress, and a callback may call it.
+    pub fn dump(&self) -> Result<String> {
+        self.core.with(|engine| Ok(engine.dump()))
+    }
+
     /// Sets the listener for [`PeerEvent`]s.
     ///
     /// While there is none, a peer's death is instead returned, once, from [`progress`](Self::progress) or

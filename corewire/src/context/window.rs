@@ -205,6 +205,9 @@ impl<M: Mode> Context<M> {
         alternates.sort_unstable();
         alternates.dedup();
         let key = in_domain(*region.key());
-        Ok(Window { region: region.with_key(key), group: group.to_vec(), keys, primary, alternates })
+        let window =
+            Window { region: region.with_key(key), group: group.to_vec(), keys, primary, alternates };
+        log::info!("a window of {} members has {window}", group.len());
+        Ok(window)
     }
 }

@@ -15,7 +15,10 @@ use super::{
     parcels::is_parcel,
     wire::{Control, Piece},
 };
-use crate::buffers::{Buffer, Buffers};
+use crate::{
+    buffers::{Buffer, Buffers},
+    limits,
+};
 
 /// Where a waiting message is.
 #[derive(Debug)]
@@ -91,6 +94,19 @@ impl Backlog {
 
     pub fn has_passed(&self, end: u64) -> bool {
         self.left >= end && self.lines[Line::Express as usize].is_empty()
+    }
+
+    pub fn dump(&self) -> Option<String> {
+        let (count, oldest) =
+            (self.lines.iter().flatten().count(), self.lines.iter().flatten().next()?.envelope);
+        let kind = match usize::from(oldest.tag) < limits::TAGS {
+            true => format!("has tag {}", oldest.tag),
+            false => "has one of the library's tags".to_owned(),
+        };
+        Some(format!(
+            "backlog: {count} messages, charged {} B; the oldest {kind} and {} B",
+            self.charged, oldest.len
+        ))
     }
 
     /// The line whose oldest entry can go next.

@@ -19,6 +19,10 @@ impl Departures {
     pub fn is_empty(&self) -> bool {
         self.departed == self.taken
     }
+
+    pub fn in_transit(&self) -> usize {
+        (self.taken - self.departed) as usize
+    }
 }
 
 /// Names the messages sent to a peer up to some moment, to ask later whether they have left.

@@ -60,6 +60,10 @@ impl Runway {
     pub fn is_clear(&self) -> bool {
         self.flying == 0
     }
+
+    pub fn flying(&self) -> usize {
+        self.flying
+    }
 }
 
 /// The compare-and-swap that does what `atomic` would do to a word that holds `old`.

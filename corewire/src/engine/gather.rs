@@ -41,6 +41,13 @@ pub struct Gather {
     failure: Option<Error>,
 }
 
+impl Gather {
+    pub fn dump(&self) -> String {
+        let ranks: Vec<_> = self.awaited.iter().map(|(peer, _)| peer.0).collect();
+        format!("a collective call waits for the peers {ranks:?}, and for {} transfers", self.transfers)
+    }
+}
+
 impl Engine {
     /// Starts to gather: `places` says where each member's part goes.
     ///

@@ -115,6 +115,14 @@ impl Handlers {
         !self.claimed.is_empty()
     }
 
+    pub fn dump(&self) -> Option<String> {
+        let ((oldest, _), count) = (self.unclaimed.front()?, self.unclaimed.len());
+        Some(format!(
+            "{count} messages have no handler, the oldest with tag {} from {}",
+            oldest.tag, oldest.peer
+        ))
+    }
+
     fn installed(&self, tag: u16) -> Option<NonNull<dyn Handler>> {
         self.installed[usize::from(tag)].as_ref().map(|handler| handler.0)
     }

@@ -64,6 +64,12 @@ impl Job {
         Ok(())
     }
 
+    pub fn dump(&self) -> Option<String> {
+        let round = self.round.filter(|&round| round < self.rounds.len());
+        let waiting = round.map(|round| format!("barrier {} waits for {}", self.entered, self.below(round)));
+        self.broken.as_ref().map(Error::to_string).or(waiting)
+    }
+
     fn above(&self, round: usize) -> Peer {
         Peer((self.rank + (1 << round)) % self.size)
     }

@@ -5,6 +5,7 @@
 
 mod backlog;
 mod departures;
+mod dump;
 mod flights;
 mod gather;
 mod glance;
@@ -87,6 +88,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn open(identity: Identity, config: &Config, openers: Vec<Opener>, notices: Notices) -> Result<Self> {
+        crate::logging::start(config);
         let directory = Directory::default();
         Ok(Self {
             peers: Peers::default(),

@@ -5,8 +5,16 @@ use std::collections::VecDeque;
 use corewire_btl::{Error, ErrorKind, Identity, Peer, Result, error};
 
 use super::{
-    Engine, backlog::Backlog, departures::Departures, flights::Runway, gather::Contribution, large::Lanes,
-    notices::Notice, pieces::Assembly, rma::Ledger, transports::Route,
+    Engine,
+    backlog::Backlog,
+    departures::Departures,
+    flights::Runway,
+    gather::Contribution,
+    large::Lanes,
+    notices::Notice,
+    pieces::Assembly,
+    rma::Ledger,
+    transports::{Choice, Route},
 };
 use crate::{PeerEvent, address::Address};
 
@@ -171,10 +179,13 @@ impl Engine {
         {
             Some(peer) => self.peers[peer].check().map(|()| peer)?,
             None => {
-                let (route, part) = self.transports.choose(&address)?;
+                let Choice { route, part, passed_over } = self.transports.choose(&address)?;
                 let peer = self.directory.number(address.identity);
                 self.transports.get(route).connect(peer, address.identity, part)?;
                 self.add_peer(peer, route);
+                let name = self.transports.attributes(route).name;
+                passed_over.iter().for_each(|why| log::info!("{peer} is not on {why}"));
+                log::info!("{peer} is on {name}, the best that reaches it");
                 // A thread that sleeps on this context has to arm again, since the connection may need it.
                 self.activate(peer);
                 peer
@@ -192,6 +203,10 @@ impl Engine {
             let (identity, part) = self.reach_aside(peer, route)?;
             self.transports.get(route).connect(peer, identity, &part)?;
             self.peers[peer].asides.push(route);
+            log::info!(
+                "{peer} is also on {}, for what only a NIC may run",
+                self.transports.attributes(route).name
+            );
             (self.vigil.peopled, self.vigil.stirred) = (true, true);
         }
         Ok(())
@@ -240,6 +255,7 @@ impl Engine {
     pub(super) fn hear_connected(&mut self, peer: Peer, route: Route) {
         if self.peers.find(peer).is_none() {
             self.add_peer(peer, route);
+            log::info!("{peer} is on {}, by which it has connected", self.transports.attributes(route).name);
             self.notices.push(Notice::Peer(peer, PeerEvent::Connected));
         }
     }
@@ -287,7 +303,10 @@ impl Engine {
         {
             let reason = reason.clone();
             self.fail(peer, &reason);
-            if reason.kind() != ErrorKind::PeerClosed {
+            if reason.kind() == ErrorKind::PeerClosed {
+                log::debug!("{peer} has closed");
+            } else {
+                log::warn!("{peer} has failed: {reason}");
                 self.lose_rank(peer, &reason);
             }
             self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));

@@ -37,6 +37,15 @@ pub struct Protocols {
     pub rendezvous: u64,
 }
 
+/// The transport for an address.
+pub struct Choice<'a> {
+    pub route: Route,
+    /// Its part of the address.
+    pub part: &'a [u8],
+    /// Why no better one reaches the address.
+    pub passed_over: Vec<String>,
+}
+
 pub struct Added {
     pub btl: Box<dyn Btl>,
     traffic: Traffic,
@@ -87,6 +96,7 @@ impl Transports {
                     Err(error) => unopened.push(format!("{}: {error}", kind.name)),
                 }
             }
+            unopened.iter().for_each(|why| log::info!("not opened: {why}"));
             self.unopened = Some(unopened);
         }
         Ok(())
@@ -116,6 +126,7 @@ impl Transports {
         }
         let place = self.ranked.partition_point(|(_, other)| other.priority >= priority);
         self.ranked.insert(place, (route, attributes));
+        log::info!("{name} is open, with priority {priority}");
         Ok(())
     }
 
@@ -215,12 +226,12 @@ impl Transports {
         self.get(route).reaches(address.identity, part).map(|()| part)
     }
 
-    /// The best transport that reaches `address`, and its part of it. The error has each one's reason.
-    pub fn choose<'a>(&mut self, address: &Address<'a>) -> Result<(Route, &'a [u8])> {
+    /// The best transport that reaches `address`. The error has each one's reason.
+    pub fn choose<'a>(&mut self, address: &Address<'a>) -> Result<Choice<'a>> {
         let mut reasons = Vec::new();
         for route in self.routes() {
             match self.reaches(route, address) {
-                Ok(part) => return Ok((route, part)),
+                Ok(part) => return Ok(Choice { route, part, passed_over: reasons }),
                 Err(reason) => reasons.push(format!("{}: {reason}", self.attributes(route).name)),
             }
         }

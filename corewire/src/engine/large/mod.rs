@@ -126,6 +126,14 @@ impl Lanes {
         self.started.is_some() || self.fetching > 0 || !self.waiting.is_empty()
     }
 
+    pub fn dump(&self) -> Option<String> {
+        let accepted = self.waiting.len() + self.fetching + self.started.map_or(0, |(count, _)| count);
+        let (sending, unanswered) = (self.sending, self.offered.saturating_sub(accepted));
+        (sending + self.offered > 0).then(|| {
+            format!("large transfers: {sending} to it, {accepted} from it, and {unanswered} of its offers unanswered")
+        })
+    }
+
     /// True every other time.
     pub fn take_turn(&mut self) -> bool {
         self.goes_first = !self.goes_first;

@@ -123,7 +123,10 @@ impl Engine {
         (exposure.writable, exposure.atomics, exposure.reusable, exposure.lent_to) =
             (false, false, true, Some(peer));
         // SAFETY: the data is lent until the transfer ends, and the loan ends first.
-        unsafe { self.transports.get(route).register(&exposure) }.ok().flatten()
+        let loan = unsafe { self.transports.get(route).register(&exposure) };
+        loan.inspect_err(|error| log::debug!("{} B go to {peer} in messages: {error}", data.len()))
+            .ok()
+            .flatten()
     }
 
     /// Returns false if the transport is still reading the data.

@@ -5,7 +5,10 @@ use std::ptr::NonNull;
 
 use corewire_btl::{Access, Atomic, Device, Error, Peer, Registration, Request, Result, error};
 
-use super::{Path, Pending, Place, RegionKey, origin::{Role, store_fetched}};
+use super::{
+    Path, Pending, Place, RegionKey,
+    origin::{Role, store_fetched},
+};
 use crate::{
     Key,
     engine::{

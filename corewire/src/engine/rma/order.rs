@@ -28,6 +28,16 @@ enum Deferred {
     Operation(Place, Pending),
 }
 
+impl Deferred {
+    #[inline(always)]
+    fn pending(&self) -> Option<&Pending> {
+        match self {
+            Self::Operation(_, pending) => Some(pending),
+            Self::Fence => None,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// Operations in flight that no fence may let a later one pass.
@@ -85,6 +95,23 @@ impl Ledger {
         self.deferred.is_empty() && !self.fenced
     }
 
+    pub fn dump(&self) -> Option<String> {
+        let held = self.deferred.iter().filter_map(Deferred::pending);
+        let oldest = self.unanswered.iter().chain(held.clone()).min_by_key(|pending| pending.serial);
+        let oldest =
+            oldest.filter(|oldest| self.unordered.front().is_none_or(|&first| oldest.serial <= first));
+        let oldest = match oldest.map(|pending| pending.access) {
+            Some(Access::Put(bytes)) => format!("a put of {} B", bytes.len()),
+            Some(Access::Get(bytes)) => format!("a get of {} B", bytes.len()),
+            Some(Access::Atomic(atomic)) => format!("an atomic {:?}", atomic.op),
+            None => self.unordered.front().map(|_| "a transfer, or with the network".to_owned())?,
+        };
+        let (unanswered, held) = (self.unanswered.len(), held.count());
+        Some(format!(
+            "operations: {unanswered} unanswered, {held} held by a fence or for credit; the oldest is {oldest}"
+        ))
+    }
+
     /// Orders later operations after earlier ones.
     pub fn fence(&mut self) {
         match self.deferred.back() {
@@ -103,14 +130,14 @@ impl Ledger {
     /// Whether an operation from before `point` is unfinished.
     #[inline(always)]
     fn has_any_before(&self, point: u64) -> bool {
-        let deferred = |deferred: &Deferred| match deferred {
-            Deferred::Operation(_, pending) => Some(pending.serial),
-            Deferred::Fence => None,
-        };
         self.is_open()
             && (self.unanswered.front().is_some_and(|pending| pending.serial < point)
                 || self.unordered.front().is_some_and(|&serial| serial < point)
-                || self.deferred.iter().find_map(deferred).is_some_and(|serial| serial < point))
+                || self
+                    .deferred
+                    .iter()
+                    .find_map(Deferred::pending)
+                    .is_some_and(|pending| pending.serial < point))
     }
 }
 

@@ -169,7 +169,7 @@ impl Engine {
         let (on_host, networks) =
             (exposure.device.is_none(), self.transports.added_routes().collect::<Vec<_>>());
         let by_shm = on_host && self.transports.shm.is_some();
-        let mut register = |route| {
+        let mut register = |route| -> Result<_> {
             exposure.place = allocation.filter(|&(allocator, _)| allocator == route).map(|(_, place)| place);
             // SAFETY: the caller's promise.
             let registration = unsafe { self.transports.get(route).register(&exposure) }?;
@@ -177,8 +177,12 @@ impl Engine {
         };
         let shm = if by_shm { register(Route::SHM)? } else { None };
         // Host memory that a network refuses, perhaps for want of memory to pin, is still reached by messages.
-        let mut natives = networks.into_iter().filter_map(|route| register(route).transpose());
-        Ok([shm, natives.find(|native: &Result<_>| native.is_ok() || !on_host).transpose()?])
+        let mut natives = networks.into_iter().filter_map(|route| {
+            register(route)
+                .inspect_err(|error| log::warn!("a network has refused a region: {error}"))
+                .transpose()
+        });
+        Ok([shm, natives.find(|native| native.is_ok() || !on_host).transpose()?])
     }
 
     fn runs_atomics(&mut self, registration: Option<(Route, Registration)>) -> bool {
