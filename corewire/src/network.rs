@@ -34,6 +34,7 @@ macro_rules! kinds {
 
 pub const KINDS: &[Kind] = kinds! {
     corewire_tcp::Tcp,
+    corewire_datagram::Datagram,
 };
 
 /// What this machine has for one network transport.

@@ -1,0 +1,15 @@
+//! A reliable transport over libfabric's unreliable datagram endpoints: usNIC, or UDP.
+//!
+//! `protocol` has all of the logic, and does no I/O. The other modules put it on a provider.
+
+mod nic;
+mod offer;
+mod params;
+mod place;
+mod port;
+mod protocol;
+mod transport;
+
+pub use offer::{is_favoured, survey};
+pub use params::PARAMS;
+pub use transport::Datagram;
