@@ -61,7 +61,8 @@ static int try_wait(struct fid_fabric *fabric, struct fid **fids, int count) {
     REQUIRE(!demands.no_wait, "no_wait", "fi_trywait is called on a queue that has no wait object");
     for (int i = 0; i < count; i++) {
         struct queue *queue = (struct queue *)fids[i];
-        if (!TAILQ_EMPTY(&queue->held) || !TAILQ_EMPTY(&queue->failed)) return -FI_EAGAIN;
+        if (!TAILQ_EMPTY(&queue->held) || !TAILQ_EMPTY(&queue->failed) || queue->write.flags)
+            return -FI_EAGAIN;
         int status = fi_trywait(((struct fabric *)fabric)->real, &(struct fid *){&queue->real->fid}, 1);
         if (status) return status;
     }

@@ -9,7 +9,7 @@
 
 static uint64_t modes(void) {
     return (demands.context ? FI_CONTEXT : 0) | (demands.context2 ? FI_CONTEXT2 : 0) |
-           (demands.prefix ? FI_MSG_PREFIX : 0);
+           (demands.prefix ? FI_MSG_PREFIX : 0) | (demands.rx_cq_data ? FI_RX_CQ_DATA : 0);
 }
 
 static int memory_modes(uint64_t caps) {

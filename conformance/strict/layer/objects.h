@@ -26,6 +26,9 @@ struct queue {
     uint64_t reads;
     // Operations that complete here: those held back, and those that failed when they were let go.
     struct operations held, failed;
+    // For `rx_cq_data`: a receive that the real provider has not been given, and a write that waits for one.
+    struct operations spare;
+    struct fi_cq_tagged_entry write;
     // Operations under way whose registration has been closed.
     unsigned orphans;
 };

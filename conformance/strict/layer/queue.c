@@ -37,6 +37,23 @@ static bool translate(struct fi_cq_tagged_entry *entry, int error) {
     return reported;
 }
 
+// The real provider's next entry. Under `rx_cq_data`, a peer's write has the context of the receive it uses
+// up.
+static ssize_t next_entry(struct queue *queue, struct fi_cq_tagged_entry *entry, fi_addr_t *source) {
+    if (!queue->write.flags) {
+        ssize_t found =
+            source ? fi_cq_readfrom(queue->real, entry, 1, source) : fi_cq_read(queue->real, entry, 1);
+        if (found <= 0 || !demands.rx_cq_data || !(entry->flags & FI_REMOTE_WRITE)) return found;
+        queue->write = *entry;
+    }
+    if (TAILQ_EMPTY(&queue->spare)) return -FI_EAGAIN;
+    *entry = queue->write;
+    entry->op_context = TAILQ_FIRST(&queue->spare);
+    entry->buf = NULL;
+    queue->write.flags = 0;
+    return 1;
+}
+
 static ssize_t read_from(struct fid_cq *public, void *entries, size_t count, fi_addr_t *sources) {
     LOCKED;
     struct queue *queue = (struct queue *)public;
@@ -45,20 +62,14 @@ static ssize_t read_from(struct fid_cq *public, void *entries, size_t count, fi_
     schedule_tick(queue);
     if (!TAILQ_EMPTY(&queue->failed)) return -FI_EAVAIL;
 
-    struct fi_cq_tagged_entry batch[64];
-    fi_addr_t senders[count_of(batch)];
-    if (count > count_of(batch)) count = count_of(batch);
-    for (size_t passed = 0;;) {
-        ssize_t found = sources ? fi_cq_readfrom(queue->real, batch, count, senders)
-                                : fi_cq_read(queue->real, batch, count);
-        if (found <= 0) return found;
-        for (ssize_t i = 0; i < found; i++) {
-            if (!translate(&batch[i], 0)) continue;
-            if (sources) sources[passed] = senders[i];
-            memcpy((char *)entries + passed++ * queue->entry_size, &batch[i], queue->entry_size);
-        }
-        if (passed) return (ssize_t)passed;
+    size_t passed = 0;
+    for (struct fi_cq_tagged_entry entry; passed < count;) {
+        ssize_t found = next_entry(queue, &entry, sources ? &sources[passed] : NULL);
+        if (found <= 0) return passed ? (ssize_t)passed : found;
+        if (translate(&entry, 0))
+            memcpy((char *)entries + passed++ * queue->entry_size, &entry, queue->entry_size);
     }
+    return (ssize_t)passed;
 }
 
 static ssize_t read_entries(struct fid_cq *queue, void *entries, size_t count) {
@@ -118,6 +129,7 @@ int queue_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq
                             .entry_size = ENTRY_SIZES[attr->format]};
     TAILQ_INIT(&queue->held);
     TAILQ_INIT(&queue->failed);
+    TAILQ_INIT(&queue->spare);
     *opened = &queue->public;
     return 0;
 }

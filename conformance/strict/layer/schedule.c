@@ -86,8 +86,21 @@ static ssize_t submit(struct operation *operation) {
     return 0;
 }
 
+// A receive cannot be taken back from the real provider, so one is kept for a write to use up.
+static bool is_spare(const struct operation *operation) {
+    if (!demands.rx_cq_data || operation->kind != (FI_MSG | FI_RECV)) return false;
+    const struct operation *first;
+    TAILQ_FOREACH (first, &operation->endpoint->pending, in_endpoint)
+        if (first->kind == operation->kind) break;
+    return first != operation && TAILQ_EMPTY(&operation->side->queue->spare);
+}
+
 ssize_t schedule_start(struct operation *operation) {
     struct queue *queue = operation->side->queue;
+    if (is_spare(operation)) {
+        wait_in(&queue->spare, operation);
+        return 0;
+    }
     uint64_t reads = delay(operation);
     if (!reads) {
         ssize_t status = submit(operation);

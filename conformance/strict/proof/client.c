@@ -34,7 +34,7 @@ void *symbol(const char *library, const char *name) {
 struct fi_info *hints_for(enum fi_ep_type type, uint64_t caps) {
     struct fi_info *hints = LAYER(fi_dupinfo)(NULL);
     hints->caps = FI_MSG | caps;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA;
     hints->ep_attr->type = type;
     hints->fabric_attr->prov_name = strdup(type == FI_EP_DGRAM ? "udp" : "tcp;ofi_rxm");
     hints->domain_attr->mr_mode =

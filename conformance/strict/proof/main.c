@@ -59,7 +59,9 @@ static bool holds(const struct claim *claim) {
 int main(void) {
     // Loading is slow, so the children share one. Neither it nor they need any other provider.
     setenv("FI_PROVIDER", "tcp,ofi_rxm,udp", true);
+    // By default each endpoint spends a tenth of a second on its buffers.
     setenv("FI_OFI_RXM_BUFFER_SIZE", "1024", true);
+    setenv("FI_OFI_RXM_MSG_RX_SIZE", "16", true);
     EXPECT(dlopen(getenv("STRICT_LIBRARY") ?: "libfabric.so.1", RTLD_NOW | RTLD_LOCAL));
 
     const struct claim *lists[] = {OFFER_CLAIMS, MESSAGE_CLAIMS, ORDER_CLAIMS, MEMORY_CLAIMS, DEVICE_CLAIMS};
