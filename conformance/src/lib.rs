@@ -29,4 +29,4 @@ mod subject;
 
 pub use events::Events;
 pub use job::{Job, Outcome, rank::Rank, run};
-pub use subject::{LargeData, Seat, Subject};
+pub use subject::{LargeData, Nic, Seat, Subject};

@@ -20,6 +20,18 @@ pub enum LargeData {
     SingleCopy,
     /// Each way in turn, to find the faster.
     Both,
+    /// By a get that the receiver posts.
+    Fetch,
+}
+
+/// How a network runs the one-sided operations that are native to it. They answer queued, and a stale key is
+/// the caller's error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nic {
+    /// They go on while neither side makes progress.
+    pub autonomous: bool,
+    /// Its atomics, if it has any, include those of 4 bytes.
+    pub narrow_atomics: bool,
 }
 
 /// A transport in one configuration.
@@ -31,6 +43,9 @@ pub struct Subject {
     options: MakeOptions,
     pub(crate) large_data: LargeData,
     pub(crate) alone: bool,
+    pub(crate) network: bool,
+    pub(crate) eager_max: Option<isize>,
+    pub(crate) nic: Option<Nic>,
     pub(crate) memory: Memory,
     pub(crate) native: Native,
     pub(crate) longest_transfer: usize,
@@ -46,6 +61,9 @@ impl Subject {
             options: Arc::new(|_| Options::new()),
             large_data: LargeData::Pipeline,
             alone: false,
+            network: false,
+            eager_max: None,
+            nic: None,
             memory: Memory::Registered,
             native: Native::Nothing,
             // More than one pass moves.
@@ -82,6 +100,42 @@ impl Subject {
     #[must_use]
     pub fn alone(self) -> Self {
         Self { alone: true, ..self }
+    }
+
+    /// Says that it is one of the library's networks, and selects it. It has an eager limit, and may need progress
+    /// to get a message across.
+    #[must_use]
+    pub fn network(self) -> Self {
+        let transports = format!("self,{}", self.transport);
+        Self { network: true, ..self.set("TRANSPORTS", &transports) }
+    }
+
+    /// Sets a network's eager limit, and adds it to the names of the tests.
+    #[must_use]
+    pub fn eager(self, limit: isize) -> Self {
+        let variant = if limit < 0 { "eager_off".to_owned() } else { format!("eager_{limit}") };
+        Self { eager_max: Some(limit), ..self.variant(&variant).set("EAGER_MAX", &limit.to_string()) }
+    }
+
+    /// Says that what is native is run by a NIC. With [`Native::Everything`], regions are in its atomicity domain.
+    #[must_use]
+    pub fn nic(self, nic: Nic) -> Self {
+        Self { nic: Some(nic), ..self }
+    }
+
+    /// The NIC, if it runs any operation.
+    pub(crate) fn active_nic(&self) -> Option<Nic> {
+        self.nic.filter(|_| self.native != Native::Nothing)
+    }
+
+    /// The NIC, if it runs the atomics.
+    pub(crate) fn atomic_nic(&self) -> Option<Nic> {
+        self.nic.filter(|_| self.native == Native::Everything)
+    }
+
+    /// Whether a put or a get outlasts its call.
+    pub(crate) fn queues_transfers(&self) -> bool {
+        self.native == Native::Nothing || self.nic.is_some()
     }
 
     /// Says what one-sided cases make their regions of, and what the transport should then do natively.

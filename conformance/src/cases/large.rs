@@ -28,12 +28,14 @@ pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
 
     let piped = context.counter("large.pipeline")? + context.counter("large.tight")?;
     let copied = context.counter("large.split")? + context.counter("large.read")?;
-    assert_eq!(piped + copied, COUNT as u64);
+    let fetched = context.counter("large.fetch")?;
+    assert_eq!(piped + copied + fetched, COUNT as u64);
     // A direct copy that fails is made good in messages, which only their number gives away.
     let (messages, fewest_piped) = (seat.counter(&context, "received")?, (SHAPE.1 / limits::SMALL) as u64);
     let as_intended = match seat.subject.large_data {
-        LargeData::Pipeline => copied == 0 && messages >= piped * fewest_piped,
-        LargeData::SingleCopy => piped == 0 && messages < copied * fewest_piped / 4,
+        LargeData::Pipeline => copied + fetched == 0 && messages >= piped * fewest_piped,
+        LargeData::SingleCopy => piped + fetched == 0 && messages < copied * fewest_piped / 4,
+        LargeData::Fetch => piped + copied == 0 && messages < fetched * fewest_piped / 4,
         LargeData::Both => piped > 0 && copied > 0,
     };
     assert!(as_intended, "{}; {:?}", context.describe(seat.partner())?, context.counters()?);

@@ -5,6 +5,7 @@ mod barrier;
 mod closing;
 mod connecting;
 mod large;
+mod network;
 mod order;
 mod pressure;
 mod reservations;
@@ -57,6 +58,15 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             barrier::fails_everywhere_when_a_rank_closes,
             barrier::fails_everywhere_after_a_panic_has_cut_one_short,
         ]);
+    }
+    if subject.network {
+        all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
+            network::the_counters_show_what_the_eager_limit_allows,
+            network::a_burst_that_ends_with_more_leaves_by_progress,
+        ]);
+    }
+    if subject.network && !subject.alone {
+        all.extend(jobs![subject, 2; network::two_sends_that_are_done_need_no_further_call]);
     }
     all
 }

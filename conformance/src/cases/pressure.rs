@@ -11,6 +11,8 @@ use crate::{
 };
 
 const SHAPE: Shape = (8, 2000);
+/// A backlog charges more than this for two, and less for one.
+const TWO_LETTERS: usize = 2 * (SHAPE.0 + SHAPE.1);
 
 /// Both kinds of retry: from a full transport, and from a full backlog.
 pub fn room_follows_each_retry(seat: &Seat<'_>) -> Outcome {
@@ -22,7 +24,9 @@ pub fn room_follows_each_retry(seat: &Seat<'_>) -> Outcome {
         let (before, rooms) = (sent, events.rooms(peer));
         sent = fill(&context, peer, sent, SHAPE, flags)?;
         assert!(flags == Flags::NO_QUEUE || sent > before, "an empty backlog took nothing");
-        assert_eq!(context.counter("backlog.bytes")? == 0, flags == Flags::NO_QUEUE);
+        // A message that goes in pieces or by rendezvous can only go from the backlog, so one is let in.
+        let waiting = context.counter("backlog.bytes")? as usize;
+        assert_eq!(waiting < TWO_LETTERS, flags == Flags::NO_QUEUE, "the backlog has {waiting} bytes");
         let due = swap(seat, &format!("sent-{round}"), sent)?;
         context.wait_until(|| events.rooms(peer) > rooms && inbox.count() == due)?;
         context.flush_sent()?;

@@ -85,7 +85,8 @@ impl<'a, M: Mode> Arena<'a, M> {
 
     /// A counted region that holds `bytes`, and that grants every right.
     pub fn holding(&self, bytes: &[u8]) -> Result<Region> {
-        let flags = RegionFlags::ALL_RIGHTS | RegionFlags::COUNTED;
+        let mut flags = RegionFlags::ALL_RIGHTS | RegionFlags::COUNTED;
+        flags.set(RegionFlags::NIC_ATOMICS, self.seat.subject.atomic_nic().is_some());
         self.seat.subject.memory.region(self, bytes.len(), flags).inspect(|region| region.write(0, bytes))
     }
 

@@ -96,6 +96,10 @@ fn exercise<T: Model>(context: &Context, target: Target<'_>) -> Outcome<Vec<u8>>
     Ok(word.bytes())
 }
 
+fn has_narrow_atomics(seat: &Seat<'_>) -> bool {
+    seat.subject.atomic_nic().is_none_or(|nic| nic.narrow_atomics)
+}
+
 pub fn each_on_each_type_agrees_with_plain_arithmetic(seat: &Seat<'_>) -> Outcome {
     let (arena, mut model): (Arena, _) = (Arena::join(seat)?, [GUARD; 112]);
     let regions = arena.share(&model)?;
@@ -107,7 +111,14 @@ pub fn each_on_each_type_agrees_with_plain_arithmetic(seat: &Seat<'_>) -> Outcom
         exercise::<i64>,
         exercise::<f64>,
     ];
-    for (exercise, offset) in types.into_iter().zip([4, 16, 28, 48, 64, 96]) {
+    let skipped = if has_narrow_atomics(seat) { 0 } else { 3 };
+    if skipped > 0 {
+        assert_eq!(
+            arena.atomic(regions.at(4), AtomicOp::Add, 1u32).unwrap_err().kind(),
+            ErrorKind::Unsupported
+        );
+    }
+    for (exercise, offset) in types.into_iter().zip([4, 16, 28, 48, 64, 96]).skip(skipped) {
         let bytes = exercise(&arena, regions.at(offset))?;
         model[offset..offset + bytes.len()].copy_from_slice(&bytes);
     }
@@ -135,10 +146,14 @@ pub fn one_that_a_type_lacks_is_refused(seat: &Seat<'_>) -> Outcome {
 pub fn contenders_each_draw_different_tickets(seat: &Seat<'_>) -> Outcome {
     const DRAWS: usize = 200;
     let (arena, ranks): (Arena, _) = (Arena::join(seat)?, seat.size as usize);
-    let regions = arena.share(&[0; 4])?;
-    let mut tickets = Vec::new();
+    let regions = arena.share(&[0; 8])?;
+    let (word, mut tickets) = (regions.on(Peer(0), 0), Vec::new());
     for _ in 0..DRAWS {
-        tickets.extend(arena.fetch(regions.on(Peer(0), 0), AtomicOp::Add, 1u32)?.to_ne_bytes());
+        let ticket = match has_narrow_atomics(seat) {
+            true => arena.fetch(word, AtomicOp::Add, 1u32)?,
+            false => arena.fetch(word, AtomicOp::Add, 1u64)?.try_into()?,
+        };
+        tickets.extend(ticket.to_ne_bytes());
     }
     let mut all = vec![0; ranks * tickets.len()];
     arena.allgatherv(&arena.job(), &tickets, &vec![tickets.len(); ranks], &mut all)?;

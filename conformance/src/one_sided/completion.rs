@@ -111,7 +111,7 @@ pub fn nothing_is_lost_at_the_limit_and_room_follows_retry(seat: &Seat<'_>) -> O
             retries += 1;
         }
     }
-    assert_eq!(retries > 0, seat.subject.native == Native::Nothing);
+    assert_eq!(retries > 0, seat.subject.queues_transfers());
     arena.sync()?;
     check_bytes(&regions.own, 0, &data);
     let (sent, received) = (arena.counts(Some(&source))?.sent, arena.counts(Some(&regions.own))?.received);

@@ -75,6 +75,27 @@ pub fn a_put_starts_at_once_and_only_waiting_makes_progress(seat: &Seat<'_>) -> 
     arena.finish()
 }
 
+/// As above, on a network, where any put may need progress to leave. Only an autonomous NIC's does not.
+pub fn puts_that_have_started_are_counted_with_no_call_from_their_origin(seat: &Seat<'_>) -> Outcome {
+    const PUTS: u64 = 8;
+    let arena: Arena = Arena::join(seat)?;
+    let (regions, source) = (arena.share(&[0; 8])?, arena.holding(&[7; 8])?);
+    arena.sync()?;
+    if seat.index == 0 {
+        let statuses = (0..PUTS).map(|_| arena.put(source.slice(..), regions.at(0)));
+        let is_done = statuses.collect::<Result<Vec<_>, _>>()? == [Status::Done; PUTS as usize];
+        if !is_done && !seat.subject.active_nic().is_some_and(|nic| nic.autonomous) {
+            arena.flush_sent()?;
+        }
+        seat.fetch("counted")?;
+    } else {
+        arena.wait_counts(Some(&regions.own), counts(0, PUTS), None)?;
+        check_bytes(&regions.own, 0, &[7; 8]);
+        seat.publish("counted", [])?;
+    }
+    arena.finish()
+}
+
 /// The keys travel by put, so no call is collective. Each new region takes its predecessor's place.
 pub fn regions_come_and_go_while_others_are_in_use(seat: &Seat<'_>) -> Outcome {
     const KEY: usize = corewire::Key::SIZE;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use corewire::{AtomicOp, Context, Counts, ErrorKind, Flags, Peer, Region, Result, Status, Target};
 
-use super::{Arena, Native, check_bytes, start};
+use super::{Arena, check_bytes, start};
 use crate::{
     Events, Outcome, Seat,
     letters::{Receipts, TAG, noise},
@@ -38,13 +38,24 @@ fn launch(
     Ok(queued)
 }
 
+/// Checks that so many operations have ended with their target's death. Only a NIC can have completed the first
+/// of them before it. Returns how many it has.
+fn check_deaths(seat: &Seat<'_>, receipts: &Receipts, count: usize) -> usize {
+    let outcomes = receipts.outcomes();
+    let is_success =
+        |outcome: &&Result<(), ErrorKind>| outcome.is_ok() && seat.subject.active_nic().is_some();
+    let succeeded = outcomes.iter().take_while(is_success).count();
+    assert_eq!(outcomes[succeeded..], vec![Err(ErrorKind::PeerDied); count - succeeded]);
+    succeeded
+}
+
 pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Outcome {
     let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
     let (regions, local) = (arena.share(&vec![0; HUGE])?, arena.holding(&vec![1; HUGE])?);
     let events = Events::listen(&arena)?;
     seat.meet("idle")?;
     let queued = launch(seat, &arena, &local, regions.at(0), &receipts)?;
-    assert_eq!(queued > 0, seat.subject.native == Native::Nothing);
+    assert_eq!(queued > 0, seat.subject.queues_transfers());
     // Each side takes up the other's first transfer, and neither gets far.
     for place in ["launched", "begun"] {
         seat.meet(place)?;
@@ -55,11 +66,11 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
     }
     seat.await_state(VICTIM.0, 'Z')?;
     assert_eq!(events.await_failure(&arena, VICTIM)?, ErrorKind::PeerDied);
-    assert_eq!(receipts.outcomes(), vec![Err(ErrorKind::PeerDied); queued]);
+    let succeeded = check_deaths(seat, &receipts, queued);
     assert_eq!(arena.put(local.slice(..8), regions.at(0)).unwrap_err().kind(), ErrorKind::PeerDied);
     assert_eq!(arena.fetch(regions.at(0), AtomicOp::Add, 1u64).unwrap_err().kind(), ErrorKind::PeerDied);
     assert_eq!(arena.flush(Some(VICTIM)).unwrap_err().kind(), ErrorKind::PeerDied);
-    if queued > 0 {
+    if queued > 0 && succeeded == 0 {
         assert_eq!(arena.counts(None)?, Counts::default(), "what failed does not count");
     }
     [&local, &regions.own].into_iter().try_for_each(|region| arena.deregister_and_wait(region))?;
@@ -83,7 +94,7 @@ pub fn no_flush_or_close_waits_for_a_dead_target(seat: &Seat<'_>) -> Outcome {
         _ => {}
     }
     arena.context.close()?;
-    assert_eq!(receipts.outcomes(), vec![Err(ErrorKind::PeerDied); queued + 1]);
+    assert!(check_deaths(seat, &receipts, queued + 1) <= queued, "a message that nobody took has succeeded");
     Ok(())
 }
 

@@ -34,8 +34,6 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         counts::each_operation_counts_once_and_only_where_it_should,
         counts::regions_come_and_go_while_others_are_in_use,
         refusals::a_forbidden_access_fails_at_the_origin_and_changes_nothing,
-        refusals::a_stale_key_fails_and_spares_the_region_s_successor,
-        refusals::no_put_lands_after_a_deregistration,
         refusals::a_deregistration_waits_for_the_operations_that_use_the_region,
         ending::each_operation_in_flight_completes_once_when_all_close,
         threads::four_share_one_context,
@@ -49,10 +47,21 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         collectives::allgatherv_takes_empty_small_and_large_parts,
         collectives::a_window_reaches_every_member,
     ]);
+    if subject.active_nic().is_none() {
+        all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
+            refusals::a_stale_key_fails_and_spares_the_region_s_successor,
+            refusals::no_put_lands_after_a_deregistration,
+        ]);
+    }
     if !subject.alone {
+        all.extend(match subject.network {
+            true => {
+                jobs![subject, 2; counts::puts_that_have_started_are_counted_with_no_call_from_their_origin]
+            }
+            false => jobs![subject, 2; counts::a_put_starts_at_once_and_only_waiting_makes_progress],
+        });
         all.extend(jobs![subject, 2;
             completion::a_remote_one_waits_for_the_data_to_be_visible,
-            counts::a_put_starts_at_once_and_only_waiting_makes_progress,
             refusals::a_key_is_refused_for_any_peer_but_its_owner,
             collectives::allgatherv_refuses_wrong_lengths_and_stays_in_step,
             ending::a_target_s_death_fails_each_pending_operation_once,
@@ -69,7 +78,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             ending::an_abort_gives_every_peer_its_code,
         ]);
         all.extend(jobs![subject, 4; ending::no_flush_or_close_waits_for_a_dead_target]);
-        if subject.native != Native::Nothing {
+        if subject.native != Native::Nothing && subject.nic.is_none_or(|nic| nic.autonomous) {
             all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
         }
     }

@@ -5,7 +5,7 @@ use std::{
     thread,
 };
 
-use corewire::{AtomicOp, Context, Mode, ProgressThread, Result, Shared, Target};
+use corewire::{AtomicOp, Context, Counts, Mode, ProgressThread, Result, Shared, Target};
 
 use super::{Arena, Native, Regions, check_bytes};
 use crate::{Outcome, Seat, letters::noise};
@@ -40,7 +40,12 @@ fn work_on_a_busy_owner<M: Mode>(
     seat.fetch("finished")?;
     check_bytes(&regions.own, 8, &noise(1, seat.longest()));
     assert_eq!(regions.own.word(0).load(Acquire), u64::from(atomics));
-    assert_eq!(context.counts(Some(&regions.own))?.received, seat.sizes().len() as u64);
+    let received = seat.sizes().len() as u64;
+    // A NIC's counts come as events.
+    if seat.subject.active_nic().is_some() {
+        context.wait_counts(Some(&regions.own), Counts { sent: 0, received }, None)?;
+    }
+    assert_eq!(context.counts(Some(&regions.own))?.received, received);
     Ok(())
 }
 
