@@ -56,14 +56,18 @@ static bool holds(const struct claim *claim) {
     return held;
 }
 
-int main(void) {
-    // Loading is slow, so the children share one. Neither it nor they need any other provider.
-    setenv("FI_PROVIDER", "tcp,ofi_rxm,udp", true);
-    // By default each endpoint spends a tenth of a second on its buffers.
+// Starting libfabric is slow, so the children share one start. Asking for its parameters brings that about.
+static void start_libfabric(void) {
+    // By default each endpoint spends tens of milliseconds on its buffers.
     setenv("FI_OFI_RXM_BUFFER_SIZE", "1024", true);
-    setenv("FI_OFI_RXM_MSG_RX_SIZE", "16", true);
-    EXPECT(dlopen(getenv("STRICT_LIBRARY") ?: "libfabric.so.1", RTLD_NOW | RTLD_LOCAL));
+    void *real = dlopen(getenv("STRICT_LIBRARY") ?: "libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+    EXPECT(real);
+    typeof(fi_getparams) *get_parameters = dlsym(real, "fi_getparams");
+    EXPECT(!get_parameters(&(struct fi_param *){0}, &(int){0}));
+}
 
+int main(void) {
+    start_libfabric();
     const struct claim *lists[] = {OFFER_CLAIMS, MESSAGE_CLAIMS, ORDER_CLAIMS, MEMORY_CLAIMS, DEVICE_CLAIMS};
     bool all_hold = true;
     for (size_t i = 0; i < count_of(lists); i++)
