@@ -35,6 +35,7 @@ macro_rules! kinds {
 pub const KINDS: &[Kind] = kinds! {
     corewire_tcp::Tcp,
     corewire_datagram::Datagram,
+    corewire_verbs::Verbs,
 };
 
 /// What this machine has for one network transport.

@@ -1,0 +1,26 @@
+//! corewire's transport for InfiniBand and RoCE, on libibverbs' reliable connections.
+//!
+//! A connection is two queue pairs: one for messages, and one for puts, gets and atomics, so that a peer
+//! that takes no messages can still be read and written. The peers find each other's by datagrams.
+
+mod budget;
+mod connection;
+mod endpoint;
+mod greeting;
+mod inbox;
+mod meeting;
+mod nic;
+mod outbox;
+mod params;
+mod pool;
+mod port;
+mod regions;
+mod requests;
+mod stream;
+mod switchboard;
+mod ticket;
+mod transport;
+
+pub use params::PARAMS;
+pub use port::{is_favoured, survey};
+pub use transport::Verbs;

@@ -1,0 +1,173 @@
+//! The puts, gets and atomics of one connection. Each is posted at once, and they complete in order.
+
+use std::{collections::VecDeque, ptr::NonNull};
+
+use corewire_btl::{
+    Access, Atomic, AtomicOp, Error, ErrorKind, Event, Peer, Posted, Request, Result, Scalar,
+};
+use corewire_rcache::{Cache, Lease, Rights};
+
+use crate::{
+    nic::{Operation, QueuePair, Remote, Span, Work},
+    pool::Buffer,
+    regions::{Key, Registrar},
+    ticket::Local,
+};
+
+const WORD: usize = size_of::<u64>();
+
+/// Whether verbs has `atomic`.
+pub fn is_native(atomic: &Atomic) -> bool {
+    matches!(atomic.scalar, Scalar::U64 | Scalar::I64)
+        && matches!(atomic.op, AtomicOp::Add | AtomicOp::CompareSwap)
+}
+
+/// What a request in flight has on this side.
+enum Tie {
+    /// Its bytes went inline.
+    Nothing,
+    /// The NIC uses the user's bytes in place.
+    Pinned(Lease),
+    /// An atomic's old value comes to its cell.
+    Old,
+    /// A short get comes to its cell, and belongs here.
+    Short(NonNull<[u8]>),
+}
+
+// SAFETY: the bytes belong to no thread.
+unsafe impl Send for Tie {}
+
+pub struct Requests {
+    pub pair: QueuePair,
+    peer: Peer,
+    /// A word for each place in the queue, which spares the shortest operations a registration.
+    cells: Buffer,
+    /// The cell of the oldest.
+    first: usize,
+    /// With their tokens, oldest first.
+    in_flight: VecDeque<(u64, Tie)>,
+}
+
+impl Requests {
+    /// The places in the send queue.
+    pub const DEPTH: usize = 64;
+
+    /// `cells` has a word for each place, and outlives this.
+    pub fn new(peer: Peer, pair: QueuePair, cells: Buffer) -> Self {
+        assert!(cells.bytes.len() >= Self::DEPTH * WORD);
+        Self { pair, peer, cells, first: 0, in_flight: VecDeque::new() }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.in_flight.len() == Self::DEPTH
+    }
+
+    /// Posts `request`, unless the queue is full or its local bytes cannot be registered.
+    ///
+    /// # Safety
+    ///
+    /// The local bytes stay valid until it ends. An atomic [`is_native`].
+    pub unsafe fn post(&mut self, request: &Request, cache: &mut Cache<Registrar>) -> Result<Posted> {
+        if self.is_full() {
+            return Ok(Posted::Full);
+        }
+        let (local, tie) = match self.tie(request, cache) {
+            Ok(tied) => tied,
+            Err(error) => return self.without_registration(request, error),
+        };
+        let key = Key::from(&request.registration);
+        let at = Remote { address: key.start.address.wrapping_add(request.offset), ..key.start };
+        let operation = match request.access {
+            Access::Put(_) => Operation::Write(at, request.counted.then_some(key.id)),
+            Access::Get(_) => Operation::Read(at),
+            Access::Atomic(Atomic { op: AtomicOp::Add, operand, .. }) => Operation::FetchAdd(at, operand),
+            Access::Atomic(Atomic { expected, operand, .. }) => {
+                Operation::CompareSwap { word: at, expected, new: operand }
+            }
+        };
+        let inline = matches!(tie, Tie::Nothing) && local.len > 0;
+        let work = Work { id: Local::Request(self.peer).into(), operation, local, inline, signalled: true };
+        // SAFETY: the caller's promise, and the cell is this request's until it ends.
+        if let Err(error) = unsafe { self.pair.post([work].into_iter()) } {
+            untie(tie, cache);
+            return Err(error);
+        }
+        self.in_flight.push_back((request.token, tie));
+        Ok(Posted::Started)
+    }
+
+    /// Ends the oldest request, which has succeeded.
+    pub fn complete(&mut self, cache: &mut Cache<Registrar>) -> Option<Event> {
+        let (token, tie) = self.in_flight.pop_front()?;
+        // SAFETY: the cell is within the buffer, and the NIC has finished with it.
+        let cell = unsafe { self.cells.bytes.cast::<u64>().add(self.first) };
+        self.first = (self.first + 1) % Self::DEPTH;
+        let mut old = 0;
+        match tie {
+            // SAFETY: as above.
+            Tie::Old => old = unsafe { cell.read() },
+            // SAFETY: as above, and the promise given to `post`.
+            Tie::Short(bytes) => unsafe { bytes.cast::<u8>().copy_from(cell.cast(), bytes.len()) },
+            tie => untie(tie, cache),
+        }
+        Some(Event::Completed(token, old))
+    }
+
+    /// Destroys the queue pair, and only then gives the tokens of the requests that had not ended.
+    pub fn dismantle(self, cache: &mut Cache<Registrar>) -> Vec<u64> {
+        drop(self.pair);
+        let token = |(token, tie)| {
+            untie(tie, cache);
+            token
+        };
+        self.in_flight.into_iter().map(token).collect()
+    }
+
+    /// Finds the NIC a way to the local bytes. The CPU touches none that are a device's.
+    fn tie(&self, request: &Request, cache: &mut Cache<Registrar>) -> Result<(Span, Tie)> {
+        let cell = |len| self.cells.span((self.first + self.in_flight.len()) % Self::DEPTH * WORD, len);
+        let span = |bytes: NonNull<[u8]>, key| Span {
+            address: bytes.as_ptr().expose_provenance() as u64,
+            len: bytes.len() as u32,
+            key,
+        };
+        let on_host = request.device.is_none();
+        let (bytes, rights) = match request.access {
+            Access::Atomic(_) => return Ok((cell(WORD), Tie::Old)),
+            Access::Put(bytes) | Access::Get(bytes) if bytes.is_empty() => {
+                return Ok((Span::default(), Tie::Nothing));
+            }
+            Access::Put(bytes) if on_host && bytes.len() <= self.pair.inline => {
+                return Ok((span(bytes, 0), Tie::Nothing));
+            }
+            Access::Get(bytes) if on_host && bytes.len() <= WORD => {
+                return Ok((cell(bytes.len()), Tie::Short(bytes)));
+            }
+            Access::Put(bytes) => (bytes, Rights::LOCAL_READ),
+            Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
+        };
+        let lease = cache.acquire(bytes, rights, request.device, true)?;
+        Ok((span(bytes, cache.pin(&lease).0.local_key()), Tie::Pinned(lease)))
+    }
+
+    /// It waits only for this peer's own requests to unpin something, since another peer may have stopped.
+    #[cold]
+    fn without_registration(&self, request: &Request, error: Error) -> Result<Posted> {
+        if error.kind() == ErrorKind::Limit
+            && self.in_flight.iter().any(|(_, tie)| matches!(tie, Tie::Pinned(_)))
+        {
+            Ok(Posted::Full)
+        } else if request.device.is_none() {
+            log::debug!("verbs: a transfer goes by messages: {error}");
+            Ok(Posted::Declined)
+        } else {
+            Err(error)
+        }
+    }
+}
+
+fn untie(tie: Tie, cache: &mut Cache<Registrar>) {
+    if let Tie::Pinned(lease) = tie {
+        cache.release(lease);
+    }
+}
