@@ -14,6 +14,19 @@ impl Code {
     /// Nothing happened: read the completion queue, and try again.
     pub const AGAIN: Self = Self(libc::EAGAIN);
 
+    /// The provider does not have the operation.
+    pub const UNSUPPORTED: Self = Self(libc::EOPNOTSUPP);
+
+    /// Whether it says that, in either of the two ways.
+    pub fn is_unsupported(self) -> bool {
+        matches!(self.0, libc::EOPNOTSUPP | libc::ENOSYS)
+    }
+
+    /// Whether it blames the key, the bounds or the rights of an access.
+    pub fn is_denial(self) -> bool {
+        matches!(self.0, libc::EACCES | libc::EPERM | libc::EKEYREJECTED | libc::EINVAL | libc::EFAULT)
+    }
+
     /// Splits what a call returned into a count and an error.
     #[inline(always)]
     pub fn check(returned: isize) -> Result<usize, Self> {

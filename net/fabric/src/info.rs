@@ -70,7 +70,13 @@ impl Query<'_> {
         let list = Arc::new(List { library, head });
         // SAFETY: each entry lives as long as the list.
         let entries = iter::successors(Some(head), |entry| NonNull::new(unsafe { entry.as_ref() }.next));
-        Ok(entries.map(|entry| Info { list: list.clone(), entry }).collect())
+        let adopt = |entry: NonNull<fi_info>| {
+            // The level was a question. Left here, it would be the default of every send.
+            // SAFETY: the list is not yet shared.
+            unsafe { (*entry.as_ref().tx_attr).op_flags &= !self.completion };
+            Info { list: list.clone(), entry }
+        };
+        Ok(entries.map(adopt).collect())
     }
 
     fn hints(&self, library: &'static Library) -> Result<List> {
@@ -89,6 +95,8 @@ impl Query<'_> {
             (*hints.rx_attr).msg_order = self.msg_order;
             let domain = &mut *hints.domain_attr;
             (domain.mr_mode, domain.threading) = (self.mr_mode, FI_THREAD_DOMAIN);
+            // A provider that is asked for automatic progress may start a thread, which spins.
+            domain.data_progress = FI_PROGRESS_MANUAL;
             domain.resource_mgmt = if self.managed { FI_RM_ENABLED } else { FI_RM_UNSPEC };
             if !provider.is_empty() {
                 (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());

@@ -9,6 +9,7 @@ mod endpoint;
 mod handle;
 mod info;
 mod library;
+mod monitor;
 mod region;
 mod transfer;
 
@@ -18,5 +19,6 @@ pub use corewire_libfabric_sys as sys;
 pub use endpoint::{Endpoint, Options};
 pub use info::{Info, Query};
 pub use library::{LIBRARY, load};
+pub use monitor::Monitor;
 pub use region::{Descriptor, Region, Registrar};
 pub use transfer::{Context, Local, Remote, Word};

@@ -91,7 +91,7 @@ impl Registrar {
         access: u64,
     ) -> Result<Region, Code> {
         if device.is_some_and(|device| !self.reaches(device)) {
-            return Err(Code(libc::EOPNOTSUPP));
+            return Err(Code::UNSUPPORTED);
         }
         let mut tries = 0;
         let region = loop {

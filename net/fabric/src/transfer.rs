@@ -72,7 +72,7 @@ impl Endpoint {
         })
     }
 
-    /// Sends a message. `flags` give the level of completion.
+    /// Sends a message. `flags` give the level of completion, and with none it is the provider's own.
     ///
     /// # Safety
     ///
@@ -86,6 +86,13 @@ impl Endpoint {
         context: *mut Context,
     ) -> Result<(), Code> {
         let (ep, vector) = (self.endpoint.get(), local.vector());
+        if flags == 0 {
+            let (iovec { iov_base, iov_len }, descriptor) = (vector, local.descriptor.0);
+            // SAFETY: the caller's promise.
+            return started(unsafe {
+                call!((*ep).msg, send(ep, iov_base, iov_len, descriptor, peer, context.cast()))
+            });
+        }
         let message = fi_msg {
             msg_iov: &vector,
             desc: &mut local.descriptor.0,

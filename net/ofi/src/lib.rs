@@ -1,0 +1,20 @@
+//! The `ofi` transport: messages, puts, gets and atomics on libfabric's reliable datagram endpoints.
+//!
+//! It decides everything by a provider's capabilities and mode bits. `docs/ofi.md` has the design.
+
+mod address;
+mod atomics;
+mod buffer;
+mod link;
+mod memory;
+mod packet;
+mod params;
+mod port;
+mod provider;
+mod pulse;
+mod transport;
+mod window;
+
+pub use params::PARAMS;
+pub use provider::{is_favoured, survey};
+pub use transport::Ofi;

@@ -1,0 +1,184 @@
+//! Chooses a provider and a device, with as many capabilities as it has.
+//!
+//! Names matter only here, and only for the order of preference.
+
+use std::fs;
+
+use corewire_btl::{Result, error, params::Config};
+use corewire_fabric::{Info, Query, sys::*};
+use corewire_wire::{
+    Sighting,
+    interfaces::{self, Choice, Interface},
+};
+
+use crate::params::{DEVICE, PROVIDER};
+
+const SOFTWARE: [&str; 6] = ["tcp", "net", "sockets", "udp", "shm", "sm2"];
+/// The drivers of NICs that have a device under `infiniband`, but no reliable connections for verbs to use well.
+const DRIVERS: [&str; 2] = ["efa", "hfi1"];
+
+/// Only messages, and every mode that is implemented.
+const MESSAGES: Query<'static> = Query {
+    provider: "",
+    kind: FI_EP_RDM,
+    caps: FI_MSG,
+    mode: FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA,
+    mr_mode: FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM,
+    msg_order: 0,
+    completion: 0,
+    managed: true,
+};
+
+/// What is asked for beside messages, best first. A provider enables only what it is asked for.
+const EXTRAS: [u64; 4] = [FI_RMA | FI_ATOMIC | FI_HMEM, FI_RMA | FI_HMEM, FI_RMA | FI_ATOMIC, FI_RMA];
+
+/// Whether a parameter asks for this transport, or the host has a NIC that it suits. It loads no library.
+pub fn is_favoured(config: &Config) -> bool {
+    let devices = |class: &str| fs::read_dir(format!("/sys/class/{class}")).into_iter().flatten().flatten();
+    let is_suited = |device: fs::DirEntry| {
+        fs::read_link(device.path().join("device/driver"))
+            .is_ok_and(|driver| DRIVERS.iter().any(|name| driver.ends_with(name)))
+    };
+    is_named(config) || devices("cxi").next().is_some() || devices("infiniband").any(is_suited)
+}
+
+/// Each provider and device that has reliable datagram endpoints, and why any is not used.
+pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
+    let wishes = Wishes::new(config)?;
+    let mut offers = wishes.offers()?;
+    offers.sort_by_cached_key(|offer| wishes.judge(offer));
+    let mut sightings = Vec::<Sighting>::new();
+    for offer in offers {
+        let name = format!("{} on {}", offer.provider(), offer.device());
+        if sightings.iter().any(|seen| seen.name == name) {
+            continue;
+        }
+        let (detail, unused) = match wishes.judge(&offer) {
+            Ok(_) if sightings.is_empty() => (abilities(&enrich(offer)?), None),
+            verdict => (String::new(), Some(verdict.err().unwrap_or("another is preferred").to_owned())),
+        };
+        sightings.push(Sighting { name, detail, unused });
+    }
+    Ok(sightings)
+}
+
+/// What to open.
+pub(crate) fn choose(config: &Config) -> Result<Info> {
+    let wishes = Wishes::new(config)?;
+    let offers = wishes.offers()?;
+    let judged = offers.iter().filter_map(|offer| Some((wishes.judge(offer).ok()?, offer)));
+    if let Some((_, best)) = judged.min_by_key(|&(merit, _)| merit) {
+        return enrich(best.clone());
+    }
+    let verdict = |offer: &Info| {
+        Some(format!("{} on {}: {}", offer.provider(), offer.device(), wishes.judge(offer).err()?))
+    };
+    let mut verdicts: Vec<_> = offers.iter().filter_map(verdict).collect();
+    verdicts.sort();
+    verdicts.dedup();
+    let version = wishes.library.version;
+    Err(match (wishes.provider, &*verdicts.join("; ")) {
+        ("", "") => {
+            error!(Unsupported, "libfabric {version} has no reliable datagram endpoints on this host")
+        }
+        (provider, "") => error!(
+            Unsupported,
+            "libfabric {version} has no provider {provider:?} with reliable datagram endpoints on this host \
+             (see {} and `fi_info -t FI_EP_RDM`)",
+            PROVIDER.name
+        ),
+        (_, verdicts) => error!(Unsupported, "no libfabric provider can be used ({verdicts})"),
+    })
+}
+
+/// The transport's place among the others.
+pub(crate) fn priority(config: &Config, info: &Info) -> u8 {
+    match (is_named(config), is_software(info)) {
+        (true, _) => 90,
+        (false, false) => 70,
+        (false, true) => 40,
+    }
+}
+
+/// Whether only this host can reach an endpoint of `info`.
+pub(crate) fn is_confined(info: &Info) -> bool {
+    info.ip().map_or((info.raw().caps | info.domain().caps) & FI_REMOTE_COMM == 0, |ip| ip.is_loopback())
+}
+
+fn is_named(config: &Config) -> bool {
+    [PROVIDER, DEVICE].iter().any(|param| !config.text(param).is_empty())
+}
+
+fn is_software(info: &Info) -> bool {
+    info.provider().split(';').next().is_some_and(|core| SOFTWARE.contains(&core))
+}
+
+/// The same provider on the same device, with the most that it has beside messages.
+fn enrich(plain: Info) -> Result<Info> {
+    let is_same = |offer: &Info| {
+        (offer.provider(), offer.device(), offer.ip()) == (plain.provider(), plain.device(), plain.ip())
+    };
+    for extra in EXTRAS {
+        let (provider, caps) = (plain.provider(), FI_MSG | extra);
+        let query = Query { provider, caps, completion: FI_DELIVERY_COMPLETE, ..MESSAGES };
+        // A key must fit one word of a registration.
+        let is_usable = |offer: &Info| is_same(offer) && offer.can(caps) && offer.domain().mr_key_size <= 8;
+        if let Some(richer) = query.run(plain.library())?.into_iter().find(is_usable) {
+            return Ok(richer);
+        }
+    }
+    Ok(plain)
+}
+
+fn abilities(info: &Info) -> String {
+    let named = [(FI_MSG, "messages"), (FI_RMA, "put and get"), (FI_HMEM, "device memory")];
+    let abilities: Vec<_> = named.iter().filter(|(caps, _)| info.can(*caps)).map(|(_, name)| *name).collect();
+    format!("libfabric {}: {}", info.library().version, abilities.join(", "))
+}
+
+/// What the parameters ask for.
+struct Wishes<'a> {
+    library: &'static Library,
+    provider: &'a str,
+    device: &'a str,
+    choice: Choice,
+    /// Best first.
+    interfaces: Vec<Interface>,
+}
+
+impl<'a> Wishes<'a> {
+    fn new(config: &'a Config) -> Result<Self> {
+        Ok(Self {
+            library: corewire_fabric::load(config)?,
+            provider: config.text(&PROVIDER).trim(),
+            device: config.text(&DEVICE).trim(),
+            choice: Choice::new(config)?,
+            // Hardware may need none.
+            interfaces: interfaces::chosen(config).unwrap_or_default(),
+        })
+    }
+
+    fn offers(&self) -> Result<Vec<Info>> {
+        Query { provider: self.provider, ..MESSAGES }.run(self.library)
+    }
+
+    /// Its merit, of which less is better, or why it is not used. Ties go to libfabric's own order.
+    fn judge(&self, offer: &Info) -> Result<[usize; 4], &'static str> {
+        if !self.device.is_empty() && self.device != offer.device() {
+            return Err("COREWIRE_OFI_DEVICE leaves it out");
+        }
+        let place =
+            offer.ip().map(|ip| self.interfaces.iter().position(|interface| interface.address() == ip));
+        let place = match place {
+            Some(None) if self.choice.is_open() => return Err("its interface is down or link-local"),
+            Some(None) => return Err("COREWIRE_INTERFACES leaves it out"),
+            Some(Some(place)) => place,
+            None if is_confined(offer) => usize::MAX,
+            None => 0,
+        };
+        // `tcp` also finds `tcp;ofi_rxm`, and rxd makes packets in software whatever is under it.
+        let is_inexact = !offer.provider().eq_ignore_ascii_case(self.provider);
+        let is_last_resort = offer.provider().ends_with("ofi_rxd");
+        Ok([is_inexact.into(), is_software(offer).into(), is_last_resort.into(), place])
+    }
+}

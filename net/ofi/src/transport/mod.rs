@@ -1,0 +1,282 @@
+//! The [`Btl`], and the state that its parts share.
+
+mod connecting;
+mod ending;
+mod inbound;
+mod one_sided;
+mod outbound;
+mod polling;
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
+
+use corewire_btl::{
+    Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
+    Registration, Request, Result, Sent, Setup, Sleep, error, fork::Origin,
+};
+use corewire_fabric::Completion;
+use corewire_wire::{
+    Secret,
+    params::{EAGER_MAX, PACKING, SILENCE},
+    record::{self, Unpacker},
+};
+
+use self::polling::{Item, Records};
+use crate::{
+    address::{self, Card},
+    atomics::Atomics,
+    link::Links,
+    memory::Target,
+    packet::HEADER,
+    port::{Pools, Port},
+    provider,
+    pulse::Pulse,
+};
+
+/// Reaches other contexts through libfabric.
+pub struct Ofi {
+    attributes: Attributes,
+    address: Vec<u8>,
+    /// Taken by the close.
+    open: Option<Box<Open>>,
+    closed: Option<Closed>,
+    /// A copy of the provider's descriptor, which stays open after the close.
+    wait: Option<OwnedFd>,
+    origin: Origin,
+}
+
+/// What outlasts the close.
+struct Closed {
+    counters: Vec<(&'static str, u64)>,
+    landed: u64,
+    /// A message may still be lent from one of these.
+    _lenders: (Option<(Unpacker, Records)>, Pools),
+}
+
+/// The transport while it is open.
+struct Open {
+    port: Port,
+    links: Links,
+    identity: Identity,
+    directory: Directory,
+    secret: Secret,
+    card: Card,
+    pulse: Pulse,
+    packs: bool,
+    silence: Duration,
+    /// What polls have yet to hand over.
+    pending: VecDeque<Item>,
+    /// How many of those belong to this pass, if one has begun.
+    budget: Option<usize>,
+    /// The packet whose messages are being handed over.
+    reading: Option<(Unpacker, Records)>,
+    /// When the links were last looked over.
+    last_tick: Duration,
+    /// How many packets and requests of open links the provider has.
+    in_flight: usize,
+    /// The provider has refused a request in this pass or since, and gives no sign when it has room.
+    is_stalled: bool,
+    completions: Box<[Completion]>,
+    /// Room for the list of links, while they are served.
+    serving: Vec<Peer>,
+    counters: Counters,
+}
+
+// SAFETY: only the completions hold bare pointers, and those are to the port's buffers.
+unsafe impl Send for Open {}
+
+#[derive(Debug, Default)]
+struct Counters {
+    packets: u64,
+    signals: u64,
+    reordered: u64,
+    strays: u64,
+    puts: u64,
+    gets: u64,
+    atomics: u64,
+}
+
+impl Ofi {
+    /// Its name in `COREWIRE_TRANSPORTS` and in counters.
+    pub const NAME: &str = "ofi";
+
+    /// Loads libfabric, and opens an endpoint of the provider that the parameters choose.
+    pub fn open(setup: &Setup<'_>) -> Result<Self> {
+        let config = setup.config;
+        let info = provider::choose(config)?;
+        let (secret, pulse) = (Secret::draw()?, Pulse::new()?);
+        let port = Port::open(&info, config)?;
+        let wait =
+            port.endpoint.wait_descriptor().and_then(|descriptor| descriptor.try_clone_to_owned().ok());
+        let name = match port.endpoint.name() {
+            Ok(name) => name,
+            Err(error) => {
+                port.close();
+                return Err(error);
+            }
+        };
+        let card = Card {
+            confined: provider::is_confined(&info),
+            packet_size: port.packet_size as u32,
+            pulse: pulse.name,
+            provider: info.provider().to_owned(),
+            name,
+        };
+        let max_message = record::longest_in(port.packet_size - HEADER);
+        let mut attributes = Attributes::new(Self::NAME, provider::priority(config, &info), max_message);
+        attributes.eager_max = config.signed(&EAGER_MAX);
+        // Providers that claim no limit still count in 32 bits here and there.
+        attributes.max_post = info.endpoint().max_msg_size.min(1 << 30);
+        log::debug!("ofi uses {} on {}", info.provider(), info.device());
+        let address = address::encode(&secret, &card);
+        let open = Open {
+            port,
+            links: Links::default(),
+            identity: setup.identity,
+            directory: setup.directory.clone(),
+            secret,
+            card,
+            pulse,
+            packs: config.is_on(&PACKING),
+            silence: config.time(&SILENCE),
+            pending: VecDeque::new(),
+            budget: None,
+            reading: None,
+            last_tick: polling::now(),
+            in_flight: 0,
+            is_stalled: false,
+            completions: [Completion::default(); 64].into(),
+            serving: Vec::new(),
+            counters: Counters::default(),
+        };
+        Ok(Self {
+            attributes,
+            address,
+            open: Some(Box::new(open)),
+            closed: None,
+            wait,
+            origin: Origin::here(),
+        })
+    }
+
+    #[inline(always)]
+    fn opened(&mut self) -> Result<&mut Open> {
+        self.open.as_deref_mut().ok_or_else(|| error!(Cancelled, "ofi has been closed"))
+    }
+}
+
+// SAFETY: a lent message lies in `reading`, which only a poll replaces. A request is ended only when the provider has
+// let go of its bytes, its peer's process has gone, or the endpoint is closed. Only a reusable region outlives
+// `deregister`, in the cache.
+unsafe impl Btl for Ofi {
+    fn attributes(&self) -> Attributes {
+        self.attributes
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
+        self.opened()?.vet(address).map(drop)
+    }
+
+    fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
+        self.opened()?.connect(peer, identity, address)
+    }
+
+    fn disconnect(&mut self, peer: Peer, reason: Error) {
+        if let Some(open) = &mut self.open {
+            open.expel(peer, reason);
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
+        self.opened()?.send(peer, &message)
+    }
+
+    #[inline]
+    fn poll(&mut self) -> Option<Event> {
+        self.open.as_mut()?.poll()
+    }
+
+    fn arm(&mut self, sleep: &mut Sleep) {
+        if let Some(open) = &mut self.open {
+            open.arm(sleep, self.wait.as_ref().map(AsFd::as_fd));
+        }
+    }
+
+    unsafe fn register(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
+        Ok(self.opened()?.port.memory.expose(exposure)?.map(Registration::from))
+    }
+
+    unsafe fn deregister(&mut self, registration: &Registration) -> bool {
+        if let Some(open) = &mut self.open {
+            open.port.memory.withdraw(registration.into());
+        }
+        true
+    }
+
+    fn landed(&self, registration: Option<&Registration>) -> u64 {
+        match &self.open {
+            Some(open) => open.port.memory.landed(registration.map(Target::from)),
+            None => self.closed.as_ref().filter(|_| registration.is_none()).map_or(0, |closed| closed.landed),
+        }
+    }
+
+    fn offers_atomics(&self, registration: &Registration) -> bool {
+        Target::from(registration).atomics != Atomics::default()
+    }
+
+    fn is_native(&mut self, _: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
+        self.open.as_ref().is_some_and(|open| open.is_native(registration.into(), atomic))
+    }
+
+    unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.opened()?.post(peer, request) }
+    }
+
+    fn describe(&mut self, _: Peer) -> String {
+        let info = self.open.as_ref().map(|open| open.port.endpoint.info());
+        info.map(|info| format!("{} on {}", info.provider(), info.device())).unwrap_or_default()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let Some(open) = &self.open else {
+            return self.closed.as_ref().map(|closed| closed.counters.clone()).unwrap_or_default();
+        };
+        let Counters { packets, signals, reordered, strays, puts, gets, atomics } = open.counters;
+        let traffic =
+            [("packets", packets), ("signals", signals), ("reordered", reordered), ("strays", strays)];
+        let requests = [("puts", puts), ("gets", gets), ("atomics", atomics)];
+        [&traffic[..], &requests, &open.port.counters(), &open.port.memory.cache.counters().named()].concat()
+    }
+
+    fn linger(&mut self) -> Option<Peer> {
+        self.open.as_mut()?.linger()
+    }
+
+    fn close(&mut self) {
+        let (counters, landed) = (self.counters(), self.landed(None));
+        let Some(mut open) = self.open.take() else { return };
+        if self.origin.is_here() {
+            // With no time left to wait, a goodbye may still get through.
+            open.linger();
+        }
+        let Open { port, reading, pulse, .. } = *open;
+        self.closed = Some(Closed { counters, landed, _lenders: (reading, port.close()) });
+        // Peers take its end to mean that the endpoint can no longer answer them.
+        drop(pulse);
+    }
+}
+
+impl Drop for Ofi {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

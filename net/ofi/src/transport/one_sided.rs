@@ -1,0 +1,230 @@
+//! Starts and ends puts, gets and atomics. Each completes only when it has taken effect at the target.
+
+use std::mem;
+
+use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error};
+use corewire_fabric::{Code, Failure, Local, Remote, Word};
+use corewire_rcache::Rights;
+use corewire_wire::params::CONTROL_BUFFER;
+
+use super::Open;
+use crate::{
+    atomics::{from_cell, to_cell, translate},
+    buffer::{Buffer, Carriage, Task},
+    memory::Target,
+};
+
+/// The most requests to one peer at a time, so that one that has stopped cannot fill the provider's queue.
+const REQUESTS: u32 = 64;
+
+impl Open {
+    pub(super) fn is_native(&self, target: Target, atomic: Option<&Atomic>) -> bool {
+        let memory = &self.port.memory;
+        match atomic {
+            Some(atomic) => memory.atomics.has(atomic) && target.atomics.has(atomic),
+            None => memory.has_rma && target.takes_puts,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`Btl::post`](corewire_btl::Btl::post).
+    pub(super) unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
+        let target = Target::from(&request.registration);
+        let is_possible = match &request.access {
+            Access::Put(_) => self.is_native(target, None) && self.port.memory.reaches(request.device),
+            Access::Get(_) => self.port.memory.reaches(request.device),
+            Access::Atomic(atomic) => self.is_native(target, Some(atomic)),
+        };
+        let Some(link) = self.links.get(peer).filter(|_| is_possible) else { return Ok(Posted::Declined) };
+        if let Some(reason) = link.ending() {
+            return Err(reason.clone());
+        }
+        if !link.is_open() || link.route.is_none() || link.requests >= REQUESTS {
+            return Ok(Posted::Full);
+        }
+        if request.access.size() == 0 && !request.counted {
+            self.report(Event::Completed(request.token, 0));
+            return Ok(Posted::Started);
+        }
+        let address = target.address.wrapping_add(request.offset);
+        let remote = Remote { peer: link.destination, address, key: target.key };
+        let Ok(mut buffer) = self.port.take(CONTROL_BUFFER) else { return Ok(self.stall()) };
+        // SAFETY: the caller's promise.
+        let (local, carriage) = match unsafe { self.load(request, &mut buffer) } {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                self.port.give(buffer);
+                return self.after_refusal_to_pin(peer, request, error);
+            }
+        };
+        // SAFETY: the caller's promise. If it starts, the buffer's handle is given up.
+        match unsafe { self.start(request, local, remote, &buffer) } {
+            Ok(()) => {
+                buffer.replace_task(Task::Request(peer, request.token, carriage));
+                self.links[peer].requests += 1;
+                self.in_flight += 1;
+                Ok(Posted::Started)
+            }
+            Err(code) => {
+                self.unload(carriage);
+                self.port.give(buffer);
+                self.after_refusal_to_start(peer, code)
+            }
+        }
+    }
+
+    /// Readies the local bytes. A few are copied through `buffer`, which spares them a registration.
+    unsafe fn load(&mut self, request: &Request, buffer: &mut Buffer) -> Result<(Local, Carriage)> {
+        let len = request.access.size();
+        let is_copied = len == 0 || len <= CONTROL_BUFFER && request.device.is_none();
+        let (bytes, rights) = match request.access {
+            Access::Atomic(Atomic { operand, expected, .. }) => {
+                let cells = buffer.first(size_of::<[u64; 3]>());
+                // SAFETY: a buffer is aligned.
+                unsafe { cells.bytes.cast().write([to_cell(operand, len), to_cell(expected, len), 0]) };
+                return Ok((cells, Carriage::Cells(len)));
+            }
+            Access::Put(bytes) if is_copied => {
+                let copy = buffer.first(len);
+                // SAFETY: the caller's promise.
+                unsafe { copy.bytes.cast::<u8>().copy_from_nonoverlapping(bytes.cast(), len) };
+                return Ok((copy, Carriage::CopiedIn));
+            }
+            Access::Get(bytes) if is_copied => return Ok((buffer.first(len), Carriage::ToCopyOut(bytes))),
+            Access::Put(bytes) => (bytes, Rights::LOCAL_READ),
+            Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
+        };
+        let (local, lease) = self.port.memory.lend(bytes, rights, request.device)?;
+        Ok((local, Carriage::Direct(lease)))
+    }
+
+    unsafe fn start(
+        &mut self,
+        request: &Request,
+        local: Local,
+        remote: Remote,
+        buffer: &Buffer,
+    ) -> Result<(), Code> {
+        let (endpoint, context, counters) = (&self.port.endpoint, buffer.context(), &mut self.counters);
+        // SAFETY: the caller's promise, and the provider has the atomic.
+        let (started, counter) = unsafe {
+            match request.access {
+                Access::Put(_) => {
+                    let data = request.counted.then(|| Target::from(&request.registration).number.into());
+                    (endpoint.write(local, remote, data, context), &mut counters.puts)
+                }
+                Access::Get(_) => (endpoint.read(local, remote, context), &mut counters.gets),
+                Access::Atomic(Atomic { op, scalar, .. }) => {
+                    let (op, datatype) = translate(op, scalar).ok_or(Code::UNSUPPORTED)?;
+                    let word = Word { op, datatype, cells: local.bytes.cast(), descriptor: local.descriptor };
+                    (endpoint.atomic(word, remote, context), &mut counters.atomics)
+                }
+            }
+        };
+        started.inspect(|()| *counter += 1)
+    }
+
+    fn stall(&mut self) -> Posted {
+        self.is_stalled = true;
+        Posted::Full
+    }
+
+    #[cold]
+    fn after_refusal_to_pin(&mut self, peer: Peer, request: &Request, error: Error) -> Result<Posted> {
+        if error.kind() == ErrorKind::Limit && self.links[peer].requests > 0 {
+            // Their registrations will be idle soon, and can then be evicted.
+            Ok(Posted::Full)
+        } else if request.device.is_some() {
+            Err(error)
+        } else {
+            log::debug!("ofi leaves a transfer to messages: {error}");
+            Ok(Posted::Declined)
+        }
+    }
+
+    #[cold]
+    fn after_refusal_to_start(&mut self, peer: Peer, code: Code) -> Result<Posted> {
+        if code == Code::AGAIN {
+            Ok(self.stall())
+        } else if code.is_unsupported() {
+            Ok(Posted::Declined)
+        } else if code.is_denial() {
+            Err(error!(Access, "libfabric refuses an access to {peer}: {code}"))
+        } else {
+            // The request then fails with the link, and for the same reason.
+            self.lose(peer, &code);
+            Ok(Posted::Full)
+        }
+    }
+
+    fn unload(&mut self, carriage: Carriage) {
+        if let Carriage::Direct(Some(lease)) = carriage {
+            self.port.memory.cache.release(lease);
+        }
+    }
+
+    fn retire_request(&mut self, peer: Peer, carriage: Carriage) {
+        self.unload(carriage);
+        let link = &mut self.links[peer];
+        link.requests -= 1;
+        self.in_flight -= usize::from(link.ending().is_none());
+    }
+
+    pub(super) fn complete_request(
+        &mut self,
+        peer: Peer,
+        token: u64,
+        carriage: Carriage,
+        buffer: &mut Buffer,
+    ) {
+        let (staged, mut old) = (buffer.whole().bytes, 0);
+        // SAFETY: `load` chose these places, and the request has yet to end.
+        unsafe {
+            match carriage {
+                Carriage::ToCopyOut(bytes) => {
+                    bytes.cast::<u8>().copy_from_nonoverlapping(staged.cast(), bytes.len())
+                }
+                Carriage::Cells(width) => old = from_cell(staged.cast::<[u64; 3]>().read()[2], width),
+                Carriage::Direct(_) | Carriage::CopiedIn => {}
+            }
+        }
+        self.retire_request(peer, carriage);
+        self.links[peer].note_answer();
+        self.report(Event::Completed(token, old));
+    }
+
+    #[cold]
+    pub(super) fn fail_request(&mut self, peer: Peer, token: u64, carriage: Carriage, failure: &Failure) {
+        self.retire_request(peer, carriage);
+        let loss = self.lose(peer, failure);
+        let reason = match self.links[peer].ending() {
+            Some(reason) => reason.clone(),
+            None if failure.code.is_denial() => error!(Access, "{peer} has refused an access: {failure}"),
+            None => loss,
+        };
+        self.report(Event::Faulted(token, reason));
+    }
+
+    /// Ends the requests of an ended link, which some providers never would. One whose bytes are the user's must
+    /// wait for the provider, unless the peer `has_gone`, and so cannot make it touch them.
+    #[cold]
+    pub(super) fn abandon_requests(&mut self, peer: Peer, has_gone: bool) {
+        let link = &mut self.links[peer];
+        let Some(reason) = link.ending().filter(|_| link.requests > 0).cloned() else { return };
+        let is_due = |task: &&mut Task| match task {
+            Task::Request(to, _, carriage) => {
+                *to == peer && (has_gone || !matches!(carriage, Carriage::Direct(_)))
+            }
+            _ => false,
+        };
+        let abandon = |task| mem::replace(task, Task::Abandoned(peer));
+        for task in self.port.pools.control.tasks().filter(is_due).map(abandon).collect::<Vec<_>>() {
+            if let Task::Request(_, token, carriage) = task {
+                self.links[peer].abandoned += 1;
+                self.retire_request(peer, carriage);
+                self.report(Event::Faulted(token, reason.clone()));
+            }
+        }
+    }
+}

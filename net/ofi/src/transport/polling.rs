@@ -1,0 +1,146 @@
+//! Passes and sleep. A pass serves the links, takes one batch of completions, and hands over what is queued by then.
+
+use std::{os::fd::BorrowedFd, ptr::NonNull, time::Duration};
+
+use corewire_btl::{Event, Peer, Sleep};
+use corewire_fabric::Code;
+use corewire_wire::record::Unpacker;
+use rustix::time::{ClockId, clock_gettime};
+use zerocopy::IntoBytes;
+
+use super::{Open, ending::TICK};
+use crate::{
+    buffer::Buffer,
+    link::{Early, Signals},
+};
+
+/// The longest sleep when nothing would end it.
+const BLIND_SLEEP: Duration = Duration::from_millis(1);
+/// The longest sleep with operations under way: a provider in software may have timers, which no descriptor shows.
+const BUSY_SLEEP: Duration = Duration::from_millis(10);
+
+/// Something for the context.
+pub enum Item {
+    Event(Event),
+    Records(Peer, Records),
+}
+
+/// The messages of one packet.
+pub enum Records {
+    /// These bytes of a receive buffer.
+    InPlace(Buffer, NonNull<[u8]>),
+    Early(Early),
+}
+
+// SAFETY: the bytes are the buffer's.
+unsafe impl Send for Records {}
+
+/// The time, to within a few milliseconds, which is cheap enough for every pass.
+#[inline]
+pub fn now() -> Duration {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+impl Open {
+    #[inline]
+    pub(super) fn report(&mut self, event: Event) {
+        self.pending.push_back(Item::Event(event));
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self) -> Option<Event> {
+        loop {
+            if let Some((messages, _)) = &mut self.reading {
+                let peer = messages.peer();
+                match messages.next().filter(|_| !self.links[peer].is_muted) {
+                    Some(Ok(message)) => return Some(Event::Message(message)),
+                    Some(Err(breach)) => {
+                        self.expel(peer, breach.within(format_args!("{peer} broke the protocol")))
+                    }
+                    None => self.finish_reading(),
+                }
+                continue;
+            }
+            let budget = self.budget.unwrap_or_else(|| self.begin_pass());
+            self.budget = budget.checked_sub(1);
+            if budget == 0 {
+                self.end_pass();
+                return None;
+            }
+            match self.pending.pop_front()? {
+                Item::Event(event) => return Some(event),
+                Item::Records(peer, records) => self.start_reading(peer, records),
+            }
+        }
+    }
+
+    /// Returns how many items the pass hands over. Those that handlers cause are left for the next.
+    #[inline]
+    fn begin_pass(&mut self) -> usize {
+        self.is_stalled = false;
+        self.harvest();
+        self.serve_listed();
+        self.pending.len()
+    }
+
+    /// Does what can wait until the handlers have answered.
+    #[inline]
+    fn end_pass(&mut self) {
+        if let Err(code) = self.port.post_receives() {
+            log::debug!("libfabric cannot post a receive: {code}");
+        }
+        self.port.memory.cache.poll();
+        if let Some(monitor) = self.port.monitor {
+            monitor.deliver();
+        }
+        let elapsed = now().saturating_sub(self.last_tick);
+        if elapsed >= TICK {
+            self.last_tick += elapsed;
+            self.tick(elapsed);
+        }
+        self.serve_listed();
+    }
+
+    #[inline]
+    fn start_reading(&mut self, peer: Peer, records: Records) {
+        let bytes = match &records {
+            Records::InPlace(_, bytes) => *bytes,
+            Records::Early(Early(words)) => words.as_bytes().into(),
+        };
+        // SAFETY: they are aligned, and lie on the heap, unchanged while `records` is kept beside their reader.
+        self.reading = Some((unsafe { Unpacker::new(peer, bytes) }, records));
+    }
+
+    #[inline]
+    fn finish_reading(&mut self) {
+        let Some((messages, records)) = self.reading.take() else { return };
+        if let Records::InPlace(buffer, _) = records {
+            self.port.recycle(buffer);
+        }
+        let link = &mut self.links[messages.peer()];
+        link.inflow.read();
+        if link.inflow.is_overdue() && link.is_open() {
+            self.signal(messages.peer(), Signals::CREDIT);
+        }
+    }
+
+    pub(super) fn arm(&mut self, sleep: &mut Sleep, wait: Option<BorrowedFd<'_>>) {
+        self.serve_listed();
+        if !self.pending.is_empty() {
+            return sleep.wake_after(Duration::ZERO);
+        }
+        match wait.map(|descriptor| self.port.endpoint.may_sleep().map(|()| descriptor)) {
+            Some(Ok(descriptor)) => sleep.wake_on(descriptor),
+            Some(Err(Code::AGAIN)) => sleep.wake_after(Duration::ZERO),
+            _ => sleep.wake_after(BLIND_SLEEP),
+        }
+        if self.is_stalled || self.links.any_listed() || self.port.has_unposted() {
+            sleep.wake_after(BLIND_SLEEP);
+        } else if self.in_flight > 0 {
+            sleep.wake_after(BUSY_SLEEP);
+        }
+        // The clock is coarse, and would not show a tick's end to a sleep that ended with it.
+        sleep.wake_after((self.last_tick + TICK).saturating_sub(now()) + BUSY_SLEEP);
+    }
+}

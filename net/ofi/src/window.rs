@@ -1,0 +1,247 @@
+//! Order and credit for the data packets of one link. No I/O.
+//!
+//! The provider loses nothing, but may reorder packets and their completions, and may buffer without limit for a
+//! receiver that does not poll. So packets are numbered, and at most [`WINDOW`] are unread at a time.
+
+use std::collections::VecDeque;
+
+use corewire_btl::{Result, error};
+
+/// The most data packets that a peer has yet to read.
+pub const WINDOW: usize = 64;
+/// Near the wrap, so that every busy link passes it.
+const FIRST: u16 = u16::MAX - 99;
+
+/// The sender's side.
+#[derive(Debug)]
+pub struct Outflow {
+    next: u16,
+    /// The size of each packet whose credit has not come back, oldest first.
+    unread: VecDeque<u32>,
+    unread_bytes: usize,
+    /// For each packet from the oldest incomplete one on: how many messages it holds, and whether it is complete.
+    flights: VecDeque<(u32, bool)>,
+    /// How many messages have left, and have not been reported.
+    departed: u32,
+}
+
+impl Outflow {
+    pub fn new() -> Self {
+        Self { next: FIRST, unread: VecDeque::new(), unread_bytes: 0, flights: VecDeque::new(), departed: 0 }
+    }
+
+    /// The number of the next packet.
+    #[inline]
+    pub fn next(&self) -> u16 {
+        self.next
+    }
+
+    /// Whether it may go.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.unread.len() < WINDOW && self.flights.len() < WINDOW
+    }
+
+    /// At most so many bytes are on their way.
+    #[inline]
+    pub fn unread_bytes(&self) -> usize {
+        self.unread_bytes
+    }
+
+    /// Notes that the next packet has gone to the provider.
+    #[inline]
+    pub fn post(&mut self, len: usize, messages: u32) {
+        self.next = self.next.wrapping_add(1);
+        self.unread.push_back(len as u32);
+        self.unread_bytes += len;
+        self.flights.push_back((messages, false));
+    }
+
+    /// Notes that the provider has completed a packet. Its messages depart once those before them have.
+    #[inline]
+    pub fn complete(&mut self, sequence: u16) {
+        let place = self.flights.len() - usize::from(self.next.wrapping_sub(sequence));
+        self.flights[place].1 = true;
+        while let Some((messages, _)) = self.flights.pop_front_if(|(_, complete)| *complete) {
+            self.departed += messages;
+        }
+    }
+
+    /// Takes credit from the peer.
+    #[inline]
+    pub fn credit(&mut self, packets: u8) -> Result<()> {
+        for _ in 0..packets {
+            let len = self
+                .unread
+                .pop_front()
+                .ok_or_else(|| error!(Protocol, "it returned credit that it did not owe"))?;
+            self.unread_bytes -= len as usize;
+        }
+        Ok(())
+    }
+
+    /// If every message has departed, takes the last out of the count, to be reported by its send.
+    #[inline]
+    pub fn claim_last(&mut self) -> bool {
+        let all_gone = self.flights.is_empty();
+        self.departed -= u32::from(all_gone);
+        all_gone
+    }
+
+    /// How many messages have departed since this was last asked.
+    #[inline]
+    pub fn take_departed(&mut self) -> u32 {
+        std::mem::take(&mut self.departed)
+    }
+}
+
+/// The receiver's side. `T` is a packet that has come early.
+#[derive(Debug)]
+pub struct Inflow<T> {
+    next: u16,
+    /// By distance from `next`.
+    early: VecDeque<Option<T>>,
+    /// The number after the peer's last packet, once it has said goodbye.
+    end: Option<u16>,
+    /// How many packets have been read, and not yet credited.
+    owed: u8,
+}
+
+impl<T> Inflow<T> {
+    pub fn new() -> Self {
+        Self { next: FIRST, early: VecDeque::new(), end: None, owed: 0 }
+    }
+
+    /// Whether it is this packet's turn, which it then takes. Otherwise [`keep`](Self::keep) it.
+    #[inline]
+    pub fn admit(&mut self, sequence: u16) -> bool {
+        let is_next = sequence == self.next;
+        if is_next {
+            self.next = sequence.wrapping_add(1);
+            self.early.pop_front();
+        }
+        is_next
+    }
+
+    /// Keeps a packet until its turn.
+    #[cold]
+    pub fn keep(&mut self, sequence: u16, packet: T) -> Result<()> {
+        let place = usize::from(sequence.wrapping_sub(self.next));
+        if place >= WINDOW || self.early.get(place).is_some_and(Option::is_some) {
+            return Err(error!(Protocol, "it sent packet {sequence} twice, or without credit"));
+        }
+        self.early.resize_with(self.early.len().max(place + 1), || None);
+        self.early[place] = Some(packet);
+        Ok(())
+    }
+
+    /// The kept packet whose turn has come.
+    #[inline]
+    pub fn release(&mut self) -> Option<T> {
+        let packet = self.early.front_mut()?.take()?;
+        self.admit(self.next);
+        Some(packet)
+    }
+
+    /// Notes that no packet has this number or a later one.
+    pub fn end_at(&mut self, sequence: u16) {
+        self.end = Some(sequence);
+    }
+
+    /// Whether the last packet has had its turn.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.end == Some(self.next)
+    }
+
+    /// Notes that a packet's messages have all been delivered.
+    #[inline]
+    pub fn read(&mut self) {
+        self.owed = self.owed.saturating_add(1);
+    }
+
+    /// The credit for the next packet to carry.
+    #[inline]
+    pub fn owed(&self) -> u8 {
+        self.owed
+    }
+
+    /// Whether so much is owed that it should not wait for one.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        usize::from(self.owed) >= WINDOW / 2
+    }
+
+    /// Notes that the credit has been sent.
+    #[inline]
+    pub fn settle(&mut self) {
+        self.owed = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+
+    use super::*;
+
+    /// Takes any one of `items`.
+    fn pick<T>(items: &mut Vec<T>, index: Index) -> Option<T> {
+        (!items.is_empty()).then(|| items.swap_remove(index.index(items.len())))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn packets_arrive_and_depart_in_order_however_the_provider_shuffles_them(
+            steps in prop::collection::vec((0..4, any::<Index>()), 2000),
+        ) {
+            let (mut sender, mut receiver) = (Outflow::new(), Inflow::new());
+            let (mut on_wire, mut incomplete, mut credits) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut sent, mut read, mut departed) = (0, 0, 0);
+            for (step, index) in steps {
+                match step {
+                    0 if sender.has_room() => {
+                        on_wire.push((sender.next(), sent));
+                        incomplete.push((sender.next(), sent));
+                        sender.post(10, 1);
+                        sent += 1;
+                    }
+                    1 => if let Some((sequence, packet)) = pick(&mut on_wire, index) {
+                        let now = receiver.admit(sequence).then_some(packet);
+                        if now.is_none() {
+                            receiver.keep(sequence, packet).unwrap();
+                        }
+                        let due: Vec<_> = now.into_iter().chain(std::iter::from_fn(|| receiver.release())).collect();
+                        for packet in due {
+                            prop_assert_eq!(packet, read);
+                            read += 1;
+                            receiver.read();
+                        }
+                        if receiver.is_overdue() {
+                            credits.push(receiver.owed());
+                            receiver.settle();
+                        }
+                    },
+                    2 => pick(&mut incomplete, index).into_iter().for_each(|(sequence, _)| sender.complete(sequence)),
+                    _ => pick(&mut credits, index).into_iter().for_each(|credit| sender.credit(credit).unwrap()),
+                }
+                departed += sender.take_departed();
+                prop_assert_eq!(departed, incomplete.iter().map(|&(_, packet)| packet).min().unwrap_or(sent));
+                prop_assert!(sent - read <= WINDOW as u32);
+            }
+            prop_assert!(read > 100, "the numbers did not wrap");
+        }
+    }
+
+    #[test]
+    fn a_repeated_packet_one_beyond_the_window_and_false_credit_are_refused() {
+        let mut receiver = Inflow::new();
+        receiver.keep(FIRST + 1, ()).unwrap();
+        for sequence in [FIRST + 1, FIRST - 1, FIRST + WINDOW as u16] {
+            assert!(!receiver.admit(sequence) && receiver.keep(sequence, ()).is_err());
+        }
+        assert!(Outflow::new().credit(1).is_err());
+    }
+}
