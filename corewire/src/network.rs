@@ -34,6 +34,7 @@ macro_rules! kinds {
 
 pub const KINDS: &[Kind] = kinds! {
     corewire_tcp::Tcp,
+    corewire_ofi::Ofi,
     corewire_datagram::Datagram,
     corewire_verbs::Verbs,
 };
