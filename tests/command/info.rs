@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Run, corewire, source};
+use crate::harness::{Run, artifact, command, corewire, source};
 
 fn parse(info: &mut Command) -> Value {
     serde_json::from_str(&info.succeed().stdout).unwrap()
@@ -48,6 +48,48 @@ fn a_transport_that_is_left_out_is_unusable_and_says_why() {
     let expected = json!({ "name": "shm", "usable": false, "reason": "COREWIRE_TRANSPORTS leaves it out" });
     assert_eq!(*entry(&report, "transports", "shm"), expected);
     assert_eq!(entry(&report, "transports", "self")["usable"], true);
+}
+
+/// `corewire info ARGUMENTS` on a test host, whose interfaces are known.
+fn on_host(arguments: &[&str]) -> Command {
+    let (hosts, mut info) = (source("scripts/hosts"), command(source("scripts/hosts")));
+    info.arg("1").arg(hosts).args(["on", "host0"]).arg(artifact("corewire")).arg("info").args(arguments);
+    info
+}
+
+#[test]
+fn a_network_lists_its_devices_and_says_why_one_is_not_used() {
+    let report = parse(on_host(&["--json"]).env("COREWIRE_INTERFACES", "eth0"));
+    let tcp = entry(&report, "transports", "tcp");
+    assert_eq!((&tcp["usable"], &tcp["passed_over"]), (&json!(true), &Value::Null), "{tcp}");
+    assert!(entry(tcp, "devices", "eth0")["unused"].is_null(), "{tcp}");
+    assert!(entry(tcp, "devices", "lo")["unused"].to_string().contains("COREWIRE_INTERFACES"), "{tcp}");
+}
+
+#[test]
+fn libfabric_without_hardware_is_usable_but_not_preferred() {
+    let text = on_host(&[]).succeed().stdout;
+    let ofi = text.split_once("  ofi       usable ").unwrap_or_else(|| panic!("{text}")).1;
+    assert!(
+        ofi.lines().nth(1).unwrap().contains("Not preferred: this host has no hardware for it"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_missing_libfabric_is_named() {
+    let report = parse(on_host(&["--json"]).env("COREWIRE_OFI_LIBRARY", "/no/libfabric.so"));
+    let ofi = entry(&report, "transports", "ofi");
+    assert!(ofi["usable"] == false && ofi["reason"].to_string().contains("/no/libfabric.so"), "{ofi}");
+    assert_eq!(entry(&report, "transports", "tcp")["usable"], true);
+}
+
+#[test]
+fn the_memory_monitor_is_the_one_that_was_asked_for() {
+    for monitor in ["external", "none"] {
+        let report = parse(on_host(&["--json"]).env("COREWIRE_MEMORY_MONITOR", monitor));
+        assert!(report["memory_monitor"].as_str().unwrap().starts_with(monitor), "{report}");
+    }
 }
 
 #[test]

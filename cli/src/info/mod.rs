@@ -1,6 +1,7 @@
 //! `corewire info`: gathers one [`Report`], and prints it in the form that was asked for.
 
 mod markdown;
+mod network;
 mod probe;
 mod report;
 mod text;
@@ -18,12 +19,11 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> anyhow::Result<()> {
-    let report = Report::gather()?;
     crate::print(&if arguments.json {
-        serde_json::to_string_pretty(&report)? + "\n"
+        serde_json::to_string_pretty(&Report::gather()?)? + "\n"
     } else if arguments.markdown {
-        markdown::Page(&report.parameters).to_string()
+        markdown::Page(&report::parameters(&corewire::Options::new()?)).to_string()
     } else {
-        text::Page(&report).to_string()
+        text::Page(&Report::gather()?).to_string()
     })
 }

@@ -8,7 +8,10 @@ use corewire::{
 };
 use serde::Serialize;
 
-use super::probe::{TRANSPORTS, probe};
+use super::{
+    network::Network,
+    probe::{TRANSPORTS, probe},
+};
 
 const LIMITS: &[Limit] = &[
     Limit { name: "tags", value: limits::TAGS, meaning: "Tags are below this." },
@@ -29,6 +32,8 @@ const LIMITS: &[Limit] = &[
 pub struct Report {
     pub version: &'static str,
     pub transports: Vec<Transport>,
+    /// What keeps the registration cache from going stale.
+    pub memory_monitor: String,
     pub limits: &'static [Limit],
     pub parameters: Vec<Parameter>,
 }
@@ -39,6 +44,9 @@ pub struct Transport {
     pub usable: bool,
     /// How it reached a peer, or why it could not.
     pub reason: String,
+    /// Only a network has this.
+    #[serde(flatten)]
+    pub network: Option<Network>,
 }
 
 #[derive(Serialize)]
@@ -64,26 +72,33 @@ impl Report {
         let Some((&Param { kind: Kind::List(names), .. }, allowed)) = found else {
             bail!("the library declares no list named {TRANSPORTS}");
         };
+        let surveys = options.survey();
         let transport = |&name: &&'static str| {
             let outcome = probe(name, allowed);
             Transport {
                 name,
                 usable: outcome.is_ok(),
                 reason: outcome.unwrap_or_else(|why| format!("{why:#}")),
+                network: surveys.iter().find(|survey| survey.name == name).map(Network::new),
             }
-        };
-        let parameter = |(param, value): (&Param, &str)| Parameter {
-            name: param.name,
-            value: value.to_owned(),
-            default: param.default,
-            accepts: param.kind.to_string(),
-            meaning: param.help,
         };
         Ok(Self {
             version: env!("CARGO_PKG_VERSION"),
             transports: names.iter().map(transport).collect(),
+            memory_monitor: options.memory_monitor(),
             limits: LIMITS,
-            parameters: options.params().map(parameter).collect(),
+            parameters: parameters(&options),
         })
     }
+}
+
+pub fn parameters(options: &Options) -> Vec<Parameter> {
+    let parameter = |(param, value): (&Param, &str)| Parameter {
+        name: param.name,
+        value: value.to_owned(),
+        default: param.default,
+        accepts: param.kind.to_string(),
+        meaning: param.help,
+    };
+    options.params().map(parameter).collect()
 }

@@ -38,6 +38,12 @@ impl Options {
     pub fn survey(&self) -> Vec<Survey> {
         network::KINDS.iter().map(|kind| kind.survey(&self.config)).collect()
     }
+
+    /// For people: the memory monitor that a registration cache would get, or why there is none.
+    #[doc(hidden)]
+    pub fn memory_monitor(&self) -> String {
+        corewire_rcache::monitor::describe(&self.config)
+    }
 }
 
 impl Region {
