@@ -1,7 +1,7 @@
 //! The kinds of memory that one-sided operations reach, and a region of one kind on every rank of a round.
 
 use anyhow::{Context as _, Result, bail};
-use corewire::{Key, Peer, Region, RegionFlags, Status, Target};
+use corewire::{Context, Key, Peer, Region, RegionFlags, Status, Target};
 
 use super::{job::TAG, round::Round};
 
@@ -25,6 +25,14 @@ impl Memory {
             Self::Allocated => "allocated",
             Self::Registered => "registered",
             Self::Unattended => "unattended",
+        }
+    }
+
+    /// A zeroed region of this kind, with `flags` beside its own.
+    pub fn make(self, context: &Context, len: usize, flags: RegionFlags) -> corewire::Result<Region> {
+        match self {
+            Self::Allocated => context.allocate(len, self.flags() | flags),
+            _ => context.register(vec![0; len], self.flags() | flags),
         }
     }
 
@@ -54,10 +62,7 @@ impl<'a> Exposed<'a> {
     ) -> Result<()> {
         let (job, context) = (round.job, &round.job.context);
         Memory::each(|memory| {
-            let own = match memory {
-                Memory::Allocated => context.allocate(len, memory.flags() | flags)?,
-                _ => context.register(vec![0; len], memory.flags() | flags)?,
-            };
+            let own = memory.make(context, len, flags)?;
             context.send_and_wait(round.from, TAG, &[], own.key().as_bytes())?;
             let exposed = Self { round, memory, own, key: Key::from_bytes(&job.receive_data(round.to)?)? };
             check(&exposed)?;

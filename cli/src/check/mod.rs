@@ -7,6 +7,7 @@ mod allgatherv;
 mod atomics;
 mod barrier;
 mod channels;
+mod contention;
 mod counters;
 mod descriptor;
 mod job;
@@ -43,6 +44,7 @@ type Collective = fn(&Job, u64) -> Result<()>;
 const COLLECTIVES: &[(&str, Collective)] = &[
     ("allgatherv", allgatherv::check),
     ("windows", windows::check),
+    ("atomics from every rank on one word", contention::check),
     ("a channel", channels::check),
     ("the barrier", barrier::check),
 ];
