@@ -524,7 +524,8 @@ cw_status cw_channel_free(struct cw_context *context, struct cw_channel *channel
 cw_status cw_open(const struct cw_options *options, uint32_t flags, struct cw_context **context);
 
 // As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
-// describe, which `corewire run` sets. Without them the job has one rank. It waits until every rank has
+// describe, which `corewire run` sets, or else of the one that mpirun or srun has started. PMIx then runs a
+// thread until the process exits. With neither, the job has one rank. It waits until every rank has
 // joined. Each rank's peer number is then its rank.
 cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_context **context);
 

@@ -5,4 +5,5 @@ mod command;
 mod examples;
 mod harness;
 mod header;
+mod launch;
 mod linking;

@@ -28,8 +28,8 @@ use crate::{
 
 /// Measures corewire through its C interface.
 ///
-/// It starts two ranks of its own, each pinned to a CPU. If COREWIRE_SIZE is set, as under `corewire run`,
-/// it joins that job instead, and measures between ranks 0 and 1.
+/// It starts two ranks of its own, each pinned to a CPU. Under `corewire run`, mpirun or srun, or if
+/// COREWIRE_SIZE is set, it joins that job instead, and measures between ranks 0 and 1.
 ///
 /// The CPUs of a virtual machine move, so each figure is given for each placement that was seen: same-core,
 /// near (a shared cache), far or remote.
@@ -55,7 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { mut suites, format }: Arguments) -> Result<()> {
-    let in_job = env::var_os("COREWIRE_SIZE").is_some();
+    let in_job = ["COREWIRE_SIZE", "PMIX_RANK"].into_iter().any(|name| env::var_os(name).is_some());
     if suites.is_empty() {
         let can_run = |suite: &&Suite| !in_job || matches!(suite.plan(), Plan::Pair(_));
         suites.extend(Suite::value_variants().iter().filter(can_run));

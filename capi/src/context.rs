@@ -94,7 +94,8 @@ pub unsafe extern "C" fn cw_open(
 }
 
 /// As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
-/// describe, which `corewire run` sets. Without them the job has one rank. It waits until every rank has
+/// describe, which `corewire run` sets, or else of the one that mpirun or srun has started. PMIx then runs a
+/// thread until the process exits. With neither, the job has one rank. It waits until every rank has
 /// joined. Each rank's peer number is then its rank.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_join(

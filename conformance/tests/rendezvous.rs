@@ -23,6 +23,8 @@ fn main() {
         job!(a_second_process_with_the_same_rank_is_refused, 3),
         job!(a_killed_job_s_file_is_replaced_by_the_next_job, 3),
         job!(a_stale_file_that_nobody_replaces_is_named, 2),
+        job!(a_killed_job_s_network_address_is_not_believed, 3),
+        job!(ranks_that_disagree_on_the_size_say_so, 2),
         job!(a_corrupt_file_is_named, 1),
         job!(only_the_user_can_read_the_files_and_none_outlasts_the_join, 2),
     ])
@@ -103,6 +105,35 @@ fn a_stale_file_that_nobody_replaces_is_named(rank: &Rank) -> Outcome {
     leave_stale_file(rank)?;
     check(&refusal(one_of_two(0)?)?, ErrorKind::Unreachable, &[&file_of(rank, 1).to_string_lossy()]);
     Ok(())
+}
+
+/// Process 1 dies as rank 1 with its network open. Rank 0 must neither take that address nor open its own network.
+fn a_killed_job_s_network_address_is_not_believed(rank: &Rank) -> Outcome {
+    match rank.index {
+        0 => leave_stale_file(rank)?,
+        1 => return Ok(one_of_two(1)?.set("NETWORK", "on")?.join().map(|_: Context| ())?),
+        _ => {
+            await_file(&file_of(rank, 0));
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+    let context: Context = one_of_two(rank.index.min(1))?.join()?;
+    assert!(!has_network(&context));
+    Ok(context.barrier()?)
+}
+
+fn has_network(context: &Context) -> bool {
+    context.address().windows(4).any(|name| name == b"\x03tcp")
+}
+
+fn ranks_that_disagree_on_the_size_say_so(rank: &Rank) -> Outcome {
+    if rank.index == 1 {
+        // It waits for a third rank until it is killed.
+        return Ok(one_of_two(1)?.set("SIZE", "3")?.join().map(|_: Context| ())?);
+    }
+    await_file(&file_of(rank, 1));
+    check(&refusal(one_of_two(0)?)?, ErrorKind::Unreachable, &["a job of 3 ranks, and this one has 2"]);
+    rank.kill(1)
 }
 
 fn a_corrupt_file_is_named(rank: &Rank) -> Outcome {

@@ -42,8 +42,8 @@ mod network;
 mod options;
 mod params;
 mod progress;
-mod rendezvous;
 mod short_cut;
+mod start;
 mod wait;
 
 #[doc(hidden)]

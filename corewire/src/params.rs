@@ -44,6 +44,13 @@ pub const RENDEZVOUS: Param = Param {
     help: "A directory that every rank of the job can write to, where they leave their addresses.",
 };
 
+pub const PMIX_LIBRARY: Param = Param {
+    name: "COREWIRE_PMIX_LIBRARY",
+    kind: Kind::Text,
+    default: "libpmix.so.2",
+    help: "The PMIx library that a join loads under mpirun or srun, unless it has a rendezvous directory.",
+};
+
 pub const JOIN_TIMEOUT: Param = Param {
     name: "COREWIRE_JOIN_TIMEOUT",
     kind: ANY_TIME,
@@ -107,6 +114,7 @@ pub const ALL: &[Param] = &[
     RANK,
     SIZE,
     RENDEZVOUS,
+    PMIX_LIBRARY,
     JOIN_TIMEOUT,
     CLOSE_TIMEOUT,
     BACKLOG,

@@ -12,7 +12,13 @@ use std::{
 use corewire_btl::{Identity, Peer, Result, error};
 
 use super::{Context, Mode, Single};
-use crate::{Options, cell::Core, engine::Engine, params, rendezvous::Rendezvous};
+use crate::{
+    Options,
+    cell::Core,
+    engine::Engine,
+    params,
+    start::{Launch, Newcomer},
+};
 
 impl Context<Single> {
     /// [`Options::open`], for one thread and with the environment's parameters.
@@ -28,22 +34,27 @@ impl Context<Single> {
 
 impl<M: Mode> Context<M> {
     pub(crate) fn start(Options { config, openers }: Options, shared: bool, join: bool) -> Result<Self> {
-        let rendezvous = if join { Rendezvous::new(&config)? } else { None };
         let identity = Identity(corewire_wire::random()?);
+        let launch = join.then(|| Launch::find(&config, identity)).transpose()?;
+        let stats_rank = launch.as_ref().map_or(config.number(&params::RANK), |job| job.rank as usize);
         let core = Core::new(shared, config.time(&params::SPIN), |notices| {
             Engine::open(identity, &config, openers, notices)
         })?;
+        // Only a join learns who its peers are before it gives its address out for good.
+        if !join || config.has(&params::NETWORK, "on") {
+            core.open_network()?;
+        }
         let mut context = Self {
-            address: core.with(|engine| engine.open_network().map(|()| engine.address()))?,
+            address: core.address()?,
             core,
-            rank: Peer(rendezvous.as_ref().map_or(0, |job| job.rank)),
-            size: rendezvous.as_ref().map_or(1, |job| job.size),
+            rank: Peer(launch.as_ref().map_or(0, |job| job.rank)),
+            size: launch.as_ref().map_or(1, |job| job.size),
             close_timeout: Duration::ZERO,
-            stats: config.is_on(&params::STATS).then(|| config.number(&params::RANK)),
+            stats: config.is_on(&params::STATS).then_some(stats_rank),
             closed: false.into(),
             mode: PhantomData,
         };
-        match rendezvous {
+        match launch {
             Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job"))?,
             None => context.core.with(|engine| engine.form_job(0, std::slice::from_ref(&context.address)))?,
         }
@@ -51,9 +62,10 @@ impl<M: Mode> Context<M> {
         Ok(context)
     }
 
-    /// Connects to every rank, and waits until they have all done so: only then has this rank's file been read.
-    fn meet(&self, mut job: Rendezvous) -> Result<()> {
-        let addresses = job.exchange(&self.address, |address| self.reaches(address))?;
+    /// Connects to every rank, and waits until they have all done so: only then do they all have its address.
+    fn meet(&mut self, mut job: Launch) -> Result<()> {
+        let addresses = job.addresses(&self.core)?;
+        self.address = addresses[job.rank as usize].clone();
         self.core.with(|engine| engine.form_job(job.rank, &addresses).map(|()| engine.announce_join()))?;
         self.wait_for_peers(Some(job.timeout), Engine::awaited_rank)?.map_or(Ok(()), |Peer(rank)| {
             Err(error!(
@@ -116,6 +128,20 @@ impl<M: Mode> Context<M> {
             }
         }
         Ok(())
+    }
+}
+
+impl Newcomer for Core {
+    fn address(&self) -> Result<Vec<u8>> {
+        self.with(|engine| Ok(engine.address()))
+    }
+
+    fn reaches(&self, address: &[u8]) -> Result<()> {
+        self.with(|engine| engine.reaches(address))
+    }
+
+    fn open_network(&self) -> Result<()> {
+        self.with(Engine::open_network)
     }
 }
 
