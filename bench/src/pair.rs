@@ -35,6 +35,8 @@ pub struct Pair<'a> {
     pub peer: cw_peer,
     /// Whether this is rank 0, which sends first, and whose timings are reported.
     pub leads: bool,
+    /// Whether a network lies between the two, so that what was sent may need progress on both sides.
+    pub remote: bool,
     /// There is none if the ranks share no memory.
     pub probe: Option<Probe>,
     heard: &'static Heard,
@@ -45,7 +47,8 @@ impl<'a> Pair<'a> {
     pub fn meet(context: &'a Context, rank: usize, peer: cw_peer) -> Result<Self> {
         let cpu = cpus::pin(rank)? as u64;
         let heard = context.on_message(TALK, Heard::default())?;
-        let mut pair = Self { context, peer, leads: rank == 0, probe: None, heard };
+        let mut pair =
+            Self { context, peer, leads: rank == 0, remote: context.is_remote(peer)?, probe: None, heard };
         pair.probe = pair.share_probe()?;
         let crowded = pair.swap(cpu)? == cpu && pair.probe.is_some();
         ensure!(!crowded, "two CPUs are needed, but ranks 0 and 1 are both on CPU {cpu} (see taskset)");
@@ -78,9 +81,9 @@ impl<'a> Pair<'a> {
         self.swap(0).map(drop)
     }
 
-    /// Waits for the other rank, outside the library if there is a probe.
+    /// Waits for the other rank, outside the library if there is a probe and no network.
     pub fn barrier(&self) -> Result<()> {
-        self.probe.as_ref().map_or_else(|| self.finish(), |probe| probe.barrier(self.context))
+        self.probe.as_ref().map_or_else(|| self.finish(), |probe| probe.barrier(self.context, self.remote))
     }
 
     fn share_probe(&self) -> Result<Option<Probe>> {

@@ -78,12 +78,15 @@ impl Probe {
         Self::new(File::options().read(true).write(true).open(path).ok()?, 1).ok()
     }
 
-    /// Waits for the other rank.
-    pub fn barrier(&self, context: &Context) -> Result<()> {
+    /// Waits for the other rank, and makes progress all the while if that is `needed`.
+    pub fn barrier(&self, context: &Context, needed: bool) -> Result<()> {
         self.barriers.update(|barriers| barriers + 1);
         let (arrived, both) = (&self.shared.arrived.0, 2 * self.barriers.get());
         arrived.fetch_add(1, SeqCst);
-        spin_until(arrived, both, context)
+        match needed {
+            true => context.poll_until(|| arrived.load(Acquire) >= both),
+            false => spin_until(arrived, both, context),
+        }
     }
 
     /// Makes round trips with a ring for each direction, and a fresh line for each message.

@@ -16,6 +16,8 @@ use crate::{
 const SLICES: usize = 40;
 const FEWEST_SLICES: usize = 5;
 const PROBE_TRIPS: u64 = 200;
+/// The nanoseconds that a slice on a network should take.
+const REMOTE_SLICE: f64 = 2e6;
 
 /// What one iteration does, and so how its time is reported.
 #[derive(Clone, Copy)]
@@ -65,7 +67,7 @@ fn time_slices(
     run: &mut dyn FnMut(u64) -> Result<()>,
 ) -> Result<BTreeMap<Placement, Vec<f64>>> {
     let mut times = BTreeMap::<_, Vec<_>>::new();
-    timed(pair, iterations, run)?;
+    let iterations = warm_up(pair, iterations, run)?;
     loop {
         let mut before = placement(pair)?;
         for _ in 0..SLICES {
@@ -81,6 +83,16 @@ fn time_slices(
             return Ok(times);
         }
     }
+}
+
+/// Returns the iterations in a slice. The suites ask for what suits shared memory, and a network gets fewer.
+fn warm_up(pair: &Pair<'_>, most: u64, run: &mut dyn FnMut(u64) -> Result<()>) -> Result<u64> {
+    if !pair.remote {
+        return timed(pair, most, run).map(|_| most);
+    }
+    let times = (0..3).map(|_| timed(pair, most.div_ceil(32), run)).collect::<Result<_>>()?;
+    let own = ((REMOTE_SLICE / median(times)) as u64).clamp(1, most);
+    Ok(pair.swap(own)?.min(own))
 }
 
 /// Nanoseconds for each iteration, until both ranks have finished.

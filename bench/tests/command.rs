@@ -136,6 +136,15 @@ fn every_suite_prints_its_names_as_plain_lines() {
         "fresh_latency_65536 ns",
         "fresh_latency_1048576 ns",
         "fresh_latency_16777216 ns",
+        "latency_4096 ns",
+        "latency_8192 ns",
+        "latency_16384 ns",
+        "latency_32768 ns",
+        "latency_1048576 ns",
+        "bandwidth_4096 GB/s",
+        "bandwidth_8192 GB/s",
+        "bandwidth_16384 GB/s",
+        "bandwidth_32768 GB/s",
         "bandwidth_65536 GB/s",
         "bandwidth_1048576 GB/s",
         "bandwidth_16777216 GB/s",
@@ -150,8 +159,25 @@ fn every_suite_prints_its_names_as_plain_lines() {
         "latency_8_idle254 ns",
         "shm_per_rank_256 KiB",
         "first_message ms",
+        "latency_8_idle14_tcp ns",
     ];
     assert_eq!(seen, expected);
+}
+
+#[test]
+fn suites_run_on_a_network_also_when_every_send_is_queued() {
+    let _turn = take_turn();
+    for eager_max in ["", "-1"] {
+        let variables = [
+            ("COREWIRE_TRANSPORTS", "self,tcp"),
+            ("COREWIRE_INTERFACES", "lo"),
+            ("COREWIRE_EAGER_MAX", eager_max),
+        ];
+        let output =
+            Bench::start(&["latency", "rate", "medium", "--format", "plain"], &variables).finish().unwrap();
+        let names: BTreeSet<_> = output.lines().filter_map(|line| line.split(' ').next()).collect();
+        assert!(names.is_superset(&["latency_8", "rate_8", "bandwidth_32768"].into()), "{output}");
+    }
 }
 
 #[test]

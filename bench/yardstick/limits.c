@@ -1,6 +1,7 @@
 /* What the hardware and the kernel allow between two pinned processes, with no library in the way.
  * These are plain loops, not proofs: a tuned library may pass them.
- * Build: cc -O2 -o limits limits.c */
+ * Build: cc -O2 -o limits limits.c
+ * With the argument "tcp" it measures only the bare socket, under the name that libraries use. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -126,7 +127,24 @@ static void tcp_pingpong(long n) {
     }
 }
 
-int main(void) {
+static void measure_all(void) {
+    measure("latency_one_line", 8, "ns", 2, one_line, 5000);
+    measure("latency_ring", 8, "ns", 2, ring_line, 5000);
+    measure("rate_packed_ring", 8, "M/s", 1, stream, 1 << 16);
+    measure("latency_tcp", 8, "ns", 2, tcp_pingpong, 100);
+    for (bytes = 64 << 10; bytes <= MAX_BYTES; bytes *= 16) {
+        long n = MAX_BYTES / bytes;
+        measure("bandwidth_mapped_copy", bytes, "GB/s", bytes, mapped_copy, n);
+        chunks = 8; /* 256 KiB, inside a core's own cache */
+        measure("bandwidth_two_copies_small_ring", bytes, "GB/s", bytes, two_copies, n);
+        chunks = MAX_CHUNKS; /* 4 MiB, beyond it */
+        measure("bandwidth_two_copies", bytes, "GB/s", bytes, two_copies, n);
+        measure("bandwidth_cma_one_side", bytes, "GB/s", bytes, cma_one_side, n);
+        measure("bandwidth_cma_both_sides", bytes, "GB/s", bytes, cma_both_sides, n);
+    }
+}
+
+int main(int argc, char **argv) {
     shm = mmap(0, sizeof *shm, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     buf = aligned_alloc(4096, MAX_BYTES);
     struct sockaddr_in addr = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
@@ -150,20 +168,10 @@ int main(void) {
     need(!me || connect(sock, (void *)&addr, len) == 0, "connect");
     setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
-    measure("latency_one_line", 8, "ns", 2, one_line, 5000);
-    measure("latency_ring", 8, "ns", 2, ring_line, 5000);
-    measure("rate_packed_ring", 8, "M/s", 1, stream, 1 << 16);
-    measure("latency_tcp", 8, "ns", 2, tcp_pingpong, 100);
-    for (bytes = 64 << 10; bytes <= MAX_BYTES; bytes *= 16) {
-        long n = MAX_BYTES / bytes;
-        measure("bandwidth_mapped_copy", bytes, "GB/s", bytes, mapped_copy, n);
-        chunks = 8; /* 256 KiB, inside a core's own cache */
-        measure("bandwidth_two_copies_small_ring", bytes, "GB/s", bytes, two_copies, n);
-        chunks = MAX_CHUNKS; /* 4 MiB, beyond it */
-        measure("bandwidth_two_copies", bytes, "GB/s", bytes, two_copies, n);
-        measure("bandwidth_cma_one_side", bytes, "GB/s", bytes, cma_one_side, n);
-        measure("bandwidth_cma_both_sides", bytes, "GB/s", bytes, cma_both_sides, n);
-    }
+    if (argc > 1 && !strcmp(argv[1], "tcp"))
+        measure("latency", 8, "ns", 2, tcp_pingpong, 250);
+    else
+        measure_all();
     if (!me) wait(0);
     return 0;
 }

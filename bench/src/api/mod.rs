@@ -121,6 +121,14 @@ impl Context {
         check(unsafe { call!(cw_counter(self.0, name.as_ptr(), &mut value)) }).map(|_| value)
     }
 
+    /// Whether `peer` is reached by a network.
+    pub fn is_remote(&self, peer: cw_peer) -> Result<bool> {
+        let mut path = [0u8; 4];
+        // SAFETY: the context is open, and the text is cut to fit.
+        check(unsafe { call!(cw_describe_peer(self.0, peer, path.as_mut_ptr().cast(), path.len())) })?;
+        Ok(&path != b"shm\0")
+    }
+
     pub fn barrier(&self) -> Result<()> {
         // SAFETY: the context is open.
         check(unsafe { call!(cw_barrier(self.0)) }).map(drop)
@@ -163,18 +171,21 @@ impl Context {
         check(unsafe { call!(cw_on_peer(self.0, Some(listen), needed)) }).map(drop)
     }
 
-    /// Sends one word. It has left on return.
+    /// Sends one word. In shared memory it has left on return. On a network it may need progress.
     #[inline(always)]
     pub fn send_word(&self, peer: cw_peer, tag: u32, word: u64) -> Result<()> {
+        self.send_word_with(peer, tag, word, CW_SEND_NO_QUEUE)
+    }
+
+    #[inline(always)]
+    pub fn send_word_with(&self, peer: cw_peer, tag: u32, word: u64, flags: u32) -> Result<()> {
         // SAFETY: a small payload is the caller's again on return.
-        unsafe { self.send(peer, tag, ptr::from_ref(&word).cast(), 8, CW_SEND_NO_QUEUE, ptr::null()) }
-            .map(drop)
+        unsafe { self.send(peer, tag, ptr::from_ref(&word).cast(), 8, flags, ptr::null()) }.map(drop)
     }
 
     /// Sends one word, or queues it: with more ranks than CPUs, polling for room holds up the receiver.
     pub fn queue_word(&self, peer: cw_peer, tag: u32, word: u64) -> Result<()> {
-        // SAFETY: a small payload is the caller's again on return.
-        unsafe { self.send(peer, tag, ptr::from_ref(&word).cast(), 8, 0, ptr::null()) }.map(drop)
+        self.send_word_with(peer, tag, word, 0)
     }
 
     /// Starts to send `buffer`, and counts it in `done` when the send is complete.

@@ -17,6 +17,8 @@ const LARGEST: usize = 16 << 20;
 /// The most messages in flight.
 const WINDOW: usize = 64;
 const WORDS_IN_LINE: usize = 8;
+/// The sizes that a network may send eagerly or by rendezvous.
+const MEDIUM: [usize; 4] = [4 << 10, 8 << 10, 16 << 10, 32 << 10];
 
 /// One rank's buffers, and how many transfers of them it has finished.
 struct Traffic {
@@ -73,11 +75,34 @@ fn sizes_from(smallest: usize) -> impl Iterator<Item = usize> {
 
 /// Round trips as an application makes them: the sender writes every line, and the receiver reads every line.
 pub fn fresh(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    round_trips(pair, "fresh_latency", sizes_from(256), WORDS_IN_LINE)
+}
+
+/// Round trips as `fi_pingpong` makes them, of data that stays as it is but for its first word.
+pub fn pingpong(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    round_trips(pair, "latency", MEDIUM.into_iter().chain([1 << 20]), usize::MAX)
+}
+
+pub fn bandwidth(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    streams(pair, sizes_from(64 << 10))
+}
+
+pub fn medium(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    streams(pair, MEDIUM.into_iter())
+}
+
+/// One word in each `stride` is written by the sender, and read by the receiver.
+fn round_trips(
+    pair: &Pair<'_>,
+    name: &str,
+    sizes: impl Iterator<Item = usize>,
+    stride: usize,
+) -> Result<Vec<Figure>> {
     let (traffic, mut stamp, mut figures) = (Traffic::start(pair)?, 0, Vec::new());
-    for size in sizes_from(256) {
+    for size in sizes {
         let (outgoing, incoming) = traffic.resize(size);
-        let lines = move || (0..size / 8).step_by(WORDS_IN_LINE);
-        let (name, trips) = (format!("fresh_latency_{size}"), (4 << 20) / (size + 4096));
+        let lines = move || (0..size / 8).step_by(stride);
+        let (name, trips) = (format!("{name}_{size}"), (4 << 20) / (size + 4096));
         figures.extend(slices::measure(pair, &name, Work::Latency(2), trips, |trips| {
             let first = stamp + 1;
             stamp += trips;
@@ -102,9 +127,9 @@ pub fn fresh(pair: &Pair<'_>) -> Result<Vec<Figure>> {
 /// Windows of messages in flight from one unchanged buffer, as in the OSU benchmarks.
 ///
 /// The first word of each window is checked as it arrives, and the others once the timing is over.
-pub fn bandwidth(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+fn streams(pair: &Pair<'_>, sizes: impl Iterator<Item = usize>) -> Result<Vec<Figure>> {
     let (traffic, mut stamp, mut figures) = (Traffic::start(pair)?, 0, Vec::new());
-    for size in sizes_from(64 << 10) {
+    for size in sizes {
         let (outgoing, incoming) = traffic.resize(size);
         let pattern = |word| (word + size) as u64;
         (0..outgoing.words()).for_each(|word| outgoing.set(word, pattern(word)));

@@ -21,12 +21,18 @@ pub enum Suite {
     Rate,
     /// Half a round trip of 256 B to 16 MiB, with every cache line written and read
     Fresh,
+    /// Half a round trip of 4 to 32 KiB and of 1 MiB, with the data left as it is
+    Pingpong,
+    /// A stream of 4 to 32 KiB messages, from heap to heap
+    Medium,
     /// A stream of 64 KiB to 16 MiB messages, from heap to heap
     Bandwidth,
     /// Put, get and fetch-and-add, on heap memory and on library memory
     Rma,
     /// Latency and shared memory with 256 ranks, and the time to a first message
     Scale,
+    /// Latency in shared memory while idle peers are connected by tcp
+    Mixed,
 }
 
 /// How a suite is run.
@@ -43,9 +49,12 @@ impl Suite {
             Self::Latency => Plan::Pair(|pair| small::latency(pair, "latency_8")),
             Self::Rate => Plan::Pair(small::rate),
             Self::Fresh => Plan::Pair(large::fresh),
+            Self::Pingpong => Plan::Pair(large::pingpong),
+            Self::Medium => Plan::Pair(large::medium),
             Self::Bandwidth => Plan::Pair(large::bandwidth),
             Self::Rma => Plan::Pair(rma::measure),
             Self::Scale => Plan::OwnRanks(scale::measure),
+            Self::Mixed => Plan::OwnRanks(scale::latency_among_remote),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     collections::HashMap,
-    fs,
+    env, fs,
     os::unix::fs::MetadataExt,
     thread,
     time::{Duration, Instant},
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const RANKS: usize = 256;
+/// How many idle peers are on the network.
+const REMOTE: usize = 14;
 /// How many times the first message is timed, each with new processes.
 const STARTS: usize = 21;
 /// Long enough for all the idle ranks to stop polling, on two CPUs.
@@ -32,7 +34,7 @@ const GREET: u32 = SPARE;
 const GATHER: u32 = SPARE + 1;
 
 pub fn measure() -> Result<Vec<Figure>> {
-    let mut figures = latency_among_idle()?;
+    let mut figures = latency_among_idle(&format!("latency_8_idle{}", RANKS - 2), RANKS, false)?;
     figures.extend([memory_per_rank()?, first_message()?]);
     Ok(figures)
 }
@@ -104,17 +106,25 @@ impl<'a> Member<'a> {
     }
 }
 
-fn latency_among_idle() -> Result<Vec<Figure>> {
-    let name = format!("latency_8_idle{}", RANKS - 2);
-    let ranks = crew::launch(RANKS, |seat| {
+pub fn latency_among_remote() -> Result<Vec<Figure>> {
+    latency_among_idle(&format!("latency_8_idle{REMOTE}_tcp"), 2 + REMOTE, true)
+}
+
+/// Between the first two of `size` ranks. If the others are `remote`, they have only tcp.
+fn latency_among_idle(name: &str, size: usize, remote: bool) -> Result<Vec<Figure>> {
+    let ranks = crew::launch(size, |seat| {
         let measured = seat.rank < 2;
-        let member = Member::greet(seat, if measured { RANKS } else { 2 })?;
+        if remote && !measured {
+            // SAFETY: a rank has one thread.
+            unsafe { env::set_var("COREWIRE_TRANSPORTS", "self,tcp") };
+        }
+        let member = Member::greet(seat, if measured { size } else { 2 })?;
         member.gather()?;
         let mut figures = Vec::new();
         if measured {
             thread::sleep(FALL_ASLEEP);
             let pair = Pair::meet(member.context, seat.rank, member.peers[1 - seat.rank])?;
-            figures = small::latency(&pair, &name)?;
+            figures = small::latency(&pair, name)?;
         }
         member.gather()?;
         Ok(figures)

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use anyhow::{Error, Result, anyhow};
+use corewire_capi::{CW_SEND_MORE, CW_SEND_NO_QUEUE};
 
 use crate::{
     api::{Handler, Message},
@@ -11,6 +12,9 @@ use crate::{
     pair::{Pair, WORK},
     slices::{self, Work},
 };
+
+/// The messages in a burst on a network: as many as in a window of `yardstick/mpi_yardstick.c`.
+const BURST: u64 = 64;
 
 /// How many messages have arrived.
 #[derive(Default)]
@@ -53,14 +57,20 @@ pub fn latency(pair: &Pair<'_>, name: &str) -> Result<Vec<Figure>> {
     })
 }
 
-/// A one-way stream. Each message has left when its send returns.
+/// A one-way stream. In shared memory each message has left when its send returns. On a network, all but the
+/// last of each burst say that more follow.
 pub fn rate(pair: &Pair<'_>) -> Result<Vec<Figure>> {
-    let &Pair { context, peer, leads, .. } = pair;
+    let &Pair { context, peer, leads, remote, .. } = pair;
     let (received, mut done) = (context.on_message(WORK, Received::default())?, 0);
     slices::measure(pair, "rate_8", Work::Rate(1), 1 << 15, move |messages| {
         let (first, last) = (done + 1, done + messages);
         done = last;
-        if leads {
+        if leads && remote {
+            (first..last + 1).try_for_each(|number| {
+                let more = if number % BURST == 0 || number == last { 0 } else { CW_SEND_MORE };
+                context.send_word_with(peer, WORK, number, CW_SEND_NO_QUEUE | more)
+            })
+        } else if leads {
             (first..last + 1).try_for_each(|number| context.send_word(peer, WORK, number))
         } else {
             context.poll_until(|| received.0.get() >= last)
