@@ -44,6 +44,7 @@ pub struct Subject {
     pub(crate) large_data: LargeData,
     pub(crate) alone: bool,
     pub(crate) network: bool,
+    dies_silently: bool,
     pub(crate) eager_max: Option<isize>,
     pub(crate) nic: Option<Nic>,
     pub(crate) memory: Memory,
@@ -62,6 +63,7 @@ impl Subject {
             large_data: LargeData::Pipeline,
             alone: false,
             network: false,
+            dies_silently: false,
             eager_max: None,
             nic: None,
             memory: Memory::Registered,
@@ -108,6 +110,18 @@ impl Subject {
     pub fn network(self) -> Self {
         let transports = format!("self,{}", self.transport);
         Self { network: true, ..self.set("TRANSPORTS", &transports) }
+    }
+
+    /// Says that only its silence gives a killed peer away. The cases that kill one then wait 3 s for that, and
+    /// the others keep the default, which no loaded machine reaches.
+    #[must_use]
+    pub fn dies_silently(self) -> Self {
+        Self { dies_silently: true, ..self }
+    }
+
+    /// The subject of a case that kills a rank.
+    pub(crate) fn mortal(&self) -> Self {
+        if self.dies_silently { self.clone().set("SILENCE", "3 s") } else { self.clone() }
     }
 
     /// Sets a network's eager limit, and adds it to the names of the tests.

@@ -52,7 +52,19 @@ pub fn fails_everywhere_after_a_panic_has_cut_one_short(seat: &Seat<'_>) -> Outc
     // The first may yet succeed, where the word from rank 0 had left before the panic.
     let error = context.barrier().and_then(|()| context.barrier()).expect_err("rank 0 is out of step");
     assert!(error.to_string().contains("the barrier is broken"), "{error:?}");
-    seat.meet("failed")
+    await_all_failures(seat, &context)
+}
+
+/// Waits until the barrier has failed on every rank. On a network, one may still need this rank's acknowledgement.
+fn await_all_failures(seat: &Seat<'_>, context: &Context) -> Outcome {
+    seat.publish(&format!("failed-{}", seat.index), [])?;
+    while !(0..seat.size).all(|rank| seat.has_note(&format!("failed-{rank}"))) {
+        match context.wait(Some(Duration::from_millis(1))) {
+            Err(error) if error.kind() != ErrorKind::PeerDied => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 fn fails_after(seat: &Seat<'_>, kinds: &[ErrorKind], leave: impl FnOnce(Context) -> Outcome) -> Outcome {
@@ -70,5 +82,5 @@ fn fails_after(seat: &Seat<'_>, kinds: &[ErrorKind], leave: impl FnOnce(Context)
         assert!(error.to_string().contains(&format!("peer {LEAVER}")), "{error:?} blames the wrong rank");
     }
     // No survivor closes yet, or the others could fail because of that instead.
-    seat.meet("failed")
+    await_all_failures(seat, &context)
 }

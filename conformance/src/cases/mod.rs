@@ -52,9 +52,9 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             closing::a_close_gives_up_on_a_peer_that_takes_nothing,
         ]);
         all.extend(jobs![subject, 3; pressure::a_receiver_that_stops_holds_up_no_other]);
+        all.extend(jobs![subject.mortal(), 7; barrier::fails_everywhere_when_a_rank_dies]);
         all.extend(jobs![subject, 7;
             order::holds_for_each_of_many_senders_to_one_receiver,
-            barrier::fails_everywhere_when_a_rank_dies,
             barrier::fails_everywhere_when_a_rank_closes,
             barrier::fails_everywhere_after_a_panic_has_cut_one_short,
         ]);

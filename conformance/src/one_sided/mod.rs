@@ -64,9 +64,6 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             completion::a_remote_one_waits_for_the_data_to_be_visible,
             refusals::a_key_is_refused_for_any_peer_but_its_owner,
             collectives::allgatherv_refuses_wrong_lengths_and_stays_in_step,
-            ending::a_target_s_death_fails_each_pending_operation_once,
-            ending::an_origin_s_death_in_mid_put_does_not_block_deregistration,
-            ending::a_death_fails_a_gather,
             ending::a_close_completes_the_puts_in_flight,
             ending::nothing_lands_after_the_owner_has_closed,
             threads::a_progress_thread_serves_for_an_owner_that_computes,
@@ -77,7 +74,12 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             collectives::one_member_s_bad_arguments_fail_every_member,
             ending::an_abort_gives_every_peer_its_code,
         ]);
-        all.extend(jobs![subject, 4; ending::no_flush_or_close_waits_for_a_dead_target]);
+        all.extend(jobs![subject.mortal(), 2;
+            ending::a_target_s_death_fails_each_pending_operation_once,
+            ending::an_origin_s_death_in_mid_put_does_not_block_deregistration,
+            ending::a_death_fails_a_gather,
+        ]);
+        all.extend(jobs![subject.mortal(), 4; ending::no_flush_or_close_waits_for_a_dead_target]);
         if subject.native != Native::Nothing && subject.nic.is_none_or(|nic| nic.autonomous) {
             all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
         }

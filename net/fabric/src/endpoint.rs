@@ -11,7 +11,7 @@ use std::{
 
 use corewire_btl::{Result, error};
 
-use crate::{Code, Info, Registrar, handle::Handle, sys::*};
+use crate::{Code, Info, Registrar, exec::closing_on_exec, handle::Handle, sys::*};
 
 /// The longest address of an endpoint.
 const MAX_NAME: usize = 256;
@@ -80,7 +80,7 @@ impl Domain {
 impl Endpoint {
     /// Opens and enables what `info` offers.
     pub fn open(info: &Info, options: Options) -> Result<Self> {
-        keeping_signals(|| Self::assemble(info, options))
+        keeping_signals(|| closing_on_exec(|| Self::assemble(info, options)))
             .map_err(|error| error.within(format_args!("{} on {}", info.provider(), info.device())))
     }
 

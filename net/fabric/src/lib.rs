@@ -6,6 +6,7 @@
 mod code;
 mod completion;
 mod endpoint;
+mod exec;
 mod handle;
 mod info;
 mod library;
