@@ -7,3 +7,4 @@ mod harness;
 mod header;
 mod launch;
 mod linking;
+mod lossy_network;

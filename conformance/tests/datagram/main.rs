@@ -1,21 +1,35 @@
 //! Both suites on `datagram` over udp, and what it promises beyond them.
 
+mod guest;
+mod peers;
+mod strangers;
+
 use corewire_conformance::{
-    Subject,
+    Subject, jobs,
     one_sided::{Memory, Native},
     run,
 };
 
 fn main() {
-    let udp = Subject::new("datagram").set("TRANSPORTS", "self,datagram").set("INTERFACES", "lo");
+    let udp = Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo");
     let mut all = Vec::new();
-    for subject in [
-        udp.clone().variant("eager"),
-        udp.clone().variant("zero").set("EAGER_MAX", "0"),
-        udp.clone().variant("off").set("EAGER_MAX", "-1"),
-    ] {
+    for subject in [udp.clone(), udp.clone().eager(0), udp.clone().eager(-1)] {
         all.extend(subject.suite());
         all.extend(subject.memory(Memory::Registered, Native::Nothing).one_sided_suite());
     }
+    all.extend(udp.clone().variant("own").set("TRANSPORTS", "datagram").alone().suite());
+    all.extend(jobs![udp, 1;
+        guest::opening_and_closing_leaks_nothing,
+        guest::a_provider_that_is_missing_is_named,
+    ]);
+    all.extend(jobs![udp, 2;
+        guest::an_idle_rank_sleeps,
+        guest::a_program_that_it_starts_inherits_no_socket,
+        peers::a_stopped_one_is_not_dead_and_is_sent_nothing_twice,
+        peers::one_that_is_not_polling_does_not_hold_up_a_close,
+        peers::they_may_disagree_on_the_eager_limit,
+        strangers::their_packets_are_counted_and_harm_nothing,
+    ]);
+    all.extend(jobs![udp, 3; peers::a_killed_one_is_found_by_its_silence_and_the_rest_go_on]);
     run(all)
 }

@@ -42,4 +42,4 @@ pub const MIN_TIMEOUT: Param = Param {
 };
 
 /// Every parameter of the datagram transport.
-pub const PARAMS: &[Param] = &[corewire_fabric::LIBRARY, PROVIDER, WINDOW, ACK_TICKS, RESENDS, MIN_TIMEOUT];
+pub const PARAMS: &[Param] = &[PROVIDER, WINDOW, ACK_TICKS, RESENDS, MIN_TIMEOUT];
