@@ -103,6 +103,12 @@ impl Poller {
         debug_assert!(changed.is_ok(), "a change allocates nothing, so it cannot fail");
     }
 
+    /// `descriptor` has been added.
+    pub fn remove(&self, descriptor: impl AsFd) {
+        let removed = epoll::delete(&self.epoll, descriptor);
+        debug_assert!(removed.is_ok(), "a removal allocates nothing, so it cannot fail");
+    }
+
     /// Has [`Token::Timer`] come within `delay`.
     pub fn wake_within(&mut self, delay: Duration) {
         let due = Instant::now() + delay;

@@ -140,7 +140,7 @@ unsafe impl Btl for Tcp {
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
-        self.focus.lose();
+        self.lose_focus();
         sleep.wake_on(self.poller.as_fd());
         if !self.events.is_empty() || self.to_flush.iter().any(|&peer| !self.links[peer].outflow.is_empty()) {
             sleep.wake_after(Duration::ZERO);

@@ -37,6 +37,13 @@ pub struct Pass {
     readable: Vec<Peer>,
 }
 
+impl Pass {
+    /// Whether it has yet to flush the listed links for the last time.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.phase, Phase::BetweenTurns | Phase::Turn { .. })
+    }
+}
+
 impl Tcp {
     #[inline]
     pub(super) fn next_event(&mut self) -> Option<Event> {
@@ -58,9 +65,10 @@ impl Tcp {
             match self.pass.phase {
                 Phase::Start => {
                     self.flush_listed();
-                    match self.focus.choose() {
-                        Some(peer) => self.pass.readable.push(peer),
-                        None => self.look(),
+                    let (in_focus, looks) = self.plan_pass();
+                    self.pass.readable.extend(in_focus);
+                    if looks {
+                        self.look();
                     }
                     self.pass.phase = Phase::BetweenTurns;
                 }
@@ -143,7 +151,6 @@ impl Tcp {
         self.pass.phase = Phase::Turn { peer, reads_left: if len < room.len() { 0 } else { reads_left - 1 } };
         if len > 0 {
             self.reads += 1;
-            self.focus.note_read(peer);
             let is_chunk = link.inflow.is_in_chunk();
             match self.intake.fill(&mut link.inflow, len) {
                 Some(got) => self.hear(peer, got),
@@ -151,6 +158,7 @@ impl Tcp {
                 None if is_chunk => self.events.push_back(Event::Served),
                 None => {}
             }
+            self.note_read(peer);
         }
     }
 

@@ -70,7 +70,10 @@ impl Tcp {
         link.outflow.pack_frame(GET, get.as_bytes(), &mut self.pool);
         // SAFETY: the caller's promise.
         unsafe { link.inflow.expect(request.token, buffer) };
-        self.flush(peer, 0);
+        match self.packing && self.pass.is_under_way() {
+            true => self.list(peer),
+            false => self.flush(peer, 0),
+        }
         Ok(Posted::Started)
     }
 
@@ -165,6 +168,7 @@ impl Tcp {
 
     #[cold]
     pub(super) fn block(&mut self, peer: Peer, fault: Option<io::Error>) {
+        self.lose_focus();
         let link = &mut self.links[peer];
         let Stage::Open(socket) = &link.stage else { return };
         link.is_blocked = true;
