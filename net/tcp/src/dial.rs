@@ -43,12 +43,13 @@ struct Call {
 }
 
 impl Call {
-    /// Goes as far as it can. Returns whether the peer has welcomed it.
+    /// Goes as far as it can, since the poller tells of each change only once. Returns whether the peer has welcomed it.
     fn advance(&mut self, own: Identity) -> Result<bool, Breakdown> {
         if self.awaiting == Awaiting::Connection && self.parley.socket.is_connected()? {
             self.parley.say(Kind::Knock, random().map_err(Breakdown::Note)?)?;
             self.awaiting = Awaiting::Answer;
-        } else if self.awaiting == Awaiting::Answer && self.parley.hear(Kind::Answer)?.is_some() {
+        }
+        if self.awaiting == Awaiting::Answer && self.parley.hear(Kind::Answer)?.is_some() {
             self.awaiting = Awaiting::Verdict;
             self.parley.say(Kind::Hello, own.0)?;
         } else if self.awaiting == Awaiting::Verdict {

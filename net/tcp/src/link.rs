@@ -6,7 +6,7 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use corewire_btl::{Error, Peer};
+use corewire_btl::{Error, Peer, Result};
 use corewire_wire::Secret;
 
 use crate::{dial::Dial, inflow::Inflow, outflow::Outflow, silence::Vigil, socket::Socket};
@@ -57,6 +57,16 @@ impl Link {
         }
     }
 
+    /// The error that it has failed with, if it has.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match &self.stage {
+            Stage::Failed(reason) => Err(reason.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
     pub fn socket(&self) -> Option<&Socket> {
         match &self.stage {
             Stage::Open(socket) => Some(socket),

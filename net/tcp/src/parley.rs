@@ -47,10 +47,12 @@ impl Parley {
 
     /// The body of the next note, once it is whole. Nothing beyond the note is read.
     pub fn hear(&mut self, kind: Kind) -> Result<Option<Body>, Breakdown> {
-        // SAFETY: the room is borrowed for the call, and a whole note never stays in it.
-        self.filled += unsafe { self.socket.read(NonNull::from(&mut self.note[self.filled..])) }?;
-        if self.filled < NOTE {
-            return Ok(None);
+        while self.filled < NOTE {
+            // SAFETY: the room is borrowed for the call, and is not empty.
+            match unsafe { self.socket.read(NonNull::from(&mut self.note[self.filled..])) }? {
+                0 => return Ok(None),
+                count => self.filled += count,
+            }
         }
         self.filled = 0;
         self.transcript.read(kind, self.note).map(Some).map_err(Breakdown::Note)

@@ -47,12 +47,10 @@ impl Tcp {
     /// Keeps what it takes to call `peer`, unless it has called first.
     pub(super) fn note_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
         let (secret, endpoints) = self.plan(address)?;
-        match self.links.find(peer).map(|link| &link.stage) {
-            Some(Stage::Failed(reason)) => return Err(reason.clone()),
-            Some(_) => {}
-            None => self.links.add(peer, Stage::Idle(secret, endpoints.into())),
+        if self.links.find(peer).is_none() {
+            self.links.add(peer, Stage::Idle(secret, endpoints.into()));
         }
-        Ok(())
+        self.links[peer].check()
     }
 
     /// Sees that a connection to `peer` stands or is being made. An error is the link's.
@@ -67,10 +65,7 @@ impl Tcp {
                 self.advance_dial(peer);
             }
         }
-        match &self.links[peer].stage {
-            Stage::Failed(reason) => Err(reason.clone()),
-            _ => Ok(()),
-        }
+        self.links[peer].check()
     }
 
     fn connect_to_itself(&mut self, peer: Peer) {

@@ -48,7 +48,7 @@ impl Tcp {
         }
         let link = &mut self.links[peer];
         if !link.outflow.holds_frames() {
-            return Ok(Sent::Done);
+            return link.check().map(|()| Sent::Done);
         }
         link.taken += 1;
         Ok(Sent::Taken)
@@ -88,10 +88,11 @@ impl Tcp {
             let may_pack = this.packing || !link.outflow.holds_frames();
             may_pack && !link.is_leaving && link.outflow.has_room(size, &this.pool)
         };
-        Ok(has_room(self) || {
-            self.flush(peer, 0);
-            has_room(self)
-        })
+        if has_room(self) {
+            return Ok(true);
+        }
+        self.flush(peer, 0);
+        self.links[peer].check().map(|()| has_room(self))
     }
 
     /// Has the link flushed in this pass, or at the start of the next.
