@@ -100,7 +100,8 @@ impl Memory {
 
     pub fn expose(&mut self, exposure: &Exposure) -> Result<Option<Target>> {
         let Exposure { bytes, device, .. } = *exposure;
-        if bytes.is_empty() || !self.reaches(device) {
+        let is_target = exposure.readable || exposure.writable || exposure.atomics;
+        if !is_target || bytes.is_empty() || !self.reaches(device) {
             return Ok(None);
         }
         let lease = self.cache.acquire(bytes, Rights::of(exposure), device, exposure.reusable)?;
@@ -145,8 +146,15 @@ impl Memory {
         rights: Rights,
         device: Option<Device>,
     ) -> Result<(Local, Option<Lease>)> {
+        let (is_needed, rights) = match device {
+            None => (false, rights),
+            // Its addresses mean nothing to the provider without its descriptor.
+            Some(Device::DmaBuf { .. }) => (true, rights),
+            // A device's pages are writable, so one registration can serve both puts and gets.
+            Some(_) => (self.pins_device_buffers, Rights::LOCAL_WRITE),
+        };
         // `FI_MR_LOCAL` speaks of every local buffer.
-        if !(self.pins_host_buffers || device.is_some() && self.pins_device_buffers) {
+        if !(is_needed || self.pins_host_buffers) {
             return Ok((Local { bytes, descriptor: Descriptor::NONE }, None));
         }
         let lease = self.cache.acquire(bytes, rights, device, true)?;
