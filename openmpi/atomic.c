@@ -28,9 +28,9 @@ static uint32_t type_for(uint32_t op, int flags) {
     return narrow ? CW_TYPE_I32 : CW_TYPE_I64;
 }
 
-static bool is_aligned(uint64_t address, int flags) {
-    return (flags & MCA_BTL_ATOMIC_FLAG_32BIT ? address % sizeof(uint32_t) : address % sizeof(uint64_t)) == 0;
-}
+static size_t width(int flags) { return flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t); }
+
+static bool is_aligned(uint64_t address, int flags) { return address % width(flags) == 0; }
 
 // Open MPI passes a 32-bit value in the low half of 64 bits.
 static const void *value_in(const uint64_t *word, int flags) {
@@ -47,7 +47,11 @@ static inline int start(cw_atomic_request *request, int flags, uint64_t operand,
     request->type = type_for(request->op, flags);
     request->operand = value_in(&operand, flags);
     request->expected = value_in(&expected, flags);
-    return completion_answer(cw_atomic(module.context, request, completion), completion);
+    cw_status status = cw_atomic(module.context, request, completion);
+    // After a refusal the caller would make progress. That is invalid only inside a callback.
+    if (OPAL_UNLIKELY(status == CW_RETRY) && cw_progress(module.context) == CW_ERROR_INVALID)
+        return deferred_add(request, width(flags), completion);
+    return completion_answer(status, completion);
 }
 
 int atomic_apply(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint64_t remote, handle_t *remote_handle,

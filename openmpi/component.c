@@ -13,6 +13,12 @@ static int register_parameters(void) {
                                     "slower, but goes on while this rank computes outside MPI",
                                     MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
                                     MCA_BASE_VAR_SCOPE_LOCAL, &module.unattended);
+    module.bursts = true;
+    mca_base_component_var_register(component, "bursts",
+                                    "Hold the short sends that follow another to the same remote peer until "
+                                    "the next progress, and pack them",
+                                    MCA_BASE_VAR_TYPE_BOOL, NULL, 0, 0, OPAL_INFO_LVL_4,
+                                    MCA_BASE_VAR_SCOPE_LOCAL, &module.bursts);
     module.get_min = 256 << 10;
     mca_base_component_var_register(component, "get_min",
                                     "The shortest message that its receiver gets from the sender's buffer. "

@@ -1,4 +1,4 @@
-// Registration. It costs no system call, so there is no cache here and no need for Open MPI's memory hooks.
+// Registration. The library has a cache for the transports on which it is costly, so there is none here.
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,8 +3,6 @@
 #include "module.h"
 
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 // With room for ob1's header on top, a message whose length is a power of two needs no odd last fragment.
 enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
@@ -12,6 +10,7 @@ enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
 static int module_close(mca_btl_base_module_t *btl);
 
 struct module module = {
+    .progress_calls = 1,
     .base = {
         .btl_component = &mca_btl_corewire_component,
         // Above self and Open MPI's shared memory, which would otherwise take their peers without a word.
@@ -72,35 +71,30 @@ static void check_message_size(const char *name, size_t size) {
         failure_exit("%s is %zu: it accepts %zu to %zu", name, size, least, most);
 }
 
-static cw_status configure(cw_options *options) {
-    char rank[16];
-    snprintf(rank, sizeof rank, "%u", OPAL_PROC_MY_NAME.vpid);
-    cw_status status = cw_options_set(options, "rank", rank);
-    // The backlog is bounded anyway, by the sends that the program has started. ob1's own queue for those
-    // that are refused takes quadratic time, and in 5.0 loses acknowledgements.
-    const char *backlog = getenv("COREWIRE_BACKLOG");
-    return status || (backlog && *backlog) ? status : cw_options_set(options, "backlog", "1 TiB");
-}
-
 void module_open(bool threads) {
     cw_options *options = NULL;
-    if (cw_options_create(&options) || configure(options) ||
-        cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context))
+    if (cw_options_create(&options) || options_adjust(options) ||
+        cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context) || burst_listen())
         failure_exit("cannot start: %s", cw_last_error());
     cw_options_destroy(options);
 
     check_message_size("btl_corewire_eager_limit", module.base.btl_eager_limit);
     check_message_size("btl_corewire_max_send_size", module.base.btl_max_send_size);
     module.header_limit = limit(CW_LIMIT_HEADER);
+    module.bursts &= !threads;
     peers_open();
 }
 
 int module_progress(void) {
+    if (module.bursts) module.progress_calls++;
+    int ended = OPAL_UNLIKELY(!LIST_EMPTY(&burst_open)) ? burst_end_all() : 0;
     int32_t events = cw_progress(module.context);
-    if (OPAL_LIKELY(events >= 0)) return events;
+    // Before the caller can take the room that progress has made.
+    if (OPAL_UNLIKELY(deferred_count > 0)) deferred_start_all();
+    if (OPAL_LIKELY(events >= 0)) return ended + events;
     // Open MPI may poll from inside a callback, where there is nothing to do: the outer call carries on.
     if (events != CW_ERROR_INVALID) failure_report("make progress", NULL);
-    return 0;
+    return ended;
 }
 
 static int module_close(mca_btl_base_module_t *btl UNUSED) {
@@ -108,6 +102,7 @@ static int module_close(mca_btl_base_module_t *btl UNUSED) {
     module.context = NULL;
     failure_listen(btl, NULL);
     cw_status status = cw_close(context);
+    hooks_disconnect();
     peers_close();
     return status == CW_OK ? OPAL_SUCCESS : failure_report("close", NULL);
 }

@@ -5,6 +5,7 @@
 #define BTL_COREWIRE_MODULE_H
 
 #include <corewire.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "series.h"
@@ -16,7 +17,15 @@ struct mca_btl_base_endpoint_t {
     cw_peer peer;
     opal_proc_t *proc;
     LIST_ENTRY(mca_btl_base_endpoint_t) link;
+    // Only where it is not does a send either leave at once or not happen.
+    bool on_network;
+    // `module.progress_calls` at the last send that could have been in a burst.
+    uint64_t last_send;
+    struct fragment *burst_first, *burst_last;
+    LIST_ENTRY(mca_btl_base_endpoint_t) burst_link;
 };
+
+LIST_HEAD(endpoints, mca_btl_base_endpoint_t);
 
 // Open MPI copies only the key to peers.
 struct mca_btl_base_registration_handle_t {
@@ -30,8 +39,11 @@ extern struct module {
     // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
     cw_context *context;
     size_t header_limit;
+    // Counted only while there may be bursts, and from 1.
+    uint64_t progress_calls;
+    // The MCA parameters.
     size_t get_min;
-    bool unattended;
+    bool unattended, bursts;
 } module;
 
 extern mca_btl_base_component_t mca_btl_corewire_component;
@@ -39,6 +51,15 @@ extern mca_btl_base_component_t mca_btl_corewire_component;
 // module.c
 void module_open(bool threads);
 int module_progress(void);
+
+// options.c
+cw_status options_adjust(cw_options *options);
+bool options_leave_out_network(void);
+
+// hooks.c
+// Returns false if this Open MPI has no hooks, or may not use them.
+bool hooks_connect(void);
+void hooks_disconnect(void);
 
 // failure.c
 int failure_listen(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t listener);
@@ -72,6 +93,12 @@ int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_conver
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor);
 
+// burst.c
+extern struct endpoints burst_open;
+cw_status burst_listen(void);
+// Returns how many it has ended.
+int burst_end_all(void);
+
 // memory.c
 handle_t *memory_register(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t length,
                           uint32_t access);
@@ -98,5 +125,11 @@ int atomic_compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *
                         handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
                         int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
                         void *data);
+
+// deferred.c
+extern atomic_size_t deferred_count;
+// `width` is that of the operand, in bytes.
+int deferred_add(const cw_atomic_request *request, size_t width, const cw_completion *completion);
+void deferred_start_all(void);
 
 #endif

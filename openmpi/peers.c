@@ -3,11 +3,12 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "module.h"
 
 // Searched only when a peer dies.
-static LIST_HEAD(, mca_btl_base_endpoint_t) known;
+static struct endpoints known;
 static pthread_mutex_t known_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static opal_proc_t *proc_of(cw_peer peer) {
@@ -21,10 +22,17 @@ static opal_proc_t *proc_of(cw_peer peer) {
     return proc;
 }
 
+// Asked of the library, since processes on one host may share no memory.
+static bool is_on_network(cw_peer peer) {
+    char path[sizeof "self:"] = "";
+    cw_describe_peer(module.context, peer, path, sizeof path);
+    return strncmp(path, "shm:", strlen("shm:")) && strcmp(path, "self:");
+}
+
 static endpoint_t *remember(cw_peer peer, opal_proc_t *proc) {
     endpoint_t *endpoint = malloc(sizeof *endpoint);
     if (!endpoint) failure_exit("cannot add a peer: out of memory");
-    *endpoint = (endpoint_t){.peer = peer, .proc = proc};
+    *endpoint = (endpoint_t){.peer = peer, .proc = proc, .on_network = is_on_network(peer)};
     pthread_mutex_lock(&known_lock);
     LIST_INSERT_HEAD(&known, endpoint, link);
     pthread_mutex_unlock(&known_lock);
@@ -32,6 +40,7 @@ static endpoint_t *remember(cw_peer peer, opal_proc_t *proc) {
 }
 
 static void forget(endpoint_t *endpoint) {
+    if (endpoint->burst_first) LIST_REMOVE(endpoint, burst_link);
     pthread_mutex_lock(&known_lock);
     LIST_REMOVE(endpoint, link);
     pthread_mutex_unlock(&known_lock);
@@ -75,6 +84,10 @@ static cw_status connect_to(opal_proc_t *proc, cw_peer *peer) {
                      proc->proc_name.vpid);
     cw_status status = cw_connect(module.context, address, length, peer);
     free(address);
+    if (status == CW_ERROR_UNREACHABLE && options_leave_out_network())
+        failure_exit("cannot reach rank %u: %s. A job on one host opens the network only with "
+                     "COREWIRE_NETWORK=on",
+                     proc->proc_name.vpid, cw_last_error());
     return status;
 }
 

@@ -1,18 +1,10 @@
 // Sending. Contiguous data goes straight from the caller's buffer. Anything else, and anything that has to
 // wait for room, is packed into a reservation, whose scratch holds Open MPI's descriptor.
 
-#include "module.h"
+#include "send.h"
 
 // What btl_send returns for a message that has gone.
 enum { SENT = 1 };
-
-struct fragment {
-    mca_btl_base_descriptor_t descriptor;
-    mca_btl_base_segment_t segment;
-    uint64_t reservation;
-};
-
-_Static_assert(sizeof(struct fragment) <= 256, "a fragment must fit the least CW_LIMIT_SCRATCH");
 
 mca_btl_base_descriptor_t *send_allocate(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                                          uint8_t order UNUSED, size_t length, uint32_t flags) {
@@ -56,7 +48,7 @@ int send_free(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *desc
     return status == CW_OK ? OPAL_SUCCESS : failure_report("free a descriptor", NULL);
 }
 
-static void finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bool call_back, int result) {
+void send_finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bool call_back, int result) {
     // A callback may free a descriptor that is the caller's.
     bool ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
     if (call_back && descriptor->des_cbfunc)
@@ -67,23 +59,34 @@ static void finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, 
 static void on_sent(cw_context *context UNUSED, cw_status status, void *const *state) {
     if (!module.context) return;
     endpoint_t *endpoint = state[0];
-    finish(endpoint, state[1], true,
-           status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
+    send_finish(endpoint, state[1], true,
+                status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
+}
+
+static int commit_in_burst(endpoint_t *endpoint, struct fragment *fragment, mca_btl_base_tag_t tag) {
+    cw_status status = cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
+                                 CW_COMMIT_KEEP_SCRATCH | CW_SEND_MORE, NULL);
+    if (status < 0) return failure_report("send to", endpoint->proc);
+    burst_add(endpoint, fragment);
+    return OPAL_SUCCESS;
 }
 
 int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                 mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag) {
-    const struct fragment *fragment = (struct fragment *)descriptor;
+    struct fragment *fragment = (struct fragment *)descriptor;
+    if (endpoint->on_network && burst_admits(endpoint, tag, fragment->segment.seg_len))
+        return commit_in_burst(endpoint, fragment, tag);
     cw_completion completion = {sizeof completion, on_sent, {endpoint, descriptor}};
     cw_status status = cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
                                  CW_COMMIT_KEEP_SCRATCH, &completion);
     if (status == CW_QUEUED) return OPAL_SUCCESS;
     if (status != CW_OK) return failure_report("send to", endpoint->proc);
-    finish(endpoint, descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
+    send_finish(endpoint, descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
     return SENT;
 }
 
-// MPI_Send returns straight after this, and the program may then compute for an hour. So nothing is queued.
+// MPI_Send returns straight after this, and the program may then compute for an hour. So nothing is queued,
+// which only shared memory can promise.
 static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, const void *header,
                                       size_t header_length, opal_convertor_t *convertor, size_t length) {
     // A control message may be longer than a header can be. Its receiver sees the same bytes either way.
@@ -100,7 +103,8 @@ static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, cons
 int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor,
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor) {
-    if (OPAL_LIKELY(send_in_place(endpoint->peer, tag, header, header_length, convertor, length) == CW_OK))
+    if (OPAL_LIKELY(!endpoint->on_network &&
+                    send_in_place(endpoint->peer, tag, header, header_length, convertor, length) == CW_OK))
         return OPAL_SUCCESS;
     // The caller goes on by way of a descriptor, which also reports any error.
     if (descriptor) *descriptor = send_allocate(btl, endpoint, order, header_length + length, flags);

@@ -31,7 +31,8 @@ int transfer_get(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
 
 int transfer_flush(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint) {
     // A rank that polls its own window makes no call but this, and its peers' operations need its progress.
-    module_progress();
+    do module_progress();
+    while (deferred_count > 0);
     cw_status status = cw_flush(module.context, endpoint ? endpoint->peer : CW_ALL_PEERS);
     return status == CW_OK ? OPAL_SUCCESS : failure_report("flush", NULL);
 }

@@ -33,11 +33,25 @@ pub fn main(Arguments { arguments }: &Arguments) -> Result<Infallible> {
     let usual = [SEARCH_PATH, SHORT_SEARCH_PATH].into_iter().find_map(env::var_os);
     search_path.push(usual.unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into()));
     let cause = Command::new("mpirun")
-        .args(arguments)
+        .args(with_parameters(arguments))
         .env(SEARCH_PATH, search_path)
         .envs(SELECTION.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)))
         .exec();
     bail!("cannot run mpirun: {cause} (is Open MPI installed, and on the path?)")
+}
+
+/// Has mpirun pass the `COREWIRE_*` variables to other hosts, for each of the programs that `:` separates.
+fn with_parameters(arguments: &[OsString]) -> Vec<OsString> {
+    // mpirun refuses `-x` beside this other way to pass variables.
+    let words = || env::vars_os().map(|(name, _)| name).chain(arguments.iter().cloned());
+    if words().any(|word| word.to_string_lossy().ends_with("mca_base_env_list")) {
+        return arguments.to_vec();
+    }
+    let names =
+        env::vars_os().map(|(name, _)| name).filter(|name| name.as_encoded_bytes().starts_with(b"COREWIRE_"));
+    let exports: Vec<_> = names.flat_map(|name| ["-x".into(), name]).collect();
+    let programs = arguments.split_inclusive(|word| word == ":");
+    programs.flat_map(|program| [&exports[..], program].concat()).collect()
 }
 
 /// mpirun's options override the environment, so these would leave corewire out without a word.

@@ -3,6 +3,7 @@
 scripts/test-openmpi sets the variables read here, and gives the tests a /dev/shm of their own.
 """
 
+import functools
 import os
 import re
 import signal
@@ -17,9 +18,14 @@ EVERYTHING = os.environ["TEST_EVERYTHING"] == "true"
 SERIES = 5 if " 5." in subprocess.check_output(["mpirun", "--version"], text=True) else 4
 
 COREWIRE = [str(BUILD / "corewire"), "mpirun"]
+TWO_HOSTS = [str(Path(__file__).parents[2] / "scripts/hosts"), "2"]
 NO_SINGLE_COPY = {"COREWIRE_SHM_SINGLE_COPY": "off"}
+# What makes a job across hosts take each network.
+NETWORKS = {"tcp": {}, "ofi": {"COREWIRE_OFI_PROVIDER": "tcp;ofi_rxm"}}
 
 STATS = re.compile(r"corewire: rank (\d+) (\w+) sent=(\d+) received=(\d+) bytes=(\d+).*\n")
+# mpirun races with its remote shell to make a process group, and now and then says so.
+HARMLESS = re.compile(r".* plm:[rs]sh: Warning: setpgid.*\n")
 
 
 @dataclass(frozen=True)
@@ -32,15 +38,22 @@ class Outcome:
         ending = "ran out of time" if self.status is None else f"ended with status {self.status}"
         return f"the job {ending}, after this output:\n{self.output[-6000:]}"
 
-    def check_carried(self, ranks: Sequence[int], least_bytes: int = 1) -> None:
-        """It succeeded, and each of `ranks` both sent and received through corewire's shared memory."""
+    def check_carried(self, ranks: Sequence[int], least_bytes: int = 1, transport: str = "shm") -> None:
+        """It succeeded, and each of `ranks` both sent and received through corewire's `transport`."""
         assert self.status == 0, self.describe()
-        lines = [line for line in STATS.findall(self.output) if line[1] == "shm"]
+        lines = [line for line in STATS.findall(self.output) if line[1] == transport]
         busy = [int(rank) for rank, _, sent, received, _ in lines if int(sent) and int(received)]
         for rank in ranks:
-            assert busy.count(rank) >= ranks.count(rank), f"rank {rank} had no traffic: {self.describe()}"
+            assert busy.count(rank) >= ranks.count(rank), (
+                f"rank {rank} left {transport} idle: {self.describe()}"
+            )
         carried = sum(int(line[4]) for line in lines)
         assert carried >= least_bytes, f"corewire carried only {carried} of {least_bytes} bytes"
+
+    def counter(self, rank: int, transport: str, name: str) -> int:
+        found = re.search(rf"corewire: rank {rank} {transport}\b.* {name}=(\d+)", self.output)
+        assert found, self.describe()
+        return int(found[1])
 
     def check_tidy(self) -> None:
         assert not STATS.sub("", self.output), self.describe()
@@ -49,6 +62,22 @@ class Outcome:
     def check_refused(self, reason: str) -> None:
         assert self.status not in (0, None), self.describe()
         assert re.search(reason, self.output), f"no reason matches {reason!r}: {self.describe()}"
+
+
+@functools.cache
+def program(name: str) -> Path:
+    """Builds one of programs/."""
+    source, built = Path(__file__).parent / "programs" / f"{name}.c", BUILD / "openmpi-tests" / name
+    built.parent.mkdir(exist_ok=True)
+    subprocess.run(
+        ["mpicc", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", source, "-o", built], check=True
+    )
+    return built
+
+
+def across_hosts(slots: int) -> list[str]:
+    """A launcher that fills host0 and then host1, which have `slots` each."""
+    return [*TWO_HOSTS, *COREWIRE, "--host", f"host0:{slots},host1:{slots}"]
 
 
 def run(
@@ -82,7 +111,7 @@ def run(
         status = wait(job, seconds)
         log.seek(0)
         leftovers = [*Path(temporary).iterdir(), *set(Path("/dev/shm").iterdir()) - shared_before]
-        return Outcome(status, log.read(), leftovers)
+        return Outcome(status, HARMLESS.sub("", log.read()), leftovers)
 
 
 def wait(job: subprocess.Popen[bytes], seconds: int) -> int | None:

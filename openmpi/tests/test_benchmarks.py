@@ -6,7 +6,7 @@ import unittest
 from collections.abc import Mapping
 from pathlib import Path
 
-from jobs import EVERYTHING, NO_SINGLE_COPY, run
+from jobs import COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, across_hosts, run
 
 HPCC_EXAMPLE = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 
@@ -15,13 +15,17 @@ class Benchmarks(unittest.TestCase):
     def setUp(self) -> None:
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def hpc_challenge(self, variables: Mapping[str, str]) -> None:
+    def hpc_challenge(self, variables: Mapping[str, str], transport: str = "shm") -> None:
         rows = 2 if EVERYTHING else 1
         ranks = 2 * rows
         settings = re.sub(r"\d+(?= +Ps\n)", str(rows), HPCC_EXAMPLE.read_text())
+        (self.directory / "hpccoutf.txt").unlink(missing_ok=True)
         (self.directory / "hpccinf.txt").write_text(settings)
-        outcome = run(ranks, ["hpcc"], variables=variables, directory=self.directory, seconds=300)
-        outcome.check_carried(range(ranks), least_bytes=1 << 20)
+        launcher = COREWIRE if transport == "shm" else across_hosts(rows)
+        outcome = run(
+            ranks, ["hpcc"], launcher=launcher, variables=variables, directory=self.directory, seconds=300
+        )
+        outcome.check_carried(range(ranks), least_bytes=1 << 20, transport=transport)
         outcome.check_tidy()
         report = (self.directory / "hpccoutf.txt").read_text()
         results = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))
@@ -32,11 +36,12 @@ class Benchmarks(unittest.TestCase):
         self.assertEqual(set(re.findall(r"(\d+) tests completed and failed", report)), {"0"})
         self.assertNotIn("FAILED", report)
 
-    def netpipe(self, variables: Mapping[str, str]) -> None:
+    def netpipe(self, variables: Mapping[str, str], transport: str = "shm") -> None:
         largest = 8 << 20 if EVERYTHING else 1 << 20
         command = ["NPopenmpi", "-i", "-n", "20", "-u", str(largest)]
-        outcome = run(2, command, variables=variables, directory=self.directory)
-        outcome.check_carried(range(2), least_bytes=1 << 20)
+        launcher = COREWIRE if transport == "shm" else across_hosts(1)
+        outcome = run(2, command, launcher=launcher, variables=variables, directory=self.directory)
+        outcome.check_carried(range(2), least_bytes=1 << 20, transport=transport)
         verdicts = re.findall(r"(\d+) bytes +\d+ times --> +(.*)", outcome.output)
         self.assertEqual({verdict for _, verdict in verdicts}, {"Integrity check passed"}, outcome.output)
         self.assertGreater(int(verdicts[-1][0]), largest // 2)
@@ -46,6 +51,18 @@ class Benchmarks(unittest.TestCase):
 
     def test_hpc_challenge_passes_its_checks_without_single_copy(self) -> None:
         self.hpc_challenge(NO_SINGLE_COPY)
+
+    if EVERYTHING:
+
+        def test_hpc_challenge_passes_its_checks_across_hosts(self) -> None:
+            for network, variables in NETWORKS.items():
+                with self.subTest(network):
+                    self.hpc_challenge(variables, network)
+
+    def test_netpipe_finds_every_size_intact_across_hosts(self) -> None:
+        for network, variables in NETWORKS.items():
+            with self.subTest(network):
+                self.netpipe(variables, network)
 
     def test_netpipe_finds_every_size_intact(self) -> None:
         self.netpipe({})

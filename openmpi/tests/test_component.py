@@ -1,24 +1,11 @@
 """The component under the programs in programs/, which check their own data."""
 
-import functools
 import os
 import shutil
-import subprocess
 import tempfile
 import unittest
-from pathlib import Path
 
-from jobs import BUILD, COREWIRE, NO_SINGLE_COPY, SERIES, run
-
-
-@functools.cache
-def program(name: str) -> Path:
-    source, built = Path(__file__).parent / "programs" / f"{name}.c", BUILD / "openmpi-tests" / name
-    built.parent.mkdir(exist_ok=True)
-    subprocess.run(
-        ["mpicc", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", source, "-o", built], check=True
-    )
-    return built
+from jobs import BUILD, COREWIRE, NETWORKS, NO_SINGLE_COPY, SERIES, program, run
 
 
 class Traffic(unittest.TestCase):
@@ -42,6 +29,14 @@ class Traffic(unittest.TestCase):
 
     def test_puts_gets_and_atomics_give_the_right_results(self) -> None:
         self.passes("one_sided", 3)
+
+    def test_a_lock_is_released_from_a_callback_while_the_library_has_no_room(self) -> None:
+        run(2, [program("crowded")]).check_carried(range(2))
+
+    def test_a_job_on_one_host_opens_no_port_and_no_network_library(self) -> None:
+        outcome = run(2, [program("footprint")], variables=NETWORKS["ofi"])
+        outcome.check_carried(range(2))
+        self.assertEqual(outcome.output.count("ports=0 hooks=0 libfabric=0"), 2, outcome.output)
 
     def test_threads_communicate_at_once(self) -> None:
         self.passes("threads", 2)

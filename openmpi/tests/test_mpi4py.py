@@ -14,7 +14,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from jobs import COREWIRE, EVERYTHING, NO_SINGLE_COPY, SERIES, Outcome, run
+from jobs import COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, SERIES, Outcome, across_hosts, run
 
 INSTALLED = Path(os.environ["TEST_MPI4PY"])
 
@@ -68,12 +68,13 @@ def names_in(module: str) -> list[str]:
 
 
 class Part(unittest.TestCase):
-    def __init__(self, part: str, ranks: int, variables: Mapping[str, str]) -> None:
+    def __init__(self, part: str, ranks: int, variables: Mapping[str, str], transport: str = "shm") -> None:
         super().__init__("fails_nothing_that_the_control_passes")
-        self.part, self.ranks, self.variables = part, ranks, variables
+        self.part, self.ranks, self.variables, self.transport = part, ranks, variables, transport
 
     def __str__(self) -> str:
-        return f"mpi4py {self.part} on {self.ranks} ranks{' without single copy' if self.variables else ''}"
+        manner = " without single copy" if self.variables == NO_SINGLE_COPY else f" over {self.transport}"
+        return f"mpi4py {self.part} on {self.ranks} ranks{manner}"
 
     def fails_nothing_that_the_control_passes(self) -> None:
         # Debian 12's PMIx now and then hangs a child in PMIx_Init, before any BTL is loaded, once earlier
@@ -83,12 +84,13 @@ class Part(unittest.TestCase):
         else:
             jobs = [self.pass_all(["-i", f"^test_({PARTS[self.part]})"], seconds=300)]
         output = "".join(output for output, _ in jobs)
-        Outcome(0, output, []).check_carried(range(self.ranks))
+        Outcome(0, output, []).check_carried(range(self.ranks), transport=self.transport)
         print(f"{sum(count for _, count in jobs)} tests", end=" ", file=sys.stderr)
 
     def pass_all(self, selection: list[str], seconds: int) -> tuple[str, int]:
         """Returns the output of the job that passed, and its number of tests."""
-        outcome, started = run_suite(self.ranks, selection, COREWIRE, self.variables, seconds)
+        launcher = COREWIRE if self.transport == "shm" else across_hosts((self.ranks + 1) // 2)
+        outcome, started = run_suite(self.ranks, selection, launcher, self.variables, seconds)
         self.assertTrue(started, outcome.describe())
         if outcome.status == 0:
             return outcome.output, len(started)
@@ -106,6 +108,11 @@ def load_tests(loader: unittest.TestLoader, _found: unittest.TestSuite, _pattern
     if EVERYTHING:
         parts = [
             Part(part, n, variables) for variables in ({}, NO_SINGLE_COPY) for n in (2, 3) for part in PARTS
+        ]
+        parts += [
+            Part(part, 4, variables, network)
+            for network, variables in NETWORKS.items()
+            for part in ("point_to_point", "one_sided", "threads", "collectives")
         ]
     else:
         parts = [Part("collectives", 2, {}), Part("one_sided", 2, NO_SINGLE_COPY), Part("threads", 2, {})]
