@@ -28,7 +28,9 @@ static uint32_t type_for(uint32_t op, int flags) {
     return narrow ? CW_TYPE_I32 : CW_TYPE_I64;
 }
 
-static size_t width(int flags) { return flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t); }
+static size_t width(int flags) {
+    return flags & MCA_BTL_ATOMIC_FLAG_32BIT ? sizeof(uint32_t) : sizeof(uint64_t);
+}
 
 static bool is_aligned(uint64_t address, int flags) { return address % width(flags) == 0; }
 

@@ -1,8 +1,8 @@
 // Packs a burst of short sends to a peer on the network.
 //
-// The library counts a message with CW_SEND_MORE as done while it still holds it, and MPI_Send must not return
-// on that. So such a send is reported as queued, which makes the program call for progress. That ends the burst
-// with an empty message, and once this has left, so has all before it.
+// The library counts a message with CW_SEND_MORE as done while it still holds it, and MPI_Send must not
+// return on that. So such a send is reported as queued, which makes the program call for progress. That ends
+// the burst with an empty message, and once this has left, so has all before it.
 
 #include "send.h"
 

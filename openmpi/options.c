@@ -14,10 +14,13 @@ static bool is_unset(const char *variable) {
     return !value || !*value;
 }
 
+static bool is_set_to(const char *variable, const char *word) {
+    return !is_unset(variable) && !strcasecmp(getenv(variable), word);
+}
+
 bool options_leave_out_network(void) {
     bool one_host = (int)opal_process_info.num_local_peers + 1 == ompi_proc_world_size();
-    const char *network = getenv("COREWIRE_NETWORK");
-    return one_host && is_unset("COREWIRE_TRANSPORTS") && !(network && !strcasecmp(network, "on"));
+    return one_host && is_unset("COREWIRE_TRANSPORTS") && !is_set_to("COREWIRE_NETWORK", "on");
 }
 
 cw_status options_adjust(cw_options *options) {
@@ -31,7 +34,11 @@ cw_status options_adjust(cw_options *options) {
     if (status) return status;
 
     if (options_leave_out_network()) return cw_options_set(options, "transports", "self,shm");
-    if (is_unset("COREWIRE_MEMORY_MONITOR") && hooks_connect())
-        return cw_options_set(options, "memory_monitor", "external");
+
+    const char *monitor = "COREWIRE_MEMORY_MONITOR";
+    bool insists = is_set_to(monitor, "external");
+    if ((insists || is_unset(monitor)) && hooks_connect())
+        return cw_options_set(options, monitor, "external");
+    if (insists) failure_exit("%s is external, but Open MPI's memory hooks are off or missing", monitor);
     return CW_OK;
 }

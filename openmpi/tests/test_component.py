@@ -80,6 +80,11 @@ class Failures(unittest.TestCase):
         outcome = run(2, [program("all_to_all")], variables={"COREWIRE_SHM_SINGLE_COPY": "maybe"})
         outcome.check_refused("cannot start: .*COREWIRE_SHM_SINGLE_COPY")
 
+    def test_an_external_monitor_is_refused_without_the_hooks_that_would_feed_it(self) -> None:
+        variables = {"COREWIRE_MEMORY_MONITOR": "external", "COREWIRE_NETWORK": "on"}
+        outcome = run(2, ["--mca", "mpi_leave_pinned", "0", program("all_to_all")], variables=variables)
+        outcome.check_refused("memory hooks are off or missing")
+
     def test_an_eager_limit_that_is_too_large_fails_the_job(self) -> None:
         outcome = run(2, ["--mca", "btl_corewire_eager_limit", "1000000", program("all_to_all")])
         outcome.check_refused("btl_corewire_eager_limit is 1000000: it accepts 256 to")

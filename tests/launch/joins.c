@@ -1,5 +1,5 @@
-// Joins its job three times, and prints what that has added to the process. With WITH_MPI it is an MPI program,
-// which joins once before MPI_Init.
+// Joins its job three times, and prints what that has added to the process. With WITH_MPI it is an MPI
+// program, which joins once before MPI_Init.
 
 #define _GNU_SOURCE
 #include <netinet/in.h>
@@ -75,7 +75,8 @@ int main(void) {
 #endif
     int has_libfabric = *grep("libfabric", "/proc/self/maps", (char[LINE]){0}) != 0;
     int threads = atoi(strchr(grep("Threads:", "/proc/self/status", (char[LINE]){0}), ':') + 1);
-    printf("rank %d of %d: port=%d libfabric=%d threads=%d\n", rank, size, has_port(), has_libfabric, threads);
+    printf("rank %d of %d: port=%d libfabric=%d threads=%d\n", rank, size, has_port(), has_libfabric,
+           threads);
     for (int i = 0; i < JOINS; i++) {
         OK(cw_barrier(contexts[i]));
         OK(cw_close(contexts[i]));

@@ -24,7 +24,8 @@ int main(void) {
     for (int round = 0; round < ROUNDS; round++) {
         if (rank == 0) {
             MPI_Accumulate(ones, ITEMS, MPI_INT, 1, 0, ITEMS, MPI_INT, MPI_SUM, window);
-            for (int i = 0; i < PUTS; i++) MPI_Put(piece, PIECE, MPI_BYTE, 1, sizeof ones, PIECE, MPI_BYTE, window);
+            for (int i = 0; i < PUTS; i++)
+                MPI_Put(piece, PIECE, MPI_BYTE, 1, sizeof ones, PIECE, MPI_BYTE, window);
             MPI_Win_flush(1, window);
         }
         MPI_Request barrier;
@@ -33,6 +34,7 @@ int main(void) {
     }
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
-    CHECK(rank == 0 || (memory.sums[0] == ROUNDS && memory.sums[ITEMS - 1] == ROUNDS && holds(memory.bytes, PIECE, 0)));
+    for (int i = 0; i < ITEMS; i++) CHECK(rank == 0 || memory.sums[i] == ROUNDS);
+    CHECK(rank == 0 || holds(memory.bytes, PIECE, 0));
     MPI_Finalize();
 }

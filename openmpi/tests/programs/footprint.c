@@ -32,6 +32,7 @@ static int has_mapped(const char *library) {
 int main(void) {
     start(MPI_THREAD_SINGLE);
     for (int peer = 0; peer < ranks; peer++) exchange(MPI_COMM_WORLD, peer, 0);
-    printf("ports=%d hooks=%d libfabric=%d\n", !!ports(), !!opal_mem_hooks_support_level(), has_mapped("libfabric"));
+    printf("ports=%d hooks=%d libfabric=%d\n", !!ports(), !!opal_mem_hooks_support_level(),
+           has_mapped("libfabric"));
     MPI_Finalize();
 }

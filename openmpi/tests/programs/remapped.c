@@ -6,14 +6,16 @@
 
 enum { MAPPINGS = 5, SENDS = 10, SIZE = 1 << 20 };
 
+static void *map(void *address, int flags) {
+    return mmap(address, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
-    uint8_t *buffer = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *buffer = map(NULL, 0);
     for (int seed = 0; seed < MAPPINGS * SENDS; seed++) {
         if (rank == 0) {
-            if (seed % SENDS == 0)
-                CHECK(mmap(buffer, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
-                      buffer);
+            if (seed % SENDS == 0) CHECK(map(buffer, MAP_FIXED) == buffer);
             MPI_Send(fill(buffer, SIZE, seed), SIZE, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
         } else {
             MPI_Recv(buffer, SIZE, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
