@@ -5,7 +5,13 @@ use std::collections::VecDeque;
 
 use corewire_btl::{Error, Outgoing, Peer, Result, Sent};
 
-use super::{Engine, backlog::Then, peers::Peers, transports::Route, wire};
+use super::{
+    Engine,
+    backlog::Then,
+    peers::{PeerState, Peers},
+    transports::Route,
+    wire,
+};
 
 #[derive(Default)]
 pub struct Departures {
@@ -32,6 +38,17 @@ pub enum Ticket {
     Backlog(u64),
     /// They have, and so many messages must depart.
     Transport(u64),
+}
+
+impl Ticket {
+    /// The sooner this is asked, the fewer later messages the ticket waits for. Those are not urgent, and their
+    /// receiver may have stopped polling.
+    fn advanced(self, state: &PeerState) -> Self {
+        match self {
+            Self::Backlog(end) if state.backlog.has_passed(end) => Self::Transport(state.departures.taken),
+            ticket => ticket,
+        }
+    }
 }
 
 impl Engine {
@@ -88,7 +105,12 @@ impl Engine {
 
     /// All that has been sent to `peer` so far.
     pub(super) fn ticket(&self, peer: Peer) -> (Peer, Ticket) {
-        (peer, Ticket::Backlog(self.peers[peer].backlog.end()))
+        (peer, Ticket::Backlog(self.peers[peer].backlog.end()).advanced(&self.peers[peer]))
+    }
+
+    /// As [`ticket`](Self::ticket), but without the messages that wait in the ordered line.
+    pub(super) fn express_ticket(&self, peer: Peer) -> (Peer, Ticket) {
+        (peer, Ticket::Backlog(0).advanced(&self.peers[peer]))
     }
 }
 
@@ -97,9 +119,7 @@ impl Peers {
     pub(super) fn retain_unsent(&self, tickets: &mut Vec<(Peer, Ticket)>) {
         tickets.retain_mut(|(peer, ticket)| {
             let state = &self[*peer];
-            if matches!(*ticket, Ticket::Backlog(end) if state.backlog.has_passed(end)) {
-                *ticket = Ticket::Transport(state.departures.taken);
-            }
+            *ticket = ticket.advanced(state);
             !matches!(*ticket, Ticket::Transport(count) if state.departures.departed >= count)
         });
     }

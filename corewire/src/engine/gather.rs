@@ -35,7 +35,7 @@ pub struct Gather {
     /// The members whose parts have yet to come, and where each goes.
     awaited: Vec<(Peer, NonNull<[u8]>)>,
     transfers: usize,
-    /// The members whose large parts this side must answer, or they could not end their calls.
+    /// The members whose large parts or parcels this side must answer, or they could not end their calls.
     creditors: Vec<Peer>,
     unsent: Vec<(Peer, Ticket)>,
     failure: Option<Error>,
@@ -117,7 +117,7 @@ impl Engine {
             taken.map_err(|error| failure.get_or_insert(error)).is_ok_and(|taken| !taken)
         });
         if awaited.is_empty() && *transfers == 0 {
-            unsent.extend(creditors.drain(..).map(|peer| self.ticket(peer)));
+            unsent.extend(creditors.drain(..).map(|peer| self.express_ticket(peer)));
         }
         self.peers.retain_unsent(unsent);
         if awaited.is_empty() && unsent.is_empty() && *transfers == 0 {
@@ -134,6 +134,14 @@ impl Engine {
         }
         early.push_back(contribution);
         Ok(())
+    }
+
+    /// Notes that a part has come as a parcel. Between calls there is no need: this side's own part will follow
+    /// the answer, and is waited for.
+    pub(super) fn owe_for_part(&mut self, peer: Peer) {
+        if let Some(gather) = &mut self.gather {
+            gather.creditors.push(peer);
+        }
     }
 
     pub(super) fn end_gathered(&mut self, result: Result<()>) {

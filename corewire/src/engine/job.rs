@@ -137,6 +137,7 @@ impl Engine {
 
     /// A rank that the join is waiting for, if there is one.
     pub fn awaited_rank(&mut self) -> Result<Option<Peer>> {
+        self.peers.retain_unsent(&mut self.job.unsent);
         let mut absent = (0..self.job.size).map(Peer).filter(|peer| !self.job.joined[peer.index()]);
         absent.clone().try_for_each(|peer| self.peers[peer].check())?;
         let first = absent.next();
@@ -158,6 +159,7 @@ impl Engine {
 
     /// Takes the barrier as far as it goes. Returns whether it has ended.
     pub fn advance_barrier(&mut self) -> Result<bool> {
+        self.peers.retain_unsent(&mut self.job.unsent);
         while let Some(round) = self.job.round.filter(|&round| round < self.job.rounds.len()) {
             let (Round { arrivals, absent }, below) = (self.job.rounds[round], self.job.below(round));
             if arrivals >= self.job.entered {

@@ -10,7 +10,7 @@ use corewire_btl::{Attributes, Envelope, Incoming, Peer, Result, error};
 use super::{
     Engine,
     large::{Ending, InboundKey},
-    wire::Parcel,
+    wire::{Control, Parcel, Part},
 };
 use crate::{buffers::Buffer, limits};
 
@@ -62,6 +62,9 @@ impl Engine {
     /// Has a parcel that has `arrived` handled before the next event.
     pub(super) fn unpack(&mut self, peer: Peer, envelope: Envelope, buffer: Buffer, arrived: bool) {
         self.peers[peer].unpacking = false;
+        if envelope.tag == Part::TAG {
+            self.owe_for_part(peer);
+        }
         match arrived {
             true => self.unpacked = Some(Incoming { peer, envelope, data: self.lend(buffer) }),
             false => self.buffers.give(buffer),
