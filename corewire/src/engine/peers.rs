@@ -207,7 +207,7 @@ impl Engine {
                 "{peer} is also on {}, for what only a NIC may run",
                 self.transports.attributes(route).name
             );
-            (self.vigil.peopled, self.vigil.stirred) = (true, true);
+            self.vigil.note_peer(route);
         }
         Ok(())
     }
@@ -241,9 +241,7 @@ impl Engine {
     }
 
     fn add_peer(&mut self, peer: Peer, route: Route) {
-        if route >= Route::FIRST_ADDED {
-            (self.vigil.peopled, self.vigil.stirred) = (true, true);
-        }
+        self.vigil.note_peer(route);
         self.peers.add(
             peer,
             route,
@@ -253,6 +251,8 @@ impl Engine {
     }
 
     pub(super) fn hear_connected(&mut self, peer: Peer, route: Route) {
+        // A known peer may have connected beside its route, to use the NIC.
+        self.vigil.note_peer(route);
         if self.peers.find(peer).is_none() {
             self.add_peer(peer, route);
             log::info!("{peer} is on {}, by which it has connected", self.transports.attributes(route).name);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use corewire_btl::Sleep;
 
-use super::Engine;
+use super::{Engine, transports::Route};
 
 /// The network is polled in every pass until it has been quiet for this long.
 const QUIET: Duration = Duration::from_micros(200);
@@ -35,6 +35,13 @@ pub struct Vigil {
 impl Vigil {
     pub fn new() -> Self {
         Self { stirred: false, used: false, peopled: false, last_used: Instant::now(), local_traffic: 0 }
+    }
+
+    /// Notes that the transport on `route` has a connection.
+    pub fn note_peer(&mut self, route: Route) {
+        if route >= Route::FIRST_ADDED {
+            (self.peopled, self.stirred) = (true, true);
+        }
     }
 
     /// Limits a sleep that no event may end.

@@ -127,6 +127,8 @@ impl Engine {
             farewell: None,
         });
         self.rma.on_networks += usize::from(native.is_some());
+        // A thread that sleeps on this context has to arm again, since a NIC's write will not wake it.
+        self.vigil.stirred |= native.is_some();
         if device.is_some() {
             self.rma.on_devices.push(region);
             self.peers.allow_direct_sends(false);
