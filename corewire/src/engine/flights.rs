@@ -195,6 +195,9 @@ impl Engine {
     fn post_next_request(&mut self, key: FlightKey) -> Result<Posted> {
         let flight = &self.flights.all[key];
         self.peers[flight.peer].check()?;
+        if self.lingering {
+            return Ok(Posted::Full);
+        }
         let request = flight.next_request(self.transports.attributes(flight.route).max_post);
         // SAFETY: the promise given to `fly`.
         unsafe { self.transports.get(flight.route).post(flight.peer, &request) }.inspect(|&posted| {
