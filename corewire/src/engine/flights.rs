@@ -1,17 +1,18 @@
 //! Requests that a network runs by itself: native puts, gets and atomics, and the gets that fetch large data.
 //!
 //! A flight is posted as one request after another: a long put or get in parts, and an atomic that the NIC lacks
-//! as compare-and-swaps, until one finds the value that it was worked out from.
+//! as [compare-and-swaps](super::swaps).
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{Access, Atomic, AtomicOp, Error, Peer, Posted, Request, Result, Scalar};
+use corewire_btl::{Access, Error, Peer, Posted, Request, Result};
 use slotmap::{Key, SlotMap, new_key_type};
 
 use super::{
     Engine, key_named,
     large::InboundKey,
     rma::{Pending, Place},
+    swaps::{Turns, as_compare_swap},
     transports::Route,
 };
 
@@ -45,7 +46,7 @@ struct Flight {
 #[derive(Default)]
 pub struct Flights {
     all: SlotMap<FlightKey, Flight>,
-    /// The peers that have flights for which their transport had no room.
+    /// The peers that have flights to post at the end of a pass.
     held: Vec<Peer>,
 }
 
@@ -54,6 +55,7 @@ pub struct Flights {
 pub struct Runway {
     flying: usize,
     waiting: VecDeque<FlightKey>,
+    turns: Turns,
 }
 
 impl Runway {
@@ -64,22 +66,6 @@ impl Runway {
     pub fn flying(&self) -> usize {
         self.flying
     }
-}
-
-/// The compare-and-swap that does what `atomic` would do to a word that holds `old`.
-pub fn as_compare_swap(atomic: &Atomic, old: u64) -> Atomic {
-    let (mut narrow, mut wide) = (old as u32, old);
-    // SAFETY: each word is a local of the atomic's width.
-    let (scalar, operand) = unsafe {
-        if atomic.scalar.width() == 4 {
-            atomic.apply(NonNull::from(&mut narrow).cast());
-            (Scalar::U32, narrow.into())
-        } else {
-            atomic.apply(NonNull::from(&mut wide).cast());
-            (Scalar::U64, wide)
-        }
-    };
-    Atomic { op: AtomicOp::CompareSwap, scalar, operand, expected: old }
 }
 
 impl Flight {
@@ -132,8 +118,11 @@ impl Engine {
             rest.token = key.data().as_ffi();
             Flight { peer, route, rest, guess, purpose }
         });
-        self.peers[peer].runway.flying += 1;
-        self.post_or_hold(peer, key);
+        let runway = &mut self.peers[peer].runway;
+        runway.flying += 1;
+        if guess.is_none() || runway.turns.join(&request, key) {
+            self.post_or_hold(peer, key);
+        }
     }
 
     pub(super) fn hear_landing(&mut self, token: u64, landing: Landing) {
@@ -146,7 +135,7 @@ impl Engine {
         }
     }
 
-    /// Posts the flights that were waiting for room.
+    /// Posts the flights that were waiting for room, or for their turn.
     pub(super) fn pump_flights(&mut self) {
         let mut index = 0;
         while let Some(&peer) = self.flights.held.get(index) {
@@ -163,8 +152,10 @@ impl Engine {
 
     /// Ends every flight, after the transports have closed.
     pub(super) fn cancel_flights(&mut self, reason: &Error) {
-        for peer in std::mem::take(&mut self.flights.held) {
-            self.peers[peer].runway.waiting.clear();
+        self.flights.held.clear();
+        for flight in self.flights.all.values() {
+            let runway = &mut self.peers[flight.peer].runway;
+            *runway = Runway { flying: runway.flying, ..Runway::default() };
         }
         for key in self.flights.all.keys().collect::<Vec<_>>() {
             self.land(key, Landing::Failed(reason.clone()));
@@ -174,11 +165,26 @@ impl Engine {
     fn post_or_hold(&mut self, peer: Peer, key: FlightKey) {
         self.vigil.stirred = true;
         if !self.peers[peer].runway.waiting.is_empty() || !self.post(key) {
-            self.peers[peer].runway.waiting.push_back(key);
-            if !self.flights.held.contains(&peer) {
-                self.flights.held.push(peer);
-            }
+            self.hold(peer, key);
         }
+    }
+
+    fn hold(&mut self, peer: Peer, key: FlightKey) {
+        self.peers[peer].runway.waiting.push_back(key);
+        if !self.flights.held.contains(&peer) {
+            self.flights.held.push(peer);
+        }
+    }
+
+    /// Lets the next atomic go that is built on the same word as `request`. It is held and not posted, since a
+    /// line of failures would recurse.
+    fn pass_turn(&mut self, peer: Peer, request: &Request, landing: &Landing) {
+        let Some(next) = self.peers[peer].runway.turns.pass_on(request) else { return };
+        if let (Access::Atomic(atomic), &Landing::Complete(old)) = (&request.access, landing) {
+            self.flights.all[next].guess = Some(as_compare_swap(atomic, old).operand);
+        }
+        self.vigil.stirred = true;
+        self.hold(peer, next);
     }
 
     /// Returns false if the transport has no room.
@@ -208,7 +214,10 @@ impl Engine {
     }
 
     fn land(&mut self, key: FlightKey, landing: Landing) {
-        let Some(Flight { peer, route, purpose, .. }) = self.flights.all.remove(key) else { return };
+        let Some(Flight { peer, route, rest, guess, purpose }) = self.flights.all.remove(key) else { return };
+        if guess.is_some() {
+            self.pass_turn(peer, &rest, &landing);
+        }
         self.peers[peer].runway.flying -= 1;
         match purpose {
             Purpose::Operation(place, pending) => {
@@ -219,24 +228,5 @@ impl Engine {
             Purpose::Fetch(inbound) => self.end_fetch(peer, inbound, matches!(landing, Landing::Complete(_))),
         }
         self.bury(peer);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_compare_and_swap_leaves_what_the_atomic_would() {
-        for (&op, &scalar) in AtomicOp::ALL.iter().flat_map(|op| Scalar::ALL.iter().map(move |s| (op, s))) {
-            let atomic = Atomic { op, scalar, operand: 0xc040_0001, expected: 0x4100_0007 };
-            let (mut direct, mut built) = (0x4100_0007u64, 0x4100_0007u64);
-            // SAFETY: both words are locals, and wide enough.
-            unsafe {
-                atomic.apply(NonNull::from(&mut direct).cast());
-                as_compare_swap(&atomic, built).apply(NonNull::from(&mut built).cast());
-            }
-            assert_eq!(built, direct, "{atomic:?}");
-        }
     }
 }

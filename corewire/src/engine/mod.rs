@@ -21,6 +21,7 @@ pub mod receiving;
 pub mod reservations;
 pub mod rma;
 mod sending;
+mod swaps;
 mod transports;
 mod vigil;
 mod wire;

@@ -13,7 +13,8 @@ use crate::{
     Key,
     engine::{
         Engine,
-        flights::{Landing, Purpose, as_compare_swap},
+        flights::{Landing, Purpose},
+        swaps::as_compare_swap,
         transports::Route,
     },
 };
