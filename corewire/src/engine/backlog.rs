@@ -1,8 +1,7 @@
 //! The backlog: each peer's messages that its transport has not taken yet, in order.
 //!
 //! A user's message or reservation is charged against a limit, and gets a retry past it. The library's own
-//! replies are not, so that delivery never waits for room: their number is bounded by the requests for them.
-//! Those that steer transfers need no order with the rest, and go ahead of it, since a parcel may be holding it up.
+//! [replies](super::replies) are not.
 
 use std::{collections::VecDeque, ptr::NonNull, slice};
 
@@ -87,13 +86,17 @@ impl Backlog {
         self.lines.iter().all(VecDeque::is_empty)
     }
 
+    pub fn is_clear(&self, line: Line) -> bool {
+        self.lines[line as usize].is_empty()
+    }
+
     /// Names the entries that are in it now.
     pub fn end(&self) -> u64 {
         self.left + self.lines[Line::Ordered as usize].len() as u64
     }
 
     pub fn has_passed(&self, end: u64) -> bool {
-        self.left >= end && self.lines[Line::Express as usize].is_empty()
+        self.left >= end && self.is_clear(Line::Express)
     }
 
     pub fn dump(&self) -> Option<String> {
@@ -111,10 +114,9 @@ impl Backlog {
 
     /// The line whose oldest entry can go next.
     fn due(&self) -> Option<Line> {
-        let waits = |line: Line| !self.lines[line as usize].is_empty();
         [Line::Express, Line::Ordered]
             .into_iter()
-            .find(|&line| waits(line) && !(line == Line::Ordered && self.offered))
+            .find(|&line| !self.is_clear(line) && (line == Line::Express || !self.offered))
     }
 
     fn pop(&mut self, line: Line) -> Option<Entry> {
@@ -147,7 +149,7 @@ impl Engine {
         self.enqueue_in(peer, Line::Ordered, entry);
     }
 
-    fn enqueue_in(&mut self, peer: Peer, line: Line, entry: Entry) {
+    pub(super) fn enqueue_in(&mut self, peer: Peer, line: Line, entry: Entry) {
         self.peers[peer].backlog.lines[line as usize].push_back(entry);
         self.peers.review(peer);
         self.activate(peer);
@@ -170,70 +172,6 @@ impl Engine {
         } else {
             self.transmit(peer, message)
         }
-    }
-
-    /// Sends one of the library's own messages, now or later. A failure shows as the peer's.
-    #[inline]
-    pub(super) fn send_control<C: Control>(&mut self, peer: Peer, control: &C) {
-        self.send_reply(peer, Outgoing::new(C::TAG, control.as_bytes(), &[]), None);
-    }
-
-    /// As [`send_control`](Self::send_control), and returns whether the message has left. `succeeded` runs once
-    /// it has, so that a user who stops calling progress at that point leaves no peer waiting for it.
-    #[inline(always)]
-    pub(super) fn send_reply(
-        &mut self,
-        peer: Peer,
-        message: Outgoing<'_>,
-        succeeded: Option<Completion>,
-    ) -> bool {
-        if !self.push_directly(peer, message) {
-            return self.send_reply_in(peer, Line::Ordered, message, succeeded);
-        }
-        self.notices.complete(succeeded, Ok(()));
-        true
-    }
-
-    /// As [`send_reply`](Self::send_reply), for a message that steers a transfer.
-    #[inline]
-    pub(super) fn steer<C: Control>(&mut self, peer: Peer, control: &C, succeeded: Option<Completion>) {
-        let message = Outgoing::new(C::TAG, control.as_bytes(), &[]);
-        match self.push_directly(peer, message) {
-            true => self.notices.complete(succeeded, Ok(())),
-            false => _ = self.send_reply_in(peer, Line::Express, message, succeeded),
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn send_reply_in(
-        &mut self,
-        peer: Peer,
-        line: Line,
-        message: Outgoing<'_>,
-        succeeded: Option<Completion>,
-    ) -> bool {
-        let sent = self.peers[peer].check().and_then(|()| match line {
-            Line::Express if self.peers[peer].backlog.lines[line as usize].is_empty() => {
-                self.transmit(peer, message)
-            }
-            _ => self.send_now(peer, message),
-        });
-        let then = Then::Succeeded(succeeded);
-        if matches!(sent, Ok(Sent::Full | Sent::Scarce)) {
-            match self.buffers.copy(message).map(Storage::Buffer) {
-                Ok(storage) => {
-                    self.enqueue_in(
-                        peer,
-                        line,
-                        Entry { envelope: message.envelope(), storage, gone: 0, charge: 0, then },
-                    );
-                    return false;
-                }
-                Err(error) => self.give_up_on(peer, error),
-            }
-        }
-        self.after_departure(peer, *sent.as_ref().unwrap_or(&Sent::Full), then);
-        matches!(sent, Ok(Sent::Done))
     }
 
     /// Sends from the backlog until nothing more can go.

@@ -18,6 +18,7 @@ mod parcels;
 mod peers;
 mod pieces;
 pub mod receiving;
+mod replies;
 pub mod reservations;
 pub mod rma;
 mod sending;

@@ -9,7 +9,8 @@
 //!                  <-     Finish
 //! ```
 //!
-//! On a network that can lend the data, the receiver fetches it with a get in place of a pull. Either side falls back to `Data` for whatever a direct copy fails to move.
+//! On a network that can lend the data, the receiver fetches it with a get in place of a pull. `Data` moves
+//! whatever a get or a direct copy fails to.
 
 mod chooser;
 mod receiver;

@@ -1,14 +1,17 @@
 //! One-sided operations, with one meaning on every path.
 //!
 //! An operation is run at once if its target is this context, or if the transport can. A network may take it as a
-//! flight. Otherwise it is emulated: a small one is a message that the target answers in order, and a large one is a transfer. A
-//! put is never built on a get, so it always has remote completion. A region's atomics all end on
-//! the owner's CPUs, or all on its NIC, so they are atomic against each other.
+//! flight. Otherwise it is emulated: a small one is a message that the target answers in order, and a large one is
+//! a transfer. Either way a put ends only once it is complete at the target. A region's atomics all end on the
+//! owner's CPUs, or all on its NIC, so they are atomic against each other.
 
+mod counts;
 mod emulation;
+mod memory;
 mod nic;
 mod order;
 mod origin;
+mod primary;
 mod regions;
 mod target;
 
@@ -19,9 +22,10 @@ use slotmap::{SlotMap, new_key_type};
 
 use self::regions::Region;
 pub use self::{
+    memory::Memory,
     order::Ledger,
     origin::{Operation, Path, Place},
-    regions::{Memory, Registered},
+    regions::Registered,
 };
 use super::{notices::Completion, wire};
 use crate::{Counts, RegionFlags};

@@ -1,34 +1,16 @@
-//! This context's own regions, and their counts.
+//! This context's own regions, from their registration until nothing uses them.
 
-use std::{
-    alloc::{self, Layout},
-    ptr::NonNull,
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use corewire_btl::{Block, Device, Exposure, Peer, Registration, Result, error};
+use corewire_btl::{Block, Device, Exposure, Registration, Result, error};
 use slotmap::Key as _;
 
-use super::RegionKey;
+use super::{Memory, RegionKey};
 use crate::{
     Counts, Key, RegionFlags, Status,
-    engine::{
-        Engine, key_named,
-        notices::{Completion, Notices},
-        transports::Route,
-    },
+    engine::{Engine, key_named, notices::Completion, transports::Route},
     key::{Domain, Reach},
 };
-
-/// What a region is made of.
-pub enum Memory {
-    /// So many zeroed bytes of the library's.
-    Allocate(usize),
-    /// Handed over by the caller, and freed with the region.
-    Given(Block),
-    /// The caller's own, perhaps on a device.
-    Borrowed(NonNull<[u8]>, Option<Device>),
-}
 
 /// A new region, as its user sees it.
 #[derive(Clone, Debug)]
@@ -42,41 +24,15 @@ pub struct Region {
     pub flags: RegionFlags,
     pub device: Option<Device>,
     /// By shm, and by one other transport.
-    registrations: [Option<(Route, Registration)>; 2],
+    pub registrations: [Option<(Route, Registration)>; 2],
     /// Without the puts that the transport has counted.
-    counts: Counts,
+    pub counts: Counts,
     /// This context's operations that have it as their local buffer.
     pub outstanding: usize,
     /// Peers' transfers into or out of it.
     pub serving: usize,
     /// Set once it is deregistered. It is gone when nothing uses it any more.
     pub farewell: Option<Option<Completion>>,
-}
-
-/// Memory from the global allocator.
-struct Private(NonNull<u8>, Layout);
-
-// SAFETY: it only frees the memory, which any thread may.
-unsafe impl Send for Private {}
-// SAFETY: it has no methods.
-unsafe impl Sync for Private {}
-
-impl Private {
-    fn allocate(len: usize) -> Result<Block> {
-        let layout = Layout::from_size_align(len.max(1), 64).ok();
-        // SAFETY: the layout is not empty.
-        let owner = layout
-            .and_then(|layout| Some(Self(NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?, layout)));
-        let owner = owner.ok_or_else(|| error!(System, "cannot allocate {len} bytes: out of memory"))?;
-        Ok(Block { bytes: NonNull::slice_from_raw_parts(owner.0, len), place: 0, owner: Box::new(owner) })
-    }
-}
-
-impl Drop for Private {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
-    }
 }
 
 impl Engine {
@@ -138,26 +94,6 @@ impl Engine {
         Ok(Registered { key: key.in_domain(if by_nic { Domain::Nic } else { Domain::Cpu }), block })
     }
 
-    /// The block, and the transport that allocated it.
-    fn block_for(&mut self, memory: Memory) -> Result<(Block, Option<Route>)> {
-        match memory {
-            Memory::Given(block) => Ok((block, None)),
-            Memory::Borrowed(bytes, _) => Ok((Block { bytes, place: 0, owner: Box::new(()) }, None)),
-            Memory::Allocate(len) => {
-                let allocated = self.transports.routes().into_iter().find_map(|route| {
-                    Some(
-                        self.transports
-                            .get(route)
-                            .allocate(len)
-                            .transpose()?
-                            .map(|block| (block, Some(route))),
-                    )
-                });
-                allocated.unwrap_or_else(|| Ok((Private::allocate(len)?, None)))
-            }
-        }
-    }
-
     /// Registers memory with shm, and with the best other transport that takes it.
     ///
     /// # Safety
@@ -187,42 +123,6 @@ impl Engine {
         Ok([shm, natives.find(|native| native.is_ok() || !on_host).transpose()?])
     }
 
-    fn runs_atomics(&mut self, registration: Option<(Route, Registration)>) -> bool {
-        !self.rma.emulate
-            && registration
-                .is_some_and(|(route, registration)| self.transports.get(route).offers_atomics(&registration))
-    }
-
-    /// The mark and the name of the transport that would be the primary of a window over `group`, as far as this
-    /// member can tell: one that runs atomics on its region, and reaches every member. A NIC is not proposed for
-    /// members that all have another route.
-    pub fn primary_for(
-        &mut self,
-        group: &[Peer],
-        own: Peer,
-        key: &Key,
-    ) -> Result<(u64, &'static str), String> {
-        let mut why = "no transport runs atomics on its memory".to_owned();
-        for registration in [key.shm_registration().map(|native| (Route::SHM, native)), self.registrar(key)] {
-            let Some((route, _)) = registration.filter(|_| self.runs_atomics(registration)) else { continue };
-            let name = self.transports.attributes(route).name;
-            let is_routed =
-                |engine: &Self, peer| engine.peers.find(peer).is_some_and(|state| state.route == route);
-            let aside = route != Route::SHM && group.iter().any(|&peer| is_routed(self, peer));
-            let stray = group.iter().position(|&peer| {
-                let reached = is_routed(self, peer)
-                    || (route == Route::SHM && peer == own)
-                    || (aside && self.reach_aside(peer, route).is_ok());
-                !reached
-            });
-            match stray {
-                Some(member) => why = format!("{name} does not reach member {member} from it"),
-                None => return Ok((self.transports.mark(route), name)),
-            }
-        }
-        Err(why)
-    }
-
     /// Ends access to a region. It takes `completion` if it answers queued.
     pub fn deregister(&mut self, id: u64, completion: &mut Option<Completion>) -> Result<Status> {
         let key = self.own_region(id)?;
@@ -241,33 +141,6 @@ impl Engine {
             .ok_or_else(|| error!(Invalid, "the region belongs to another context"))
     }
 
-    /// The counts of one region, or of all that there have ever been.
-    pub fn counts(&mut self, id: Option<u64>) -> Result<Counts> {
-        let (counts, landed) = match id {
-            None => {
-                let routes = self.transports.routes().into_iter();
-                (self.rma.total, routes.map(|route| self.transports.get(route).landed(None)).sum::<u64>())
-            }
-            Some(id) => {
-                let region = &self.rma.regions[self.own_region(id)?];
-                if !region.flags.contains(RegionFlags::COUNTED) {
-                    return Err(error!(
-                        Invalid,
-                        "the region keeps no counts: it was not made with the counted flag"
-                    ));
-                }
-                let registrations = region.registrations.iter().flatten();
-                (
-                    region.counts,
-                    registrations
-                        .map(|(route, native)| self.transports.get(*route).landed(Some(native)))
-                        .sum(),
-                )
-            }
-        };
-        Ok(Counts { received: counts.received + landed, ..counts })
-    }
-
     /// Whether every operation that has the region as its local buffer is complete.
     pub fn is_region_idle(&self, id: u64) -> Result<bool> {
         Ok(self.rma.regions[self.own_region(id)?].outstanding == 0)
@@ -282,23 +155,6 @@ impl Engine {
     pub(super) fn live_region(&self, id: u64) -> Option<RegionKey> {
         let key = key_named(id);
         self.rma.regions.get(key).is_some_and(|region| region.farewell.is_none()).then_some(key)
-    }
-
-    /// Adds one to the count that `which` picks, if the region keeps counts.
-    #[inline]
-    pub(super) fn count(&mut self, key: RegionKey, which: fn(&mut Counts) -> &mut u64) {
-        let region = &mut self.rma.regions[key];
-        if region.flags.contains(RegionFlags::COUNTED) {
-            *which(&mut region.counts) += 1;
-            *which(&mut self.rma.total) += 1;
-        }
-    }
-
-    /// Whether another thread may be asleep on this context, waiting for the region's counts.
-    #[inline]
-    pub(super) fn may_be_awaited(&self, key: RegionKey) -> bool {
-        matches!(self.notices, Notices::Shared { .. })
-            && self.rma.regions[key].flags.contains(RegionFlags::COUNTED)
     }
 
     /// Goes on with a deregistration, if an operation that has just ended was holding one up.
