@@ -1,5 +1,7 @@
 //! The conformance suite on every built-in transport, and on one that is added from outside.
 
+mod laggard;
+mod lateness;
 mod mixed;
 mod sockets;
 
@@ -56,6 +58,19 @@ fn main() {
     all.extend(jobs![with_sockets, 3;
         mixed::a_window_that_no_transport_spans_works_and_changes_no_capability,
         mixed::a_window_that_shm_spans_has_it_as_primary,
+    ]);
+    let laggard = Subject::new("laggard");
+    all.extend(jobs![laggard, 2;
+        lateness::a_member_that_has_left_a_gather_owes_nothing_for_a_parcel,
+        lateness::a_barrier_does_not_wait_for_what_a_handler_sends_meanwhile,
+    ]);
+    all.extend(jobs![laggard, 1;
+        lateness::atomics_that_are_built_on_compare_and_swap_do_not_compete,
+        lateness::a_close_ends_each_atomic_that_awaits_its_turn_once,
+        lateness::a_long_put_goes_in_parts_and_counts_once,
+        lateness::nothing_is_posted_once_a_transport_lingers,
+        lateness::an_owner_that_sleeps_sees_the_nic_atomic_of_a_local_peer,
+        lateness::a_sleeper_sees_a_nic_write_to_a_region_that_another_thread_makes,
     ]);
     run(all)
 }
