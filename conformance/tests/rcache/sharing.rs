@@ -14,6 +14,7 @@ pub fn all() -> Vec<Job> {
         a_refused_merge_falls_back_to_what_was_asked,
         a_key_for_a_peer_allows_no_more_than_was_asked,
         memory_that_is_not_kept_is_unpinned_at_its_last_release,
+        a_disowned_registration_lasts_and_serves_no_other,
         an_empty_range_is_an_error,
         dropping_the_cache_unpins_everything,
     ]
@@ -84,6 +85,17 @@ fn memory_that_is_not_kept_is_unpinned_at_its_last_release() -> Outcome {
     assert_eq!(cache.pinner().live().len(), 2);
     cache.release(inside);
     assert_eq!(cache.pinner().live(), [neighbour]);
+    Ok(())
+}
+
+fn a_disowned_registration_lasts_and_serves_no_other() -> Outcome {
+    let (mut cache, memory) = (cache(&[])?, memory()?);
+    let stuck = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None, true)?;
+    cache.disown(&stuck);
+    let next = transfer(&mut cache, parts(&memory, 0..1))?;
+    assert!(&next != cache.pin(&stuck) && cache.pinner().live().len() == 2);
+    cache.release(stuck);
+    assert_eq!(cache.pinner().live(), [next]);
     Ok(())
 }
 

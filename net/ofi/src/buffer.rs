@@ -23,8 +23,8 @@ pub enum Task {
     Signal(Peer),
     /// The request with this token.
     Request(Peer, u64, Carriage),
-    /// A request that has been ended already.
-    Abandoned(Peer),
+    /// A request that has been ended already. The provider may still use the descriptor of its registration.
+    Abandoned(Peer, Option<Lease>),
 }
 
 /// Where the local bytes of a request are while the provider has them.

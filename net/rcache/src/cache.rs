@@ -101,6 +101,12 @@ impl<P: Pinner> Cache<P> {
         self.unpin_retired();
     }
 
+    /// Lets the memory of `lease` be freed before its release, for an operation that the NIC has not given back.
+    /// The registration stays until then, and serves no new lease.
+    pub fn disown(&mut self, lease: &Lease) {
+        self.table.withdraw_leased(lease);
+    }
+
     /// Unpins idle registrations whose memory has gone. With no news it costs one load, so call it on each poll.
     #[inline]
     pub fn poll(&mut self) {

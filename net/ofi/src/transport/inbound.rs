@@ -48,7 +48,7 @@ impl Open {
                 self.links[peer].note_answer();
             }
             Task::Request(peer, token, carriage) => self.complete_request(peer, token, carriage, &mut buffer),
-            Task::Abandoned(peer) => self.links[peer].abandoned -= 1,
+            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.port.give(buffer);
@@ -74,7 +74,7 @@ impl Open {
                 self.lose(peer, failure);
             }
             Task::Request(peer, token, carriage) => self.fail_request(peer, token, carriage, failure),
-            Task::Abandoned(peer) => self.links[peer].abandoned -= 1,
+            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.port.give(buffer);

@@ -1,10 +1,8 @@
 //! Starts and ends puts, gets and atomics. Each completes only when it has taken effect at the target.
 
-use std::mem;
-
 use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error};
 use corewire_fabric::{Code, Failure, Local, Remote, Word};
-use corewire_rcache::Rights;
+use corewire_rcache::{Lease, Rights};
 use corewire_wire::params::CONTROL_BUFFER;
 
 use super::Open;
@@ -212,19 +210,27 @@ impl Open {
     pub(super) fn abandon_requests(&mut self, peer: Peer, has_gone: bool) {
         let link = &mut self.links[peer];
         let Some(reason) = link.ending().filter(|_| link.requests > 0).cloned() else { return };
-        let is_due = |task: &&mut Task| match task {
-            Task::Request(to, _, carriage) => {
-                *to == peer && (has_gone || !matches!(carriage, Carriage::Direct(_)))
-            }
-            _ => false,
-        };
-        let abandon = |task| mem::replace(task, Task::Abandoned(peer));
-        for task in self.port.pools.control.tasks().filter(is_due).map(abandon).collect::<Vec<_>>() {
-            if let Task::Request(_, token, carriage) = task {
-                self.links[peer].abandoned += 1;
-                self.retire_request(peer, carriage);
-                self.report(Event::Faulted(token, reason.clone()));
-            }
+        let mut tokens = Vec::new();
+        for task in self.port.pools.control.tasks() {
+            let Task::Request(to, token, carriage) = task else { continue };
+            let lease = match carriage {
+                _ if *to != peer => continue,
+                Carriage::Direct(lease) if has_gone => lease.take(),
+                Carriage::Direct(_) => continue,
+                _ => None,
+            };
+            lease.iter().for_each(|lease| self.port.memory.cache.disown(lease));
+            tokens.push(*token);
+            *task = Task::Abandoned(peer, lease);
         }
+        link.requests -= tokens.len() as u32;
+        link.abandoned += tokens.len() as u32;
+        tokens.into_iter().for_each(|token| self.report(Event::Faulted(token, reason.clone())));
+    }
+
+    #[cold]
+    pub(super) fn retire_abandoned(&mut self, peer: Peer, lease: Option<Lease>) {
+        self.links[peer].abandoned -= 1;
+        self.unload(Carriage::Direct(lease));
     }
 }

@@ -173,6 +173,11 @@ impl<T> Table<T> {
         keys.len() as u64
     }
 
+    /// Hides the entry of `lease` from new leases.
+    pub fn withdraw_leased(&mut self, lease: &Lease) {
+        self.withdraw(lease.key);
+    }
+
     /// Hides an entry from new leases, and retires it if it has none.
     pub fn withdraw(&mut self, key: Key) {
         let entry = &mut self.entries[key];
