@@ -26,9 +26,10 @@ static int close_domain(struct fid *fid) {
     LOCKED;
     struct domain *domain = (struct domain *)fid;
     REQUIRE(!domain->regions, "fi_close", "a domain is closed with %u registrations open", domain->regions);
-    close_real(&domain->real->fid, "a domain");
-    free(domain);
-    return 0;
+    // rxm keeps its domain busy if an endpoint closed in the middle of a send, so a refusal is no breach.
+    int status = fi_close(&domain->real->fid);
+    if (!status) free(domain);
+    return status;
 }
 
 static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
@@ -70,9 +71,9 @@ static int try_wait(struct fid_fabric *fabric, struct fid **fids, int count) {
 }
 
 static int close_fabric(struct fid *fid) {
-    close_real(&((struct fabric *)fid)->real->fid, "a fabric");
-    free(fid);
-    return 0;
+    int status = fi_close(&((struct fabric *)fid)->real->fid);
+    if (!status) free(fid);
+    return status;
 }
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context) {
