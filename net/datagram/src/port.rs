@@ -91,6 +91,13 @@ pub struct Port {
     senders: Option<Vec<usize>>,
 }
 
+impl Drop for Port {
+    fn drop(&mut self) {
+        // An endpoint does not close while a region is bound to it.
+        self.region.take_if(|_| self.endpoint.info().demands(sys::FI_MR_ENDPOINT));
+    }
+}
+
 impl Port {
     /// Opens an endpoint that has room for about `receives` packets of `size` bytes.
     pub fn open(info: &Info, size: usize, receives: usize) -> Result<Self> {
