@@ -6,7 +6,7 @@ use crate::harness::{Run, artifact, command, source};
 const SCRIPT: &str = r#"
     for host in host0 host1; do
         "$0" on $host nft "table inet lossy {
-            chain input { type filter hook input priority 0; meta l4proto udp numgen random mod 100 + 1 <= $2 counter drop; }
+            chain input { type filter hook input priority 0; meta l4proto udp numgen random mod 100 offset 1 <= $2 counter drop; }
         }"
     done
     "$0" ranks 2 "$1" check

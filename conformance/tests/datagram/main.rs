@@ -4,6 +4,8 @@ mod guest;
 mod peers;
 mod strangers;
 
+use std::env;
+
 use corewire_conformance::{
     Subject, jobs,
     one_sided::{Memory, Native},
@@ -12,9 +14,10 @@ use corewire_conformance::{
 
 fn main() {
     let udp = Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo");
-    let mut all = Vec::new();
-    for subject in [udp.clone(), udp.clone().eager(0), udp.clone().eager(-1)] {
-        all.extend(subject.suite());
+    let subjects = [udp.clone(), udp.clone().eager(-1), udp.clone().eager(0)];
+    let mut all: Vec<_> = subjects.iter().flat_map(Subject::suite).collect();
+    // Every rank takes 0.2 s to load libfabric.
+    for subject in subjects.into_iter().take(if env::var_os("FULL_MATRIX").is_some() { 3 } else { 1 }) {
         all.extend(subject.memory(Memory::Registered, Native::Nothing).one_sided_suite());
     }
     all.extend(udp.clone().variant("own").set("TRANSPORTS", "datagram").alone().suite());

@@ -9,6 +9,7 @@ mod place;
 mod port;
 mod protocol;
 mod transport;
+mod udp;
 
 pub use offer::{is_favoured, survey};
 pub use params::PARAMS;

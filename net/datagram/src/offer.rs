@@ -1,6 +1,6 @@
 //! The choice of a provider, and of one of its devices or interfaces.
 
-use std::{fs, net::IpAddr, path::Path};
+use std::{fs, net::IpAddr};
 
 use corewire_btl::{Result, error, params::Config};
 use corewire_fabric::{Info, Query, sys};
@@ -10,8 +10,9 @@ use corewire_wire::{
 };
 
 use crate::{
-    params::PROVIDER,
+    params::{PROVIDER, WINDOW},
     protocol::{LARGEST, SMALL},
+    udp,
 };
 
 /// The providers that are tried when none is named, best first, with the transport's priority on each.
@@ -81,7 +82,7 @@ impl Offer {
         let mut all = Vec::new();
         for (order, (provider, priority)) in providers.into_iter().enumerate() {
             for info in query(provider).run(library)? {
-                let (packet, ip) = (packet_size(&info), info.ip());
+                let (packet, ip) = (packet_size(&info, config.number(&WINDOW)), info.ip());
                 let merit = interfaces.iter().position(|interface| Some(interface.address()) == ip);
                 let rank = match choice.rank(info.device(), ip) {
                     _ if packet < SMALL => Err("its packets are too short"),
@@ -119,11 +120,9 @@ pub fn prefix_size(info: &Info) -> usize {
     if info.raw().mode & sys::FI_MSG_PREFIX == 0 { 0 } else { info.endpoint().msg_prefix_size }
 }
 
-fn packet_size(info: &Info) -> usize {
-    // udp assumes Ethernet and IPv4. A packet that IP must cut up is lost with any of its parts.
-    let mtu = fs::read_to_string(Path::new("/sys/class/net").join(info.device()).join("mtu"));
-    let headers = if info.ip().is_some_and(|ip| ip.is_ipv6()) { 48 } else { 28 };
-    let uncut = mtu.ok().and_then(|mtu| mtu.trim().parse::<usize>().ok()?.checked_sub(headers));
-    let offered = info.endpoint().max_msg_size.saturating_sub(prefix_size(info));
-    offered.min(uncut.map_or(LARGEST, |uncut| uncut.clamp(SMALL, LARGEST))) / 8 * 8
+fn packet_size(info: &Info, window: usize) -> usize {
+    let offered = info.endpoint().max_msg_size.saturating_sub(prefix_size(info)).min(LARGEST);
+    let fitting =
+        if info.provider() == "udp" { udp::longest_packet(info, window).max(SMALL) } else { offered };
+    offered.min(fitting) / 8 * 8
 }

@@ -15,8 +15,8 @@ pub const WINDOW: Param = Param {
     name: "COREWIRE_DATAGRAM_WINDOW",
     kind: Kind::Count { min: 2, max: 255 },
     default: "64",
-    help: "How many packets all peers together may have in flight to this context. On udp they must fit a \
-           socket's buffer (net.core.rmem_default), at about 3 KiB each.",
+    help: "How many packets all peers together may have in flight to this context. On udp, packets are \
+           kept short enough for that many to fit a socket's buffer (net.core.rmem_default).",
 };
 
 pub const ACK_TICKS: Param = Param {

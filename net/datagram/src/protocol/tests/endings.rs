@@ -29,7 +29,7 @@ fn a_close_in_bad_weather_is_reported_as_one_after_all_its_messages() {
 }
 
 #[test]
-fn two_that_close_at_once_both_finish_with_all_delivered() {
+fn two_that_close_at_once_both_finish_and_neither_sees_a_death() {
     for seed in 0..300 {
         let mut world = World::star(seed, 2, |_| ());
         world.ether.borrow_mut().weather = ROUGH;
