@@ -1,11 +1,11 @@
 //! An open device with its protection domain: its queries, and its asynchronous events.
 
-use std::{io, os::fd::BorrowedFd, slice, sync::Arc};
+use std::{io, os::fd::{BorrowedFd, FromRawFd, OwnedFd}, slice, sync::Arc};
 
-use corewire_btl::{Error, Result, error};
+use corewire_btl::{Error, Result, error, fork::Uninherited};
 use corewire_ibverbs_sys::*;
 
-use super::{Owned, check, library, never_block, string};
+use super::{Owned, check, fork, library, never_block, string};
 
 /// What a device reports of its own accord.
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub enum Incident {
 pub struct Device {
     pub(super) domain: Owned<ibv_pd>,
     pub(super) context: Owned<ibv_context>,
+    /// The descriptor that the context was opened with.
+    _commands: Uninherited,
     pub(super) library: &'static Library,
     pub limits: ibv_device_attr,
 }
@@ -61,8 +63,11 @@ impl Device {
             check((library.ibv_query_device)(context.as_ptr(), &mut limits), "query it")?;
             let domain = (library.ibv_alloc_pd)(context.as_ptr());
             let domain = Owned::new(domain, library.ibv_dealloc_pd, "allocate a protection domain")?;
-            Self { domain, context, library, limits }
+            let commands = Uninherited::new(|| Ok(OwnedFd::from_raw_fd((*context.as_ptr()).cmd_fd)));
+            let _commands = commands.map_err(|cause| Error::system("open it", cause))?;
+            Self { domain, context, _commands, library, limits }
         };
+        fork::withhold_mappings();
         never_block(device.incidents())?;
         Ok(Arc::new(device))
     }
@@ -123,5 +128,17 @@ impl Device {
     pub(super) fn calls(&self) -> &ibv_context_ops {
         // SAFETY: the table does not change while the context is open.
         unsafe { &(*self.context.as_ptr()).ops }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if self.context.origin.is_here() {
+            // SAFETY: nothing else uses the context now. Closing it closes a descriptor, so it gets one of its own.
+            unsafe {
+                let commands = &mut (*self.context.as_ptr()).cmd_fd;
+                *commands = libc::fcntl(*commands, libc::F_DUPFD_CLOEXEC, 0);
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod completion;
 mod device;
+mod fork;
 mod memory;
 mod queue_pair;
 mod receive;
