@@ -2,6 +2,7 @@
 # make openmpi  the Open MPI component, for the mpicc on the path
 # make test     every check and test, installing what they need
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
+# make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
 # make lint     only the formatters' and linters' checks
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
@@ -12,7 +13,7 @@ TEST_THREADS ?= 2
 # The flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 
-.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all lint tools header parameters
+.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all test-verbs lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -27,7 +28,7 @@ test: lint
 	$(CARGO) test --locked --workspace --no-run
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
-	$(MAKE) test-openmpi
+	$(MAKE) test-openmpi test-verbs
 
 openmpi-debug: tools
 	$(CARGO) build --locked --workspace --lib --bins
@@ -39,6 +40,9 @@ test-openmpi: openmpi-debug
 test-openmpi-all: openmpi-debug
 	scripts/test-openmpi target/debug --all
 	scripts/test-openmpi-5 target/debug --all
+
+test-verbs: openmpi-debug
+	scripts/test-verbs
 
 lint: tools
 	$(CARGO) fmt --all --check

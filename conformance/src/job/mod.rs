@@ -36,6 +36,11 @@ impl Job {
         Self { name: name.into(), ranks, variables: Vec::new(), ignored: false, body: Box::new(body) }
     }
 
+    /// The name of the test.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Sets a parameter in every rank. Its name is in capitals, without `COREWIRE_`.
     #[must_use]
     pub fn set(self, parameter: &str, value: &str) -> Self {

@@ -16,7 +16,8 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
 
 use super::{JOB, Job, Outcome, rank};
 
-const WATCHDOG: Duration = Duration::from_secs(60);
+/// Gives the watchdog more than its minute, on a machine that is emulated.
+const SECONDS: &str = "CONFORMANCE_SECONDS";
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// A rank, and whatever it has forked. It is reaped only when dropped, so until then its PID is its own.
@@ -80,7 +81,8 @@ pub fn supervise(job: &Job) -> Outcome {
 
 /// Returns when every rank has ended well, at the first that ends badly, or at the deadline.
 fn watch(groups: &[Group], directory: &Path) -> Outcome {
-    let started = Instant::now();
+    let (started, watchdog) =
+        (Instant::now(), Duration::from_secs(env::var(SECONDS).map_or(Ok(60), |text| text.parse())?));
     loop {
         let mut running = Vec::new();
         for (index, group) in (0..).zip(groups) {
@@ -95,8 +97,8 @@ fn watch(groups: &[Group], directory: &Path) -> Outcome {
         }
         if running.is_empty() {
             return Ok(());
-        } else if started.elapsed() > WATCHDOG {
-            return Err(format!("ranks {running:?} were still running after {WATCHDOG:?}").into());
+        } else if started.elapsed() > watchdog {
+            return Err(format!("ranks {running:?} were still running after {watchdog:?}").into());
         }
         thread::sleep(PAUSE);
     }

@@ -1,6 +1,11 @@
 //! An open device with its protection domain: its queries, and its asynchronous events.
 
-use std::{io, os::fd::{BorrowedFd, FromRawFd, OwnedFd}, slice, sync::Arc};
+use std::{
+    io,
+    os::fd::{BorrowedFd, FromRawFd, OwnedFd},
+    slice,
+    sync::Arc,
+};
 
 use corewire_btl::{Error, Result, error, fork::Uninherited};
 use corewire_ibverbs_sys::*;

@@ -16,7 +16,8 @@ pub fn withhold_mappings() {
 
 extern "C" fn before_fork() {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
-    for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.contains(" /dev/infiniband/uverbs")) {
+    for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.contains(" /dev/infiniband/uverbs"))
+    {
         let mut bounds = line.split(['-', ' ']).map(|number| usize::from_str_radix(number, 16));
         if let (Some(Ok(start)), Some(Ok(end))) = (bounds.next(), bounds.next()) {
             // SAFETY: it changes nothing in this process.

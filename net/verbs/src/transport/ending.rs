@@ -57,10 +57,11 @@ impl Verbs {
                     "{peer} has taken no messages for too long ({}; {failure})", RNR_RETRIES.name
                 )
             }
+            // The kernel may take a dying process's keys before its queue pairs, so the two look alike.
             IBV_WC_REM_ACCESS_ERR => {
                 error!(
-                    Access,
-                    "the NIC of {peer} refused a stale or wrong key, which ends the connection ({failure})"
+                    PeerDied,
+                    "{peer} has died, or was sent a stale key, which ends a connection ({failure})"
                 )
             }
             _ => error!(PeerDied, "the connection to {peer} has broken ({failure})"),

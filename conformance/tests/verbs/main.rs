@@ -1,0 +1,74 @@
+//! Both suites on `verbs` and on libfabric's verbs provider, and what `verbs` promises beyond them.
+//!
+//! They need the devices of scripts/softroce-vm, where scripts/test-verbs runs them. Elsewhere there is one test,
+//! of a host that has none.
+
+mod connections;
+mod counts;
+mod failures;
+mod pinning;
+mod ports;
+mod programs;
+mod stale;
+mod transfers;
+
+use std::env;
+
+use corewire_conformance::{
+    Job, LargeData, Nic, Subject,
+    one_sided::{Memory, Native},
+    run,
+};
+
+/// Emulation is slow, and libfabric starts slowly, so without `FULL_MATRIX` only these run on `ofi`.
+const OFI_SLICE: &[&str] = &[
+    "sizes::each_threshold_arrives_intact_in_a_burst",
+    "transfers::twenty_mib",
+    "counts::each_operation_counts_once",
+    "stale::the_data_is_right_after_munmap",
+    "programs::corewire_check",
+];
+
+fn main() {
+    if env::var_os("SOFTROCE").is_none() {
+        run([ports::without_devices()]);
+    }
+    let is_full = env::var_os("FULL_MATRIX").is_some();
+    let network = |name| Subject::new(name).network().large_data(LargeData::Fetch);
+    let verbs = network("verbs").dies_silently().nic(Nic { autonomous: true, narrow_atomics: false });
+    let ofi = network("ofi").variant("rxm").nic(Nic { autonomous: false, narrow_atomics: true });
+    let ofi = ofi.set("OFI_PROVIDER", "verbs;ofi_rxm").set("OFI_DEVICE", "rxe0");
+
+    let mut all = on_either(&verbs);
+    for cases in [connections::all, counts::all, failures::all, pinning::all, ports::all, transfers::native] {
+        all.extend(cases(&verbs));
+    }
+    if is_full {
+        all.extend(
+            [0, -1].into_iter().flat_map(|limit| suites(&verbs.clone().eager(limit), Native::Transfers)),
+        );
+    }
+    let is_wanted = |job: &Job| is_full || OFI_SLICE.iter().any(|part| job.name().contains(part));
+    // By default rxm clears and pins tens of MiB for each endpoint.
+    all.extend(
+        on_either(&ofi)
+            .into_iter()
+            .filter(is_wanted)
+            .map(|job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128")),
+    );
+    run(all)
+}
+
+/// What both transports must pass.
+fn on_either(subject: &Subject) -> Vec<Job> {
+    let cases = [programs::all, stale::all, transfers::all].into_iter().flat_map(|cases| cases(subject));
+    cases.chain(suites(subject, Native::Everything)).collect()
+}
+
+fn suites(subject: &Subject, native: Native) -> Vec<Job> {
+    subject
+        .suite()
+        .into_iter()
+        .chain(subject.clone().memory(Memory::Registered, native).one_sided_suite())
+        .collect()
+}
