@@ -80,10 +80,8 @@ impl MemoryRegion {
     /// `raw` is what a registration has just returned.
     unsafe fn own(device: &Arc<Device>, raw: *mut ibv_mr, action: &str) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Ok(Self {
-            raw: unsafe { Owned::new(raw, device.library.ibv_dereg_mr, action) }?,
-            _device: device.clone(),
-        })
+        let raw = unsafe { Owned::new(raw, device.library.ibv_dereg_mr, action) }?;
+        Ok(Self { raw, _device: device.clone() })
     }
 
     pub fn local_key(&self) -> u32 {
