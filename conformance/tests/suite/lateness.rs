@@ -6,7 +6,7 @@ use std::{
         atomic::Ordering::{Acquire, Relaxed, Release},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use corewire::{AtomicOp, Context, Peer, Region, RegionFlags, Shared, Single, Status, Tag};
@@ -129,6 +129,24 @@ pub fn an_owner_that_sleeps_sees_the_nic_atomic_of_a_local_peer(seat: &Seat<'_>)
         owner.wait_until(|| region.word(0).load(Acquire) == 2)
     })?;
     panel.deaf.store(false, Relaxed);
+    Ok(())
+}
+
+pub fn a_local_peer_whose_nic_connects_first_is_still_on_shm(seat: &Seat<'_>) -> Outcome {
+    let beside_shm =
+        || Laggard::beside("self,shm", seat, &Arc::default())?.set("SHM_TICK", "1000s")?.open::<Single>();
+    let (owner, origin) = (beside_shm()?, beside_shm()?);
+    // The owner comes to read its socket ever less often, and its network every millisecond.
+    let started = Instant::now();
+    while started.elapsed() < 2 * DOZE {
+        owner.progress()?;
+    }
+    let region = owner.allocate(8, BY_NIC)?;
+    origin.fetch(region.key().at(origin.connect(owner.address())?, 0), AtomicOp::Add, 1u64)?;
+    while owner.check_peer(Peer(1)).is_err() {
+        owner.progress()?;
+    }
+    assert!(owner.describe(Peer(1))?.starts_with("shm"));
     Ok(())
 }
 

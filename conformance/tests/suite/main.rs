@@ -70,6 +70,7 @@ fn main() {
         lateness::a_long_put_goes_in_parts_and_counts_once,
         lateness::nothing_is_posted_once_a_transport_lingers,
         lateness::an_owner_that_sleeps_sees_the_nic_atomic_of_a_local_peer,
+        lateness::a_local_peer_whose_nic_connects_first_is_still_on_shm,
         lateness::a_sleeper_sees_a_nic_write_to_a_region_that_another_thread_makes,
     ]);
     run(all)

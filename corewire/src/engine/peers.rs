@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use corewire_btl::{Error, ErrorKind, Identity, Peer, Result, error};
+use corewire_shm::Shm;
 
 use super::{
     Engine,
@@ -254,6 +255,9 @@ impl Engine {
         // A known peer may have connected beside its route, to use the NIC.
         self.vigil.note_peer(route);
         if self.peers.find(peer).is_none() {
+            // Such a peer may also outrun its own hello on shm.
+            let is_local = |shm: &mut Shm| route >= Route::FIRST_ADDED && shm.has_heard_from(peer);
+            let route = if self.transports.shm.as_mut().is_some_and(is_local) { Route::SHM } else { route };
             self.add_peer(peer, route);
             log::info!("{peer} is on {}, by which it has connected", self.transports.attributes(route).name);
             self.notices.push(Notice::Peer(peer, PeerEvent::Connected));

@@ -115,6 +115,12 @@ impl Shm {
         true
     }
 
+    /// Whether `peer` has connected, even if no pass has come to its hello yet.
+    pub fn has_heard_from(&mut self, peer: Peer) -> bool {
+        self.read_socket_unasked();
+        self.links.get(peer).is_some()
+    }
+
     /// Reads the socket outside a pass. A thread that sleeps on it must not miss what this takes.
     pub(super) fn read_socket_unasked(&mut self) {
         if self.read_socket() {

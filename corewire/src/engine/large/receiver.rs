@@ -60,10 +60,11 @@ impl Engine {
             .zip(u16::try_from(offer.tag).ok())
             .filter(|_| in_limits)
             .ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
-        let source = if self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG) { 0 } else { offer.source };
+        let by_messages = self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG);
+        let source = if by_messages || tag == Parcel::TAG { 0 } else { offer.source };
         // A loan means something only to the transport that it came by.
-        let loan = (offer.lent != 0 && self.polling == self.peers[peer].route).then_some(offer.loan);
-        let source = if tag == Parcel::TAG { 0 } else { source };
+        let is_lent = offer.lent != 0 && !by_messages && self.polling == self.peers[peer].route;
+        let loan = is_lent.then_some(offer.loan);
         let key = self.large.inbound.insert(Inbound {
             peer,
             outbound: offer.outbound,
@@ -74,6 +75,12 @@ impl Engine {
         });
         self.peers[peer].lanes.offered += 1;
         self.large.unanswered += 1;
+        self.dispatch_offer(key, tag, header).inspect_err(|_| self.refuse(key, DECLINED))
+    }
+
+    /// Answers an offer of the library's, or returns a user's. An error leaves it unanswered.
+    fn dispatch_offer(&mut self, key: InboundKey, tag: u16, header: &[u8]) -> Result<Option<Arrived>> {
+        let Inbound { peer, len, .. } = self.large.inbound[key];
         match tag {
             Put::TAG => self.hear_large_put(parse(header)?, key, len),
             Answer::TAG => self.hear_large_answer(peer, parse(header)?, key, len)?,

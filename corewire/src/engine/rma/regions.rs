@@ -114,13 +114,19 @@ impl Engine {
             Ok(registration.map(|registration| (route, registration)))
         };
         let shm = if by_shm { register(Route::SHM)? } else { None };
-        // Host memory that a network refuses, perhaps for want of memory to pin, is still reached by messages.
-        let mut natives = networks.into_iter().filter_map(|route| {
-            register(route)
-                .inspect_err(|error| log::warn!("a network has refused a region: {error}"))
-                .transpose()
-        });
-        Ok([shm, natives.find(|native| native.is_ok() || !on_host).transpose()?])
+        let mut refusal = None;
+        for route in networks {
+            match register(route) {
+                Ok(None) => {}
+                Ok(native) => return Ok([shm, native]),
+                Err(error) => {
+                    log::warn!("a network has refused a region: {error}");
+                    refusal.get_or_insert(error);
+                }
+            }
+        }
+        // Host memory that is refused, perhaps for want of memory to pin, is still reached by messages.
+        refusal.filter(|_| !on_host).map_or(Ok([shm, None]), Err)
     }
 
     /// Ends access to a region. It takes `completion` if it answers queued.
