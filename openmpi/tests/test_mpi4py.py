@@ -46,7 +46,7 @@ def run_suite(
         suite = [sys.executable, "-m", "mpi4py", str(INSTALLED / "test/main.py"), "--no-builddir", "-v", "-f"]
         outcome = run(
             ranks,
-            [*separate_logs, *suite, *selection],
+            ["-x", "PYTHONPATH", *separate_logs, *suite, *selection],
             launcher=launcher,
             variables={"PYTHONPATH": str(INSTALLED / "packages"), **variables},
             directory=Path(directory),
