@@ -5,6 +5,7 @@
 mod address;
 mod atomics;
 mod buffer;
+mod defects;
 mod link;
 mod memory;
 mod packet;

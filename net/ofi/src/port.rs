@@ -6,6 +6,7 @@ use corewire_wire::params::{CONTROL_BUFFER, EAGER_BUFFER, EAGER_MAX};
 
 use crate::{
     buffer::{Buffer, Pool, Task},
+    defects,
     memory::Memory,
 };
 
@@ -43,7 +44,8 @@ impl Port {
         let prefix = if info.raw().mode & FI_MSG_PREFIX == 0 { 0 } else { info.endpoint().msg_prefix_size };
         let wanted =
             if config.signed(&EAGER_MAX) < 0 { CONTROL_BUFFER } else { config.number(&EAGER_BUFFER) };
-        let packet_size = wanted.min(info.endpoint().max_msg_size.saturating_sub(prefix));
+        let longest = info.endpoint().max_msg_size.min(defects::longest_packet(info));
+        let packet_size = wanted.min(longest.saturating_sub(prefix));
         if packet_size < CONTROL_BUFFER || prefix % 8 != 0 {
             let provider = info.provider();
             return Err(error!(
@@ -57,7 +59,7 @@ impl Port {
         };
         let monitor = Monitor::export(info, config)?;
         let completions = 2 * (info.tx().size + RECEIVES);
-        let endpoint = Endpoint::open(info, Options { completions, sleeps: true })?;
+        let endpoint = Endpoint::open(info, Options { completions, sleeps: !defects::never_sleeps(info) })?;
         let memory = Memory::new(&endpoint, config)?;
         let receives = RECEIVES.min(info.rx().size);
         let puts_use_receives = (info.raw().mode | info.rx().mode) & FI_RX_CQ_DATA != 0;

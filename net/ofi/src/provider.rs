@@ -11,7 +11,10 @@ use corewire_wire::{
     interfaces::{self, Choice, Interface},
 };
 
-use crate::params::{DEVICE, PROVIDER};
+use crate::{
+    defects,
+    params::{DEVICE, PROVIDER},
+};
 
 const SOFTWARE: [&str; 6] = ["tcp", "net", "sockets", "udp", "shm", "sm2"];
 /// The drivers of NICs that have a device under `infiniband`, but no reliable connections for verbs to use well.
@@ -118,7 +121,8 @@ fn enrich(plain: Info) -> Result<Info> {
     let is_same = |offer: &Info| {
         (offer.provider(), offer.device(), offer.ip()) == (plain.provider(), plain.device(), plain.ip())
     };
-    for extra in EXTRAS {
+    let unwanted = if defects::has_broken_atomics(&plain) { FI_ATOMIC } else { 0 };
+    for extra in EXTRAS.into_iter().filter(|extra| extra & unwanted == 0) {
         let (provider, caps) = (plain.provider(), FI_MSG | extra);
         let query = Query { provider, caps, completion: FI_DELIVERY_COMPLETE, ..MESSAGES };
         // A key must fit one word of a registration.

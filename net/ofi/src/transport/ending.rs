@@ -39,7 +39,7 @@ impl Open {
         let (link, silence) = (&self.links[peer], self.silence);
         if link.pulse.is_some() {
             if self.has_gone(peer) {
-                self.doom(peer, error!(PeerDied, "{peer} has ended without closing its context"));
+                self.doom_the_gone(peer);
             }
         } else if link.quiet >= silence {
             let reason = match link.route {
@@ -67,6 +67,10 @@ impl Open {
         self.links[peer].owed = Signals::empty();
         self.doom(peer, reason.clone());
         reason
+    }
+
+    fn doom_the_gone(&mut self, peer: Peer) {
+        self.doom(peer, error!(PeerDied, "{peer} has ended without closing its context"));
     }
 
     fn doom(&mut self, peer: Peer, reason: Error) {
@@ -141,6 +145,16 @@ impl Open {
                 log::debug!("libfabric cannot forget {peer}: {code}");
             }
             link.state = State::Forgotten(reason.clone());
+            self.counters.forgotten += 1;
+        }
+    }
+
+    fn say_goodbye(&mut self, peer: Peer) {
+        if self.has_gone(peer) {
+            self.doom_the_gone(peer);
+        } else {
+            self.signal(peer, Signals::GOODBYE);
+            self.serve(peer);
         }
     }
 
@@ -156,8 +170,7 @@ impl Open {
                 // The peer knows nothing of this link, and has nothing to lose.
                 self.stop(peer, error!(Cancelled, "this context has closed"));
             } else if link.is_open() && !(link.owed | link.sent).contains(Signals::GOODBYE) {
-                self.signal(peer, Signals::GOODBYE);
-                self.serve(peer);
+                self.say_goodbye(peer);
             }
             let link = &self.links[peer];
             let is_parting =

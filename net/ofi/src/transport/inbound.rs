@@ -51,6 +51,7 @@ impl Open {
             Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
+        self.allowance += 1;
         self.port.give(buffer);
     }
 
@@ -77,6 +78,7 @@ impl Open {
             Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
+        self.allowance += 1;
         self.port.give(buffer);
     }
 

@@ -28,6 +28,7 @@ use self::polling::{Item, Records};
 use crate::{
     address::{self, Card},
     atomics::Atomics,
+    defects,
     link::Links,
     memory::Target,
     packet::HEADER,
@@ -77,6 +78,8 @@ struct Open {
     last_tick: Duration,
     /// How many packets and requests of open links the provider has.
     in_flight: usize,
+    /// How many more operations it may be given, on any link.
+    allowance: usize,
     /// The provider has refused a request in this pass or since, and gives no sign when it has room.
     is_stalled: bool,
     completions: Box<[Completion]>,
@@ -94,6 +97,7 @@ struct Counters {
     signals: u64,
     reordered: u64,
     strays: u64,
+    forgotten: u64,
     puts: u64,
     gets: u64,
     atomics: u64,
@@ -147,6 +151,7 @@ impl Ofi {
             reading: None,
             last_tick: polling::now(),
             in_flight: 0,
+            allowance: defects::most_operations(&info),
             is_stalled: false,
             completions: [Completion::default(); 64].into(),
             serving: Vec::new(),
@@ -250,11 +255,11 @@ unsafe impl Btl for Ofi {
         let Some(open) = &self.open else {
             return self.closed.as_ref().map(|closed| closed.counters.clone()).unwrap_or_default();
         };
-        let Counters { packets, signals, reordered, strays, puts, gets, atomics } = open.counters;
+        let Counters { packets, signals, reordered, strays, forgotten, puts, gets, atomics } = open.counters;
         let traffic =
             [("packets", packets), ("signals", signals), ("reordered", reordered), ("strays", strays)];
-        let requests = [("puts", puts), ("gets", gets), ("atomics", atomics)];
-        [&traffic[..], &requests, &open.port.counters(), &open.port.memory.cache.counters().named()].concat()
+        let others = [("forgotten", forgotten), ("puts", puts), ("gets", gets), ("atomics", atomics)];
+        [&traffic[..], &others, &open.port.counters(), &open.port.memory.cache.counters().named()].concat()
     }
 
     fn linger(&mut self) -> Option<Peer> {

@@ -30,6 +30,8 @@ impl Open {
     pub(super) unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
         let target = Target::from(&request.registration);
         let is_possible = match &request.access {
+            // Providers disagree on whether an empty write ever completes.
+            Access::Put(bytes) if bytes.is_empty() && request.counted => false,
             Access::Put(_) => self.is_native(target, None) && self.port.memory.reaches(request.device),
             Access::Get(_) => self.port.memory.reaches(request.device),
             Access::Atomic(atomic) => self.is_native(target, Some(atomic)),
@@ -41,7 +43,10 @@ impl Open {
         if !link.is_open() || link.route.is_none() || link.requests >= REQUESTS {
             return Ok(Posted::Full);
         }
-        if request.access.size() == 0 && !request.counted {
+        if self.allowance == 0 {
+            return Ok(self.stall());
+        }
+        if request.access.size() == 0 {
             self.report(Event::Completed(request.token, 0));
             return Ok(Posted::Started);
         }
@@ -62,6 +67,7 @@ impl Open {
                 buffer.replace_task(Task::Request(peer, request.token, carriage));
                 self.links[peer].requests += 1;
                 self.in_flight += 1;
+                self.allowance -= 1;
                 Ok(Posted::Started)
             }
             Err(code) => {
@@ -75,7 +81,7 @@ impl Open {
     /// Readies the local bytes. A few are copied through `buffer`, which spares them a registration.
     unsafe fn load(&mut self, request: &Request, buffer: &mut Buffer) -> Result<(Local, Carriage)> {
         let len = request.access.size();
-        let is_copied = len == 0 || len <= CONTROL_BUFFER && request.device.is_none();
+        let is_copied = len <= CONTROL_BUFFER && request.device.is_none();
         let (bytes, rights) = match request.access {
             Access::Atomic(Atomic { operand, expected, .. }) => {
                 let cells = buffer.first(size_of::<[u64; 3]>());

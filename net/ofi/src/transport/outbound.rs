@@ -95,6 +95,9 @@ impl Open {
         task: Task,
         flags: u64,
     ) -> Result<(), Buffer> {
+        if self.allowance == 0 {
+            return Err(buffer);
+        }
         let link = &mut self.links[peer];
         let header = Header {
             route: link.route.unwrap_or_default(),
@@ -113,6 +116,7 @@ impl Open {
                     link.owed.remove(Signals::CREDIT);
                 }
                 link.packets += 1;
+                self.allowance -= 1;
                 self.in_flight += usize::from(link.ending().is_none());
                 Ok(())
             }

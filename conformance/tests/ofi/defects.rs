@@ -1,0 +1,33 @@
+//! Runs `defects.c`, which shows that each defect that `ofi` steps around is the provider's own.
+
+use std::process::Command;
+
+use corewire_conformance::Job;
+use corewire_fabric::sys::{Library, Version};
+
+const NAMES: [&str; 7] = [
+    "net_has_a_descriptor_that_stays_readable",
+    "net_stubs_its_atomics",
+    "rxd_breaks_on_fetching_atomics",
+    "rxd_drops_sends_beyond_its_queue",
+    "rxm_crashes_on_an_offer_that_it_meets_while_closing",
+    "shm_never_completes_an_empty_write",
+    "shm_holds_completions_behind_a_peer_that_does_not_poll",
+];
+
+pub fn job() -> Job {
+    let job = Job::new("defects::each_shows_in_a_plain_libfabric_program", 1, |rank| {
+        let (source, program) =
+            (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ofi/defects.c"), rank.directory().join("defects"));
+        let mut compiler = Command::new("cc");
+        compiler.args(["-Wall", "-Wextra", "-Werror", source, "-lfabric", "-o"]).arg(&program);
+        assert!(compiler.status()?.success());
+        for name in NAMES {
+            assert_eq!(Command::new(&program).arg(name).status()?.code(), Some(0), "{name}");
+        }
+        Ok(())
+    });
+    // SAFETY: it is the system's libfabric.
+    let system = || unsafe { Library::load("libfabric.so.1") };
+    job.requires(|| system().is_ok_and(|found| found.version == Version::new(1, 17)))
+}

@@ -1,0 +1,96 @@
+//! Both suites on `ofi` with each provider, and what it promises beyond them.
+//!
+//! With `FULL_MATRIX` set, every provider gets both suites at each eager limit. Otherwise the cases are dealt out,
+//! so that each runs on two providers, and each provider runs at each limit.
+
+mod defects;
+mod distant;
+mod guest;
+#[allow(dead_code, reason = "tcp's tests use more of it")]
+#[path = "../tcp/hosts.rs"]
+mod hosts;
+mod providers;
+mod strangers;
+mod traffic;
+
+use std::env;
+
+use corewire_conformance::{Job, jobs, run};
+
+use self::providers::{ALL, NET, Provider, RXD, RXM, SHM, SOCKETS, TCP};
+
+fn main() {
+    let mut all = vec![defects::job()];
+    for (place, provider) in ALL.into_iter().enumerate() {
+        all.extend(provider.gate(suites(provider, place).into_iter().chain(promises(provider))));
+    }
+    all.extend(jobs![RXM.subject(), 1;
+        traffic::a_burst_is_one_packet_unless_packing_is_off,
+        traffic::only_with_eager_off_are_there_no_eager_buffers,
+        guest::what_is_missing_is_named,
+        guest::a_peer_that_differs_or_has_gone_is_refused_with_the_reason,
+    ]);
+    all.extend(
+        jobs![RXM.subject(), 2; traffic::ten_thousand_transfers_from_one_buffer_make_one_registration],
+    );
+    all.extend(TCP.gate(TCP.subject().variant("own").set("TRANSPORTS", "ofi").alone().suite()));
+    run(all)
+}
+
+fn suites(provider: Provider, place: usize) -> Vec<Job> {
+    let (subject, is_full) = (provider.subject(), env::var_os("FULL_MATRIX").is_some());
+    let mut all = Vec::new();
+    for (limit, subject) in
+        [subject.clone(), subject.clone().eager(0), subject.eager(-1)].into_iter().enumerate()
+    {
+        let cases = subject.suite().into_iter().chain(provider.with_regions(subject).one_sided_suite());
+        // See `shm_holds_completions_behind_a_peer_that_does_not_poll` in defects.c.
+        let is_beyond_it =
+            |job: &Job| provider.label == SHM.label && job.name().ends_with("its_own_peers_and_no_other");
+        let cases = cases.filter(|job| !is_beyond_it(job));
+        let is_dealt = |case: usize| is_full || (case + 3 * place + limit).is_multiple_of(9);
+        all.extend(cases.enumerate().filter(|&(case, _)| is_dealt(case)).map(|(_, job)| job));
+    }
+    all
+}
+
+fn promises(provider: Provider) -> Vec<Job> {
+    let subject = provider.subject();
+    let is_one_of = |providers: &[Provider]| providers.iter().any(|one| one.label == provider.label);
+    // The others wait for an acknowledgement, which takes the peer's progress.
+    let sends_alone = !is_one_of(&[SOCKETS, RXD]);
+    let mut all =
+        vec![subject.job("traffic::two_sends_that_are_done_arrive_with_no_further_call", 2, move |seat| {
+            traffic::two_sends_that_are_done_arrive_with_no_further_call(seat, sends_alone)
+        })];
+    all.extend(jobs![provider.with_regions(subject.clone()), 2;
+        traffic::a_put_is_complete_only_when_its_data_is_at_the_target,
+    ]);
+    all.extend(jobs![subject, 2; guest::signal_dispositions_are_as_they_were]);
+    all.extend(jobs![subject, 3; guest::a_context_goes_on_after_it_has_forgotten_a_peer]);
+    all.extend(jobs![subject, 1;
+        guest::rounds_of_open_connect_and_close_leave_nothing_behind,
+        strangers::one_without_the_secret_is_ignored,
+    ]);
+    let has_descriptor = is_one_of(&[RXM, TCP]);
+    all.push(
+        subject.job("guest::an_idle_rank_sleeps", 2, move |seat| {
+            guest::an_idle_rank_sleeps(seat, has_descriptor)
+        }),
+    );
+    if is_one_of(&[SHM]) {
+        return all;
+    }
+    all.push(subject.job("strangers::garbage_is_counted_and_harms_nothing", 1, move |seat| {
+        strangers::garbage_is_counted_and_harms_nothing(seat, provider)
+    }));
+    let mut distant = Vec::from(jobs![subject, 2;
+        distant::a_kill_is_a_death_after_what_was_sent,
+        distant::a_close_is_no_death,
+    ]);
+    if is_one_of(&[RXM, NET, TCP]) {
+        distant.extend(jobs![subject, 2; distant::one_that_computes_outlives_the_silence]);
+    }
+    all.extend(distant.into_iter().map(|job| job.requires(hosts::are_allowed)));
+    all
+}

@@ -1,0 +1,56 @@
+//! The providers that run without hardware, and what each does natively.
+
+use std::{env, path::PathBuf};
+
+use corewire_conformance::{
+    Job, LargeData, Nic, Subject,
+    one_sided::{Memory, Native},
+};
+
+/// A provider of one version of libfabric.
+#[derive(Clone, Copy, Debug)]
+pub struct Provider {
+    pub label: &'static str,
+    pub name: &'static str,
+    /// It is 2.x's, and not the system's.
+    pub is_recent: bool,
+    pub native: Native,
+}
+
+pub const RXM: Provider =
+    Provider { label: "rxm", name: "tcp;ofi_rxm", is_recent: false, native: Native::Everything };
+pub const NET: Provider = Provider { label: "net", name: "net", native: Native::Transfers, ..RXM };
+pub const SOCKETS: Provider = Provider { label: "sockets", name: "sockets", ..RXM };
+pub const RXD: Provider = Provider { label: "rxd", name: "udp;ofi_rxd", ..NET };
+pub const SHM: Provider = Provider { label: "shm", name: "shm", ..NET };
+pub const TCP: Provider = Provider { label: "tcp2", name: "tcp", is_recent: true, ..NET };
+pub const ALL: [Provider; 6] = [RXM, NET, SOCKETS, RXD, SHM, TCP];
+
+impl Provider {
+    /// The value of `COREWIRE_OFI_LIBRARY`.
+    pub fn library(&self) -> String {
+        if self.is_recent { recent_library().display().to_string() } else { "libfabric.so.1".to_owned() }
+    }
+
+    pub fn subject(&self) -> Subject {
+        let ofi = Subject::new("ofi").variant(self.label).network().large_data(LargeData::Fetch);
+        ofi.set("INTERFACES", "lo").set("OFI_PROVIDER", self.name).set("OFI_LIBRARY", &self.library())
+    }
+
+    /// `subject`, with registered memory for the one-sided cases.
+    pub fn with_regions(&self, subject: Subject) -> Subject {
+        subject.nic(Nic { autonomous: false, narrow_atomics: true }).memory(Memory::Registered, self.native)
+    }
+
+    /// `jobs`, which are ignored outside CI if the library is missing.
+    pub fn gate(self, jobs: impl IntoIterator<Item = Job>) -> impl Iterator<Item = Job> {
+        // By default rxm clears 64 MiB for each endpoint, and adds 16 more when a packet first has to wait.
+        let lean = |job: Job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128");
+        jobs.into_iter().map(move |job| lean(job).requires(|| !self.is_recent || recent_library().exists()))
+    }
+}
+
+/// Where `scripts/install-tools` puts it.
+fn recent_library() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../target/libfabric-2/lib/libfabric.so.1")
+}

@@ -1,0 +1,32 @@
+//! Defects that a provider's attributes do not show, and that would lose data, crash or spin. Each is shown without
+//! corewire by `conformance/tests/ofi/defects.c`.
+
+use corewire_fabric::{Info, sys::Version};
+
+/// rxd mended both of its own in this release.
+const RXD_MENDED: Version = Version::new(2, 5);
+
+fn is_old_rxd(info: &Info) -> bool {
+    info.provider().ends_with(";ofi_rxd") && info.library().version < RXD_MENDED
+}
+
+/// Whether a fetching atomic corrupts the provider's lists at its target.
+pub fn has_broken_atomics(info: &Info) -> bool {
+    is_old_rxd(info)
+}
+
+/// The most operations that the provider may be given at once, if it would drop another rather than refuse it.
+pub fn most_operations(info: &Info) -> usize {
+    if is_old_rxd(info) { info.tx().size } else { usize::MAX }
+}
+
+/// The longest packet that is safe. rxm fetches a longer one by a rendezvous of its own, and crashes if it meets
+/// the offer while it closes the connection.
+pub fn longest_packet(info: &Info) -> usize {
+    if info.provider().ends_with(";ofi_rxm") { 16 << 10 } else { usize::MAX }
+}
+
+/// Whether its wait descriptor stays readable when there is no work, so that sleeping on it would be spinning.
+pub fn never_sleeps(info: &Info) -> bool {
+    info.provider() == "net" && info.library().version <= Version::new(1, 17)
+}
