@@ -5,7 +5,7 @@ import unittest
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jobs import NETWORKS, Outcome, across_hosts, program, run
+from jobs import NETWORKS, SERIES, Outcome, across_hosts, program, run
 
 
 class OverTcp(unittest.TestCase):
@@ -56,11 +56,15 @@ class OverTcp(unittest.TestCase):
         outcome = run(2, [program("death")], launcher=across_hosts(1), variables=variables)
         outcome.check_refused("corewire: rank 0: cannot .* rank 1: .+")
 
-    def test_a_job_on_one_host_spawns_onto_another_only_with_its_network_on(self) -> None:
-        variables = {**NETWORKS[self.network], "COREWIRE_NETWORK": "on"}
-        outcome = run(1, [program("spawn")], launcher=across_hosts(2), variables=variables)
-        outcome.check_carried([0, 0, 0], transport=self.network)
-        run(1, [program("spawn")], launcher=across_hosts(2)).check_refused("only with COREWIRE_NETWORK=on")
+    if SERIES == 4:  # 5.0 puts these children beside their parent, and passes them no variables.
+
+        def test_a_job_on_one_host_spawns_onto_another_only_with_its_network_on(self) -> None:
+            variables = {**NETWORKS[self.network], "COREWIRE_NETWORK": "on"}
+            outcome = run(1, [program("spawn")], launcher=across_hosts(2), variables=variables)
+            outcome.check_carried([0, 0, 0], transport=self.network)
+            run(1, [program("spawn")], launcher=across_hosts(2)).check_refused(
+                "only with COREWIRE_NETWORK=on"
+            )
 
 
 class OverOfi(OverTcp):
