@@ -11,6 +11,11 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::{Code, Endpoint, endpoint::Domain, handle::Handle, sys::*};
 
+/// Makes the verbs provider pass its own cache by. That would give overlapping regions one key, with every right,
+/// and rxm keeps the bounds for atomics by key: the later region would take the earlier one's place. The bit is one
+/// that each provider defines for itself.
+const VERBS_NO_CACHE: u64 = 1 << 60;
+
 /// What a provider needs to know of a local buffer's region.
 #[derive(Clone, Copy, Debug)]
 pub struct Descriptor(pub(crate) *mut c_void);
@@ -147,6 +152,9 @@ impl Registrar {
                 (attributes.mr_iov, flags) = (ptr::from_ref(range).cast(), FI_MR_DMABUF);
             }
             _ => {}
+        }
+        if self.domain.info.provider().split(';').next() == Some("verbs") {
+            flags |= VERBS_NO_CACHE;
         }
         let domain = self.domain.domain.get();
         // SAFETY: the caller's promise. A region keeps its domain open.
