@@ -7,14 +7,17 @@ use corewire_conformance::{Job, Outcome, Seat, Subject, jobs};
 use crate::programs;
 
 pub fn all(subject: &Subject) -> Vec<Job> {
-    jobs![subject.clone().set("STATS", "1"), 1;
+    let subject = subject.clone().set("STATS", "1");
+    let mut all = Vec::from(jobs![subject, 1;
         programs::corewire_check_passes,
         programs::the_stencil_equals_the_serial_result,
         programs::the_lock_loses_no_update,
         programs::mpi_exchanges_messages_of_mixed_sizes,
-        programs::mpi_puts_gets_and_atomics_give_the_right_results,
-    ]
-    .into()
+    ]);
+    if env::var_os("FULL_MATRIX").is_some() {
+        all.extend(jobs![subject, 1; programs::mpi_puts_gets_and_atomics_give_the_right_results]);
+    }
+    all
 }
 
 fn built(name: &str) -> Outcome<PathBuf> {
