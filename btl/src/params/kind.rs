@@ -15,6 +15,11 @@ pub enum Kind {
         /// The most allowed.
         max: u64,
     },
+    /// A whole number from 0, or `-1` for no choice.
+    SignedCount {
+        /// The most allowed.
+        max: u64,
+    },
     /// Bytes, such as `512`, `8k` or `8 KiB`. Units are powers of 1024.
     Size {
         /// The least allowed.
@@ -86,7 +91,8 @@ impl Kind {
             Self::Size { min, max } => {
                 scaled(text, BYTES).filter(|n| (min..=max).contains(n)).map(Value::Number)
             }
-            Self::SignedSize { .. } if text == "-1" => Some(Value::Negative),
+            Self::SignedCount { .. } | Self::SignedSize { .. } if text == "-1" => Some(Value::Negative),
+            Self::SignedCount { max } => Self::Count { min: 0, max }.parse(text),
             Self::SignedSize { max } => Self::Size { min: 0, max }.parse(text),
             Self::Time { min, max } => (if text == "0" { Some(0) } else { scaled(text, NANOSECONDS) })
                 .map(Duration::from_nanos)
@@ -132,6 +138,7 @@ impl fmt::Display for Kind {
             Self::Size { min, max } => {
                 write!(f, "a size from {} to {}", in_units(min, BYTES), in_units(max, BYTES))
             }
+            Self::SignedCount { max } => write!(f, "-1, or {}", Self::Count { min: 0, max }),
             Self::SignedSize { max } => write!(f, "-1, or {}", Self::Size { min: 0, max }),
             Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),

@@ -92,7 +92,7 @@ impl Config {
         }
     }
 
-    /// The value of a [`Kind::SignedSize`].
+    /// The value of a [`Kind::SignedCount`] or a [`Kind::SignedSize`].
     pub fn signed(&self, param: &Param) -> isize {
         match self.value(param) {
             Value::Negative => -1,

@@ -14,7 +14,7 @@ pub const DEVICE: Param = Param {
 
 pub const GID: Param = Param {
     name: "COREWIRE_VERBS_GID",
-    kind: Kind::SignedSize { max: 255 },
+    kind: Kind::SignedCount { max: 255 },
     default: "-1",
     help: "The index of the port's GID to use. At -1, RoCE v2 with IPv4 is preferred.",
 };
