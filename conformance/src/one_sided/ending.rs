@@ -194,6 +194,11 @@ pub fn an_abort_gives_every_peer_its_code(seat: &Seat<'_>) -> Outcome {
     assert_eq!(ended.unwrap_err().kind(), ABORTED);
     assert_eq!(arena.put_and_wait(&[1], regions.on(VICTIM, 0)).unwrap_err().kind(), ABORTED);
     assert_eq!(arena.barrier().unwrap_err().kind(), ABORTED);
-    seat.meet("told")?;
+    // A network may need the aborting rank's progress to get the word out.
+    seat.publish(&format!("told-{}", seat.index), [])?;
+    while !(0..seat.size).all(|other| seat.has_note(&format!("told-{other}"))) {
+        // With no listener, progress reports the abort once more.
+        assert!(arena.progress().err().is_none_or(|error| error.kind() == ABORTED));
+    }
     Ok(arena.context.close()?)
 }
