@@ -29,7 +29,7 @@ static const struct profile {
 } PROFILES[] = {
     {"efa", "local,virt_addr,allocated,prov_key,key=4,hmem,context2,reorder,overtake,no_empty_receive,"
             "no_wait,data=4"},
-    {"cxi", "allocated,endpoint,key=4,device,overtake,data=0"},
+    {"cxi", "allocated,endpoint,key=4,device,overtake"},
 };
 
 static void read_list(const char *list);

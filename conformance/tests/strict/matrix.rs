@@ -1,0 +1,88 @@
+//! Both conformance suites under each demand.
+
+use std::{env, path::Path};
+
+use corewire_conformance::{
+    Job, LargeData, Nic, Subject,
+    one_sided::{Memory, Native},
+};
+
+use crate::layer::under;
+
+/// These always get both suites whole.
+const PROFILES: [&str; 2] = ["efa", "cxi"];
+
+const DEMANDS: [&str; 22] = [
+    "local",
+    "virt_addr",
+    "allocated",
+    "prov_key",
+    "key=4",
+    "endpoint",
+    "hmem",
+    "context",
+    "context2",
+    "prefix=40",
+    "rx_cq_data",
+    "reorder",
+    "overtake",
+    "eagain=5",
+    "no_empty_receive",
+    "no_wait",
+    "data=4",
+    "data=0",
+    "max_message=4096",
+    "local,pinned=0x4000000",
+    "local,endpoint",
+    "efa,endpoint,prefix=8,rx_cq_data,eagain=11,max_message=8192",
+];
+
+/// Without `reorder` and `eagain`: under those, a rank that stops polling can leave its peers waiting for it.
+const DATAGRAM_DEMANDS: [&str; 2] = ["local,context,prefix=40,no_wait", "local,endpoint,context2"];
+
+/// On the one software provider that has atomics in both versions of libfabric.
+pub fn ofi() -> Subject {
+    Subject::new("ofi").network().set("OFI_PROVIDER", "tcp;ofi_rxm").set("INTERFACES", "lo")
+}
+
+/// Has the layer run on libfabric 2.
+pub fn on_version_2(job: Job) -> Job {
+    // `scripts/install-tools` puts it there.
+    let library = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/libfabric-2/lib/libfabric.so.1");
+    job.variable("STRICT_LIBRARY", library).requires(|| Path::new(library).exists())
+}
+
+fn named(subject: Subject, demands: &str) -> Subject {
+    subject.variant(&demands.replace([',', '='], "_"))
+}
+
+fn suites(subject: Subject, demands: &str, native: Native) -> Vec<Job> {
+    let subject = named(subject, demands);
+    let jobs =
+        subject.suite().into_iter().chain(subject.memory(Memory::Registered, native).one_sided_suite());
+    jobs.map(|job| under(demands, job)).collect()
+}
+
+fn on_ofi(subject: Subject, demands: &str) -> Vec<Job> {
+    let nic = Nic { autonomous: false, narrow_atomics: true };
+    let mut jobs = suites(subject.large_data(LargeData::Fetch).nic(nic), demands, Native::Everything);
+    // The suite's regions are counted, so with no immediate data its puts are emulated and its gets are not.
+    jobs.retain(|job| demands != "data=0" || !job.name().ends_with("each_operation_takes_the_intended_path"));
+    jobs
+}
+
+pub fn all() -> Vec<Job> {
+    let datagram = Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo");
+    let mut rest = Vec::from(DEMANDS.map(|demands| on_ofi(ofi(), demands)));
+    rest.extend([0, -1].map(|limit| on_ofi(ofi().eager(limit), "efa")));
+    rest.extend(
+        PROFILES.map(|demands| on_ofi(ofi().variant("2"), demands).into_iter().map(on_version_2).collect()),
+    );
+    rest.extend(DATAGRAM_DEMANDS.map(|demands| suites(datagram.clone(), demands, Native::Nothing)));
+
+    // Each of the rest starts at another case, so that between them they still run every one.
+    let step = if env::var_os("FULL_MATRIX").is_some() { 1 } else { rest.len() };
+    let slices =
+        rest.into_iter().enumerate().flat_map(|(row, jobs)| jobs.into_iter().skip(row % step).step_by(step));
+    PROFILES.into_iter().flat_map(|demands| on_ofi(ofi(), demands)).chain(slices).collect()
+}
