@@ -92,8 +92,8 @@ impl Patience {
         let timeout = Some(config.time(&TIMEOUT)).filter(|time| !time.is_zero()).unwrap_or(share);
         Self {
             silence,
-            // A code of 0 would mean for ever.
-            timeout: (timeout.as_nanos() / 4096).max(2).ilog2() as u8,
+            // The code has five bits, and 0 would mean for ever.
+            timeout: (timeout.as_nanos() / 4096).max(2).ilog2().min(31) as u8,
             retries,
             rnr_delay: rnr_code(config.time(&RNR_DELAY)),
             rnr_retries: config.number(&RNR_RETRIES) as u8,
@@ -133,6 +133,7 @@ mod tests {
     fn a_time_out_that_is_set_is_rounded_down_but_never_to_for_ever() {
         assert_eq!(time_to_give_up(&[("VERBS_TIMEOUT", "100 ms"), ("VERBS_RETRIES", "0")]).as_millis(), 67);
         assert_eq!(time_to_give_up(&[("VERBS_TIMEOUT", "1 ns"), ("VERBS_RETRIES", "0")]).as_nanos(), 8192);
+        assert_eq!(time_to_give_up(&[("SILENCE", "24 h"), ("VERBS_RETRIES", "0")]).as_nanos(), 4096 << 31);
     }
 
     #[test]

@@ -126,12 +126,25 @@ impl CompletionQueue {
         Ok(Arc::new(Self { raw, channel: channel.clone() }))
     }
 
+    /// One that starts with `least` entries and can grow, or has `ample` on a device that cannot resize it.
+    pub fn growing(channel: &Arc<Channel>, least: usize, ample: usize) -> Result<Arc<Self>> {
+        let (queue, most) = (Self::new(channel, least)?, channel.device.limits.max_cqe as usize);
+        match queue.reserve(queue.entries() + 1) {
+            Ok(()) => Ok(queue),
+            Err(_) => Self::new(channel, ample.min(most)),
+        }
+    }
+
+    fn entries(&self) -> usize {
+        // SAFETY: the queue is open.
+        unsafe { (*self.raw.as_ptr()).cqe as usize }
+    }
+
     /// Makes it hold `entries` at least. An overrun would break every connection.
     pub fn reserve(&self, entries: usize) -> Result<()> {
         let device = &self.channel.device;
-        // SAFETY: the queue is open.
-        let (now, most) = (unsafe { (*self.raw.as_ptr()).cqe } as usize, device.limits.max_cqe as usize);
-        if entries <= now {
+        let most = device.limits.max_cqe as usize;
+        if entries <= self.entries() {
             return Ok(());
         } else if entries > most {
             return Err(error!(
@@ -139,7 +152,7 @@ impl CompletionQueue {
                 "more connections would overrun the device's queue of {most} completions"
             ));
         }
-        // SAFETY: as above.
+        // SAFETY: the queue is open.
         let status =
             unsafe { (device.library.ibv_resize_cq)(self.raw.as_ptr(), most.min(2 * entries) as c_int) };
         check(status, "enlarge the completion queue")

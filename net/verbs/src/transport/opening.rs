@@ -96,10 +96,11 @@ fn allocate(
     budget: &Budget,
 ) -> Result<(Queues, Switchboard, Inbox, Option<Pool>)> {
     let device = &port.device;
+    let completions = |connections| budget.greetings() + connections * Connection::COMPLETIONS;
     let queues = Queues {
         device: device.clone(),
         port: port.number,
-        local: CompletionQueue::new(channel, budget.greetings() + Connection::COMPLETIONS)?,
+        local: CompletionQueue::growing(channel, completions(1), completions(4 * budget.receives))?,
         remote: CompletionQueue::new(channel, budget.greetings() + budget.receives + budget.tallies())?,
     };
     let switchboard = Switchboard::new(&queues, budget.greetings())?;

@@ -127,7 +127,11 @@ impl Verbs {
 
     fn complete(&mut self, ticket: Local, outcome: Result<(), Failure>) {
         let (Local::Packet(peer) | Local::Request(peer)) = ticket else {
-            return self.switchboard.sent(outcome).unwrap_or_else(|error| self.break_down(error));
+            // If the switchboard is lost, no peer can connect. Those that have are unharmed.
+            return self
+                .switchboard
+                .sent(outcome)
+                .unwrap_or_else(|error| _ = self.breakdown.get_or_insert(error));
         };
         if let Err(failure) = outcome {
             return self.fail_by(peer, failure);
