@@ -92,6 +92,6 @@ mod tests {
     #[test]
     fn three_quarters_are_left_of_any_limit_from_64_kib_up() {
         assert!((16..40).all(|power| budget(Some(1 << power)).bytes() <= 1 << (power - 2)));
-        assert_eq!(budget(Some(0)), budget(Some(64 << 10)));
+        assert_eq!(budget(Some(0)).halved(), None);
     }
 }
