@@ -218,8 +218,8 @@ typedef int32_t cw_status;
 // Memory from Level Zero's first driver.
 #define CW_DEVICE_LEVEL_ZERO 3
 
-// A dma-buf.
-#define CW_DEVICE_DMA_BUF 4
+// A dma-buf. Add the driver that exported it, or libfabric takes it for memory that it may copy by the CPU.
+#define CW_DEVICE_DMA_BUF 256
 
 // The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
@@ -341,10 +341,12 @@ typedef void (*cw_handler)(struct cw_context *context, const struct cw_message *
 typedef struct cw_device {
     // `sizeof(cw_device)`.
     size_t size;
-    // One of `CW_DEVICE_*`.
+    // The driver's `CW_DEVICE_*`, or `CW_DEVICE_DMA_BUF`, or both.
     uint32_t kind;
-    // The device's ordinal, or the descriptor of a dma-buf, which stays open while it is registered.
-    uint32_t number;
+    // The device's number in that driver.
+    uint32_t ordinal;
+    // For a dma-buf, its descriptor, which stays open while it is registered. Otherwise 0.
+    int64_t descriptor;
     // For a dma-buf, how far into it the region starts. Otherwise 0.
     uint64_t offset;
 } cw_device;
@@ -663,8 +665,8 @@ cw_status cw_register(struct cw_context *context,
                       struct cw_region *region);
 
 // As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
-// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host.
-// Anything else fails with `CW_ERROR_UNSUPPORTED`.
+// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host,
+// whose join then needs `COREWIRE_NETWORK=on`. Anything else fails with `CW_ERROR_UNSUPPORTED`.
 cw_status cw_register_device(struct cw_context *context,
                              void *memory,
                              size_t length,

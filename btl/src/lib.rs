@@ -17,7 +17,7 @@ mod transport;
 
 pub use access::{Access, Accessed, Block, Exposure, Posted, Registration, Request};
 pub use atomic::{Atomic, AtomicOp, Scalar};
-pub use device::Device;
+pub use device::{Device, Gpu};
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
 pub use peer::{Directory, Identity, Peer};

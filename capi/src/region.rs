@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use corewire::{Counts, Device, Key, Region, RegionFlags, Result, btl::error};
+use corewire::{Counts, Device, Gpu, Key, Region, RegionFlags, Result, btl::error};
 
 use crate::{arguments, call, completion, cw_completion, cw_context, cw_status};
 
@@ -32,8 +32,8 @@ pub const CW_DEVICE_CUDA: u32 = 1;
 pub const CW_DEVICE_ROCM: u32 = 2;
 /// Memory from Level Zero's first driver.
 pub const CW_DEVICE_LEVEL_ZERO: u32 = 3;
-/// A dma-buf.
-pub const CW_DEVICE_DMA_BUF: u32 = 4;
+/// A dma-buf. Add the driver that exported it, or libfabric takes it for memory that it may copy by the CPU.
+pub const CW_DEVICE_DMA_BUF: u32 = 256;
 
 const _: () = assert!(
     CW_KEY_SIZE == Key::SIZE
@@ -65,29 +65,39 @@ pub struct cw_region {
 pub struct cw_device {
     /// `sizeof(cw_device)`.
     pub size: usize,
-    /// One of `CW_DEVICE_*`.
+    /// The driver's `CW_DEVICE_*`, or `CW_DEVICE_DMA_BUF`, or both.
     pub kind: u32,
-    /// The device's ordinal, or the descriptor of a dma-buf, which stays open while it is registered.
-    pub number: u32,
+    /// The device's number in that driver.
+    pub ordinal: u32,
+    /// For a dma-buf, its descriptor, which stays open while it is registered. Otherwise 0.
+    pub descriptor: i64,
     /// For a dma-buf, how far into it the region starts. Otherwise 0.
     pub offset: u64,
 }
 
 impl cw_device {
     fn check(&self, memory: *mut c_void) -> Result<Device> {
-        let base = (memory.addr() as u64).checked_sub(self.offset);
-        match (self.kind, self.offset, i32::try_from(self.number).ok().zip(base)) {
-            (CW_DEVICE_CUDA, 0, _) => Ok(Device::Cuda(self.number)),
-            (CW_DEVICE_ROCM, 0, _) => Ok(Device::Rocm(self.number)),
-            (CW_DEVICE_LEVEL_ZERO, 0, _) => Ok(Device::LevelZero(self.number)),
-            (CW_DEVICE_DMA_BUF, _, Some((descriptor, base))) => Ok(Device::DmaBuf { descriptor, base }),
-            (CW_DEVICE_DMA_BUF, ..) => {
-                Err(error!(Invalid, "`device` has a negative descriptor, or an offset above the address"))
+        let gpu = match self.kind & !CW_DEVICE_DMA_BUF {
+            CW_DEVICE_CUDA => Some(Gpu::Cuda(self.ordinal)),
+            CW_DEVICE_ROCM => Some(Gpu::Rocm(self.ordinal)),
+            CW_DEVICE_LEVEL_ZERO => Some(Gpu::LevelZero(self.ordinal)),
+            _ if self.kind == CW_DEVICE_DMA_BUF => None,
+            _ => {
+                return Err(error!(Invalid, "`device->kind` is {}, which is none of CW_DEVICE_*", self.kind));
             }
-            (CW_DEVICE_CUDA..=CW_DEVICE_LEVEL_ZERO, ..) => {
-                Err(error!(Invalid, "`device->offset` is only for a dma-buf"))
+        };
+        if self.kind & CW_DEVICE_DMA_BUF == 0 {
+            let device = gpu.map(Device::Gpu).filter(|_| (self.descriptor, self.offset) == (0, 0));
+            return device.ok_or_else(|| {
+                error!(Invalid, "`device` has a descriptor or an offset, which are only for a dma-buf")
+            });
+        }
+        let descriptor = i32::try_from(self.descriptor).ok().filter(|&descriptor| descriptor >= 0);
+        match descriptor.zip((memory.addr() as u64).checked_sub(self.offset)) {
+            Some((descriptor, base)) => Ok(Device::DmaBuf { descriptor, base, exporter: gpu }),
+            None => {
+                Err(error!(Invalid, "`device` has an impossible descriptor, or an offset above the address"))
             }
-            (kind, ..) => Err(error!(Invalid, "`device->kind` is {kind}, which is none of CW_DEVICE_*")),
         }
     }
 }
@@ -150,8 +160,8 @@ pub unsafe extern "C" fn cw_register(
 }
 
 /// As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
-/// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host.
-/// Anything else fails with `CW_ERROR_UNSUPPORTED`.
+/// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host,
+/// whose join then needs `COREWIRE_NETWORK=on`. Anything else fails with `CW_ERROR_UNSUPPORTED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_register_device(
     context: *mut cw_context,

@@ -61,7 +61,7 @@ pub use context::{
     window::Window,
 };
 pub use corewire_btl as btl;
-pub use corewire_btl::{AtomicOp, Device, Error, ErrorKind, Peer, Result, Scalar};
+pub use corewire_btl::{AtomicOp, Device, Error, ErrorKind, Gpu, Peer, Result, Scalar};
 pub use corewire_rcache::monitor::forget as memory_released;
 pub use key::{Key, RegionFlags, Target};
 pub use options::Options;

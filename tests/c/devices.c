@@ -6,7 +6,7 @@
 
 #include "pair.h"
 
-static const cw_device cuda = {sizeof cuda, CW_DEVICE_CUDA, 0, 0};
+static const cw_device cuda = {sizeof cuda, CW_DEVICE_CUDA, 0, 0, 0};
 static char *untouchable;
 
 static cw_region device_region(cw_context *context) {
@@ -17,13 +17,13 @@ static cw_region device_region(cw_context *context) {
 
 static void a_bad_description_makes_no_region(struct pair *pair) {
     cw_region region = {.size = sizeof region};
-    const cw_device unsized = {0}, unknown = {sizeof cuda, 9, 0, 0}, offset = {sizeof cuda, CW_DEVICE_ROCM, 0, 8},
-                    closed = {sizeof cuda, CW_DEVICE_DMA_BUF, -1, 0};
+    const cw_device unsized = {0}, unknown = {sizeof cuda, 9, 0, 0, 0}, offset = {sizeof cuda, CW_DEVICE_ROCM, 0, 0, 8},
+                    closed = {sizeof cuda, CW_DEVICE_DMA_BUF | CW_DEVICE_CUDA, 0, -1, 0};
     REFUSED(cw_register_device(pair->sender, untouchable, 8, NULL, 0, &region), "`device` is a null pointer");
     REFUSED(cw_register_device(pair->sender, untouchable, 8, &unsized, 0, &region), "`device->size` is 0");
     REFUSED(cw_register_device(pair->sender, untouchable, 8, &unknown, 0, &region), "`device->kind` is 9");
     REFUSED(cw_register_device(pair->sender, untouchable, 8, &offset, 0, &region), "only for a dma-buf");
-    REFUSED(cw_register_device(pair->sender, untouchable, 8, &closed, 0, &region), "negative descriptor");
+    REFUSED(cw_register_device(pair->sender, untouchable, 8, &closed, 0, &region), "impossible descriptor");
     EXPECT(region.id == 0);
 }
 

@@ -84,6 +84,8 @@ static struct memory find(const struct domain *domain, const struct fi_mr_attr *
 
 int memory_pin(const struct domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
                struct memory *memory) {
+    REQUIRE(!(flags & DMABUF_FLAG) || !demands.hmem || attr->iface != FI_HMEM_SYSTEM, "FI_MR_HMEM",
+            "a device's dma-buf is registered as system memory");
     *memory = flags & DMABUF_FLAG ? map_dmabuf(domain, (const void *)attr->mr_iov) : find(domain, attr);
     if (memory->kind != HOST) return 0;
     if (demands.pinned && pinned + in_pages(memory) > demands.pinned) {

@@ -106,7 +106,8 @@ static void a_dmabuf_is_reached_through_its_descriptor(void) {
     struct dmabuf dmabuf = {memfd_create("dmabuf", 0), 100, 8 + wrong, base};
     EXPECT(pwrite(dmabuf.fd, "device\0", 8, 100) == 8);
     struct fi_mr_attr attr = {
-        .mr_iov = (void *)&dmabuf, .iov_count = 1, .access = EVERY_RIGHT, .requested_key = 9};
+        .mr_iov = (void *)&dmabuf, .iov_count = 1, .access = EVERY_RIGHT, .requested_key = 9,
+        .iface = FI_HMEM_CUDA};
     struct fid_mr *mr;
     EXPECT(!fi_mr_regattr(client.domain, &attr, DMABUF_FLAG, &mr));
     put_from(make_ready(base + 100, mr));

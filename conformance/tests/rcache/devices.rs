@@ -2,7 +2,7 @@
 
 use std::{ops::Range, os::fd::AsRawFd, process::Command};
 
-use corewire::btl::Device;
+use corewire::btl::{Device, Gpu};
 use corewire_conformance::{Job, Outcome, Rank};
 use corewire_rcache::Rights;
 use libloading::Library;
@@ -17,9 +17,9 @@ const ALLOCATION: Range<usize> = BASE + 512..BASE + 300_000;
 pub fn all() -> Vec<Job> {
     let mut all = jobs![a_dma_buf_is_known_by_its_inode_and_not_its_descriptor];
     for (name, soname, device) in [
-        ("cuda", "libcuda.so.1", Device::Cuda(0)),
-        ("rocm", "libamdhip64.so", Device::Rocm(0)),
-        ("level_zero", "libze_loader.so.1", Device::LevelZero(0)),
+        ("cuda", "libcuda.so.1", Device::Gpu(Gpu::Cuda(0))),
+        ("rocm", "libamdhip64.so", Device::Gpu(Gpu::Rocm(0))),
+        ("level_zero", "libze_loader.so.1", Device::Gpu(Gpu::LevelZero(0))),
     ] {
         let name = format!("rcache::devices::{name}_memory_is_kept_for_as_long_as_its_allocation");
         all.push(Job::new(name, 1, move |rank| follows_the_allocation(&driver(rank, soname)?, device)));
@@ -72,7 +72,7 @@ fn follows_the_allocation(driver: &Library, device: Device) -> Outcome {
 fn a_dma_buf_is_known_by_its_inode_and_not_its_descriptor() -> Outcome {
     let [mut first, second] = [(); 2].map(|()| fs::memfd_create("dma-buf", MemfdFlags::CLOEXEC).unwrap());
     [&first, &second].into_iter().try_for_each(|buffer| fs::ftruncate(buffer, 8192))?;
-    let device = Some(Device::DmaBuf { descriptor: first.as_raw_fd(), base: BASE as u64 });
+    let device = Some(Device::DmaBuf { descriptor: first.as_raw_fd(), base: BASE as u64, exporter: None });
     let mut cache = cache(&[])?;
     let mut transfer = || transfer_on(&mut cache, bytes_at(BASE + 8..BASE + 16), device);
     let old = transfer()?;

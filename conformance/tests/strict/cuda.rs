@@ -7,7 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
-use corewire::{Context, Device, Region, RegionFlags, Result};
+use corewire::{Context, Device, Gpu, Region, RegionFlags, Result};
 use libloading::Library;
 
 /// Names the driver in a rank's environment. Once it is loaded, `libcuda.so.1` leads to it.
@@ -66,7 +66,11 @@ impl Allocation {
         let start = NonNull::new(ptr::with_exposed_provenance_mut(self.address)).expect("it is allocated");
         // SAFETY: the caller's promise.
         unsafe {
-            context.register_device(NonNull::slice_from_raw_parts(start, self.len), Device::Cuda(0), flags)
+            context.register_device(
+                NonNull::slice_from_raw_parts(start, self.len),
+                Device::Gpu(Gpu::Cuda(0)),
+                flags,
+            )
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use corewire::{Context, Device, Peer, Region, RegionFlags};
+use corewire::{Context, Device, Gpu, Peer, Region, RegionFlags};
 use corewire_conformance::{
     Outcome, Seat,
     one_sided::{Regions, check_bytes},
@@ -23,7 +23,7 @@ fn holding(context: &Context, bytes: &[u8], flags: RegionFlags) -> Outcome<(Regi
     let file = Box::leak(Box::new(File::from(memfd_create("dma-buf", MemfdFlags::CLOEXEC)?)));
     file.write_all_at(bytes, START)?;
     let start = NonNull::new(ptr::without_provenance_mut((BASE + START) as usize)).expect("it is not 0");
-    let device = Device::DmaBuf { descriptor: file.as_raw_fd(), base: BASE };
+    let device = Device::DmaBuf { descriptor: file.as_raw_fd(), base: BASE, exporter: Some(Gpu::Cuda(0)) };
     // SAFETY: the file is never closed.
     Ok((unsafe { context.register_device(NonNull::slice_from_raw_parts(start, LEN), device, flags) }?, file))
 }

@@ -37,8 +37,8 @@ const DEMANDS: [&str; 22] = [
     "efa,endpoint,prefix=8,rx_cq_data,eagain=11,max_message=8192",
 ];
 
-/// Without `reorder` and `eagain`: under those, a rank that stops polling can leave its peers waiting for it.
-const DATAGRAM_DEMANDS: [&str; 2] = ["local,context,prefix=40,no_wait", "local,endpoint,context2"];
+/// Without `reorder`: under that, a rank that stops polling can leave its peers waiting for it.
+const DATAGRAM_DEMANDS: [&str; 2] = ["local,context,prefix=40,no_wait", "local,endpoint,context2,eagain=5"];
 
 /// On the one software provider that has atomics in both versions of libfabric.
 pub fn ofi() -> Subject {

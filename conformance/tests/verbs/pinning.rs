@@ -2,7 +2,7 @@
 
 use std::os::fd::AsRawFd;
 
-use corewire::{Context, Device, RegionFlags};
+use corewire::{Context, Device, Gpu, RegionFlags};
 use corewire_conformance::{
     Job, Outcome, Seat, Subject, jobs,
     letters::{Inbox, Letter, Receipts, noise},
@@ -85,8 +85,12 @@ fn protect(memory: &Victim, rights: MprotectFlags) -> Outcome {
 fn device_memory_that_the_nic_does_not_reach_is_refused(seat: &Seat<'_>) -> Outcome {
     let (context, memory, file) = (seat.join()?, Victim::new(Change::Munmap, LEN)?, tempfile::tempfile()?);
     protect(&memory, MprotectFlags::empty())?;
-    let dma_buf = Device::DmaBuf { descriptor: file.as_raw_fd(), base: memory.bytes().addr().get() as u64 };
-    for device in [Device::Cuda(0), dma_buf] {
+    let dma_buf = Device::DmaBuf {
+        descriptor: file.as_raw_fd(),
+        base: memory.bytes().addr().get() as u64,
+        exporter: None,
+    };
+    for device in [Device::Gpu(Gpu::Cuda(0)), dma_buf] {
         // SAFETY: the memory outlives the context.
         let refusal = unsafe { context.register_device(memory.bytes(), device, RegionFlags::ALL_RIGHTS) };
         let refusal = refusal.err().ok_or("it was registered")?.to_string();
@@ -100,8 +104,9 @@ fn the_cpu_never_touches_device_memory(seat: &Seat<'_>) -> Outcome {
     let (mut memory, context) = (Victim::new(Change::Munmap, LEN)?, seat.join()?);
     memory.fill(7);
     // SAFETY: the memory outlives the context.
-    let device =
-        unsafe { context.register_device(memory.bytes(), Device::Cuda(0), RegionFlags::ALL_RIGHTS) }?;
+    let device = unsafe {
+        context.register_device(memory.bytes(), Device::Gpu(Gpu::Cuda(0)), RegionFlags::ALL_RIGHTS)
+    }?;
     protect(&memory, MprotectFlags::empty())?;
     let host = Regions::share(&context, context.allocate(LEN, RegionFlags::ALL_RIGHTS)?)?;
     let registrations = seat.counter(&context, "registrations")?;

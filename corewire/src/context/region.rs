@@ -136,8 +136,8 @@ impl<M: Mode> Context<M> {
     }
 
     /// Makes a region of memory on `device`, which the CPU never touches. Only a network that reaches such memory
-    /// can put to it, get from it or use it as a local buffer, also between ranks on one host. Anything else fails
-    /// with [`Unsupported`](crate::ErrorKind::Unsupported).
+    /// can put to it, get from it or use it as a local buffer, also between ranks on one host, whose join then needs
+    /// `COREWIRE_NETWORK=on`. Anything else fails with [`Unsupported`](crate::ErrorKind::Unsupported).
     ///
     /// # Safety
     ///

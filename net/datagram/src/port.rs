@@ -193,6 +193,23 @@ impl Port {
     /// `peer` was inserted into this port's endpoint.
     #[inline]
     pub unsafe fn send(&mut self, peer: sys::fi_addr_t, packet: &[u8]) -> Result<(), Code> {
+        // SAFETY: the caller's promise.
+        let try_once = |port: &mut Self| unsafe { port.try_send(peer, packet) };
+        match try_once(self) {
+            // There may be no next poll for long, and a peer may be waiting for this acknowledgement.
+            Err(Code::AGAIN) => {
+                self.endpoint.nudge();
+                try_once(self)
+            }
+            sent => sent,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As [`send`](Self::send).
+    #[inline]
+    unsafe fn try_send(&mut self, peer: sys::fi_addr_t, packet: &[u8]) -> Result<(), Code> {
         assert!(packet.len() <= self.size);
         let Some(senders) = &mut self.senders else {
             // SAFETY: the caller's promise, and every packet is short enough.

@@ -55,6 +55,13 @@ impl Endpoint {
         }
     }
 
+    /// Lets the provider make progress, and takes no completion.
+    pub fn nudge(&self) {
+        let queue = self.queue.get();
+        // SAFETY: a read of no entries writes nothing.
+        _ = unsafe { call!((*queue).ops, read(queue, null_mut(), 0)) };
+    }
+
     #[cold]
     fn failure(&self, code: Code) -> Polled {
         let mut failure = Failure { context: null_mut(), flags: 0, code, detail: String::new() };

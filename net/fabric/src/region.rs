@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::Device;
+use corewire_btl::{Device, Gpu};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::{Code, Endpoint, endpoint::Domain, handle::Handle, sys::*};
@@ -77,7 +77,7 @@ impl Registrar {
         let info = &self.domain.info;
         info.can(FI_HMEM)
             && match device {
-                Device::Cuda(_) | Device::Rocm(_) | Device::LevelZero(_) => true,
+                Device::Gpu(Gpu::Cuda(_) | Gpu::Rocm(_) | Gpu::LevelZero(_)) => true,
                 Device::DmaBuf { .. } => info.library().version >= Version::new(1, 20),
                 _ => false,
             }
@@ -133,25 +133,24 @@ impl Registrar {
             ..Default::default()
         });
         let (attributes, mut flags, range) = (&mut padded.known, 0, &mut None);
-        match device {
-            Some(Device::Cuda(ordinal)) => {
+        match device.and_then(Device::gpu) {
+            Some(Gpu::Cuda(ordinal)) => {
                 (attributes.iface, attributes.device.cuda) = (FI_HMEM_CUDA, ordinal as i32)
             }
             // The headers have no member for ROCm, whose ordinal lies where CUDA's does.
-            Some(Device::Rocm(ordinal)) => {
+            Some(Gpu::Rocm(ordinal)) => {
                 (attributes.iface, attributes.device.cuda) = (FI_HMEM_ROCR, ordinal as i32)
             }
-            Some(Device::LevelZero(ordinal)) => {
+            Some(Gpu::LevelZero(ordinal)) => {
                 (attributes.iface, attributes.device.ze) = (FI_HMEM_ZE, ordinal as i32)
             }
-            Some(Device::DmaBuf { descriptor, base }) => {
-                let offset = (bytes.addr().get() as u64).checked_sub(base).ok_or(Code(libc::EINVAL))?;
-                let base_addr = ptr::without_provenance_mut(base as usize);
-                let range =
-                    range.insert(fi_mr_dmabuf { fd: descriptor, offset, len: bytes.len(), base_addr });
-                (attributes.mr_iov, flags) = (ptr::from_ref(range).cast(), FI_MR_DMABUF);
-            }
             _ => {}
+        }
+        if let Some(Device::DmaBuf { descriptor, base, .. }) = device {
+            let offset = (bytes.addr().get() as u64).checked_sub(base).ok_or(Code(libc::EINVAL))?;
+            let base_addr = ptr::without_provenance_mut(base as usize);
+            let range = range.insert(fi_mr_dmabuf { fd: descriptor, offset, len: bytes.len(), base_addr });
+            (attributes.mr_iov, flags) = (ptr::from_ref(range).cast(), FI_MR_DMABUF);
         }
         if self.domain.info.provider().split(';').next() == Some("verbs") {
             flags |= VERBS_NO_CACHE;

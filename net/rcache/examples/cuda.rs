@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use corewire_btl::{Device, params::Config};
+use corewire_btl::{Device, Gpu, params::Config};
 use corewire_rcache::{Cache, PARAMS, Pinner, Refusal, Rights};
 use libloading::Library;
 
@@ -60,7 +60,7 @@ fn check(driver: &Library, len: usize) -> Outcome {
         call!(driver, cuMemAlloc_v2(&mut address => *mut usize, len => usize));
         let bytes = NonNull::slice_from_raw_parts(NonNull::without_provenance(address.try_into()?), len);
         for _ in 0..TRANSFERS {
-            let lease = cache.acquire(bytes, Rights::LOCAL_READ, Some(Device::Cuda(0)), true)?;
+            let lease = cache.acquire(bytes, Rights::LOCAL_READ, Some(Device::Gpu(Gpu::Cuda(0))), true)?;
             assert_eq!(
                 (cache.start(&lease), cache.pin(&lease).len()),
                 (address, len),

@@ -63,7 +63,7 @@ impl Pinner for Registrar {
         // SAFETY: the cache pins only what a caller has lent, with the rights that it has given.
         let region = unsafe {
             match owner {
-                Some(btl::Device::DmaBuf { descriptor, base }) => {
+                Some(btl::Device::DmaBuf { descriptor, base, .. }) => {
                     MemoryRegion::of_dma_buf(&self.device, (descriptor, base), range, access)
                 }
                 _ => MemoryRegion::new(&self.device, range, access),

@@ -32,9 +32,9 @@ impl Engine {
         } else if !by_nic && self.rma.emulate {
             return Err(refuse(&"COREWIRE_EMULATE is on"));
         }
-        let (route, registration) = self
-            .registrar(key)
-            .ok_or_else(|| refuse(&"the region is not registered with any network that is open here"))?;
+        let (route, registration) = self.registrar(key).ok_or_else(|| {
+            refuse(&"no network that is open here has registered the region (see COREWIRE_NETWORK)")
+        })?;
         let name = self.transports.attributes(route).name;
         self.connect_aside(peer, route)
             .map_err(|why| refuse(&format_args!("{name} does not reach {peer}: {why}")))?;

@@ -7,7 +7,7 @@ mod cuda;
 mod dma_buf;
 mod level_zero;
 
-use corewire_btl::Device;
+use corewire_btl::{Device, Gpu};
 
 use crate::span::Span;
 
@@ -23,10 +23,10 @@ pub struct Allocation {
 /// The id of the allocation at `address`, if its driver gives one.
 pub fn id(device: Device, address: usize) -> Option<u64> {
     match device {
-        Device::Cuda(_) => cuda::CUDA.as_ref()?.id(address),
-        Device::Rocm(_) => cuda::HIP.as_ref()?.id(address),
-        Device::LevelZero(_) => level_zero::DRIVER.as_ref()?.id(address),
-        Device::DmaBuf { descriptor, base } => Some(dma_buf::allocation(descriptor, base)?.id),
+        Device::Gpu(Gpu::Cuda(_)) => cuda::CUDA.as_ref()?.id(address),
+        Device::Gpu(Gpu::Rocm(_)) => cuda::HIP.as_ref()?.id(address),
+        Device::Gpu(Gpu::LevelZero(_)) => level_zero::DRIVER.as_ref()?.id(address),
+        Device::DmaBuf { descriptor, base, .. } => Some(dma_buf::allocation(descriptor, base)?.id),
         _ => None,
     }
 }
@@ -34,10 +34,10 @@ pub fn id(device: Device, address: usize) -> Option<u64> {
 /// The one allocation that holds all of `span`, if there is such.
 pub fn allocation(device: Device, span: Span) -> Option<Allocation> {
     let extent = match device {
-        Device::Cuda(_) => cuda::CUDA.as_ref()?.extent(span.start)?,
-        Device::Rocm(_) => cuda::HIP.as_ref()?.extent(span.start)?,
-        Device::LevelZero(_) => level_zero::DRIVER.as_ref()?.extent(span.start)?,
-        Device::DmaBuf { descriptor, base } => dma_buf::allocation(descriptor, base)?.span,
+        Device::Gpu(Gpu::Cuda(_)) => cuda::CUDA.as_ref()?.extent(span.start)?,
+        Device::Gpu(Gpu::Rocm(_)) => cuda::HIP.as_ref()?.extent(span.start)?,
+        Device::Gpu(Gpu::LevelZero(_)) => level_zero::DRIVER.as_ref()?.extent(span.start)?,
+        Device::DmaBuf { descriptor, base, .. } => dma_buf::allocation(descriptor, base)?.span,
         _ => return None,
     };
     // A dma-buf's addresses are the user's invention and may start at 0, which no pointer can name.

@@ -1,5 +1,6 @@
 //! Seeded runs of the table beside a plain list that answers each question by looking at every entry.
 
+use corewire_btl::Gpu;
 use proptest::{
     collection::vec,
     prelude::*,
@@ -24,7 +25,11 @@ fn step() -> impl Strategy<Value = Step> {
         || (0..48usize, prop_oneof![8 => 1..8usize, 1 => 8..30usize]).prop_map(|(at, len)| Span::at(at, len));
     let rights = select(vec![Rights::LOCAL_READ, Rights::LOCAL_READ, Rights::REMOTE_READ, Rights::all()]);
     let class = (rights, prop::bool::weighted(0.1), prop::bool::weighted(0.8)).prop_map(
-        |(rights, on_device, kept)| Class { rights, device: on_device.then_some(Device::Cuda(0)), kept },
+        |(rights, on_device, kept)| Class {
+            rights,
+            device: on_device.then_some(Device::Gpu(Gpu::Cuda(0))),
+            kept,
+        },
     );
     prop_oneof![
         10 => (span(), class).prop_map(|(span, class)| Step::Acquire(span, class)),
