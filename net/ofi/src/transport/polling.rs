@@ -65,7 +65,7 @@ impl Open {
             let budget = self.budget.unwrap_or_else(|| self.begin_pass());
             self.budget = budget.checked_sub(1);
             if budget == 0 {
-                self.end_pass();
+                self.serve_listed();
                 return None;
             }
             match self.pending.pop_front()? {
@@ -79,14 +79,15 @@ impl Open {
     #[inline]
     fn begin_pass(&mut self) -> usize {
         self.is_stalled = false;
+        self.keep_house();
         self.harvest();
         self.serve_listed();
         self.pending.len()
     }
 
-    /// Does what can wait until the handlers have answered.
+    /// Does what the last pass left, because its caller had an answer to send first.
     #[inline]
-    fn end_pass(&mut self) {
+    fn keep_house(&mut self) {
         if let Err(code) = self.port.post_receives() {
             log::debug!("libfabric cannot post a receive: {code}");
         }
@@ -99,7 +100,6 @@ impl Open {
             self.last_tick += elapsed;
             self.tick(elapsed);
         }
-        self.serve_listed();
     }
 
     #[inline]
@@ -126,6 +126,7 @@ impl Open {
     }
 
     pub(super) fn arm(&mut self, sleep: &mut Sleep, wait: Option<BorrowedFd<'_>>) {
+        self.keep_house();
         self.serve_listed();
         if !self.pending.is_empty() {
             return sleep.wake_after(Duration::ZERO);
