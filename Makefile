@@ -3,17 +3,20 @@
 # make test     every check and test, installing what they need
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
 # make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
+# make fuzz     each fuzz target for FUZZ_SECONDS, or only those in FUZZ_TARGETS
 # make lint     only the formatters' and linters' checks
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
 CARGO ?= cargo
 # Most tests start several processes that poll, so more at once only makes each slower.
 TEST_THREADS ?= 2
+FUZZ_SECONDS ?= 300
 
-# The flag changes every crate, so it has a target directory of its own.
+# Each flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
+FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
-.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all test-verbs lint tools header parameters
+.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all test-verbs fuzz lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -44,10 +47,15 @@ test-openmpi-all: openmpi-debug
 test-verbs: openmpi-debug
 	scripts/test-verbs
 
+fuzz:
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 lint: tools
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(LOOM) clippy --locked -p corewire-shm --lib --tests -- -D warnings
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(FUZZING) clippy --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
 	scripts/lint-other-languages
 

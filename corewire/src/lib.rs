@@ -27,6 +27,8 @@
 //!
 //! To add a transport, implement [`btl::Btl`] and give it to [`Options::transport`].
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 mod address;
 mod alarm;
 mod buffers;
@@ -34,6 +36,8 @@ mod cell;
 mod context;
 mod deliver;
 mod engine;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod key;
 pub mod limits;
 mod logging;

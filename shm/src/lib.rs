@@ -5,10 +5,14 @@
 //! killed at any instruction harms only its own stream. A peer's memory is input: each length and offset
 //! in it is read once, and then checked.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 mod cma;
 mod doorbell;
 mod fastbox;
 mod fragment;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod heap;
 #[cfg(feature = "internals")]
 #[doc(hidden)]

@@ -25,7 +25,7 @@ mod sending;
 mod swaps;
 mod transports;
 mod vigil;
-mod wire;
+pub mod wire;
 
 use std::{collections::VecDeque, ptr::NonNull, time::Duration};
 

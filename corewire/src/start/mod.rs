@@ -2,7 +2,7 @@
 //!
 //! A launcher's part is only an [`Exchange`]. The steps on top of it are the same for all.
 
-mod directory;
+pub mod directory;
 mod pmix;
 
 use std::{env, time::Duration};

@@ -2,6 +2,10 @@
 //!
 //! `protocol` has all of the logic, and does no I/O. The other modules put it on a provider.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod nic;
 mod offer;
 mod params;

@@ -2,10 +2,14 @@
 //!
 //! It decides everything by a provider's capabilities and mode bits. `docs/ofi.md` has the design.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 mod address;
 mod atomics;
 mod buffer;
 mod defects;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod link;
 mod memory;
 mod packet;

@@ -3,10 +3,14 @@
 //! A pair of contexts has one connection. A `dial` makes it at the first send, through the peer's `door`, with a
 //! `handshake`. From then on it carries `frame`s, from one side's `outflow` to the other's `inflow`.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 mod address;
 mod dial;
 mod door;
 mod frame;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod handshake;
 mod inflow;
 mod link;

@@ -3,9 +3,13 @@
 //! A connection is two queue pairs: one for messages, and one for puts, gets and atomics, so that a peer
 //! that takes no messages can still be read and written. The peers find each other's by datagrams.
 
+#![cfg_attr(fuzzing, allow(missing_docs))]
+
 mod budget;
 mod connection;
 mod endpoint;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod greeting;
 mod inbox;
 mod meeting;

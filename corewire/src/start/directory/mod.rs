@@ -4,7 +4,7 @@
 //! rank writes a random token, and then its view: a digest of every rank's token. A file is believed once it has
 //! the reader's own view, which only a process that has seen the reader's new token could have written.
 
-mod card;
+pub mod card;
 mod files;
 
 use std::{

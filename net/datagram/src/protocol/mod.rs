@@ -5,11 +5,11 @@
 
 mod congestion;
 mod delivery;
-mod greeting;
+pub mod greeting;
 mod inbox;
 mod link;
 mod outbox;
-mod packet;
+pub mod packet;
 mod patience;
 mod pool;
 mod seq;

@@ -1,0 +1,222 @@
+//! A real context, with regions registered and with transfers and operations in flight, whose peers say anything.
+//!
+//! Memory that is outside a region, or that peers may not write, must not change. Each callback must run once.
+
+#![no_main]
+
+mod puppet;
+mod speech;
+
+use std::{
+    cell::{Cell, RefCell},
+    hint::black_box,
+    rc::Rc,
+};
+
+use corewire::{
+    AtomicOp, Body, Flags, Key, Offer, Options, Peer, Region, RegionFlags, Result, Signal, Status, Tag,
+    btl::{Attributes, Identity, Outgoing, Sent, SingleCopy, error},
+    fuzzing::Address,
+    raw::Foreign,
+};
+use corewire_fuzz::{Guarded, Input, seal_key};
+use puppet::{NAME, Puppet, Stage};
+use zerocopy::IntoBytes;
+
+/// Only this mode registers memory that it does not own.
+type Context = corewire::Context<Foreign>;
+
+const REGION: usize = 40_000;
+/// The last is deregistered when the input says so.
+const REGIONS: [RegionFlags; 3] =
+    [RegionFlags::ALL_RIGHTS, RegionFlags::READ, RegionFlags::ALL_RIGHTS.union(RegionFlags::COUNTED)];
+const READ_ONLY: usize = 1;
+/// Offers beyond this are declined, as a user would.
+const MOST_ACCEPTED: usize = 1 << 17;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let mut input = Input(bytes);
+    let mut run = Run::new(&mut input);
+    while !input.is_empty() {
+        match input.below(8) {
+            0..3 => run.speak(&mut input),
+            3 | 4 => drop(run.act(&mut input)),
+            5 => run.stir(&mut input),
+            _ => drop(run.context.progress()),
+        }
+    }
+    run.finish();
+});
+
+struct Run {
+    context: Context,
+    puppet: Puppet,
+    peers: [Peer; 2],
+    regions: Vec<Region>,
+    /// Each is freed once its region is deregistered, so that any later use is seen.
+    memory: Vec<Option<Guarded>>,
+    offers: Rc<RefCell<Vec<Offer>>>,
+    /// How many callbacks have yet to run.
+    owed: Rc<Cell<isize>>,
+}
+
+fn identity(peer: Peer) -> Identity {
+    Identity([peer.0 as u8; 16])
+}
+
+fn open(puppet: Puppet, emulate: bool) -> Result<Context> {
+    let options =
+        Options::new()?.set("transports", "self")?.set("close_timeout", "0")?.set("unclaimed_max", "256k")?;
+    options
+        .set("backlog", "64k")?
+        .set("emulate", if emulate { "on" } else { "off" })?
+        .transport(|_| Ok(puppet))
+        .open()
+}
+
+impl Run {
+    fn new(input: &mut Input<'_>) -> Self {
+        let mut attributes = Attributes::new(NAME, 1, input.pick(&[36 << 10, 4096, 512]));
+        attributes.sure_message = Attributes::MIN_MESSAGE;
+        attributes.eager_max = input.pick(&[isize::MAX, 64, -1]);
+        attributes.max_post = input.pick(&[usize::MAX, 9000]);
+        let single_copy = input.pick(&[SingleCopy::No, SingleCopy::Preferred, SingleCopy::Possible]);
+        let puppet = Puppet::new(Stage::new(attributes, single_copy, input.flag()));
+        let context = open(puppet.clone(), input.rarely()).unwrap();
+        let peers = [Peer(1), Peer(2)].map(|peer| {
+            let address = Address { identity: identity(peer), parts: vec![(NAME.as_bytes(), b"")] };
+            context.connect(&address.encode()).unwrap()
+        });
+        let memory = REGIONS.map(|_| Guarded::new(REGION));
+        // SAFETY: the memory outlives its registration.
+        let register =
+            |(memory, flags): (&Guarded, _)| unsafe { context.register_raw(memory.inside(), flags) }.unwrap();
+        let regions = memory.iter().zip(REGIONS).map(register).collect();
+        let (memory, offers, owed) = (memory.map(Some).into(), Rc::default(), Rc::default());
+        let run = Self { context, puppet, peers, regions, memory, offers, owed };
+        run.listen(Tag(0)).unwrap();
+        run
+    }
+
+    fn listen(&self, tag: Tag) -> Result<()> {
+        let offers = self.offers.clone();
+        self.context.on(tag, move |_, message| {
+            black_box(message.header.to_vec());
+            match message.body {
+                Body::Data(data) => _ = black_box(data.to_vec()),
+                Body::Offer(offer) => offers.borrow_mut().push(offer),
+            }
+        })
+    }
+
+    fn peer(&self, input: &mut Input<'_>) -> Peer {
+        self.peers[usize::from(input.rarely())]
+    }
+
+    /// A peer sends a message, which the next pass finds.
+    fn speak(&self, input: &mut Input<'_>) {
+        let (tag, header, payload) = speech::message(input);
+        self.puppet.stage().say(self.peer(input), Outgoing::new(tag, &header, &payload));
+    }
+
+    /// Something happens in the transport.
+    fn stir(&self, input: &mut Input<'_>) {
+        let mut stage = self.puppet.stage();
+        match input.below(4) {
+            0 => stage.answer = input.pick(&[Sent::Done, Sent::Taken, Sent::Full, Sent::Scarce]),
+            1 if input.rarely() => stage.fail(self.peer(input), error!(PeerDied, "it has died")),
+            2 => stage.end_request((!input.rarely()).then(|| input.number())),
+            _ => stage.make_room(),
+        }
+    }
+
+    /// A callback that frees `held`. The caller counts it as [owed](Self::owe) if it is taken.
+    fn callback<H: 'static, T>(&self, held: H) -> impl FnOnce(&Context, Result<T>) + use<H, T> {
+        let owed = self.owed.clone();
+        move |_, _| {
+            owed.update(|owed| owed - 1);
+            drop(held);
+        }
+    }
+
+    fn owe(&self, status: Status) {
+        self.owed.update(|owed| owed + isize::from(status == Status::Queued));
+    }
+
+    /// The user makes a call.
+    fn act(&mut self, input: &mut Input<'_>) -> Result<()> {
+        let (context, peer) = (&self.context, self.peer(input));
+        match input.below(12) {
+            0 | 1 => {
+                let done = self.callback(());
+                let done = |context: &Context, _, result| done(context, result);
+                if context.post(peer, Tag(0), &[], Guarded::new(input.size()), done).is_ok() {
+                    self.owe(Status::Queued);
+                }
+            }
+            2 | 3 => {
+                let offer = self.offers.borrow_mut().pop();
+                if let Some(offer) = offer.filter(|offer| offer.size() <= MOST_ACCEPTED && !input.rarely()) {
+                    let (buffer, done) = (Guarded::new(offer.size()), self.callback(()));
+                    context.accept(offer, buffer, |context, _, result| done(context, result));
+                    self.owe(Status::Queued);
+                }
+            }
+            4 => match input.below(4) {
+                0 => self.listen(Tag(input.below(4) as _))?,
+                1 => _ = context.dump()?,
+                2 if self.memory[2].is_some() => {
+                    let memory = self.memory[2].take();
+                    context.deregister(&self.regions[2], self.callback(memory));
+                    self.owe(Status::Queued);
+                }
+                _ => context.fence(Some(peer))?,
+            },
+            5 if input.rarely() => {
+                let lengths = [input.size(), input.size()];
+                let (part, mut all) = (Guarded::new(lengths[0]), Guarded::new(lengths.iter().sum()));
+                self.puppet.stage().is_awaited = true;
+                context.allgatherv(&[context.rank(), peer], part.as_ref(), &lengths, all.as_mut())?;
+            }
+            _ => self.operate(peer, input)?,
+        }
+        Ok(())
+    }
+
+    /// A put, a get or an atomic, with a key that may say anything.
+    fn operate(&self, peer: Peer, input: &mut Input<'_>) -> Result<()> {
+        let mut words = [0; Key::SIZE / 8];
+        words.as_mut_bytes().copy_from_slice(self.regions[input.below(REGIONS.len())].key().as_bytes());
+        let peer = if input.rarely() { self.context.rank() } else { peer };
+        if peer != self.context.rank() {
+            // The third word names the owner.
+            words[2] = u128::from_le_bytes(identity(peer).0) as u64;
+        }
+        while input.rarely() {
+            words[input.below(words.len())] ^= input.number() << input.pick(&[0, 32]);
+        }
+        seal_key(&mut words);
+        let (context, key) = (&self.context, Key::from_bytes(words.as_bytes())?);
+        let (local, target) =
+            (self.regions[0].slice(..input.size().min(REGION)), key.at(peer, input.number() as usize));
+        match input.below(6) {
+            0 => self.owe(context.put_then(local, target, Flags::empty(), self.callback(()))?),
+            1 => self.owe(context.get_then(local, target, self.callback(()))?),
+            2 => self.owe(context.fetch_then(target, AtomicOp::Add, 1u64, self.callback(()))?),
+            3 => _ = context.atomic(target, input.pick(AtomicOp::ALL), 1u32)?,
+            4 => _ = context.put_signal(local, target, Signal::bump(&key, 0))?,
+            _ => _ = context.put(local, target)?,
+        }
+        Ok(())
+    }
+
+    fn finish(self) {
+        let _ = self.context.progress();
+        let _ = self.context.close();
+        assert_eq!(self.owed.get(), 0, "a callback was lost, or has run twice");
+        assert!(
+            self.memory[READ_ONLY].as_ref().unwrap().as_ref() == [0; REGION],
+            "a read-only region was written"
+        );
+    }
+}

@@ -1,0 +1,11 @@
+//! The private items that the fuzz targets drive. Only `--cfg fuzzing` builds this.
+
+pub use crate::{
+    doorbell::SIZE as DOORBELL,
+    layout::{Channel, Front},
+    names::Name,
+    note::{Hello, MAX_NOTE, Note, address, parse_address},
+    record::{Header, Kind},
+    segment::{Backing, Mapping, Segment},
+    socket::{Endpoint, Socket},
+};
