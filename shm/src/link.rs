@@ -252,6 +252,8 @@ impl Link {
 pub struct Links {
     by_peer: Vec<Option<Box<Link>>>,
     by_button: Vec<Option<Peer>>,
+    /// By peer: whether its link has been removed.
+    ended: Vec<bool>,
 }
 
 impl Links {
@@ -303,6 +305,13 @@ impl Links {
     pub fn remove(&mut self, peer: Peer) -> Option<Box<Link>> {
         let link = self.by_peer.get_mut(peer.index())?.take()?;
         self.by_button[link.button] = None;
+        self.ended.resize(self.by_peer.len(), false);
+        self.ended[peer.index()] = true;
         Some(link)
+    }
+
+    /// Whether `peer` has had a link that was removed.
+    pub fn has_ended(&self, peer: Peer) -> bool {
+        self.ended.get(peer.index()) == Some(&true)
     }
 }

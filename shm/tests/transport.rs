@@ -159,19 +159,37 @@ fn a_peer_that_scribbles_on_its_stream_fails_while_a_third_goes_on() {
     reader.tell(&mut third, &[2; 100]);
 }
 
-#[test]
-fn a_context_that_is_out_of_descriptors_tells_whoever_connects() {
+/// Has `guest` connect while `host` is out of descriptors. Returns what `guest` is told.
+fn be_refused(guest: &mut Rank, host: &mut Rank) -> Error {
     use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
-    let _turn = alone();
-    let [mut host, mut guest] = ["memfd"; 2].map(Rank::open);
-    guest.connect(&host);
+    guest.connect(host);
     let limit = getrlimit(Nofile);
     setrlimit(Nofile, Rlimit { current: Some(0), ..limit }).unwrap();
     let event = host.shm.poll();
     setrlimit(Nofile, limit).unwrap();
     assert!(event.is_none(), "{event:?}");
-    let (_, error) = guest.next_failure();
+    guest.next_failure().1
+}
+
+#[test]
+fn a_context_that_is_out_of_descriptors_tells_whoever_connects() {
+    let _turn = alone();
+    let [mut host, mut guest] = ["memfd"; 2].map(Rank::open);
+    let error = be_refused(&mut guest, &mut host);
     assert!(error.to_string().contains("raise ulimit -n"), "{error}");
+}
+
+#[test]
+fn a_peer_that_has_failed_is_refused_when_it_connects() {
+    let _turn = alone();
+    let [mut host, mut guest] = ["memfd"; 2].map(Rank::open);
+    be_refused(&mut guest, &mut host);
+    guest.finish_pass();
+    host.connect(&guest);
+    guest.shm.check_socket_soon();
+    guest.finish_pass();
+    let (_, error) = host.next_failure();
+    assert!(error.to_string().contains("an earlier connection"), "{error}");
 }
 
 #[test]

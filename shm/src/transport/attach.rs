@@ -184,6 +184,10 @@ impl Shm {
         };
 
         let peer = self.directory.number(from);
+        // The context has heard the last of such a peer, and would drop all that it sent.
+        if self.links.has_ended(peer) {
+            return Err(error!(Unreachable, "an earlier connection between the two has failed"));
+        }
         if self.links.get(peer).is_none() {
             self.start_link(peer, endpoint, from)?;
             self.events.push_back(Event::Connected(peer));
