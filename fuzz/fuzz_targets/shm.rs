@@ -55,6 +55,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         run.step(&mut input);
     }
     run.pass();
+    // A close waits for a live peer that says that it is writing.
+    drop(run.socket);
     run.shm.close();
 });
 
