@@ -95,8 +95,9 @@ impl Patience {
 
     /// Notes that the deadline has passed. Returns false if the peer has been silent for too long.
     pub fn expire(&mut self, now: Duration) -> bool {
-        // Time in which this process did not run is not the peer's silence.
-        let waited = (now - self.started).min(self.limits.silence / CHANCES * 2);
+        // Time in which this process did not run is not the peer's silence. And `now` is the start of the pass,
+        // which may have restarted the time-out since.
+        let waited = now.saturating_sub(self.started).min(self.limits.silence / CHANCES * 2);
         self.unanswered = Some(self.unanswered.map_or(Duration::ZERO, |earlier| earlier + waited));
         self.restart(now, self.doublings.saturating_add(1));
         self.unanswered < Some(self.limits.silence)

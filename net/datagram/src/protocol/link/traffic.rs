@@ -26,8 +26,9 @@ impl Link {
     pub fn send(&mut self, message: &Outgoing<'_>, shared: &mut Shared<impl Network>) -> Result<Sent> {
         match &self.state {
             State::Ended(reason, _) => return Err(reason.clone()),
-            // The peer has been told that nothing follows, and fails whatever awaits this.
-            State::Parting { .. } | State::Parted => return Ok(Sent::Done),
+            State::Parting { .. } | State::Parted => {
+                return Err(error!(Cancelled, "this context is closing"));
+            }
             _ if self.outbox.is_full() => {
                 self.wants_room = true;
                 return Ok(Sent::Full);

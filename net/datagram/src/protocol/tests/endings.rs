@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewire_btl::{ErrorKind, Peer, error};
+use corewire_btl::{ErrorKind, Outgoing, Peer, error};
 
 use super::world::{SILENCE, Weather, World};
 
@@ -101,6 +101,26 @@ fn a_station_that_was_stopped_itself_does_not_blame_its_peer() {
     world.hosts[1].is_polling = true;
     world.run_for(SILENCE);
     assert_eq!((world.record(0, 1).departed, world.failure(0, 1)), (1, None));
+}
+
+#[test]
+fn a_send_that_finds_no_room_after_a_long_quiet_leaves_later() {
+    let mut world = World::star(1, 2, |_| ());
+    world.ether.borrow_mut().weather.refusal = 1.0;
+    world.send(0, 1, 8);
+    world.step(SILENCE / 4);
+    world.ether.borrow_mut().weather.refusal = 0.0;
+    world.run_until(|world| world.record(0, 1).departed == 1);
+    assert_eq!((world.record(1, 0).received, world.failure(0, 1)), (1, None));
+}
+
+#[test]
+fn a_send_after_the_farewell_is_refused() {
+    let mut world = World::star(1, 2, |_| ());
+    let station = &mut world.hosts[0].station;
+    assert_eq!(station.linger(), Some(Peer(1)));
+    let refusal = station.send(Peer(1), &Outgoing::new(0, b"", b"")).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Cancelled);
 }
 
 #[test]

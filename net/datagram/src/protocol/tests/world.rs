@@ -68,8 +68,11 @@ pub struct Antenna {
 }
 
 impl Network for Antenna {
+    /// As on a real clock, no two readings are the same.
     fn now(&self) -> Duration {
-        self.ether.borrow().now
+        let ether = &mut *self.ether.borrow_mut();
+        ether.now += Duration::from_nanos(1);
+        ether.now
     }
 
     fn learn(&mut self, peer: Peer, place: &Place) -> Result<()> {
@@ -333,7 +336,7 @@ impl World {
     pub fn run_for(&mut self, time: Duration) {
         let end = self.now() + time;
         while self.now() < end {
-            let time = self.sleep().min(end - self.now());
+            let time = self.sleep().min(end.saturating_sub(self.now()));
             self.step(time);
         }
     }
