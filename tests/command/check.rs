@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::harness::{Run, Running, artifact, corewire, job};
+use crate::harness::{Run, Running, Transport, artifact, corewire, job, on_every_transport};
 
 fn checking_job(ranks: u32) -> Command {
     let mut job = job(ranks);
@@ -45,6 +45,13 @@ fn every_rank_prints_its_path_to_every_peer() {
         assert!(report.contains(&format!("rank {rank} of 4: ok")), "{report}");
     }
 }
+
+fn it_takes_the_only_transport_allowed(transport: Transport) {
+    let report = checking_job(2).envs(transport.variables()).succeed().stdout;
+    let path = format!("rank 0 -> rank 1: {transport:?}: ").to_lowercase();
+    assert!(report.contains(&path), "{report}");
+}
+on_every_transport!(it_takes_the_only_transport_allowed);
 
 #[test]
 fn it_prints_what_was_chosen_for_each_window() {

@@ -2,6 +2,9 @@
 
 mod build;
 mod process;
+mod transport;
 
 pub use build::{CProgram, Linkage, artifact, compiler, source};
 pub use process::{Run, Running, command, corewire, eventually, job, under_valgrind};
+pub use transport::Transport;
+pub(crate) use transport::on_every_transport;
