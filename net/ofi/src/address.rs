@@ -1,7 +1,7 @@
 //! A context's address: the secret, then a [`Card`]. A hello carries its sender's card too.
 
 use corewire_btl::{Result, error};
-use corewire_wire::Secret;
+use corewire_wire::{Secret, check_version};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U32};
 
 use crate::pulse;
@@ -47,9 +47,7 @@ impl Card {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        if let Some(&version) = bytes.first().filter(|&&version| version != VERSION) {
-            return Err(error!(Address, "the peer speaks version {version} of ofi, and this is {VERSION}"));
-        }
+        check_version(bytes, "ofi", VERSION)?;
         let decode = || {
             let (front, rest) = Front::ref_from_prefix(bytes).ok()?;
             let (provider, name) = rest.split_at_checked(front.provider_len.into())?;

@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use corewire_btl::{Result, error};
-use corewire_wire::{Secret, interfaces::Site};
+use corewire_wire::{Secret, check_version, interfaces::Site};
 use zerocopy::{
     FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
     little_endian::{U16, U32},
@@ -62,12 +62,7 @@ impl Address {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        if let Some(version) = bytes.first().filter(|&&version| version != VERSION) {
-            return Err(error!(
-                Address,
-                "the peer has version {version} of the protocol, and this is {VERSION}"
-            ));
-        }
+        check_version(bytes, "tcp", VERSION)?;
         let malformed = || error!(Address, "the address is malformed");
         let (front, rest) = Front::ref_from_prefix(bytes).map_err(|_| malformed())?;
         let count = Some(front.endpoints.into()).filter(|count| (1..=MOST_ENDPOINTS).contains(count));

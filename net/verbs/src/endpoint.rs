@@ -4,7 +4,7 @@ use std::{fmt, net::Ipv6Addr};
 
 use corewire_btl::{Result, error};
 use corewire_ibverbs_sys::*;
-use corewire_wire::{Secret, params::CONTROL_BUFFER};
+use corewire_wire::{Secret, check_version, params::CONTROL_BUFFER};
 use zerocopy::{
     FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned,
     little_endian::{U16, U32},
@@ -102,12 +102,7 @@ impl Address {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        if let Some(version) = bytes.first().filter(|&&version| version != VERSION) {
-            return Err(error!(
-                Address,
-                "a verbs address has version {version}, and this library has {VERSION}"
-            ));
-        }
+        check_version(bytes, "verbs", VERSION)?;
         let address = Self::read_from_bytes(bytes)
             .map_err(|_| error!(Address, "a verbs address has the wrong length"))?;
         address.endpoint.check().map(|()| address)

@@ -6,6 +6,8 @@ pub mod params;
 pub mod record;
 mod secret;
 mod survey;
+mod version;
 
 pub use secret::{Proof, Secret, random};
 pub use survey::Sighting;
+pub use version::check_version;

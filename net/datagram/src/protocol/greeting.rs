@@ -1,7 +1,7 @@
 //! How contexts introduce themselves: in an address, and in the packets that make a connection.
 
 use corewire_btl::{Identity, Result, error};
-use corewire_wire::{Proof, Secret, params::EAGER_BUFFER};
+use corewire_wire::{Proof, Secret, check_version, params::EAGER_BUFFER};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned, little_endian::U32};
 
 use super::packet::{Header, LARGEST, SMALL};
@@ -63,12 +63,7 @@ impl Address {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        if let Some(version) = bytes.first().filter(|&&version| version != VERSION) {
-            return Err(error!(
-                Address,
-                "it has version {version} of the datagram protocol, and this is {VERSION}"
-            ));
-        }
+        check_version(bytes, "datagram", VERSION)?;
         let address = Self::read_from_bytes(bytes).ok().filter(|address| address.card.is_sound());
         address.ok_or_else(|| error!(Address, "its datagram address is malformed"))
     }
