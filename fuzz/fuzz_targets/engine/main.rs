@@ -38,8 +38,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut input = Input(bytes);
     let mut run = Run::new(&mut input);
     while !input.is_empty() {
+        run.replace_the_dead();
         match input.below(8) {
-            0..3 => run.speak(&mut input),
+            0 => run.speak(run.peer(&mut input), speech::remark(&mut input), &mut input),
+            1 | 2 => run.reply(&mut input),
             3 | 4 => drop(run.act(&mut input)),
             5 => run.stir(&mut input),
             _ => drop(run.context.progress()),
@@ -52,6 +54,8 @@ struct Run {
     context: Context,
     puppet: Puppet,
     peers: [Peer; 2],
+    /// How many peers there have been.
+    connected: u32,
     regions: Vec<Region>,
     /// Each is freed once its region is deregistered, so that any later use is seen.
     memory: Vec<Option<Guarded>>,
@@ -61,7 +65,12 @@ struct Run {
 }
 
 fn identity(peer: Peer) -> Identity {
-    Identity([peer.0 as u8; 16])
+    Identity(u128::from(peer.0).to_le_bytes())
+}
+
+fn connect(context: &Context, number: u32) -> Result<Peer> {
+    let address = Address { identity: identity(Peer(number)), parts: vec![(NAME.as_bytes(), b"")] };
+    context.connect(&address.encode())
 }
 
 fn open(puppet: Puppet, emulate: bool) -> Result<Context> {
@@ -83,17 +92,14 @@ impl Run {
         let single_copy = input.pick(&[SingleCopy::No, SingleCopy::Preferred, SingleCopy::Possible]);
         let puppet = Puppet::new(Stage::new(attributes, single_copy, input.flag()));
         let context = open(puppet.clone(), input.rarely()).unwrap();
-        let peers = [Peer(1), Peer(2)].map(|peer| {
-            let address = Address { identity: identity(peer), parts: vec![(NAME.as_bytes(), b"")] };
-            context.connect(&address.encode()).unwrap()
-        });
+        let peers = [1, 2].map(|number| connect(&context, number).unwrap());
         let memory = REGIONS.map(|_| Guarded::new(REGION));
         // SAFETY: the memory outlives its registration.
         let register =
             |(memory, flags): (&Guarded, _)| unsafe { context.register_raw(memory.inside(), flags) }.unwrap();
         let regions = memory.iter().zip(REGIONS).map(register).collect();
         let (memory, offers, owed) = (memory.map(Some).into(), Rc::default(), Rc::default());
-        let run = Self { context, puppet, peers, regions, memory, offers, owed };
+        let run = Self { context, puppet, peers, connected: 2, regions, memory, offers, owed };
         run.listen(Tag(0)).unwrap();
         run
     }
@@ -113,10 +119,32 @@ impl Run {
         self.peers[usize::from(input.rarely())]
     }
 
+    /// One slip fails a peer, and the rest of the input would be wasted on it.
+    fn replace_the_dead(&mut self) {
+        for peer in &mut self.peers {
+            if !self.puppet.stage().lives(*peer) {
+                self.connected += 1;
+                *peer = connect(&self.context, self.connected).unwrap_or(*peer);
+            }
+        }
+    }
+
     /// A peer sends a message, which the next pass finds.
-    fn speak(&self, input: &mut Input<'_>) {
-        let (tag, header, payload) = speech::message(input);
-        self.puppet.stage().say(self.peer(input), Outgoing::new(tag, &header, &payload));
+    fn speak(&self, peer: Peer, ((tag, mut header), payload): speech::Message, input: &mut Input<'_>) {
+        input.damage(&mut header);
+        self.puppet.stage().say(peer, Outgoing::new(tag, &header, &payload));
+    }
+
+    /// Replies to the oldest message that wants it, and perhaps will again.
+    fn reply(&self, input: &mut Input<'_>) {
+        let Some((peer, tag, header)) = self.puppet.stage().heard.pop_front() else { return };
+        for message in speech::replies(tag, &header, input) {
+            self.speak(peer, message, input);
+            let _ = self.context.progress();
+        }
+        if input.rarely() {
+            self.puppet.stage().heard.push_front((peer, tag, header));
+        }
     }
 
     /// Something happens in the transport.
@@ -172,11 +200,13 @@ impl Run {
                 }
                 _ => context.fence(Some(peer))?,
             },
-            5 if input.rarely() => {
+            5 => {
                 let lengths = [input.size(), input.size()];
                 let (part, mut all) = (Guarded::new(lengths[0]), Guarded::new(lengths.iter().sum()));
+                self.speak(peer, speech::part(lengths[1], input), input);
                 self.puppet.stage().is_awaited = true;
-                context.allgatherv(&[context.rank(), peer], part.as_ref(), &lengths, all.as_mut())?;
+                let _ = context.allgatherv(&[context.rank(), peer], part.as_ref(), &lengths, all.as_mut());
+                self.puppet.stage().is_awaited = false;
             }
             _ => self.operate(peer, input)?,
         }
@@ -190,7 +220,7 @@ impl Run {
         let peer = if input.rarely() { self.context.rank() } else { peer };
         if peer != self.context.rank() {
             // The third word names the owner.
-            words[2] = u128::from_le_bytes(identity(peer).0) as u64;
+            words[2] = peer.0.into();
         }
         while input.rarely() {
             words[input.below(words.len())] ^= input.number() << input.pick(&[0, 32]);

@@ -13,6 +13,8 @@ use corewire::btl::{
 };
 use corewire_fuzz::{GUARD, aligned};
 
+use crate::speech;
+
 pub const NAME: &str = "puppet";
 
 enum Cue {
@@ -29,6 +31,8 @@ pub struct Stage {
     pub answer: Sent,
     /// The context is blocked in a call, so the peers die once they have no more to say.
     pub is_awaited: bool,
+    /// The tag and header of each message of the context's own that has had no reply.
+    pub heard: VecDeque<(Peer, u16, Vec<u8>)>,
     peers: Vec<Peer>,
     failed: Vec<Peer>,
     cues: VecDeque<Cue>,
@@ -42,13 +46,14 @@ unsafe impl Send for Stage {}
 
 impl Stage {
     pub fn new(attributes: Attributes, single_copy: SingleCopy, has_nic: bool) -> Self {
-        let (peers, failed, cues, taken, requests) = Default::default();
+        let (heard, peers, failed, cues, taken, requests) = Default::default();
         Self {
             attributes,
             single_copy,
             has_nic,
             answer: Sent::Done,
             is_awaited: false,
+            heard,
             peers,
             failed,
             cues,
@@ -57,8 +62,12 @@ impl Stage {
         }
     }
 
+    pub fn lives(&self, peer: Peer) -> bool {
+        !self.failed.contains(&peer)
+    }
+
     pub fn say(&mut self, peer: Peer, message: Outgoing<'_>) {
-        if !self.failed.contains(&peer) {
+        if self.lives(peer) {
             let words = aligned(&[message.header, message.payload].concat());
             self.cues.push_back(Cue::Message(peer, message.envelope(), words));
         }
@@ -92,6 +101,7 @@ impl Stage {
     pub fn fail(&mut self, peer: Peer, reason: Error) {
         if !self.failed.contains(&peer) {
             self.failed.push(peer);
+            self.heard.retain(|&(other, ..)| other != peer);
             self.cues.push_back(Cue::Event(Event::Failed(peer, reason)));
         }
     }
@@ -161,6 +171,9 @@ unsafe impl Btl for Puppet {
             _ => Sent::Done,
         };
         stage.taken.extend((answer == Sent::Taken).then_some(peer));
+        if answer.is_accepted() && speech::wants_reply(message.tag) {
+            stage.heard.push_back((peer, message.tag, message.header.to_vec()));
+        }
         Ok(answer)
     }
 

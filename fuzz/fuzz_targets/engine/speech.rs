@@ -3,11 +3,16 @@
 use corewire::{
     btl::{Envelope, MAX_HEADER},
     fuzzing::wire::*,
+    limits,
 };
 use corewire_fuzz::Input;
 
 /// A message's tag and header.
 type Front = (u16, Vec<u8>);
+/// Those, and its payload.
+pub type Message = (Front, Vec<u8>);
+
+const LONGEST: usize = 1 << 17;
 
 fn front<C: Control>(control: C) -> Front {
     (C::TAG, control.as_bytes().to_vec())
@@ -19,22 +24,77 @@ fn name(input: &mut Input<'_>) -> u64 {
     input.mostly(name)
 }
 
-/// A message's tag, header and payload.
-pub fn message(input: &mut Input<'_>) -> (u16, Vec<u8>, Vec<u8>) {
-    let (tag, mut header) = any_front(input);
-    let payload = match tag {
-        Offer::TAG => {
-            let (inner, payload) = any_front(input);
-            let at = std::mem::offset_of!(Offer, tag);
-            header[at..at + 4].copy_from_slice(&(input.mostly(inner.into()) as u32).to_ne_bytes());
-            payload
+/// A message that nothing has asked for.
+pub fn remark(input: &mut Input<'_>) -> Message {
+    let len = input.size();
+    match input.below(8) {
+        0 => offer(len, (0, Vec::new()), input),
+        1 => offer(len, front(Put { region: name(input), offset: input.number() }), input),
+        2 | 3 => {
+            // Any message, inside a parcel or in pieces. The pieces of a longer one may come later.
+            let (tag, header) = any_front(input);
+            let (header_len, whole) = (header.len() as u8, header.len() + len);
+            let label = Envelope { tag, header_len, len: whole as u32 }.into();
+            match input.flag() {
+                true => offer(whole.max(1), front(Parcel { label }), input),
+                false => (
+                    front(Piece { label }),
+                    [header, vec![0; input.mostly(len as u64) as u16 as usize]].concat(),
+                ),
+            }
         }
-        // A piece may be, or a transfer may end in, the header of another message.
-        Piece::TAG | Data::TAG if input.flag() => any_front(input).1,
-        _ => vec![input.byte() & 1; input.size()],
-    };
-    input.damage(&mut header);
-    (tag, header, payload)
+        4 => offer(len, any_front(input), input),
+        _ => (any_front(input), vec![1; len]),
+    }
+}
+
+pub fn wants_reply(tag: u16) -> bool {
+    matches!(tag, Offer::TAG | Pull::TAG | Put::TAG | Get::TAG | Modify::TAG)
+}
+
+/// What an honest peer would reply to the context's message, or nearly that.
+pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
+    let answer = front(Answer { passed: input.mostly(0) as u32, outcome: input.mostly(0) as u32 });
+    let mut zeroes = |len: u64| vec![0; (input.mostly(len) as usize).min(LONGEST)];
+    match tag {
+        Offer::TAG => {
+            let Offer { outbound, len, .. } = parse(header).unwrap();
+            let (start, end, target) = (input.mostly(0), input.mostly(len), input.pick(&[0, 1, 2]));
+            let pull = front(Pull { outbound, inbound: 0, start, end, target, tight: 0 });
+            let finish = front(Finish { outbound, outcome: input.mostly(0) });
+            [pull, finish].into_iter().filter(|_| input.flag()).map(|front| (front, Vec::new())).collect()
+        }
+        Pull::TAG => {
+            let Pull { inbound, start, end, target, .. } = parse(header).unwrap();
+            let mut payload = zeroes(end - start);
+            if target != 0 {
+                return vec![(front(Written { inbound, len: payload.len() as u64 }), Vec::new())];
+            }
+            // If this is a parcel, it starts with a header.
+            payload.iter_mut().zip(any_front(input).1).for_each(|(byte, header)| *byte = header);
+            vec![(front(Data { inbound, offset: input.mostly(start) }), payload)]
+        }
+        Get::TAG => match parse::<Get>(header).unwrap().len {
+            len if len as usize > limits::SMALL => vec![offer(len as usize, answer, input)],
+            len => vec![(answer, zeroes(len))],
+        },
+        Modify::TAG if parse::<Modify>(header).unwrap().parts(&[0; 8]).unwrap().2 => {
+            vec![(answer, zeroes(8))]
+        }
+        _ => vec![(answer, zeroes(0))],
+    }
+}
+
+/// A peer's part in a gather.
+pub fn part(len: usize, input: &mut Input<'_>) -> Message {
+    let part = front(Part { len: input.mostly(len as u64) });
+    if input.flag() { offer(len, part, input) } else { (part, vec![0; len]) }
+}
+
+fn offer(len: usize, (tag, header): Front, input: &mut Input<'_>) -> Message {
+    let (len, tag) = (input.mostly(len as u64), input.mostly(tag.into()) as u32);
+    let (source, lent) = (input.pick(&[0, 1, 2]), input.flag().into());
+    (front(Offer { outbound: 0, len, source, tag, lent, loan: [1; 4] }), header)
 }
 
 fn label(input: &mut Input<'_>) -> Label {
@@ -47,14 +107,7 @@ fn label(input: &mut Input<'_>) -> Label {
 fn any_front(input: &mut Input<'_>) -> Front {
     match input.below(18) {
         0 => front(Piece { label: label(input) }),
-        1 | 2 => front(Offer {
-            outbound: 0,
-            len: input.number(),
-            source: input.number(),
-            tag: 0,
-            lent: input.flag().into(),
-            loan: [1; 4],
-        }),
+        1 | 2 => offer(input.size(), (0, Vec::new()), input).0,
         3 => front(Pull {
             outbound: name(input),
             inbound: 0,
