@@ -66,6 +66,12 @@ impl Runway {
     pub fn flying(&self) -> usize {
         self.flying
     }
+
+    /// Frees the queues of a runway that [is clear](Self::is_clear).
+    pub fn shrink(&mut self) {
+        debug_assert!(self.is_clear());
+        *self = Self::default();
+    }
 }
 
 impl Flight {

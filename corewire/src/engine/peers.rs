@@ -74,6 +74,14 @@ impl PeerState {
         }
         open
     }
+
+    /// Frees what a failed peer has no more use for. Its number is never used again, so the rest stays for ever.
+    fn shed(&mut self) {
+        (self.address, self.asides, self.stalled) = Default::default();
+        self.runway.shrink();
+        self.ledger.shrink();
+        self.contributions.shrink_to_fit();
+    }
 }
 
 /// Names a context in its keys: the half of its identity that is no secret.
@@ -180,13 +188,7 @@ impl Engine {
         {
             Some(peer) => self.peers[peer].check().map(|()| peer)?,
             None => {
-                let Choice { route, part, passed_over } = self.transports.choose(&address)?;
-                let peer = self.directory.number(address.identity);
-                self.transports.get(route).connect(peer, address.identity, part)?;
-                self.add_peer(peer, route);
-                let name = self.transports.attributes(route).name;
-                passed_over.iter().for_each(|why| log::info!("{peer} is not on {why}"));
-                log::info!("{peer} is on {name}, the best that reaches it");
+                let peer = self.connect_anew(&address)?;
                 // A thread that sleeps on this context has to arm again, since the connection may need it.
                 self.activate(peer);
                 peer
@@ -195,6 +197,27 @@ impl Engine {
         if self.transports.added_routes().any(|route| route != self.peers[peer].route) {
             self.peers[peer].address = bytes.into();
         }
+        Ok(peer)
+    }
+
+    fn connect_anew(&mut self, address: &Address<'_>) -> Result<Peer> {
+        let choice = self.transports.choose(address);
+        // A peer that has connected by shm and then ended is out of its reach, but what it sent is there, and its
+        // end must come after that. This look follows the choice, so that no hello can fall between the two.
+        if !matches!(choice, Ok(Choice { route: Route::SHM | Route::SELF, .. }))
+            && let Some(peer) = self.transports.shm.as_mut().and_then(|shm| shm.find_caller(address.identity))
+        {
+            self.add_peer(peer, Route::SHM);
+            log::info!("{peer} is on shm, by which it has connected");
+            return Ok(peer);
+        }
+        let Choice { route, part, passed_over } = choice?;
+        let peer = self.directory.number(address.identity);
+        self.transports.get(route).connect(peer, address.identity, part)?;
+        self.add_peer(peer, route);
+        let name = self.transports.attributes(route).name;
+        passed_over.iter().for_each(|why| log::info!("{peer} is not on {why}"));
+        log::info!("{peer} is on {name}, the best that reaches it");
         Ok(peer)
     }
 
@@ -307,6 +330,7 @@ impl Engine {
         {
             let reason = reason.clone();
             self.fail(peer, &reason);
+            self.peers[peer].shed();
             if reason.kind() == ErrorKind::PeerClosed {
                 log::debug!("{peer} has closed");
             } else {

@@ -68,6 +68,11 @@ fn cost(access: &Access) -> usize {
 }
 
 impl Ledger {
+    /// Frees the room that a failure leaves in it.
+    pub fn shrink(&mut self) {
+        self.unordered.shrink_to_fit();
+    }
+
     #[inline(always)]
     pub fn deferred_count(&self) -> usize {
         self.deferred.len()

@@ -5,7 +5,10 @@ use std::{fmt::Display, time::Duration};
 use corewire_btl::{Error, Event, Peer, error};
 
 use super::Open;
-use crate::link::{Signals, State};
+use crate::{
+    link::{Signals, State},
+    window::Outflow,
+};
 
 /// How often the links are looked over.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -145,6 +148,8 @@ impl Open {
                 log::debug!("libfabric cannot forget {peer}: {code}");
             }
             link.state = State::Forgotten(reason.clone());
+            // The link stays for ever, so its queues do not.
+            (link.outflow, link.hello) = (Outflow::new(), Vec::new());
             self.counters.forgotten += 1;
         }
     }
