@@ -112,3 +112,22 @@ pub fn is_not_declared_of_a_stopped_peer(seat: &Seat<'_>) -> Outcome {
     sent.expect_success(&context, LETTERS)?;
     seat.finish(context)
 }
+
+/// shm no longer reaches the victim by then, and a network that seems to must not become its route.
+pub fn before_a_connect_loses_nothing_that_the_dead_peer_sent(seat: &Seat<'_>) -> Outcome {
+    const SHAPE: Shape = (8, 8);
+    let context: Context = seat.options()?.open()?;
+    seat.publish(&format!("address-{}", seat.index), context.address())?;
+    let address = seat.fetch(&format!("address-{}", seat.partner().0))?;
+    if seat.index == VICTIM.0 {
+        Letter::new(VICTIM, 0, SHAPE).send(&context, context.connect(&address)?)?;
+        return kill_victim(seat);
+    }
+    let (inbox, events) = (Inbox::open(&context, |_| SHAPE)?, Events::listen(&context)?);
+    seat.await_state(VICTIM.0, 'Z')?;
+    let peer = context.connect(&address)?;
+    assert!(context.describe(peer)?.starts_with("shm"), "{}", context.describe(peer)?);
+    assert_eq!(events.await_failure(&context, peer)?, ErrorKind::PeerDied);
+    assert_eq!(inbox.count(), 1);
+    Ok(())
+}

@@ -82,6 +82,12 @@ fn main() {
         }
     }
     all.extend(jobs![shm, 1; fork::a_child_closes_a_context_that_has_a_progress_thread]);
+    for transports in ["shm", "shm,tcp"] {
+        let subject = shm.clone().variant(&transports.replace(',', "_")).set("TRANSPORTS", transports);
+        all.extend(jobs![subject.clone().set("INTERFACES", "127.0.0.1"), 2;
+            death::before_a_connect_loses_nothing_that_the_dead_peer_sent,
+        ]);
+    }
     let named = shm.clone().set("SHM_BACKING", "named");
     all.extend(jobs![named, 2; files::the_next_start_removes_a_killed_rank_s_and_no_other]);
     let direct = shm.set("SHM_SINGLE_COPY", "cma");

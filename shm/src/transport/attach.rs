@@ -121,6 +121,12 @@ impl Shm {
         self.links.get(peer).is_some()
     }
 
+    /// The number of the context called `identity`, if it [has connected](Self::has_heard_from).
+    pub fn find_caller(&mut self, identity: Identity) -> Option<Peer> {
+        self.read_socket_unasked();
+        self.directory.find(identity).filter(|&peer| self.links.get(peer).is_some())
+    }
+
     /// Reads the socket outside a pass. A thread that sleeps on it must not miss what this takes.
     pub(super) fn read_socket_unasked(&mut self) {
         if self.read_socket() {
