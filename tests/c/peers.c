@@ -50,7 +50,15 @@ static void a_corrupt_address_is_refused_and_makes_no_peer(struct pair *pair) {
     OK(cw_find_peer(context, copy, length, &peer));
     EXPECT(peer == pair->peer + 1);
     OK(cw_close(stranger));
-    FAILS(cw_reaches(pair->receiver, copy, length), CW_ERROR_UNREACHABLE, "shm: ");
+
+    // tcp would not know until it had called.
+    cw_options *options;
+    OK(cw_options_create(&options));
+    OK(cw_options_set(options, "transports", "self,shm"));
+    OK(cw_open(options, 0, &stranger));
+    cw_options_destroy(options);
+    FAILS(cw_reaches(stranger, copy, length), CW_ERROR_UNREACHABLE, "shm: ");
+    OK(cw_close(stranger));
 }
 
 static void a_description_is_cut_to_fit_and_terminated(struct pair *pair) {

@@ -24,7 +24,9 @@ pub fn without_devices() -> Job {
     Job::new("verbs::ports::a_host_without_devices_lists_none_and_loads_no_library", 1, |_| {
         let has_devices =
             Path::new("/sys/class/infiniband").read_dir().is_ok_and(|mut all| all.next().is_some());
-        assert_eq!(!sightings(Options::new()?)?.is_empty(), has_devices);
+        // libfabric, which the survey of ofi loads, is linked to libibverbs.
+        let options = Options::new()?.set("OFI_LIBRARY", "/nowhere/libfabric.so.1")?;
+        assert_eq!(!sightings(options)?.is_empty(), has_devices);
         assert_eq!(std::fs::read_to_string("/proc/self/maps")?.contains("libibverbs"), has_devices);
         Ok(())
     })
