@@ -123,7 +123,7 @@ fn every_suite_prints_its_names_as_plain_lines() {
             panic!("{line}")
         };
         assert!(value.parse::<f64>().unwrap().is_finite(), "{line}");
-        let placed = !["shm_per_rank_256", "first_message"].contains(&name);
+        let placed = !["shm_per_rank_256", "first_message", "self_rate_2_threads"].contains(&name);
         assert!(if placed { PLACEMENTS.contains(&placement) } else { placement == "any" }, "{line}");
         seen.push(format!("{name} {unit}"));
     }
@@ -159,6 +159,7 @@ fn every_suite_prints_its_names_as_plain_lines() {
         "latency_8_idle254 ns",
         "shm_per_rank_256 KiB",
         "first_message ms",
+        "self_rate_2_threads x",
         "latency_8_idle14_tcp ns",
     ];
     assert_eq!(seen, expected);

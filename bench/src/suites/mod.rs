@@ -4,6 +4,7 @@ mod large;
 mod rma;
 mod scale;
 mod small;
+mod threads;
 
 use std::fmt;
 

@@ -35,7 +35,7 @@ const GATHER: u32 = SPARE + 1;
 
 pub fn measure() -> Result<Vec<Figure>> {
     let mut figures = latency_among_idle(&format!("latency_8_idle{}", RANKS - 2), RANKS, false)?;
-    figures.extend([memory_per_rank()?, first_message()?]);
+    figures.extend([memory_per_rank()?, first_message()?, super::threads::speedup()?]);
     Ok(figures)
 }
 

@@ -18,7 +18,7 @@ const BURST: u64 = 64;
 
 /// How many messages have arrived.
 #[derive(Default)]
-struct Received(Cell<u64>);
+pub struct Received(pub Cell<u64>);
 
 impl Handler for Received {
     #[inline(always)]
