@@ -3,6 +3,7 @@
 //
 // What holds for every call:
 // - It returns a cw_status unless it says otherwise. After an error, cw_last_error() names the cause.
+// - A timeout is in nanoseconds, or is CW_FOREVER.
 // - A pointer may be null only where its comment says so, or where its length is 0. Outputs come last, and
 //   are set only on success.
 // - A struct starts with its size, which the side that makes the struct sets.
@@ -26,7 +27,7 @@ typedef int32_t cw_status;
 // Started. Its completion, if one was given, runs exactly once.
 #define CW_QUEUED 1
 
-// Nothing happened. Make progress and call again: `CW_PEER_ROOM` says when.
+// Nothing happened. Make progress and call again. For a call that names a peer, `CW_PEER_ROOM` says when.
 #define CW_RETRY 2
 
 // An argument is wrong, or the call is not allowed here. Nothing changed.
@@ -77,6 +78,104 @@ typedef int32_t cw_status;
 
 // A rank has aborted the job. `cw_last_abort_code` gives its code.
 #define CW_ERROR_ABORTED (-16)
+
+// How many words of the caller's own a completion carries.
+#define CW_COMPLETION_WORDS 6
+
+// Any thread may call the context at any time. Callbacks still run one at a time.
+#define CW_OPEN_SHARED 1
+
+// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
+// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
+// there is nothing to do, and takes no signals. Without this flag, callbacks run only on the caller's threads.
+#define CW_OPEN_PROGRESS_THREAD 2
+
+// Tags are below this. At least 256.
+#define CW_LIMIT_TAGS 0
+
+// The longest header. At least 64.
+#define CW_LIMIT_HEADER 1
+
+// The longest small payload. At least 32 KiB.
+#define CW_LIMIT_SMALL 2
+
+// The longest reservation, header included. At least 32 KiB + 64.
+#define CW_LIMIT_RESERVATION 3
+
+// The scratch bytes of a reservation. At least 256.
+#define CW_LIMIT_SCRATCH 4
+
+// How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
+#define CW_LIMIT_OFFERS 5
+
+// How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
+#define CW_LIMIT_OPERATIONS 6
+
+// A context that this one did not know has connected to it.
+#define CW_PEER_CONNECTED 0
+
+// A call for the peer that was answered `CW_RETRY` is worth making again.
+#define CW_PEER_ROOM 1
+
+// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
+// delivered or is kept for a handler, every operation with it has completed, and later ones fail. Other peers
+// are not affected.
+#define CW_PEER_FAILED 2
+
+// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
+// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
+#define CW_SEND_NO_QUEUE 1
+
+// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
+#define CW_SEND_MORE 2
+
+// The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
+#define CW_COMMIT_KEEP_SCRATCH 4
+
+// As a timeout: wait for as long as it takes.
+#define CW_FOREVER (-1)
+
+// The bytes in a key.
+#define CW_KEY_SIZE 128
+
+// Peers may get from the region.
+#define CW_REGION_READ 1
+
+// Peers may put to it.
+#define CW_REGION_WRITE 2
+
+// Peers may run atomics on it, and signal in it.
+#define CW_REGION_ATOMIC 4
+
+// All three rights.
+#define CW_REGION_ALL_RIGHTS 7
+
+// It keeps counts: see `cw_counts`.
+#define CW_REGION_COUNTED 8
+
+// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
+// but needs no help from an owner that is computing. Allocated memory never needs help.
+#define CW_REGION_UNATTENDED 16
+
+// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
+// owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
+#define CW_REGION_NIC_ATOMICS 32
+
+// Memory from CUDA.
+#define CW_DEVICE_CUDA 1
+
+// Memory from ROCm.
+#define CW_DEVICE_ROCM 2
+
+// Memory from Level Zero's first driver.
+#define CW_DEVICE_LEVEL_ZERO 3
+
+// A dma-buf. Add the driver that exported it, or libfabric takes it for memory that it may copy by the CPU.
+#define CW_DEVICE_DMA_BUF 256
+
+// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
+// local buffer is free.
+#define CW_REMOTE 8
 
 // Adds the operand. Integers wrap.
 #define CW_ATOMIC_ADD 0
@@ -138,103 +237,6 @@ typedef int32_t cw_status;
 // It is greater or equal.
 #define CW_COMPARE_GE 5
 
-// How many words of the caller's own a completion carries.
-#define CW_COMPLETION_WORDS 6
-
-// Any thread may call the context at any time. Callbacks still run one at a time.
-#define CW_OPEN_SHARED 1
-
-// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
-// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
-// there is nothing to do, and takes no signals. Without this flag the library starts no thread.
-#define CW_OPEN_PROGRESS_THREAD 2
-
-// Tags are below this. At least 256.
-#define CW_LIMIT_TAGS 0
-
-// The longest header. At least 64.
-#define CW_LIMIT_HEADER 1
-
-// The longest small payload. At least 32 KiB.
-#define CW_LIMIT_SMALL 2
-
-// The longest reservation, header included. At least 32 KiB + 64.
-#define CW_LIMIT_RESERVATION 3
-
-// The scratch bytes of a reservation. At least 256.
-#define CW_LIMIT_SCRATCH 4
-
-// How many large messages to one peer may be unfinished before a send answers `CW_RETRY`.
-#define CW_LIMIT_OFFERS 5
-
-// How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
-#define CW_LIMIT_OPERATIONS 6
-
-// The peer has connected to this context.
-#define CW_PEER_CONNECTED 0
-
-// A call for the peer that was answered `CW_RETRY` is worth making again.
-#define CW_PEER_ROOM 1
-
-// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
-// delivered, every operation with it has completed, and later ones fail. Other peers are not affected.
-#define CW_PEER_FAILED 2
-
-// As a timeout: wait for as long as it takes.
-#define CW_FOREVER (-1)
-
-// The bytes in a key.
-#define CW_KEY_SIZE 128
-
-// Peers may get from the region.
-#define CW_REGION_READ 1
-
-// Peers may put to it.
-#define CW_REGION_WRITE 2
-
-// Peers may run atomics on it, and signal in it.
-#define CW_REGION_ATOMIC 4
-
-// All three rights.
-#define CW_REGION_ALL_RIGHTS 7
-
-// It keeps counts: see `cw_counts`.
-#define CW_REGION_COUNTED 8
-
-// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
-// but needs no help from an owner that is computing. Allocated memory never needs help.
-#define CW_REGION_UNATTENDED 16
-
-// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
-// owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
-#define CW_REGION_NIC_ATOMICS 32
-
-// Memory from CUDA.
-#define CW_DEVICE_CUDA 1
-
-// Memory from ROCm.
-#define CW_DEVICE_ROCM 2
-
-// Memory from Level Zero's first driver.
-#define CW_DEVICE_LEVEL_ZERO 3
-
-// A dma-buf. Add the driver that exported it, or libfabric takes it for memory that it may copy by the CPU.
-#define CW_DEVICE_DMA_BUF 256
-
-// The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
-#define CW_COMMIT_KEEP_SCRATCH 4
-
-// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
-// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
-#define CW_SEND_NO_QUEUE 1
-
-// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
-#define CW_SEND_MORE 2
-
-// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
-// local buffer is free.
-#define CW_REMOTE 8
-
 // One member's end of a bounded queue from one or more producers to one consumer. One thread at a time may use it.
 typedef struct cw_channel cw_channel;
 
@@ -251,31 +253,12 @@ typedef struct cw_window cw_window;
 // A context's own number for a peer. Numbers count from 0 and are never used again.
 typedef uint32_t cw_peer;
 
-// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
-// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
-// and against the owner's own C11 atomics.
-typedef struct cw_atomic_request {
-    // `sizeof(cw_atomic_request)`.
-    size_t size;
-    // The owner of the region.
-    cw_peer peer;
-    // 0 or `CW_REMOTE`.
-    uint32_t flags;
-    // The region's key, at any alignment.
-    const void *key;
-    // The word's address in the owner: a multiple of its size.
-    uint64_t remote;
-    // One of `CW_ATOMIC_*`.
-    uint32_t op;
-    // One of `CW_TYPE_*`. The three pointers below are to that type.
-    uint32_t type;
-    // The operand.
-    const void *operand;
-    // For `CW_ATOMIC_COMPARE_SWAP`, the expected value. Otherwise it may be null.
-    const void *expected;
-    // Where the old value goes, or null if it is not wanted.
-    void *result;
-} cw_atomic_request;
+// Hears a `CW_PEER_*` event. It must ignore any that it does not know.
+typedef void (*cw_peer_listener)(struct cw_context *context,
+                                 cw_peer peer,
+                                 uint32_t event,
+                                 cw_status status,
+                                 void *arg);
 
 // What to call when a queued operation ends. The library copies it, without allocating, so it can be a
 // local variable: `cw_completion done = { sizeof done, on_done, { request } };`
@@ -288,30 +271,6 @@ typedef struct cw_completion {
     // The caller's own.
     void *state[CW_COMPLETION_WORDS];
 } cw_completion;
-
-// Memory that peers can reach. The caller sets `size`, and the library the rest.
-typedef struct cw_region {
-    // `sizeof(cw_region)`.
-    size_t size;
-    // Names it to this context. It is never 0.
-    uint64_t id;
-    // Its first byte. Peers name a place in it by its address here.
-    void *base;
-    // The bytes in it.
-    size_t length;
-    // What a peer needs to reach it: plain bytes, to be sent in any way.
-    uint8_t key[CW_KEY_SIZE];
-} cw_region;
-
-// Hears a `CW_PEER_*` event. It must ignore any that it does not know.
-typedef void (*cw_peer_listener)(struct cw_context *context,
-                                 cw_peer peer,
-                                 uint32_t event,
-                                 cw_status status,
-                                 void *arg);
-
-// Says whether a wait is over. It must not make progress.
-typedef int (*cw_condition)(void *arg);
 
 // What a handler is given. It, and the bytes that it points to, last until the handler returns.
 typedef struct cw_message {
@@ -330,12 +289,41 @@ typedef struct cw_message {
     // The bytes in the payload, small or offered.
     size_t payload_length;
     // 0, or else the payload is large and still with the sender. Pass this to `cw_accept` or `cw_decline`,
-    // now or later. Until then it holds back no other message.
+    // now or later, even if its sender has failed. Until then it holds back no other message.
     uint64_t offer;
 } cw_message;
 
 // Handles a message.
 typedef void (*cw_handler)(struct cw_context *context, const struct cw_message *message, void *arg);
+
+// Memory to pack a message into. The caller sets `size`, and `cw_reserve` the rest.
+typedef struct cw_reservation {
+    // `sizeof(cw_reservation)`.
+    size_t size;
+    // Names it to `cw_commit` and `cw_unreserve`. It is never 0.
+    uint64_t id;
+    // Where the header goes, and the payload straight after it. Aligned to 8.
+    void *data;
+    // `CW_LIMIT_SCRATCH` private bytes for the caller, which are not sent. Aligned to 16.
+    void *scratch;
+} cw_reservation;
+
+// Says whether a wait is over. It must not make progress.
+typedef int (*cw_condition)(void *arg);
+
+// Memory that peers can reach. The caller sets `size`, and the library the rest.
+typedef struct cw_region {
+    // `sizeof(cw_region)`.
+    size_t size;
+    // Names it to this context. It is never 0.
+    uint64_t id;
+    // Its first byte. Peers name a place in it by its address here.
+    void *base;
+    // The bytes in it.
+    size_t length;
+    // What a peer needs to reach it: plain bytes, to be sent in any way.
+    uint8_t key[CW_KEY_SIZE];
+} cw_region;
 
 // Says where some device memory is.
 typedef struct cw_device {
@@ -350,18 +338,6 @@ typedef struct cw_device {
     // For a dma-buf, how far into it the region starts. Otherwise 0.
     uint64_t offset;
 } cw_device;
-
-// Memory to pack a message into. The caller sets `size`, and `cw_reserve` the rest.
-typedef struct cw_reservation {
-    // `sizeof(cw_reservation)`.
-    size_t size;
-    // Names it to `cw_commit` and `cw_abort`. It is never 0.
-    uint64_t id;
-    // Where the header goes, and the payload straight after it. Aligned to 8.
-    void *data;
-    // `CW_LIMIT_SCRATCH` private bytes for the caller, which are not sent. Aligned to 16.
-    void *scratch;
-} cw_reservation;
 
 // A put or a get. Only the local bytes need outlast the call.
 //
@@ -402,12 +378,338 @@ typedef struct cw_destination {
     uint64_t counter;
 } cw_destination;
 
+// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
+// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
+// and against the owner's own C11 atomics.
+typedef struct cw_atomic_request {
+    // `sizeof(cw_atomic_request)`.
+    size_t size;
+    // The owner of the region.
+    cw_peer peer;
+    // 0 or `CW_REMOTE`.
+    uint32_t flags;
+    // The region's key, at any alignment.
+    const void *key;
+    // The word's address in the owner: a multiple of its size.
+    uint64_t remote;
+    // One of `CW_ATOMIC_*`.
+    uint32_t op;
+    // One of `CW_TYPE_*`. The three pointers below are to that type.
+    uint32_t type;
+    // The operand.
+    const void *operand;
+    // For `CW_ATOMIC_COMPARE_SWAP`, the expected value. Otherwise it may be null.
+    const void *expected;
+    // Where the old value goes, or null if it is not wanted.
+    void *result;
+} cw_atomic_request;
+
 // In place of a peer: every peer.
 #define CW_ALL_PEERS 4294967295
 
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
+// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_*`.
+cw_status cw_open(const struct cw_options *options, uint32_t flags, struct cw_context **context);
+
+// As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
+// describe, which `corewire run` sets, or else of the one that mpirun or srun has started. PMIx then runs a
+// thread until the process exits. With neither, the job has one rank. It waits until every rank has
+// joined. Each rank's peer number is then its rank.
+cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_context **context);
+
+// Closes and frees a context, which no other thread may be using.
+//
+// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
+// until live peers have taken what is queued for them, so they must be making progress. Unfinished
+// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
+// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
+cw_status cw_close(struct cw_context *context);
+
+// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
+// `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
+// next, so that the word gets out to peers that are slow to take it.
+cw_status cw_abort_job(struct cw_context *context, int32_t code);
+
+// This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
+int32_t cw_rank(struct cw_context *context);
+
+// The number of ranks in the job, or an error. It is 1 after `cw_open`.
+int32_t cw_size(struct cw_context *context);
+
+// The plain bytes that another context needs to connect to this one. Whoever has them is trusted.
+// The context owns them, until it is closed.
+cw_status cw_address(struct cw_context *context, const void **address, size_t *length);
+
+// The value of one of the `CW_LIMIT_*` limits.
+cw_status cw_limit(struct cw_context *context, uint32_t limit, size_t *value);
+
+// A counter, by a name such as "shm.sent" or "shm.committed". The error for an unknown name lists them.
+cw_status cw_counter(struct cw_context *context, const char *name, uint64_t *value);
+
+// Makes options that hold each parameter's default, or its `COREWIRE_*` variable if that is set.
+// `corewire info` lists the parameters. Free the options with `cw_options_destroy`.
+cw_status cw_options_create(struct cw_options **options);
+
+// Sets a parameter, as a person would type it: ("shm_ring_size", "128 KiB"). The name may be in either
+// case, with or without `COREWIRE_`.
+cw_status cw_options_set(struct cw_options *options, const char *name, const char *value);
+
+// Frees options. Contexts that were opened with them are not affected. Null is allowed.
+void cw_options_destroy(struct cw_options *options);
+
+// Connects to the context at `address`, which need do nothing. It does not block, and the peer can be
+// sent to at once. The address of a known peer gives that peer.
+cw_status cw_connect(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
+
+// `CW_OK` if a transport reaches `address`. Otherwise the error gives each one's reason. It does not connect.
+cw_status cw_reaches(struct cw_context *context, const void *address, size_t length);
+
+// The peer at `address`, if either side has connected, and otherwise `CW_ERROR_UNREACHABLE`.
+cw_status cw_find_peer(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
+
+// `CW_OK`, or the error that `peer` is known to have failed with.
+cw_status cw_check_peer(struct cw_context *context, cw_peer peer);
+
+// For people: the name of the transport that reaches `peer`, a colon, and why. The text is cut to fit
+// `capacity`, and always terminated.
+cw_status cw_describe_peer(struct cw_context *context, cw_peer peer, char *buffer, size_t capacity);
+
+// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest entry.
+// It makes no progress, and a callback may call it. The text is cut to fit `capacity`, and always terminated.
+cw_status cw_dump(struct cw_context *context,
+                  char *buffer,
+                  size_t capacity);
+
+// Sets the listener for peer events, or with null removes it.
+//
+// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
+// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not. Events are not kept
+// for a later listener, and may come during `cw_join`: `cw_check_peer` knows of any failure.
+cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void *arg);
+
+// Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
+// blocks. A peer's handlers run in the order of the sends and commits to it.
+//
+// The header, and a small payload (`CW_LIMIT_SMALL`), are the caller's again on return, whatever the status.
+// - `CW_OK`: the message arrives when the peer makes progress, whatever this side does.
+// - `CW_QUEUED`: it leaves when both sides make progress, and `completion`, which may be null, then runs.
+//
+// A larger payload is always `CW_QUEUED`, and reaches the handler as an offer. It must stay valid and
+// unchanged until the send completes: when the receiver has it all, has declined it, or has failed.
+// Both sides must be making progress.
+//
+// After `CW_RETRY` or an error, nothing was sent and no callback comes. `flags` is 0 or `CW_SEND_*`.
+cw_status cw_send(struct cw_context *context,
+                  cw_peer peer,
+                  uint32_t tag,
+                  const void *header,
+                  size_t header_length,
+                  const void *payload,
+                  size_t payload_length,
+                  uint32_t flags,
+                  const struct cw_completion *completion);
+
+// As `cw_send`, but makes progress until the send is complete, so that both buffers are the caller's again
+// on return. It answers `CW_OK` or an error. Not for handlers or callbacks.
+cw_status cw_send_and_wait(struct cw_context *context,
+                           cw_peer peer,
+                           uint32_t tag,
+                           const void *header,
+                           size_t header_length,
+                           const void *payload,
+                           size_t payload_length);
+
+// Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
+// is one, up to `COREWIRE_UNCLAIMED_MAX`.
+cw_status cw_on_message(struct cw_context *context, uint32_t tag, cw_handler handler, void *arg);
+
+// Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
+//
+// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
+// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
+cw_status cw_accept(struct cw_context *context,
+                    uint64_t offer,
+                    void *buffer,
+                    size_t capacity,
+                    const struct cw_completion *completion);
+
+// Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
+cw_status cw_decline(struct cw_context *context, uint64_t offer);
+
+// Reserves `length` bytes, up to `CW_LIMIT_RESERVATION`, for a message to `peer`: in the transport's own
+// memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
+//
+// The memory is the caller's until `cw_commit`, `cw_unreserve` or `cw_close`. Any number of reservations may be
+// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
+cw_status cw_reserve(struct cw_context *context,
+                     cw_peer peer,
+                     size_t length,
+                     struct cw_reservation *reservation);
+
+// Sends the first `length` bytes of a reservation, of which `header_length` are header, ordered as a send
+// made now. The handler is lent them all, as for a small payload.
+//
+// It answers `CW_OK` or `CW_QUEUED` as `cw_send` does, and never `CW_RETRY`. The reservation has then ended.
+// After an error it is still open. `flags` is any of `CW_SEND_MORE` and `CW_COMMIT_KEEP_SCRATCH`.
+cw_status cw_commit(struct cw_context *context,
+                    uint64_t reservation,
+                    uint32_t tag,
+                    size_t header_length,
+                    size_t length,
+                    uint32_t flags,
+                    const struct cw_completion *completion);
+
+// Frees a reservation unsent, or the scratch that its commit kept.
+cw_status cw_unreserve(struct cw_context *context, uint64_t reservation);
+
+// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
+// Returns how many things happened, or an error. It returns 0 at once if another thread is making progress.
+int32_t cw_progress(struct cw_context *context);
+
+// Makes progress until something has happened or `cw_wake` is called, or else fails with
+// `CW_ERROR_TIMED_OUT`. It polls for `COREWIRE_SPIN`, and then sleeps. Threads that share a context should
+// use `cw_wait_until`: what one awaits may happen on another just before this call.
+cw_status cw_wait(struct cw_context *context, int64_t timeout_ns);
+
+// As `cw_wait`, but until `condition(arg)` is not 0. If that depends on anything but this context's
+// callbacks and regions, call `cw_wake` when it changes.
+cw_status cw_wait_until(struct cw_context *context, cw_condition condition, void *arg, int64_t timeout_ns);
+
+// Ends a `cw_wait`, has each `cw_wait_until` look at its condition, and makes the descriptor readable.
+// Any thread may call it, on any open context.
+cw_status cw_wake(struct cw_context *context);
+
+// A descriptor for the caller's own epoll or poll loop. Call `cw_arm` before each sleep, and `cw_progress`
+// when it is readable. The context owns it: never read from it or close it.
+cw_status cw_descriptor(struct cw_context *context, int *descriptor);
+
+// Makes the descriptor readable as soon as there is work. It must be this thread's last call on the context
+// before it sleeps. `CW_RETRY` means that there is work now: make progress, and arm again.
+cw_status cw_arm(struct cw_context *context);
+
+// Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
+// caller's again. Peers must be making progress too, unless the operations are native.
+cw_status cw_flush_sent(struct cw_context *context);
+
+// Makes progress until every rank of the job has entered the barrier. It does not flush. It fails, from then
+// on, if a rank has died, or has closed without entering.
+cw_status cw_barrier(struct cw_context *context);
+
+// Makes a region of `length` zeroed bytes, aligned to 64, which the library frees when it is deregistered or
+// the context closes. Local peers map it, so their puts, gets and atomics are native: plain instructions that
+// need no help from this side. `flags` is any of `CW_REGION_*`. No other rank takes part.
+cw_status cw_allocate(struct cw_context *context, size_t length, uint32_t flags, struct cw_region *region);
+
+// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
+// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
+// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
+cw_status cw_register(struct cw_context *context,
+                      void *memory,
+                      size_t length,
+                      uint32_t flags,
+                      struct cw_region *region);
+
+// As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
+// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host,
+// whose join then needs `COREWIRE_NETWORK=on`. Anything else fails with `CW_ERROR_UNSUPPORTED`.
+cw_status cw_register_device(struct cw_context *context,
+                             void *memory,
+                             size_t length,
+                             const struct cw_device *device,
+                             uint32_t flags,
+                             struct cw_region *region);
+
+// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
+// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
+// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
+// put or get that has started ends first, so that peer must be making progress.
+cw_status cw_deregister(struct cw_context *context,
+                        uint64_t region,
+                        const struct cw_completion *completion);
+
+// Tells every registration cache in the process that `length` bytes at `address` are about to be unmapped, moved
+// or discarded. With `COREWIRE_MEMORY_MONITOR=external`, the host's own hooks must call it before each such change.
+// It does not allocate, lock or fail, so any thread may call it at any time, even inside an allocator.
+void cw_memory_released(const void *address,
+                        size_t length);
+
+// The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.
+// It makes no progress. Both only grow, and each put or get counts once. Atomics do not count.
+// - `sent`: the puts that name it as their local region, once they are locally complete.
+// - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
+cw_status cw_counts(struct cw_context *context, uint64_t region, uint64_t *sent, uint64_t *received);
+
+// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
+// side of each transfer must be making progress too, unless it is native.
+cw_status cw_wait_counts(struct cw_context *context,
+                         uint64_t region,
+                         uint64_t sent,
+                         uint64_t received,
+                         int64_t timeout_ns);
+
+// Makes progress until every operation that names `region` as its local one is complete at its target.
+// Targets must be making progress, unless the operations are native.
+cw_status cw_flush_region(struct cw_context *context, uint64_t region);
+
+// Starts to copy the local bytes to the remote ones, at once. It never blocks.
+// - `CW_OK`: the local bytes are the caller's again, and the put needs no further call to leave.
+// - `CW_QUEUED`: they must stay valid and unchanged until `completion` runs, or if that is null until a flush.
+// - `CW_RETRY` or an error: nothing happened.
+cw_status cw_put(struct cw_context *context,
+                 const struct cw_transfer *transfer,
+                 const struct cw_completion *completion);
+
+// Starts to copy the remote bytes to the local ones. After `CW_OK` the data is there. After `CW_QUEUED` the
+// local bytes are the library's until `completion` runs, or if that is null until a flush.
+cw_status cw_get(struct cw_context *context,
+                 const struct cw_transfer *transfer,
+                 const struct cw_completion *completion);
+
+// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
+// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
+// between the two. The target must be making progress unless both the put and the atomic are native.
+cw_status cw_put_signal(struct cw_context *context,
+                        const struct cw_transfer *transfer,
+                        uint64_t signal,
+                        uint32_t op,
+                        uint64_t value,
+                        const struct cw_completion *completion);
+
+// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
+// target; else 0, or an error. Nothing is native before the peer has answered the connection.
+int32_t cw_transfer_is_native(struct cw_context *context, cw_peer peer, const void *key);
+
+// Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
+// the same peer, whatever their paths. It does not block.
+cw_status cw_fence(struct cw_context *context,
+                   cw_peer peer);
+
+// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
+// targets, which must be making progress unless they are native. It returns a failure among them that no
+// completion has heard. Their completions have returned by then, on whichever thread.
+cw_status cw_flush(struct cw_context *context,
+                   cw_peer peer);
+
+// Makes progress until all that had arrived has been taken in. It waits for no peer.
+cw_status cw_flush_received(struct cw_context *context);
+
+// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`. Every rank must call it.
+cw_status cw_sync(struct cw_context *context);
+
+// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
+// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
+// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
+cw_status cw_broadcast(struct cw_context *context,
+                       const void *source,
+                       size_t length,
+                       uint64_t local_region,
+                       const struct cw_destination *destinations,
+                       size_t count,
+                       const struct cw_completion *completion);
 
 // Starts an atomic. It never blocks. After `CW_OK` any result is there. After `CW_QUEUED` its place is the
 // library's until `completion` runs, or if that is null until a flush.
@@ -521,249 +823,6 @@ cw_status cw_channel_pop(struct cw_context *context,
 // Collective: frees a channel and whatever is still in it, as `cw_window_free` frees a window.
 cw_status cw_channel_free(struct cw_context *context, struct cw_channel *channel);
 
-// Opens a context whose only peer is itself, as peer 0. The caller passes addresses around, and calls
-// `cw_connect`. `options` may be null. `flags` is 0 or `CW_OPEN_*`.
-cw_status cw_open(const struct cw_options *options, uint32_t flags, struct cw_context **context);
-
-// As `cw_open`, but as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and `COREWIRE_RENDEZVOUS`
-// describe, which `corewire run` sets, or else of the one that mpirun or srun has started. PMIx then runs a
-// thread until the process exits. With neither, the job has one rank. It waits until every rank has
-// joined. Each rank's peer number is then its rank.
-cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_context **context);
-
-// Closes and frees a context, which no other thread may be using.
-//
-// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
-// until live peers have taken what is queued for them, so they must be making progress. Unfinished
-// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
-// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
-cw_status cw_close(struct cw_context *context);
-
-// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
-// `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
-// next, so that the word gets out to peers that are slow to take it.
-cw_status cw_abort_job(struct cw_context *context, int32_t code);
-
-// This context's own peer number, or an error: its rank after `cw_join`, and 0 after `cw_open`.
-int32_t cw_rank(struct cw_context *context);
-
-// The number of ranks in the job, or an error. It is 1 after `cw_open`.
-int32_t cw_size(struct cw_context *context);
-
-// The plain bytes that another context needs to connect to this one. Whoever has them is trusted.
-// The context owns them, until it is closed.
-cw_status cw_address(struct cw_context *context, const void **address, size_t *length);
-
-// The value of one of the `CW_LIMIT_*` limits.
-cw_status cw_limit(struct cw_context *context, uint32_t limit, size_t *value);
-
-// A counter, by a name such as "shm.sent" or "shm.committed". The error for an unknown name lists them.
-cw_status cw_counter(struct cw_context *context, const char *name, uint64_t *value);
-
-// Makes options that hold each parameter's default, or its `COREWIRE_*` variable if that is set.
-// `corewire info` lists the parameters. Free the options with `cw_options_destroy`.
-cw_status cw_options_create(struct cw_options **options);
-
-// Sets a parameter, as a person would type it: ("shm_ring_size", "128 KiB"). The name may be in either
-// case, with or without `COREWIRE_`.
-cw_status cw_options_set(struct cw_options *options, const char *name, const char *value);
-
-// Frees options. Contexts that were opened with them are not affected. Null is allowed.
-void cw_options_destroy(struct cw_options *options);
-
-// Connects to the context at `address`, which need do nothing. It does not block, and the peer can be
-// sent to at once. The address of a known peer gives that peer.
-cw_status cw_connect(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
-
-// `CW_OK` if a transport reaches `address`. Otherwise the error gives each one's reason. It does not connect.
-cw_status cw_reaches(struct cw_context *context, const void *address, size_t length);
-
-// The peer at `address`, if either side has connected, and otherwise `CW_ERROR_UNREACHABLE`.
-cw_status cw_find_peer(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
-
-// `CW_OK`, or the error that `peer` is known to have failed with.
-cw_status cw_check_peer(struct cw_context *context, cw_peer peer);
-
-// For people: the name of the transport that reaches `peer`, a colon, and why. The text is cut to fit
-// `capacity`, and always terminated.
-cw_status cw_describe_peer(struct cw_context *context, cw_peer peer, char *buffer, size_t capacity);
-
-// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest entry.
-// It makes no progress, and a callback may call it. The text is cut to fit `capacity`, and always terminated.
-cw_status cw_dump(struct cw_context *context,
-                  char *buffer,
-                  size_t capacity);
-
-// Sets the listener for peer events, or with null removes it.
-//
-// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-// `cw_wait_until`, so that a simple program does not wait for ever.
-cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void *arg);
-
-// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
-// Returns how many things happened, or an error. It returns 0 at once if another thread is making progress.
-int32_t cw_progress(struct cw_context *context);
-
-// Makes progress until something has happened or `cw_wake` is called, or else fails with
-// `CW_ERROR_TIMED_OUT`. It polls for `COREWIRE_SPIN`, and then sleeps. Threads that share a context should
-// use `cw_wait_until`: what one awaits may happen on another just before this call.
-cw_status cw_wait(struct cw_context *context, int64_t timeout_ns);
-
-// As `cw_wait`, but until `condition(arg)` is not 0. If that depends on anything but this context's
-// callbacks and regions, call `cw_wake` when it changes.
-cw_status cw_wait_until(struct cw_context *context, cw_condition condition, void *arg, int64_t timeout_ns);
-
-// Ends a `cw_wait`, has each `cw_wait_until` look at its condition, and makes the descriptor readable.
-// Any thread may call it, on any open context.
-cw_status cw_wake(struct cw_context *context);
-
-// A descriptor for the caller's own epoll or poll loop. Call `cw_arm` before each sleep, and `cw_progress`
-// when it is readable. The context owns it: never read from it or close it.
-cw_status cw_descriptor(struct cw_context *context, int *descriptor);
-
-// Makes the descriptor readable as soon as there is work. It must be this thread's last call on the context
-// before it sleeps. `CW_RETRY` means that there is work now: make progress, and arm again.
-cw_status cw_arm(struct cw_context *context);
-
-// Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
-// caller's again. Peers must be making progress too, unless the operations are native.
-cw_status cw_flush_sent(struct cw_context *context);
-
-// Makes progress until every rank of the job has entered the barrier. It does not flush. It fails, from then
-// on, if a rank has died, or has closed without entering.
-cw_status cw_barrier(struct cw_context *context);
-
-// Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
-// is one, up to `COREWIRE_UNCLAIMED_MAX`.
-cw_status cw_on_message(struct cw_context *context, uint32_t tag, cw_handler handler, void *arg);
-
-// Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
-//
-// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
-// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
-cw_status cw_accept(struct cw_context *context,
-                    uint64_t offer,
-                    void *buffer,
-                    size_t capacity,
-                    const struct cw_completion *completion);
-
-// Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
-cw_status cw_decline(struct cw_context *context, uint64_t offer);
-
-// Makes a region of `length` zeroed bytes, aligned to 64, which the library frees when it is deregistered or
-// the context closes. Local peers map it, so their puts, gets and atomics are native: plain instructions that
-// need no help from this side. `flags` is any of `CW_REGION_*`. No other rank takes part.
-cw_status cw_allocate(struct cw_context *context, size_t length, uint32_t flags, struct cw_region *region);
-
-// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
-// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
-// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
-cw_status cw_register(struct cw_context *context,
-                      void *memory,
-                      size_t length,
-                      uint32_t flags,
-                      struct cw_region *region);
-
-// As `cw_register`, for memory on a device, which the CPU never touches. Only a network that reaches such memory
-// can put to it, get from it, or use it as the local region of a put or a get, also between ranks on one host,
-// whose join then needs `COREWIRE_NETWORK=on`. Anything else fails with `CW_ERROR_UNSUPPORTED`.
-cw_status cw_register_device(struct cw_context *context,
-                             void *memory,
-                             size_t length,
-                             const struct cw_device *device,
-                             uint32_t flags,
-                             struct cw_region *region);
-
-// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
-// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
-// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
-// put or get that has started ends first, so that peer must be making progress.
-cw_status cw_deregister(struct cw_context *context,
-                        uint64_t region,
-                        const struct cw_completion *completion);
-
-// Tells every registration cache in the process that `length` bytes at `address` are about to be unmapped, moved
-// or discarded. With `COREWIRE_MEMORY_MONITOR=external`, the host's own hooks must call it before each such change.
-// It does not allocate, lock or fail, so any thread may call it at any time, even inside an allocator.
-void cw_memory_released(const void *address,
-                        size_t length);
-
-// The counts of a region made with `CW_REGION_COUNTED`, or with 0 of all that the context has ever had.
-// It makes no progress. Both only grow, and each put or get counts once. Atomics do not count.
-// - `sent`: the puts that name it as their local region, once they are locally complete.
-// - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
-cw_status cw_counts(struct cw_context *context, uint64_t region, uint64_t *sent, uint64_t *received);
-
-// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
-// side of each transfer must be making progress too, unless it is native.
-cw_status cw_wait_counts(struct cw_context *context,
-                         uint64_t region,
-                         uint64_t sent,
-                         uint64_t received,
-                         int64_t timeout_ns);
-
-// Makes progress until every operation that names `region` as its local one is complete at its target.
-// Targets must be making progress, unless the operations are native.
-cw_status cw_flush_region(struct cw_context *context, uint64_t region);
-
-// Reserves `length` bytes, up to `CW_LIMIT_RESERVATION`, for a message to `peer`: in the transport's own
-// memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
-//
-// The memory is the caller's until `cw_commit`, `cw_abort` or `cw_close`. Any number of reservations may be
-// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
-cw_status cw_reserve(struct cw_context *context,
-                     cw_peer peer,
-                     size_t length,
-                     struct cw_reservation *reservation);
-
-// Sends the first `length` bytes of a reservation, of which `header_length` are header, ordered as a send
-// made now. The handler is lent them all, as for a small payload.
-//
-// It answers `CW_OK` or `CW_QUEUED` as `cw_send` does, and never `CW_RETRY`. The reservation has then ended.
-// After an error it is still open. `flags` is any of `CW_SEND_MORE` and `CW_COMMIT_KEEP_SCRATCH`.
-cw_status cw_commit(struct cw_context *context,
-                    uint64_t reservation,
-                    uint32_t tag,
-                    size_t header_length,
-                    size_t length,
-                    uint32_t flags,
-                    const struct cw_completion *completion);
-
-// Frees a reservation unsent, or the scratch that its commit kept.
-cw_status cw_abort(struct cw_context *context, uint64_t reservation);
-
-// Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
-// blocks. A peer's handlers run in the order of the sends and commits to it.
-//
-// The header, and a small payload (`CW_LIMIT_SMALL`), are the caller's again on return, whatever the status.
-// - `CW_OK`: the message arrives when the peer makes progress, whatever this side does.
-// - `CW_QUEUED`: it leaves when both sides make progress, and `completion`, which may be null, then runs.
-//
-// A larger payload is always `CW_QUEUED`, and reaches the handler as an offer. It must stay valid and
-// unchanged until the send completes: when the receiver has it all, has declined it, or has failed.
-// Both sides must be making progress.
-//
-// After `CW_RETRY` or an error, nothing was sent and no callback comes. `flags` is 0 or `CW_SEND_*`.
-cw_status cw_send(struct cw_context *context,
-                  cw_peer peer,
-                  uint32_t tag,
-                  const void *header,
-                  size_t header_length,
-                  const void *payload,
-                  size_t payload_length,
-                  uint32_t flags,
-                  const struct cw_completion *completion);
-
-// As `cw_send`, but makes progress until the send is complete, so that both buffers are the caller's again
-// on return. It answers `CW_OK` or an error. Not for handlers or callbacks.
-cw_status cw_send_and_wait(struct cw_context *context,
-                           cw_peer peer,
-                           uint32_t tag,
-                           const void *header,
-                           size_t header_length,
-                           const void *payload,
-                           size_t payload_length);
-
 // The message of the last error that this thread was given, by a call or in a callback. It names the
 // cause. It is never null, and lasts until this thread's next error.
 const char *cw_last_error(void);
@@ -776,62 +835,6 @@ const char *cw_status_name(cw_status status);
 
 // The library's version, such as "0.1.0". It lasts for ever.
 const char *cw_version(void);
-
-// Starts to copy the local bytes to the remote ones, at once. It never blocks.
-// - `CW_OK`: the local bytes are the caller's again, and the put needs no further call to leave.
-// - `CW_QUEUED`: they must stay valid and unchanged until `completion` runs, or if that is null until a flush.
-// - `CW_RETRY` or an error: nothing happened.
-cw_status cw_put(struct cw_context *context,
-                 const struct cw_transfer *transfer,
-                 const struct cw_completion *completion);
-
-// Starts to copy the remote bytes to the local ones. After `CW_OK` the data is there. After `CW_QUEUED` the
-// local bytes are the library's until `completion` runs, or if that is null until a flush.
-cw_status cw_get(struct cw_context *context,
-                 const struct cw_transfer *transfer,
-                 const struct cw_completion *completion);
-
-// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
-// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
-// between the two. The target must be making progress unless both the put and the atomic are native.
-cw_status cw_put_signal(struct cw_context *context,
-                        const struct cw_transfer *transfer,
-                        uint64_t signal,
-                        uint32_t op,
-                        uint64_t value,
-                        const struct cw_completion *completion);
-
-// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
-// target; else 0, or an error. Nothing is native before the peer has answered the connection.
-int32_t cw_transfer_is_native(struct cw_context *context, cw_peer peer, const void *key);
-
-// Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
-// the same peer, whatever their paths. It does not block.
-cw_status cw_fence(struct cw_context *context,
-                   cw_peer peer);
-
-// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
-// targets, which must be making progress unless they are native. It returns a failure among them that no
-// completion has heard. Their completions have returned by then, on whichever thread.
-cw_status cw_flush(struct cw_context *context,
-                   cw_peer peer);
-
-// Makes progress until all that had arrived has been taken in. It waits for no peer.
-cw_status cw_flush_received(struct cw_context *context);
-
-// For BSP programs: `cw_flush` to all peers, and then `cw_barrier`. Every rank must call it.
-cw_status cw_sync(struct cw_context *context);
-
-// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
-// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
-// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
-cw_status cw_broadcast(struct cw_context *context,
-                       const void *source,
-                       size_t length,
-                       uint64_t local_region,
-                       const struct cw_destination *destinations,
-                       size_t count,
-                       const struct cw_completion *completion);
 
 #ifdef __cplusplus
 }  // extern "C"

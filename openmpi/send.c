@@ -44,7 +44,7 @@ mca_btl_base_descriptor_t *send_pack(mca_btl_base_module_t *btl, endpoint_t *end
 }
 
 int send_free(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *descriptor) {
-    cw_status status = cw_abort(module.context, ((struct fragment *)descriptor)->reservation);
+    cw_status status = cw_unreserve(module.context, ((struct fragment *)descriptor)->reservation);
     return status == CW_OK ? OPAL_SUCCESS : failure_report("free a descriptor", NULL);
 }
 

@@ -22,7 +22,7 @@ pub struct cw_context {
 pub const CW_OPEN_SHARED: u32 = 1;
 /// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
 /// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
-/// there is nothing to do, and takes no signals. Without this flag the library starts no thread.
+/// there is nothing to do, and takes no signals. Without this flag, callbacks run only on the caller's threads.
 pub const CW_OPEN_PROGRESS_THREAD: u32 = 2;
 
 /// What a handle points to.

@@ -6,19 +6,25 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;
-mod atomic;
-mod collective;
 mod completion;
+
+// The header has the modules' order, which is the order to read them in. rustfmt would sort them without the gaps.
 mod context;
 mod options;
 mod peers;
-mod progress;
-mod receive;
-mod region;
-mod reserve;
+
 mod send;
-mod status;
+
+mod receive;
+mod reserve;
+
+mod progress;
+mod region;
 mod transfer;
+
+mod atomic;
+mod collective;
+mod status;
 
 pub use self::{
     atomic::*, collective::*, completion::*, context::*, options::*, peers::*, progress::*, receive::*,

@@ -9,12 +9,13 @@ use crate::{CW_OK, Context, arguments, call, cw_context, cw_status, handle, repo
 /// A context's own number for a peer. Numbers count from 0 and are never used again.
 pub type cw_peer = u32;
 
-/// The peer has connected to this context.
+/// A context that this one did not know has connected to it.
 pub const CW_PEER_CONNECTED: u32 = 0;
 /// A call for the peer that was answered `CW_RETRY` is worth making again.
 pub const CW_PEER_ROOM: u32 = 1;
 /// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
-/// delivered, every operation with it has completed, and later ones fail. Other peers are not affected.
+/// delivered or is kept for a handler, every operation with it has completed, and later ones fail. Other peers
+/// are not affected.
 pub const CW_PEER_FAILED: u32 = 2;
 
 /// Hears a `CW_PEER_*` event. It must ignore any that it does not know.
@@ -116,7 +117,8 @@ pub unsafe extern "C" fn cw_dump(
 /// Sets the listener for peer events, or with null removes it.
 ///
 /// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-/// `cw_wait_until`, so that a simple program does not wait for ever.
+/// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not. Events are not kept
+/// for a later listener, and may come during `cw_join`: `cw_check_peer` knows of any failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_on_peer(
     context: *mut cw_context,

@@ -24,7 +24,7 @@ pub struct cw_message {
     /// The bytes in the payload, small or offered.
     pub payload_length: usize,
     /// 0, or else the payload is large and still with the sender. Pass this to `cw_accept` or `cw_decline`,
-    /// now or later. Until then it holds back no other message.
+    /// now or later, even if its sender has failed. Until then it holds back no other message.
     pub offer: u64,
 }
 

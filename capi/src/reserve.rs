@@ -6,7 +6,7 @@ use corewire::{Flags, Peer, Status, raw::Packed};
 
 use crate::{CW_SEND_MORE, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
 
-/// The reservation's scratch outlives the commit, until `cw_abort` is called with its id.
+/// The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
 pub const CW_COMMIT_KEEP_SCRATCH: u32 = 4;
 const _: () = assert!(CW_COMMIT_KEEP_SCRATCH == Flags::KEEP_SCRATCH.bits());
 
@@ -15,7 +15,7 @@ const _: () = assert!(CW_COMMIT_KEEP_SCRATCH == Flags::KEEP_SCRATCH.bits());
 pub struct cw_reservation {
     /// `sizeof(cw_reservation)`.
     pub size: usize,
-    /// Names it to `cw_commit` and `cw_abort`. It is never 0.
+    /// Names it to `cw_commit` and `cw_unreserve`. It is never 0.
     pub id: u64,
     /// Where the header goes, and the payload straight after it. Aligned to 8.
     pub data: *mut c_void,
@@ -26,7 +26,7 @@ pub struct cw_reservation {
 /// Reserves `length` bytes, up to `CW_LIMIT_RESERVATION`, for a message to `peer`: in the transport's own
 /// memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
 ///
-/// The memory is the caller's until `cw_commit`, `cw_abort` or `cw_close`. Any number of reservations may be
+/// The memory is the caller's until `cw_commit`, `cw_unreserve` or `cw_close`. Any number of reservations may be
 /// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_reserve(
@@ -75,7 +75,7 @@ pub unsafe extern "C" fn cw_commit(
 
 /// Frees a reservation unsent, or the scratch that its commit kept.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_abort(context: *mut cw_context, reservation: u64) -> cw_status {
+pub unsafe extern "C" fn cw_unreserve(context: *mut cw_context, reservation: u64) -> cw_status {
     // SAFETY: as in `cw_commit`.
     unsafe { call(context, |context| context.abort_raw(reservation)) }
 }

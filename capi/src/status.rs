@@ -18,7 +18,7 @@ pub type cw_status = i32;
 pub const CW_OK: cw_status = 0;
 /// Started. Its completion, if one was given, runs exactly once.
 pub const CW_QUEUED: cw_status = 1;
-/// Nothing happened. Make progress and call again: `CW_PEER_ROOM` says when.
+/// Nothing happened. Make progress and call again. For a call that names a peer, `CW_PEER_ROOM` says when.
 pub const CW_RETRY: cw_status = 2;
 /// An argument is wrong, or the call is not allowed here. Nothing changed.
 pub const CW_ERROR_INVALID: cw_status = -1;

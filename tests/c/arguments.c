@@ -19,7 +19,7 @@ static void every_call_refuses(cw_context *bad, const char *cause) {
     char text[8] = "";
     cw_reservation reservation = {.size = sizeof reservation};
     cw_completion done = {.size = sizeof done};
-    REFUSED(cw_abort(bad, 1), cause);
+    REFUSED(cw_unreserve(bad, 1), cause);
     REFUSED(cw_accept(bad, 1, text, sizeof text, &done), cause);
     REFUSED(cw_address(bad, &address, &length), cause);
     REFUSED(cw_arm(bad), cause);
@@ -118,7 +118,7 @@ static void a_longer_reservation_passes_only_if_its_new_fields_are_0(struct pair
     room.later = 0;
     OK(cw_reserve(pair->sender, pair->peer, 8, &room.known));
     EXPECT(room.known.size == sizeof room && room.later == 0);
-    OK(cw_abort(pair->sender, room.known.id));
+    OK(cw_unreserve(pair->sender, room.known.id));
 }
 
 static void unknown_flags_are_refused(struct pair *pair) {

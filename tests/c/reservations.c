@@ -32,7 +32,7 @@ static void open_reservations_block_nothing_and_leave_in_commit_order(struct pai
     cw_reservation third = reserve(pair, 5000, 'c');
     expect_nothing_in_flight(pair);
     expect_delivered(pair, third.id, 70, 'c', CW_SEND_MORE);
-    OK(cw_abort(pair->sender, second.id));
+    OK(cw_unreserve(pair->sender, second.id));
     expect_delivered(pair, first.id, longest, 'a', 0);
 }
 
@@ -42,8 +42,8 @@ static void kept_scratch_outlives_the_commit_until_the_abort(struct pair *pair) 
     for (int i = 0; i < 100; i++) expect_delivered(pair, reserve(pair, 100, 'o').id, 100, 'o', 0);
     REFUSED(cw_commit(pair->sender, kept.id, TAG, 0, 0, 0, NULL), "is not open");
     EXPECT(is_filled(kept.scratch, limit_of(pair->sender, CW_LIMIT_SCRATCH), 'k'));
-    OK(cw_abort(pair->sender, kept.id));
-    REFUSED(cw_abort(pair->sender, kept.id), "is not open");
+    OK(cw_unreserve(pair->sender, kept.id));
+    REFUSED(cw_unreserve(pair->sender, kept.id), "is not open");
 }
 
 static void a_refused_commit_leaves_the_reservation_open(struct pair *pair) {
@@ -61,11 +61,11 @@ static void a_stale_id_does_not_name_a_later_reservation(struct pair *pair) {
     uint64_t committed = reserve(pair, 100, 'c').id;
     expect_delivered(pair, committed, 100, 'c', 0);
     uint64_t aborted = reserve(pair, 100, 'a').id;
-    OK(cw_abort(pair->sender, aborted));
+    OK(cw_unreserve(pair->sender, aborted));
     uint64_t open = reserve(pair, 100, 'o').id, wrong[] = {committed, aborted, 0, UINT64_MAX};
     for (size_t i = 0; i < sizeof wrong / sizeof *wrong; i++) {
         REFUSED(cw_commit(pair->sender, wrong[i], TAG, 0, 8, 0, NULL), "is not open");
-        REFUSED(cw_abort(pair->sender, wrong[i]), "is not open");
+        REFUSED(cw_unreserve(pair->sender, wrong[i]), "is not open");
     }
     expect_delivered(pair, open, 100, 'o', 0);
 }
