@@ -8,37 +8,37 @@ use std::{
 
 const PAGE: usize = 4096;
 
-/// A run of words.
+/// A run of bytes that starts at a word.
 #[derive(Clone, Copy)]
 pub struct Buffer {
     start: NonNull<u64>,
-    words: usize,
+    size: usize,
 }
 
 impl Buffer {
     /// A page-aligned heap buffer of `size` bytes, with every page touched.
     pub fn new(size: usize) -> Self {
-        assert!(size > 0 && size.is_multiple_of(8));
+        assert!(size > 0);
         let layout = Layout::from_size_align(size, PAGE).expect("a payload is not huge");
         // SAFETY: the layout is not empty.
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
         // SAFETY: it was just allocated.
         unsafe { start.write_bytes(1, size) };
-        Self { start: start.cast(), words: size / 8 }
+        Self { start: start.cast(), size }
     }
 
     /// # Safety
     ///
     /// The `size` bytes at `start` must be valid for as long as the buffer is used.
     pub unsafe fn from_raw(start: NonNull<u64>, size: usize) -> Self {
-        Self { start, words: size / 8 }
+        Self { start, size }
     }
 
     /// The first `size` bytes.
     pub fn prefix(self, size: usize) -> Self {
         assert!(size <= self.size());
-        Self { words: size / 8, ..self }
+        Self { size, ..self }
     }
 
     pub fn start(self) -> *mut u64 {
@@ -46,25 +46,48 @@ impl Buffer {
     }
 
     pub fn size(self) -> usize {
-        self.words * 8
+        self.size
     }
 
     pub fn words(self) -> usize {
-        self.words
+        self.size / 8
     }
 
     #[inline(always)]
     pub fn get(self, word: usize) -> u64 {
-        assert!(word < self.words);
+        assert!(word < self.words());
         // SAFETY: it is in bounds.
         unsafe { self.start.add(word).read_volatile() }
     }
 
     #[inline(always)]
     pub fn set(self, word: usize, value: u64) {
-        assert!(word < self.words);
+        assert!(word < self.words());
         // SAFETY: it is in bounds.
         unsafe { self.start.add(word).write_volatile(value) }
+    }
+
+    /// Writes `stamp` to one word in each `stride`, and its low byte to the last byte if that is in no whole word.
+    #[inline(always)]
+    pub fn stamp(self, stride: usize, stamp: u64) {
+        (0..self.words()).step_by(stride).for_each(|word| self.set(word, stamp));
+        if let Some(byte) = self.odd_end() {
+            // SAFETY: it is in bounds.
+            unsafe { byte.write_volatile(stamp as u8) }
+        }
+    }
+
+    /// Whether it holds all that [`stamp`](Self::stamp) writes.
+    #[inline(always)]
+    pub fn bears(self, stride: usize, stamp: u64) -> bool {
+        let wrong = (0..self.words()).step_by(stride).fold(0, |wrong, word| wrong | (self.get(word) ^ stamp));
+        // SAFETY: it is in bounds.
+        wrong == 0 && self.odd_end().is_none_or(|byte| unsafe { byte.read_volatile() } == stamp as u8)
+    }
+
+    #[inline(always)]
+    fn odd_end(self) -> Option<*mut u8> {
+        (!self.size.is_multiple_of(8)).then(|| self.start().cast::<u8>().wrapping_add(self.size - 1))
     }
 
     /// Overwrites the whole buffer with `bytes`.

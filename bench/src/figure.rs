@@ -22,7 +22,7 @@ pub enum Placement {
 }
 
 impl Placement {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::SameCore => "same-core",
             Self::Near => "near",
@@ -58,11 +58,17 @@ impl Format {
         match self {
             Self::Table => write_table(figures, out),
             Self::Plain => figures.iter().try_for_each(|Figure { name, value, unit, placement }| {
-                writeln!(out, "{name} {value:.2} {unit} {}", placement.name())
+                writeln!(out, "{name} {} {unit} {}", decimal(*value), placement.name())
             }),
             Self::Json => writeln!(out, "{}", serde_json::to_string_pretty(figures)?),
         }
     }
+}
+
+/// Two decimals, or as many more as give three digits.
+fn decimal(value: f64) -> String {
+    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(2.0, 9.0) as usize } else { 2 };
+    format!("{value:.decimals$}")
 }
 
 fn write_table(figures: &[Figure], out: &mut impl Write) -> io::Result<()> {
@@ -78,7 +84,7 @@ fn write_table(figures: &[Figure], out: &mut impl Write) -> io::Result<()> {
     figures.chunk_by(|a, b| a.name == b.name && a.placement < b.placement).try_for_each(|row| {
         write_row(&row[0].name, &row[0].unit, &|column| {
             let figure = row.iter().find(|figure| figure.placement == column);
-            figure.map_or_else(|| "-".into(), |figure| format!("{:.2}", figure.value))
+            figure.map_or_else(|| "-".into(), |figure| decimal(figure.value))
         })
     })
 }
@@ -86,6 +92,14 @@ fn write_table(figures: &[Figure], out: &mut impl Write) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_small_value_keeps_three_digits() {
+        assert_eq!(
+            [0.0, 0.000_123_4, 0.5, 1.0, 1234.5].map(decimal),
+            ["0.00", "0.000123", "0.500", "1.00", "1234.50"]
+        );
+    }
 
     #[test]
     fn a_table_has_a_row_for_each_name_and_a_column_for_each_placement_seen() {

@@ -7,14 +7,22 @@ mod api;
 mod buffer;
 mod cpus;
 mod crew;
+mod curve;
 mod figure;
 mod mapping;
 mod pair;
+mod plot;
 mod probe;
+mod progress;
+mod sizes;
 mod slices;
 mod suites;
 
-use std::{env, io, process::ExitCode};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
@@ -23,6 +31,8 @@ use crate::{
     api::Context,
     figure::{Figure, Format},
     pair::Pair,
+    progress::Progress,
+    sizes::Sizes,
     suites::{Plan, Suite},
 };
 
@@ -36,12 +46,21 @@ use crate::{
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
-    /// What to measure [default: every suite that can run]
+    /// What to measure [default: every suite that can run, but the sweep]
     #[arg(value_name = "SUITE")]
     suites: Vec<Suite>,
     /// How to print the figures
     #[arg(long, default_value = "table")]
     format: Format,
+    /// Run a sweep of these sizes, such as 0,100,4k..1m. A range has its ends, and the usual sizes between them
+    #[arg(long, value_name = "LIST")]
+    sizes: Option<Sizes>,
+    /// Run a sweep, and draw it in this .svg file, or in two files in this directory
+    #[arg(long, value_name = "PATH")]
+    plot: Option<PathBuf>,
+    /// Measure nothing, and print or draw the figures that --format json gave earlier
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["suites", "sizes"])]
+    from: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
@@ -54,29 +73,49 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { mut suites, format }: Arguments) -> Result<()> {
+fn run(Arguments { mut suites, format, sizes, plot, from }: Arguments) -> Result<()> {
+    if (sizes.is_some() || plot.is_some()) && !suites.contains(&Suite::Sweep) {
+        suites.push(Suite::Sweep);
+    }
+    let figures = match from {
+        Some(path) => {
+            Some(read(&path).with_context(|| format!("cannot read figures from {}", path.display()))?)
+        }
+        None => measure(suites, &sizes.unwrap_or_default())?,
+    };
+    let Some(mut figures) = figures else { return Ok(()) };
+    curve::add_worst_steps(&mut figures);
+    match format.write(&figures, &mut io::stdout().lock()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        written => written.context("cannot print the figures")?,
+    }
+    plot.map_or(Ok(()), |path| plot::write(&figures, &path))
+}
+
+fn read(path: &Path) -> Result<Vec<Figure>> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+/// In a job, only rank 0 gets the figures.
+fn measure(mut suites: Vec<Suite>, sizes: &Sizes) -> Result<Option<Vec<Figure>>> {
     let in_job = ["COREWIRE_SIZE", "PMIX_RANK"].into_iter().any(|name| env::var_os(name).is_some());
     if suites.is_empty() {
         let can_run = |suite: &&Suite| !in_job || matches!(suite.plan(), Plan::Pair(_));
-        suites.extend(Suite::value_variants().iter().filter(can_run));
+        suites.extend(Suite::value_variants().iter().filter(can_run).filter(|&&suite| suite != Suite::Sweep));
     }
-    let figures = if in_job { join_job(&suites)? } else { Some(start_ranks(&suites)?) };
-    let Some(figures) = figures else { return Ok(()) };
-    match format.write(&figures, &mut io::stdout().lock()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("cannot print the figures"),
-    }
+    if in_job { join_job(&suites, sizes) } else { start_ranks(&suites, sizes).map(Some) }
 }
 
 /// Gives each suite new processes, so that its figures do not depend on the suites before it.
-fn start_ranks(suites: &[Suite]) -> Result<Vec<Figure>> {
+fn start_ranks(suites: &[Suite], sizes: &Sizes) -> Result<Vec<Figure>> {
     cpus::require_two()?;
-    let mut figures = Vec::new();
-    for suite in suites {
+    let (progress, mut figures) = (Progress::show(suites.len()), Vec::new());
+    for (done, suite) in suites.iter().enumerate() {
+        progress.start_suite(done, suite);
         let measured = match suite.plan() {
             Plan::Pair(measure) => crew::launch(2, |seat| {
                 let context = seat.open()?;
-                measure(&Pair::meet(context, seat.rank, seat.connect(context, 1 - seat.rank)?)?)
+                measure(&Pair::meet(context, seat.rank, seat.connect(context, 1 - seat.rank)?)?, sizes)
             })
             .map(|mut ranks| ranks.swap_remove(0)),
             Plan::OwnRanks(measure) => measure(),
@@ -86,8 +125,8 @@ fn start_ranks(suites: &[Suite]) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Returns the figures on rank 0 only. Ranks beyond the first two sleep in the last barrier.
-fn join_job(suites: &[Suite]) -> Result<Option<Vec<Figure>>> {
+/// Ranks beyond the first two sleep in the last barrier.
+fn join_job(suites: &[Suite], sizes: &Sizes) -> Result<Option<Vec<Figure>>> {
     let plan = |suite: &Suite| match suite.plan() {
         Plan::Pair(measure) => Ok((*suite, measure)),
         Plan::OwnRanks(_) => bail!("the {suite} suite starts its own ranks: run it outside a job"),
@@ -101,8 +140,10 @@ fn join_job(suites: &[Suite]) -> Result<Option<Vec<Figure>>> {
         let partner = 1 - rank as u32;
         context.depend_on(partner)?;
         let pair = Pair::meet(&context, rank, partner)?;
-        for (suite, measure) in plans {
-            figures.extend(measure(&pair).with_context(|| format!("{suite}: rank {rank}"))?);
+        let progress = pair.leads.then(|| Progress::show(plans.len()));
+        for (done, (suite, measure)) in plans.into_iter().enumerate() {
+            progress.iter().for_each(|progress| progress.start_suite(done, suite));
+            figures.extend(measure(&pair, sizes).with_context(|| format!("{suite}: rank {rank}"))?);
         }
     }
     context.barrier()?;

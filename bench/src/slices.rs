@@ -11,9 +11,10 @@ use anyhow::{Context as _, Result};
 use crate::{
     figure::{Figure, Placement},
     pair::Pair,
+    progress,
 };
 
-const SLICES: usize = 40;
+pub const SLICES: usize = 40;
 const FEWEST_SLICES: usize = 5;
 const PROBE_TRIPS: u64 = 200;
 /// The nanoseconds that a slice on a network should take.
@@ -50,9 +51,9 @@ pub fn measure(
     iterations: usize,
     mut run: impl FnMut(u64) -> Result<()>,
 ) -> Result<Vec<Figure>> {
-    let times = time_slices(pair, iterations.max(1) as u64, &mut run).with_context(|| name.to_owned())?;
-    let enough = times.into_iter().filter(|(_, times)| times.len() >= FEWEST_SLICES);
-    Ok(enough.map(|(placement, times)| work.figure(name, median(times), placement)).collect())
+    let mut series = Series::new(name, work, iterations);
+    series.complete(pair, SLICES, &mut run, &mut |_| {})?;
+    Ok(series.figures())
 }
 
 /// The upper median.
@@ -61,32 +62,77 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-fn time_slices(
-    pair: &Pair<'_>,
+type Run<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
+
+/// The slices of one name, for a suite that needs more say than [`measure`] gives.
+pub struct Series {
+    name: String,
+    work: Work,
     iterations: u64,
-    run: &mut dyn FnMut(u64) -> Result<()>,
-) -> Result<BTreeMap<Placement, Vec<f64>>> {
-    let mut times = BTreeMap::<_, Vec<_>>::new();
-    let iterations = warm_up(pair, iterations, run)?;
-    loop {
-        let mut before = placement(pair)?;
-        for _ in 0..SLICES {
-            let (time, after) = (timed(pair, iterations, run)?, placement(pair)?);
-            if after == before {
-                times.entry(after).or_default().push(time);
+    times: BTreeMap<Placement, Vec<f64>>,
+}
+
+impl Series {
+    pub fn new(name: &str, work: Work, iterations: usize) -> Self {
+        Self { name: name.into(), work, iterations: iterations.max(1) as u64, times: BTreeMap::new() }
+    }
+
+    /// Warms up, and times so many `slices`. `keep` hears of each that is filed, before the next starts.
+    pub fn extend(
+        &mut self,
+        pair: &Pair<'_>,
+        slices: usize,
+        run: Run<'_>,
+        keep: &mut dyn FnMut(Placement),
+    ) -> Result<()> {
+        if pair.leads {
+            progress::start_figure(&self.name);
+        }
+        let mut time_slices = || {
+            let iterations = warm_up(pair, self.iterations, run)?;
+            let mut before = placement(pair)?;
+            for _ in 0..slices {
+                let (time, after) = (timed(pair, iterations, run)?, placement(pair)?);
+                if after == before {
+                    self.times.entry(after).or_default().push(time);
+                    keep(after);
+                }
+                before = after;
             }
-            before = after;
+            anyhow::Ok(())
+        };
+        time_slices().with_context(|| self.name.clone())
+    }
+
+    /// As [`extend`](Self::extend), but again until there is a figure: on a loaded machine the probes may hardly
+    /// ever agree.
+    pub fn complete(
+        &mut self,
+        pair: &Pair<'_>,
+        slices: usize,
+        run: Run<'_>,
+        keep: &mut dyn FnMut(Placement),
+    ) -> Result<()> {
+        loop {
+            self.extend(pair, slices, run, keep)?;
+            let satisfied = !pair.leads || !self.figures().is_empty();
+            if pair.swap(satisfied.into())? != 0 && satisfied {
+                return Ok(());
+            }
         }
-        // On a loaded machine the probes may hardly ever agree. Go on, so that no name is missing.
-        let satisfied = !pair.leads || times.values().any(|times| times.len() >= FEWEST_SLICES);
-        if pair.swap(satisfied.into())? != 0 && satisfied {
-            return Ok(times);
-        }
+    }
+
+    /// The median in each placement that has enough slices.
+    pub fn figures(&self) -> Vec<Figure> {
+        let enough = self.times.iter().filter(|(_, times)| times.len() >= FEWEST_SLICES);
+        enough
+            .map(|(&placement, times)| self.work.figure(&self.name, median(times.clone()), placement))
+            .collect()
     }
 }
 
 /// Returns the iterations in a slice. The suites ask for what suits shared memory, and a network gets fewer.
-fn warm_up(pair: &Pair<'_>, most: u64, run: &mut dyn FnMut(u64) -> Result<()>) -> Result<u64> {
+fn warm_up(pair: &Pair<'_>, most: u64, run: Run<'_>) -> Result<u64> {
     if !pair.remote {
         return timed(pair, most, run).map(|_| most);
     }
@@ -96,7 +142,7 @@ fn warm_up(pair: &Pair<'_>, most: u64, run: &mut dyn FnMut(u64) -> Result<()>) -
 }
 
 /// Nanoseconds for each iteration, until both ranks have finished.
-fn timed(pair: &Pair<'_>, iterations: u64, run: &mut dyn FnMut(u64) -> Result<()>) -> Result<f64> {
+fn timed(pair: &Pair<'_>, iterations: u64, run: Run<'_>) -> Result<f64> {
     pair.barrier()?;
     let start = Instant::now();
     run(iterations)?;

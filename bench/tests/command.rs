@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
-    process::{Child, Command},
+    io::Read,
+    os::fd::{FromRawFd, OwnedFd},
+    process::{Child, Command, Stdio},
+    ptr,
     sync::{Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, Instant},
@@ -43,11 +46,19 @@ struct Bench {
 
 impl Bench {
     fn start(arguments: &[&str], variables: &[(&str, &str)]) -> Self {
+        Self::start_on(None, arguments, variables)
+    }
+
+    /// Its standard error goes to `terminal`, if there is one.
+    fn start_on(terminal: Option<OwnedFd>, arguments: &[&str], variables: &[(&str, &str)]) -> Self {
         let output = TempDir::new().unwrap();
-        let file = |name| File::create(output.path().join(name)).unwrap();
+        let [out, err] = ["out", "err"].map(|name| File::create(output.path().join(name)).unwrap());
         let mut command = Command::new(env!("CARGO_BIN_EXE_corewire-bench"));
         command.args(arguments).env_clear().envs(variables.iter().copied());
-        Self { child: command.stdout(file("out")).stderr(file("err")).spawn().unwrap(), output }
+        Self {
+            child: command.stdout(out).stderr(terminal.map_or(err.into(), Stdio::from)).spawn().unwrap(),
+            output,
+        }
     }
 
     fn start_job<const SIZE: usize>(arguments: &[&str], rendezvous: &TempDir) -> [Self; SIZE] {
@@ -114,7 +125,7 @@ fn stalled_ranks() -> (Bench, [u32; 2]) {
 }
 
 #[test]
-fn every_suite_prints_its_names_as_plain_lines() {
+fn every_default_suite_prints_its_names_as_plain_lines() {
     let _turn = take_turn();
     let output = Bench::start(&["--format", "plain"], &[]).finish().unwrap();
     let mut seen = Vec::new();
@@ -130,6 +141,10 @@ fn every_suite_prints_its_names_as_plain_lines() {
     seen.dedup();
     let expected = [
         "latency_8 ns",
+        "round_trip_8_p50 ns",
+        "round_trip_8_p90 ns",
+        "round_trip_8_p99 ns",
+        "round_trip_8_p999 ns",
         "rate_8 M/s",
         "fresh_latency_256 ns",
         "fresh_latency_4096 ns",
@@ -163,6 +178,14 @@ fn every_suite_prints_its_names_as_plain_lines() {
         "latency_8_idle14_tcp ns",
     ];
     assert_eq!(seen, expected);
+
+    for placement in PLACEMENTS {
+        let percentiles =
+            output.lines().filter(|line| line.starts_with("round_trip") && line.ends_with(placement));
+        let times: Vec<f64> =
+            percentiles.map(|line| line.split(' ').nth(1).unwrap().parse().unwrap()).collect();
+        assert!(times.is_empty() || times[0] > 0.0 && times.is_sorted(), "{output}");
+    }
 }
 
 #[test]
@@ -179,6 +202,82 @@ fn suites_run_on_a_network_also_when_every_send_is_queued() {
         let names: BTreeSet<_> = output.lines().filter_map(|line| line.split(' ').next()).collect();
         assert!(names.is_superset(&["latency_8", "rate_8", "bandwidth_32768"].into()), "{output}");
     }
+}
+
+#[test]
+fn a_sweep_measures_and_draws_the_sizes_that_it_is_given() {
+    let (_turn, directory) = (take_turn(), TempDir::new().unwrap());
+    let plot = directory.path().join("sweep.svg");
+    let arguments = ["--sizes", "0,3,32k..32769", "--plot", plot.to_str().unwrap(), "--format", "plain"];
+    let output = Bench::start(&arguments, &[]).finish().unwrap();
+    let mut names: Vec<_> = output.lines().filter_map(|line| line.split(' ').next()).collect();
+    names.retain(|name| !name.contains("worst_step"));
+    names.dedup();
+    let latencies = [0, 3, 32768, 32769].map(|size| format!("sweep_latency_{size}"));
+    let bandwidths = [3, 32768, 32769].map(|size| format!("sweep_bandwidth_{size}"));
+    assert_eq!(names, [&latencies[..], &bandwidths].concat());
+    let points = output.lines().filter(|line| !line.contains("worst_step")).count();
+    assert_eq!(fs::read_to_string(plot).unwrap().matches("<circle").count(), points);
+}
+
+#[test]
+fn a_saved_sweep_gives_its_worst_step_and_a_plot_in_a_directory() {
+    let directory = TempDir::new().unwrap();
+    let [saved, plots] = ["saved.json", "plots"].map(|name| directory.path().join(name));
+    let figures = [(0, 100.0), (1024, 1000.0), (1025, 800.0)].map(|(size, value)| {
+        serde_json::json!({"name": format!("sweep_latency_{size}"), "value": value, "unit": "ns", "placement": "far"})
+    });
+    fs::write(&saved, serde_json::to_vec(&figures).unwrap()).unwrap();
+    let arguments =
+        ["--from", saved.to_str().unwrap(), "--plot", plots.to_str().unwrap(), "--format", "plain"];
+    let output = Bench::start(&arguments, &[]).finish().unwrap();
+    let step = [
+        "sweep_latency_worst_step 1.25 x far",
+        "sweep_latency_worst_step_from 1024.00 B far",
+        "sweep_latency_worst_step_to 1025.00 B far",
+    ];
+    assert_eq!(output.lines().skip(3).collect::<Vec<_>>(), step);
+    let plot = fs::read_to_string(plots.join("sweep_latency.svg")).unwrap();
+    for label in ["0 B", "2 KiB", "100 ns", "1 µs", "far"] {
+        assert!(plot.contains(&format!(">{label}<")), "{label}: {plot}");
+    }
+
+    fs::write(&saved, "[]").unwrap();
+    assert!(Bench::start(&arguments, &[]).finish().unwrap_err().contains("nothing to plot"));
+    fs::write(&saved, "latency_8").unwrap();
+    assert!(Bench::start(&arguments, &[]).finish().unwrap_err().contains("cannot read figures from"));
+}
+
+/// The side of a new terminal that shows what is written, and the side to write to.
+fn open_terminal() -> (File, OwnedFd) {
+    let (mut screen, mut line) = (0, 0);
+    let size = libc::winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: the name and the settings may be null, and both descriptors are new.
+    let ends = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut line, ptr::null_mut(), ptr::null(), &size), 0);
+        [screen, line].map(|end| OwnedFd::from_raw_fd(end))
+    };
+    // The copies close on exec.
+    let [screen, line] = ends.map(|end| end.try_clone().unwrap());
+    (screen.into(), line)
+}
+
+#[test]
+fn progress_is_shown_on_a_terminal_and_nowhere_else() {
+    let (_turn, (mut screen, terminal)) = (take_turn(), open_terminal());
+    let (arguments, variables) = (["rate", "--format", "plain"], [("TERM", "xterm")]);
+    let output = Bench::start_on(Some(terminal), &arguments, &variables).finish().unwrap();
+    assert!(output.starts_with("rate_8 "), "{output}");
+    let mut shown = Vec::new();
+    // A terminal that nobody has open ends with an error.
+    screen.read_to_end(&mut shown).unwrap_err();
+    let shown = String::from_utf8(shown).unwrap();
+    assert!(shown.contains("1/1 rate rate_8") && shown.ends_with("\r\x1b[2K"), "{shown:?}");
+
+    let bench = Bench::start(&arguments, &variables);
+    let errors = File::open(bench.output.path().join("err")).unwrap();
+    bench.finish().unwrap();
+    assert_eq!(errors.metadata().unwrap().len(), 0);
 }
 
 #[test]

@@ -10,7 +10,8 @@ use rustix::thread::futex;
 
 use crate::mapping::{self, Atomics};
 
-const LONGEST: usize = 16 << 10;
+/// Room for the figures of the longest sweep. Only the pages that are written take memory.
+const LONGEST: usize = 256 << 10;
 
 /// What a note is about. A rank posts each at most once.
 #[derive(Clone, Copy)]

@@ -1,23 +1,28 @@
 //! The suites. A new one needs a variant here, and a function that measures it.
 
 mod large;
+mod percentiles;
 mod rma;
 mod scale;
 mod small;
+mod sweep;
 mod threads;
+mod traffic;
 
 use std::fmt;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::{figure::Figure, pair::Pair};
+use crate::{figure::Figure, pair::Pair, sizes::Sizes};
 
 /// A group of figures.
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Suite {
     /// Half a round trip of 8 bytes
     Latency,
+    /// Single round trips of 8 bytes: their 50th, 90th, 99th and 99.9th percentiles
+    Percentiles,
     /// A one-way stream of 8-byte messages
     Rate,
     /// Half a round trip of 256 B to 16 MiB, with every cache line written and read
@@ -28,6 +33,8 @@ pub enum Suite {
     Medium,
     /// A stream of 64 KiB to 16 MiB messages, from heap to heap
     Bandwidth,
+    /// Latency and bandwidth from 0 B to 64 MiB, on both sides of each threshold, and the worst step
+    Sweep,
     /// Put, get and fetch-and-add, on heap memory and on library memory
     Rma,
     /// Latency and shared memory with 256 ranks, and the time to a first message
@@ -39,7 +46,7 @@ pub enum Suite {
 /// How a suite is run.
 pub enum Plan {
     /// By both ranks of a pair, in any job.
-    Pair(fn(&Pair<'_>) -> Result<Vec<Figure>>),
+    Pair(fn(&Pair<'_>, &Sizes) -> Result<Vec<Figure>>),
     /// By the launcher: the suite starts the ranks that it needs.
     OwnRanks(fn() -> Result<Vec<Figure>>),
 }
@@ -47,13 +54,15 @@ pub enum Plan {
 impl Suite {
     pub fn plan(self) -> Plan {
         match self {
-            Self::Latency => Plan::Pair(|pair| small::latency(pair, "latency_8")),
-            Self::Rate => Plan::Pair(small::rate),
-            Self::Fresh => Plan::Pair(large::fresh),
-            Self::Pingpong => Plan::Pair(large::pingpong),
-            Self::Medium => Plan::Pair(large::medium),
-            Self::Bandwidth => Plan::Pair(large::bandwidth),
-            Self::Rma => Plan::Pair(rma::measure),
+            Self::Latency => Plan::Pair(|pair, _| small::latency(pair, "latency_8")),
+            Self::Percentiles => Plan::Pair(|pair, _| percentiles::measure(pair)),
+            Self::Rate => Plan::Pair(|pair, _| small::rate(pair)),
+            Self::Fresh => Plan::Pair(|pair, _| large::fresh(pair)),
+            Self::Pingpong => Plan::Pair(|pair, _| large::pingpong(pair)),
+            Self::Medium => Plan::Pair(|pair, _| large::medium(pair)),
+            Self::Bandwidth => Plan::Pair(|pair, _| large::bandwidth(pair)),
+            Self::Sweep => Plan::Pair(sweep::measure),
+            Self::Rma => Plan::Pair(|pair, _| rma::measure(pair)),
             Self::Scale => Plan::OwnRanks(scale::measure),
             Self::Mixed => Plan::OwnRanks(scale::latency_among_remote),
         }

@@ -40,21 +40,31 @@ fn wrong(message: Message<'_>, expected: u64) -> Error {
 
 /// Half a round trip.
 pub fn latency(pair: &Pair<'_>, name: &str) -> Result<Vec<Figure>> {
-    let &Pair { context, peer, leads, .. } = pair;
-    let (received, mut next) = (context.on_message(WORK, Received::default())?, 1);
+    let (received, mut next) = (pair.context.on_message(WORK, Received::default())?, 1);
     slices::measure(pair, name, Work::Latency(2), 5000, move |trips| {
         for number in next..next + trips {
-            if leads {
-                context.send_word(peer, WORK, number)?;
-            }
-            context.poll_until(|| received.0.get() >= number)?;
-            if !leads {
-                context.send_word(peer, WORK, number)?;
-            }
+            round_trip(pair, received, number)?;
         }
         next += trips;
         Ok(())
     })
+}
+
+/// The leader sends message `number`, and the other rank answers it.
+#[inline(always)]
+pub fn round_trip(
+    &Pair { context, peer, leads, .. }: &Pair<'_>,
+    received: &Received,
+    number: u64,
+) -> Result<()> {
+    if leads {
+        context.send_word(peer, WORK, number)?;
+    }
+    context.poll_until(|| received.0.get() >= number)?;
+    if !leads {
+        context.send_word(peer, WORK, number)?;
+    }
+    Ok(())
 }
 
 /// A one-way stream. In shared memory each message has left when its send returns. On a network, all but the
