@@ -6,7 +6,8 @@
 // - A timeout is in nanoseconds, or is CW_FOREVER.
 // - A pointer may be null only where its comment says so, or where its length is 0. Outputs come last, and
 //   are set only on success.
-// - A struct starts with its size, which the side that makes the struct sets.
+// - A struct starts with its size, which the side that makes the struct sets. Later versions may add fields at the
+//   end, where 0 keeps the old behaviour, so start each struct with an initialiser: `{.size = sizeof x}`.
 // - Without CW_OPEN_PROGRESS_THREAD, nothing happens in the background. Handlers and callbacks run, and queued
 //   messages leave, only inside the calls that say they make progress. They run one at a time with no lock
 //   held. They may make any call but those and cw_close, and must return: no longjmp, and no exception.

@@ -12,9 +12,6 @@ use std::{
 
 use corewire::{Key, Peer, Result, Target, btl::error};
 
-/// No struct of any later version will be larger.
-const LARGEST_STRUCT: usize = 4096;
-
 #[inline(always)]
 pub fn pointer<T>(pointer: *const T, name: &str) -> Result<NonNull<T>> {
     NonNull::new(pointer.cast_mut())
@@ -99,46 +96,6 @@ pub unsafe fn copy_text(text: &str, buffer: *mut c_char, capacity: usize) -> Res
         buffer.add(len).write(0);
     }
     Ok(())
-}
-
-/// Checks a struct that starts with its size. One from a later version passes if its new fields are 0.
-#[inline(always)]
-pub unsafe fn sized<T>(input: *const T, name: &str) -> Result<NonNull<T>> {
-    let input = pointer(input, name)?;
-    // SAFETY: the module's rule.
-    if unsafe { input.cast::<usize>().read() } != size_of::<T>() {
-        // SAFETY: the module's rule.
-        unsafe { check_other_size(input.cast(), size_of::<T>(), name) }?;
-    }
-    Ok(input)
-}
-
-/// A struct that starts with its size, if it is plainly right.
-#[inline(always)]
-pub unsafe fn exact<'a, T>(input: *const T) -> Option<&'a T> {
-    // SAFETY: the module's rule.
-    unsafe {
-        (!input.is_null() && input.is_aligned() && input.cast::<usize>().read() == size_of::<T>())
-            .then(|| &*input)
-    }
-}
-
-#[cold]
-unsafe fn check_other_size(input: NonNull<u8>, known: usize, name: &str) -> Result<()> {
-    // SAFETY: the module's rule.
-    let size = unsafe { input.cast::<usize>().read() };
-    // SAFETY: the struct is `size` bytes long.
-    let unknown = || unsafe { slice::from_raw_parts(input.add(known).as_ptr(), size - known) };
-    if size < known || size > LARGEST_STRUCT {
-        Err(error!(Invalid, "`{name}->size` is {size}: set it to the struct's size, which is {known}"))
-    } else if unknown().iter().any(|&byte| byte != 0) {
-        Err(error!(
-            Invalid,
-            "`{name}->size` is {size}, and it sets fields that this version, with {known} bytes, lacks"
-        ))
-    } else {
-        Ok(())
-    }
 }
 
 #[inline(always)]

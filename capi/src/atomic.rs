@@ -2,6 +2,7 @@
 
 use std::{
     ffi::c_void,
+    mem::MaybeUninit,
     ptr::NonNull,
     sync::atomic::{AtomicU64, Ordering::Acquire},
 };
@@ -12,7 +13,7 @@ use corewire::{
     raw::Operation,
 };
 
-use crate::{CW_REMOTE, arguments, call, cw_completion, cw_context, cw_peer, cw_status};
+use crate::{CW_REMOTE, arguments, call, cw_completion, cw_context, cw_peer, cw_status, structs};
 
 /// Adds the operand. Integers wrap.
 pub const CW_ATOMIC_ADD: u32 = 0;
@@ -130,7 +131,8 @@ pub unsafe extern "C" fn cw_atomic(
             context,
             #[inline(always)]
             |context| {
-                let request = arguments::sized(request, "request")?.as_ref();
+                let mut spare = MaybeUninit::uninit();
+                let request = structs::input(request, &mut spare, "request")?.assume_init_ref();
                 let (op, scalar) = (atomic_op(request.op)?, scalar(request.r#type)?);
                 let expected =
                     if op == AtomicOp::CompareSwap { bits(request.expected, scalar, "expected")? } else { 0 };

@@ -6,6 +6,7 @@ use corewire::{Channel, ChannelShape, Peer, Result, Status, Window, btl::error};
 
 use crate::{
     Context, arguments, call, cw_context, cw_peer, cw_region, cw_status, describe_region, region_flags,
+    structs,
 };
 
 /// A region on each member of a group, with every key known to all, and one atomicity domain.
@@ -130,7 +131,7 @@ pub unsafe extern "C" fn cw_window_region(
         call(context, |_| {
             describe_region(
                 arguments::borrow(window, "window")?.0.region(),
-                arguments::sized(region, "region")?.as_ptr(),
+                structs::output(region, "region")?,
             );
             Ok(())
         })

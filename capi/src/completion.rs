@@ -4,7 +4,7 @@ use std::{ffi::c_void, mem::MaybeUninit};
 
 use corewire::Result;
 
-use crate::{Context, arguments, cw_context, cw_status, handle, report};
+use crate::{Context, cw_context, cw_status, handle, report, structs};
 
 /// How many words of the caller's own a completion carries.
 pub const CW_COMPLETION_WORDS: usize = 6;
@@ -35,9 +35,10 @@ pub(crate) unsafe fn callback(
     if completion.is_null() {
         return Ok(None);
     }
+    let mut spare = MaybeUninit::uninit();
     // SAFETY: the caller's promise. C may have left part of the state unset.
     let (callback, state) = unsafe {
-        let completion = arguments::sized(completion, "completion")?.as_ptr();
+        let completion = structs::input(completion, &mut spare, "completion")?.as_ptr();
         (
             (*completion).callback,
             (&raw const (*completion).state).cast::<[MaybeUninit<*mut c_void>; CW_COMPLETION_WORDS]>().read(),

@@ -7,6 +7,7 @@
 
 mod arguments;
 mod completion;
+mod structs;
 
 // The header has the modules' order, which is the order to read them in. rustfmt would sort them without the gaps.
 mod context;

@@ -1,10 +1,10 @@
 //! Regions, and their counts.
 
-use std::ffi::c_void;
+use std::{ffi::c_void, mem::MaybeUninit};
 
 use corewire::{Counts, Device, Gpu, Key, Region, RegionFlags, Result, btl::error};
 
-use crate::{arguments, call, completion, cw_completion, cw_context, cw_status};
+use crate::{arguments, call, completion, cw_completion, cw_context, cw_status, structs};
 
 /// The bytes in a key.
 pub const CW_KEY_SIZE: usize = 128;
@@ -106,17 +106,14 @@ pub(crate) fn region_flags(flags: u32) -> Result<RegionFlags> {
     arguments::flags(flags, RegionFlags::all().bits()).map(RegionFlags::from_bits_retain)
 }
 
-/// # Safety
-///
-/// `out` has passed its check.
-pub(crate) unsafe fn describe_region(region: &Region, out: *mut cw_region) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        ((*out).id, (*out).base, (*out).length) = (region.id(), region.as_ptr().cast(), region.size());
-        (&raw mut (*out).key)
-            .cast::<u8>()
-            .copy_from_nonoverlapping(region.key().as_bytes().as_ptr(), CW_KEY_SIZE);
-    }
+pub(crate) fn describe_region(region: &Region, out: structs::Output<cw_region>) {
+    out.fill(cw_region {
+        size: size_of::<cw_region>(),
+        id: region.id(),
+        base: region.as_ptr().cast(),
+        length: region.size(),
+        key: region.key().as_bytes().try_into().expect("a key has `CW_KEY_SIZE` bytes"),
+    });
 }
 
 /// Makes a region of `length` zeroed bytes, aligned to 64, which the library frees when it is deregistered or
@@ -132,7 +129,7 @@ pub unsafe extern "C" fn cw_allocate(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let out = arguments::sized(region, "region")?.as_ptr();
+            let out = structs::output(region, "region")?;
             context.allocate(length, region_flags(flags)?).map(|region| describe_region(&region, out))
         })
     }
@@ -152,8 +149,7 @@ pub unsafe extern "C" fn cw_register(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, memory) =
-                (arguments::sized(region, "region")?.as_ptr(), arguments::region(memory, length)?);
+            let (out, memory) = (structs::output(region, "region")?, arguments::region(memory, length)?);
             context.register_raw(memory, region_flags(flags)?).map(|region| describe_region(&region, out))
         })
     }
@@ -174,9 +170,9 @@ pub unsafe extern "C" fn cw_register_device(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let (out, device) =
-                (arguments::sized(region, "region")?.as_ptr(), arguments::sized(device, "device")?);
-            let (device, memory) = (device.as_ref().check(memory)?, arguments::region(memory, length)?);
+            let (out, mut spare) = (structs::output(region, "region")?, MaybeUninit::uninit());
+            let device = structs::input(device, &mut spare, "device")?.assume_init_ref();
+            let (device, memory) = (device.check(memory)?, arguments::region(memory, length)?);
             context
                 .register_device(memory, device, region_flags(flags)?)
                 .map(|region| describe_region(&region, out))

@@ -4,7 +4,9 @@ use std::ffi::c_void;
 
 use corewire::{Flags, Peer, Status, raw::Packed};
 
-use crate::{CW_SEND_MORE, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+use crate::{
+    CW_SEND_MORE, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, structs,
+};
 
 /// The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
 pub const CW_COMMIT_KEEP_SCRATCH: u32 = 4;
@@ -38,10 +40,10 @@ pub unsafe extern "C" fn cw_reserve(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            let out = arguments::sized(reservation, "reservation")?.as_ptr();
+            let out = structs::output(reservation, "reservation")?;
             let Some(reserved) = context.reserve_raw(Peer(peer), length)? else { return Ok(Status::Retry) };
-            ((*out).id, (*out).data, (*out).scratch) =
-                (reserved.id, reserved.data.as_ptr().cast(), reserved.scratch.as_ptr().cast());
+            let (data, scratch) = (reserved.data.as_ptr().cast(), reserved.scratch.as_ptr().cast());
+            out.fill(cw_reservation { size: size_of::<cw_reservation>(), id: reserved.id, data, scratch });
             Ok(Status::Done)
         })
     }

@@ -1,6 +1,6 @@
 //! Put and get, and the order and completion of one-sided operations.
 
-use std::{ffi::c_void, ptr::NonNull};
+use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
 use corewire::{
     Key, Peer, Result, Signal, Status, Target,
@@ -10,6 +10,7 @@ use corewire::{
 
 use crate::{
     Context, Outcome, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer, cw_status,
+    structs,
 };
 
 /// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
@@ -55,7 +56,8 @@ pub(crate) unsafe fn operation<'a>(
 ) -> Result<Operation<'a>> {
     // SAFETY: the caller's promise.
     unsafe {
-        let transfer = arguments::sized(transfer, "transfer")?.as_ref();
+        let mut spare = MaybeUninit::uninit();
+        let transfer = structs::input(transfer, &mut spare, "transfer")?.assume_init_ref();
         let target = arguments::target(transfer.peer, transfer.key, transfer.remote)?;
         let access = access(arguments::range(transfer.local, transfer.length, "local")?);
         let remote = arguments::flags(transfer.flags, CW_REMOTE)? != 0;
@@ -75,7 +77,7 @@ pub(crate) unsafe fn start(
     // SAFETY: the caller's promise.
     unsafe {
         if !completion.is_null() {
-            arguments::sized(completion, "completion")?;
+            structs::input(completion, &mut MaybeUninit::uninit(), "completion")?;
         }
         match context.operate_at_once(&operation, || completion::callback(completion).ok()?) {
             Some(status) => Ok(status),
@@ -118,7 +120,7 @@ unsafe fn transfer_by(
             (length, flags, local_region) == (8, 0, 0)
         };
         if completion.is_null()
-            && let Some(word) = arguments::exact(transfer).filter(is_word)
+            && let Some(word) = structs::exact(transfer).filter(is_word)
             && let (Some(local), Some(key)) =
                 (NonNull::new(word.local), word.key.cast::<[u8; Key::SIZE]>().as_ref())
         {
@@ -283,8 +285,8 @@ pub unsafe extern "C" fn cw_broadcast(
             }
             let (mut next, mut targets) = (destinations, Vec::new());
             for _ in 0..count {
-                let &cw_destination { size, peer, key, remote, counter } =
-                    arguments::sized(next, "destinations")?.as_ref();
+                let &cw_destination { size, peer, key, remote, counter, .. } =
+                    structs::input(next, &mut MaybeUninit::uninit(), "destinations")?.assume_init_ref();
                 let signal = Signal { address: counter, op: corewire::AtomicOp::Add, value: 1 };
                 targets.push((arguments::target(peer, key, remote)?, signal));
                 next = next.byte_add(size);
