@@ -1,29 +1,63 @@
-# make          the libraries and commands, in target/release
-# make openmpi  the Open MPI component, for the mpicc on the path
+# make          the libraries and commands, in target/release, and the Open MPI component if it can be built
+# make openmpi  the same, but it fails unless it can build the component for the mpicc on the path
+# make install  all of that, under PREFIX; docs/installing.md has the variables
+# make dist     a source archive of the last commit, in target/dist
 # make test     every check and test, installing what they need
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
 # make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
+# make test-packages   builds from the crates, from git and from the source archive, which takes minutes
 # make fuzz     each fuzz target for FUZZ_SECONDS, or only those in FUZZ_TARGETS
 # make lint     only the formatters' and linters' checks
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
 CARGO ?= cargo
+PROFILE ?= release
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
 # Most tests start several processes that poll, so more at once only makes each slower.
 TEST_THREADS ?= 2
 FUZZ_SECONDS ?= 300
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BUILD := $(TARGET)/$(patsubst dev,debug,$(PROFILE))
+COMPONENT := component-if-possible
+
+# It is as old as the start of the last finished build. While no source is newer, installing builds nothing,
+# so root needs neither cargo nor mpicc.
+STAMP := $(BUILD)/installable/stamp
+SOURCES := $(shell find . \( -name target -o -name '.?*' \) -prune -o -type f \( -name '*.rs' -o -name '*.[ch]' \
+    -o -name 'Cargo.*' -o -name Makefile -o -path './packaging/*' \) ! -path '* *' -print)
 
 # Each flag changes every crate, so it has a target directory of its own.
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
-.PHONY: all openmpi openmpi-debug test test-openmpi test-openmpi-all test-verbs fuzz lint tools header parameters
+.PHONY: all openmpi install dist openmpi-debug test test-openmpi test-openmpi-all test-verbs test-packages
+.PHONY: fuzz lint tools header parameters
 .NOTPARALLEL:
 
 all:
-	$(CARGO) build --release
+	@mkdir -p $(dir $(STAMP)) && rm -f $(STAMP) && touch $(STAMP).started
+	$(CARGO) build --profile $(PROFILE)
+	packaging/link $(BUILD) $(VERSION)
+	$(MAKE) -C openmpi $(COMPONENT) LIBRARY=$(if $(filter /%,$(BUILD)),,../)$(BUILD)/libcorewire.a
+	@mv $(STAMP).started $(STAMP)
 
+openmpi: COMPONENT := component
 openmpi: all
-	$(MAKE) -C openmpi LIBRARY=$(abspath $(or $(CARGO_TARGET_DIR),target))/release/libcorewire.a
+
+$(STAMP): $(SOURCES)
+	$(MAKE) all
+
+install: $(STAMP)
+	packaging/install $(BUILD) $(VERSION) "$(DESTDIR)" "$(PREFIX)" "$(LIBDIR)"
+
+dist:
+	@test -e .git || { echo "make dist needs a git checkout" >&2; exit 1; }
+	@git diff --quiet HEAD || echo "the archive leaves out the changes that are not committed" >&2
+	mkdir -p $(TARGET)/dist
+	git archive --prefix=corewire-$(VERSION)/ -o $(TARGET)/dist/corewire-$(VERSION).tar.gz HEAD
 
 # The tests have no network, so all that they need is fetched and built first.
 test: lint
@@ -33,8 +67,9 @@ test: lint
 	$(LOOM) test --locked -p corewire-shm --lib loom
 	$(MAKE) test-openmpi test-verbs
 
+# With the examples, crates get the features that the tests give them, so nothing is built again.
 openmpi-debug: tools
-	$(CARGO) build --locked --workspace --lib --bins
+	$(CARGO) build --locked --workspace --lib --bins --examples
 	$(MAKE) -C openmpi LIBRARY=../target/debug/libcorewire.a
 
 test-openmpi: openmpi-debug
@@ -46,6 +81,9 @@ test-openmpi-all: openmpi-debug
 
 test-verbs: openmpi-debug
 	scripts/test-verbs
+
+test-packages: tools
+	scripts/test-packages
 
 fuzz:
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)

@@ -1,17 +1,26 @@
 //! The two libraries, as a linker and a loader see them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, path::Path};
 
-use crate::{
-    harness::{CProgram, Linkage, Run, artifact, command, compiler, job},
-    header,
-};
+use crate::harness::{CProgram, Linkage, Run, command, compiler, job};
+
+/// The shared libraries that a program asks for, each in brackets.
+pub fn needed(program: &Path) -> String {
+    let dynamic = command("readelf").arg("--dynamic").arg(program).succeed().stdout;
+    dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect()
+}
+
+/// The symbols that a shared or a static library offers.
+pub fn exported(library: &Path) -> BTreeSet<String> {
+    let table = if library.extension() == Some("a".as_ref()) { "--extern-only" } else { "--dynamic" };
+    let symbols = command("nm").args([table, "--defined-only"]).arg(library).succeed().stdout;
+    symbols.lines().filter_map(|line| line.split(' ').nth(2)).map(str::to_owned).collect()
+}
 
 /// Runs the ping-pong, and returns the shared libraries that it asks for.
 fn libraries_of_a_working_program(program: &CProgram) -> String {
     job(2).arg(program.path()).succeed();
-    let dynamic = command("readelf").arg("--dynamic").arg(program.path()).succeed().stdout;
-    dynamic.lines().filter(|line| line.contains("(NEEDED)")).collect()
+    needed(&program.path())
 }
 
 /// cargo leaves no file named libcorewire.so.0, so with that soname the program would not start. A versioned
@@ -34,19 +43,4 @@ fn a_cxx_program_links_without_mangled_names() {
     let program =
         CProgram::build_with(cxx.args(["-std=c++17", "-xc++"]), "examples/ping_pong.c", Linkage::Shared);
     job(2).arg(program.path()).succeed();
-}
-
-#[test]
-fn the_shared_library_exports_the_functions_of_the_header_and_nothing_else() {
-    let symbols =
-        command("nm").args(["-D", "--defined-only"]).arg(artifact("libcorewire.so")).succeed().stdout;
-    let exported: BTreeSet<_> = symbols.lines().filter_map(|line| line.split(' ').nth(2)).collect();
-    let declared: BTreeSet<_> = header::COMMITTED
-        .lines()
-        .filter(|line| !line.trim_start().starts_with("//"))
-        .filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next())
-        .filter(|name| name.starts_with("cw_"))
-        .collect();
-    assert!(declared.contains("cw_send"));
-    assert_eq!(exported, declared);
 }

@@ -8,3 +8,4 @@ mod header;
 mod launch;
 mod linking;
 mod lossy_network;
+mod shipping;
