@@ -83,7 +83,9 @@ fn protect(memory: &Victim, rights: MprotectFlags) -> Outcome {
 }
 
 fn device_memory_that_the_nic_does_not_reach_is_refused(seat: &Seat<'_>) -> Outcome {
-    let (context, memory, file) = (seat.join()?, Victim::new(Change::Munmap, LEN)?, tempfile::tempfile()?);
+    // A job of one would open no network.
+    let context: Context = seat.options()?.set("NETWORK", "on")?.join()?;
+    let (memory, file) = (Victim::new(Change::Munmap, LEN)?, tempfile::tempfile()?);
     protect(&memory, MprotectFlags::empty())?;
     let dma_buf = Device::DmaBuf {
         descriptor: file.as_raw_fd(),
