@@ -58,8 +58,8 @@ fn context_address(Input(body): Input<'_>) {
 }
 
 fn shm_address(Input(bytes): Input<'_>) {
-    if let Ok(backing) = shm::parse_address(bytes) {
-        assert_eq!(shm::address(backing), bytes);
+    if let Ok(home) = shm::parse_address(bytes) {
+        assert_eq!(shm::address(home), bytes);
     }
 }
 

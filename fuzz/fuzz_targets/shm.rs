@@ -15,8 +15,8 @@ use corewire_fuzz::{GUARD, Guarded, Input, bytes_of};
 use corewire_shm::{
     Shm,
     fuzzing::{
-        Backing, Channel, DOORBELL, Endpoint, Front, Header, Hello, Kind, MAX_NOTE, Mapping, Name, Note,
-        Segment, Socket, address,
+        Backing, Channel, DOORBELL, Endpoint, Front, Header, Hello, Home, Kind, MAX_NOTE, Mapping, Name,
+        Note, Place, Segment, Socket, address,
     },
 };
 
@@ -74,7 +74,7 @@ struct Run {
 }
 
 fn endpoint(identity: Identity) -> Endpoint {
-    Endpoint { name: Name::of(identity), backing: Backing::Memfd }
+    Endpoint { name: Name::of(identity), place: Place::Abstract }
 }
 
 impl Run {
@@ -87,9 +87,9 @@ impl Run {
         let mut shm = Shm::open(&Setup::new(identity, &directory, &CONFIG)).unwrap();
         let segment = Segment::create(Name::of(peer), FILE, Backing::Memfd).unwrap();
         segment.span().part(SIZE, FILE - SIZE).fill(&[GUARD; FILE - SIZE], &[]);
-        let socket = Socket::bind(endpoint(peer)).unwrap();
+        let socket = Socket::bind(Name::of(peer)).unwrap();
         if input.flag() {
-            shm.connect(PEER, peer, &address(Backing::Memfd)).unwrap();
+            shm.connect(PEER, peer, &address(Home::default())).unwrap();
         }
         Self { shm, identity, peer, segment, socket, remote: None, at: PLACES[0], has_failed: false }
     }
@@ -228,7 +228,7 @@ impl Run {
             }
         }
         let mut buffer = [0; MAX_NOTE];
-        while let Some(datagram) = self.socket.receive(&mut buffer) {
+        while let Some(datagram) = self.socket.receive(Place::Abstract, &mut buffer) {
             if let (Some((_, Note::Hello(hello))), Some(file)) =
                 (Note::decode(datagram.bytes, self.peer), datagram.file)
             {

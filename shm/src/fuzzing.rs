@@ -3,9 +3,9 @@
 pub use crate::{
     doorbell::SIZE as DOORBELL,
     layout::{Channel, Front},
-    names::Name,
+    names::{Home, Name},
     note::{Hello, MAX_NOTE, Note, address, parse_address},
     record::{Header, Kind},
     segment::{Backing, Mapping, Segment},
-    socket::{Endpoint, Socket},
+    socket::{Endpoint, Place, Socket},
 };

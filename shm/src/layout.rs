@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The version of the segment layout and of the notes on the socket.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The first page of a segment. The rest belongs to the mpool.
 #[derive(Clone, Copy, Debug)]

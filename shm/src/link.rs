@@ -13,7 +13,7 @@ use crate::{
     layout::{Channel, Front},
     memory::fence,
     outbox::Outbox,
-    segment::Mapping,
+    segment::{Backing, Mapping},
     socket::{Endpoint, Socket},
     stream::Stream,
 };
@@ -58,6 +58,8 @@ pub enum Attention {
 pub struct Remote {
     /// The peer's segment, which the fields below and the link's stream point into.
     pub mapping: Mapping,
+    /// What holds it.
+    pub backing: Backing,
     /// The same file as far as its regions reach, once one has been accessed.
     pub heap: Option<Mapping>,
     /// The shortest such mapping that the system has refused.

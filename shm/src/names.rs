@@ -5,11 +5,16 @@
 
 use std::{
     fmt, fs, io,
-    os::fd::{AsFd, AsRawFd},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
     path::PathBuf,
 };
 
 use corewire_btl::{Error, Identity, Result, fork::Uninherited};
+use rustix::fs::statvfs;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const DIRECTORY: &str = "/dev/shm";
 const PREFIX: &str = "corewire-";
@@ -40,7 +45,7 @@ impl Name {
             let directory = Uninherited::new(|| Ok(fs::File::open(DIRECTORY)?.into()))?;
             self.lock(&directory, libc::F_OFD_SETLK, libc::F_RDLCK).map(|_| directory)
         };
-        claim().map_err(|cause| Error::system(format_args!("keep a named segment in {DIRECTORY}"), cause))
+        claim().map_err(|cause| Error::system(format_args!("keep files in {DIRECTORY}"), cause))
     }
 
     fn parse(file: &str) -> Option<Self> {
@@ -71,6 +76,40 @@ impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{PREFIX}{:016x}", self.0)
     }
+}
+
+/// Where a context runs, as far as it can tell. It is a hint that proves nothing: 0 stands for unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Home {
+    directory: u64,
+    network_namespace: u64,
+}
+
+impl Home {
+    /// The calling thread's.
+    pub fn here() -> Self {
+        let network_namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
+        Self { directory: directory_mark(), network_namespace }
+    }
+
+    /// Whether /dev/shm may be all that the two share.
+    pub fn is_next_to(self, other: Self) -> bool {
+        let shares = |own, other| own != 0 && own == other;
+        shares(self.directory, other.directory) && !shares(self.network_namespace, other.network_namespace)
+    }
+}
+
+/// Tells this /dev/shm from any other, on any host.
+fn directory_mark() -> u64 {
+    let (Ok(directory), Ok(system)) = (fs::metadata(DIRECTORY), statvfs(DIRECTORY)) else { return 0 };
+    // A tmpfs has had a random id since Linux 5.13. Before that, only the boot sets hosts apart.
+    let boot = || {
+        let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        u128::from_str_radix(&id.trim().replace('-', ""), 16).ok()
+    };
+    let system = if system.f_fsid == 0 { boot().unwrap_or(0) as u64 } else { system.f_fsid };
+    system ^ directory.dev().rotate_left(32) ^ directory.ino()
 }
 
 /// Removes the files of contexts that no longer exist, as far as this user may.

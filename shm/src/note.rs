@@ -3,7 +3,7 @@
 use corewire_btl::{Identity, Result, error};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::{layout::VERSION, segment::Backing};
+use crate::{layout::VERSION, names::Home};
 
 /// The longest note.
 pub const MAX_NOTE: usize = 512;
@@ -11,13 +11,13 @@ pub const MAX_NOTE: usize = 512;
 const HELLO: u32 = u32::from_be_bytes(*b"helo");
 const REFUSAL: u32 = u32::from_be_bytes(*b"nope");
 
-/// The address of a context whose segment has this `backing`.
-pub fn address(backing: Backing) -> Vec<u8> {
-    [VERSION, backing as u32].as_bytes().to_vec()
+/// The address of a context at `home`.
+pub fn address(home: Home) -> Vec<u8> {
+    [VERSION.as_bytes(), home.as_bytes()].concat()
 }
 
-/// The backing in an address.
-pub fn parse_address(address: &[u8]) -> Result<Backing> {
+/// The home in an address.
+pub fn parse_address(address: &[u8]) -> Result<Home> {
     let corrupt = || error!(Address, "the shm part of the address is corrupt");
     let (version, rest) = u32::read_from_prefix(address).map_err(|_| corrupt())?;
     if version != VERSION {
@@ -26,7 +26,7 @@ pub fn parse_address(address: &[u8]) -> Result<Backing> {
             "the peer has version {version} of the shared-memory layout, and this library has {VERSION}"
         ));
     }
-    u32::read_from_bytes(rest).ok().and_then(Backing::decode).ok_or_else(corrupt)
+    Home::read_from_bytes(rest).map_err(|_| corrupt())
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -53,7 +53,7 @@ pub struct Hello {
     pub user_namespace: u64,
     /// The receiver's button on the sender's doorbell.
     pub button: u32,
-    /// The sender's [`Backing`].
+    /// The sender's [`Backing`](crate::segment::Backing).
     pub backing: u32,
 }
 

@@ -9,7 +9,8 @@ pub const BACKING: Param = Param {
     kind: Kind::Choice(&["auto", "memfd", "named"]),
     default: "auto",
     help: "What holds a segment: a sealed memfd, which leaves nothing behind, or a named file in /dev/shm, \
-           which also reaches other network namespaces. auto takes a memfd where the system allows one.",
+           which also reaches other network namespaces. auto takes a memfd where the system allows one, and \
+           a join adds a socket in /dev/shm if a rank can be reached only there.",
 };
 
 pub const SINGLE_COPY: Param = Param {

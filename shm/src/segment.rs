@@ -24,9 +24,9 @@ use crate::{layout::Front, memory::Span, names::Name, params};
 /// What holds a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
-    /// An anonymous file, sealed against shrinking. Its socket has an abstract name.
+    /// An anonymous file, sealed against shrinking.
     Memfd = 1,
-    /// A file in /dev/shm. Its socket is a file beside it.
+    /// A file in /dev/shm.
     Named = 2,
 }
 

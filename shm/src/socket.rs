@@ -1,5 +1,8 @@
 //! A context's Unix datagram socket. It passes segments, wakes a sleeper and shows that its owner
 //! lives, for any number of peers, and so no peer costs a descriptor.
+//!
+//! It always has an abstract name, and may have a twin in /dev/shm. A peer is addressed only at a kind of place
+//! where this side listens too, so whoever can be reached can also answer.
 
 use std::{
     fs,
@@ -20,23 +23,47 @@ use rustix::{
     },
 };
 
-use crate::{names::Name, segment::Backing};
+use crate::names::Name;
+
+/// Where a socket can be found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// By an abstract name, within one network namespace.
+    Abstract,
+    /// As a file, by all who share /dev/shm.
+    File,
+}
+
+impl Place {
+    /// Both, in the order of preference.
+    pub const ALL: [Self; 2] = [Self::Abstract, Self::File];
+}
 
 /// Where a context's socket is.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {
     /// The context's name.
     pub name: Name,
-    /// Decides whether the socket is abstract or a file.
-    pub backing: Backing,
+    /// Which of its sockets.
+    pub place: Place,
 }
 
 impl Endpoint {
     fn address(self) -> Result<SocketAddrUnix, Errno> {
-        match self.backing {
-            Backing::Memfd => SocketAddrUnix::new_abstract_name(self.name.to_string().as_bytes()),
-            Backing::Named => SocketAddrUnix::new(self.name.socket_file()),
+        match self.place {
+            Place::Abstract => SocketAddrUnix::new_abstract_name(self.name.to_string().as_bytes()),
+            Place::File => SocketAddrUnix::new(self.name.socket_file()),
         }
+    }
+
+    fn bind(self) -> Result<Uninherited> {
+        let bind = || {
+            let bound = Uninherited::new(|| Ok(unbound()?))?;
+            sockopt::set_socket_passcred(&bound, true)?;
+            net::bind(&bound, &self.address()?)?;
+            std::io::Result::Ok(bound)
+        };
+        bind().map_err(|cause| Error::system(format_args!("open the Unix socket {}", self.name), cause))
     }
 }
 
@@ -48,6 +75,8 @@ pub fn is_absence(error: Errno) -> bool {
 /// A datagram, and what the kernel attached to it.
 #[derive(Debug)]
 pub struct Datagram<'a> {
+    /// Where it arrived, and so where its sender listens.
+    pub place: Place,
     /// What was sent.
     pub bytes: &'a [u8],
     /// The descriptor sent, if there was one and this process had room for it.
@@ -62,27 +91,48 @@ pub struct Datagram<'a> {
 #[derive(Debug)]
 pub struct Socket {
     bound: Uninherited,
+    file: Option<Uninherited>,
     /// Kept open, so that a process that is out of descriptors still learns of deaths.
     prober: OwnedFd,
-    endpoint: Endpoint,
+    name: Name,
     origin: Origin,
 }
 
 impl Socket {
-    /// Listens at `endpoint`.
-    pub fn bind(endpoint: Endpoint) -> Result<Self> {
-        let bind = || {
-            let (bound, prober) = (Uninherited::new(|| Ok(unbound()?))?, unbound()?);
-            sockopt::set_socket_passcred(&bound, true)?;
-            net::bind(&bound, &endpoint.address()?)?;
-            std::io::Result::Ok(Self { bound, prober, endpoint, origin: Origin::here() })
-        };
-        bind().map_err(|cause| Error::system(format_args!("open the Unix socket {}", endpoint.name), cause))
+    /// Listens at the abstract `name`.
+    pub fn bind(name: Name) -> Result<Self> {
+        let bound = Endpoint { name, place: Place::Abstract }.bind()?;
+        let prober = unbound().map_err(|cause| Error::system("open a Unix socket", cause))?;
+        Ok(Self { bound, file: None, prober, name, origin: Origin::here() })
     }
 
-    /// Where it listens.
+    /// Listens in /dev/shm as well. The name must have been claimed.
+    pub fn bind_file(&mut self) -> Result<()> {
+        self.file = Some(Endpoint { name: self.name, place: Place::File }.bind()?);
+        Ok(())
+    }
+
+    /// Where it always listens.
     pub fn endpoint(&self) -> Endpoint {
-        self.endpoint
+        Endpoint { name: self.name, place: Place::Abstract }
+    }
+
+    /// Its descriptor, if it listens at `place`.
+    pub fn at(&self, place: Place) -> Option<BorrowedFd<'_>> {
+        match place {
+            Place::Abstract => Some(self.bound.as_fd()),
+            Place::File => self.file.as_ref().map(AsFd::as_fd),
+        }
+    }
+
+    /// The only place where the context `name` can be within reach, or else the better one.
+    pub fn locate(&self, name: Name) -> Endpoint {
+        let near = Endpoint { name, place: Place::Abstract };
+        if self.file.is_none() || self.probe(near).is_ok() {
+            near
+        } else {
+            Endpoint { name, place: Place::File }
+        }
     }
 
     /// Succeeds if someone holds the socket at `endpoint`. It sends nothing.
@@ -102,7 +152,7 @@ impl Socket {
             control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
         }
         let (own, to) = (unbound(), endpoint.address()?);
-        let socket = own.as_ref().map_or(self.as_fd(), AsFd::as_fd);
+        let socket = own.as_ref().map_or(self.bound.as_fd(), AsFd::as_fd);
         retry_on_intr(|| {
             net::sendmsg_addr(socket, &to, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
         })
@@ -118,10 +168,11 @@ impl Socket {
         }
     }
 
-    /// The next datagram, cut to fit `buffer`.
+    /// The next datagram at `place`, cut to fit `buffer`.
     ///
     /// This calls libc because rustix cannot represent the PID 0 of a sender in another namespace.
-    pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<Datagram<'a>> {
+    pub fn receive<'a>(&self, place: Place, buffer: &'a mut [u8]) -> Option<Datagram<'a>> {
+        let socket = self.at(place)?;
         let mut control = [0u64; 8];
         let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         // SAFETY: all zeroes is a valid `msghdr`.
@@ -130,10 +181,14 @@ impl Socket {
         (message.msg_control, message.msg_controllen) =
             (control.as_mut_ptr().cast(), size_of_val(&control) as _);
         // SAFETY: the message describes two live buffers. The socket does not block, so no signal interrupts it.
-        let len =
-            unsafe { libc::recvmsg(self.as_fd().as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
-        let mut datagram =
-            Datagram { bytes: &buffer[..usize::try_from(len).ok()?], file: None, user: None, process: None };
+        let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
+        let mut datagram = Datagram {
+            place,
+            bytes: &buffer[..usize::try_from(len).ok()?],
+            file: None,
+            user: None,
+            process: None,
+        };
         // SAFETY: the kernel has written well-formed control messages, and each descriptor in them is new.
         unsafe {
             let mut next = libc::CMSG_FIRSTHDR(&raw const message);
@@ -155,16 +210,10 @@ impl Socket {
     }
 }
 
-impl AsFd for Socket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bound.as_fd()
-    }
-}
-
 impl Drop for Socket {
     fn drop(&mut self) {
-        if self.endpoint.backing == Backing::Named && self.origin.is_here() {
-            let _ = fs::remove_file(self.endpoint.name.socket_file());
+        if self.file.is_some() && self.origin.is_here() {
+            let _ = fs::remove_file(self.name.socket_file());
         }
     }
 }

@@ -140,6 +140,10 @@ impl Newcomer for Core {
         self.with(|engine| engine.reaches(address))
     }
 
+    fn reach_for(&self, address: &[u8]) -> Result<bool> {
+        self.with(|engine| engine.reach_for(address))
+    }
+
     fn open_network(&self) -> Result<()> {
         self.with(Engine::open_network)
     }

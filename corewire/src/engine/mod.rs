@@ -30,6 +30,7 @@ pub mod wire;
 use std::{collections::VecDeque, ptr::NonNull, time::Duration};
 
 use corewire_btl::{Directory, Error, Identity, Incoming, Peer, Result, Setup, Sleep, error, params::Config};
+use corewire_shm::Shm;
 
 pub use self::large::DroppedOffers;
 use self::{
@@ -134,6 +135,15 @@ impl Engine {
     /// Succeeds if a transport reaches `address`. It connects to nothing.
     pub fn reaches(&mut self, address: &[u8]) -> Result<()> {
         self.transports.choose(&Address::parse(address)?).map(drop)
+    }
+
+    /// See [`Shm::reach_for`].
+    pub fn reach_for(&mut self, address: &[u8]) -> Result<bool> {
+        let address = Address::parse(address)?;
+        match (&mut self.transports.shm, address.part(Shm::NAME)) {
+            (Some(shm), Some(part)) => shm.reach_for(address.identity, part),
+            _ => Ok(false),
+        }
     }
 
     /// Connects to every rank of a job, so that each one's number is its rank. No peer is known yet.

@@ -18,6 +18,8 @@ const FOREIGN_SIZES: [&str; 2] = ["SLURM_STEP_NUM_TASKS", "PMI_SIZE"];
 
 /// Stands in for an address that has not changed.
 const UNCHANGED: &[u8] = b"=";
+/// Stands in for an answer: this rank has just begun to listen in /dev/shm, so all must look again.
+const AGAIN: &[u8] = b"?";
 
 /// A way for ranks to talk before they are connected. Every rank makes the same calls.
 trait Exchange {
@@ -34,6 +36,8 @@ trait Exchange {
 pub trait Newcomer {
     fn address(&self) -> Result<Vec<u8>>;
     fn reaches(&self, address: &[u8]) -> Result<()>;
+    /// Does this side's part to reach `address` by shared memory after all. Returns whether it did anything.
+    fn reach_for(&self, address: &[u8]) -> Result<bool>;
     /// Adds the network's parts to the address, unless it has them.
     fn open_network(&self) -> Result<()>;
 }
@@ -73,22 +77,40 @@ impl Launch {
     pub fn addresses(&mut self, own: &impl Newcomer) -> Result<Vec<Vec<u8>>> {
         self.exchange.claim(&|address| is_live_on_this_host(own, address))?;
         let local = self.exchange.gather(&own.address()?)?;
-        let with_network = || own.open_network().and_then(|()| own.address());
+        let mut has_reached = false;
+        for address in &local {
+            has_reached |= own.reach_for(address).unwrap_or_else(|error| {
+                log::warn!("no shared memory with ranks in other network namespaces: {error}");
+                false
+            });
+        }
+        let mut answers = if has_reached { self.exchange.gather(AGAIN)? } else { self.answer(own, &local)? };
+        if answers.iter().any(|answer| answer == AGAIN) {
+            answers = self.answer(own, &local)?;
+        }
+        match answers.iter().filter(|answer| *answer == UNCHANGED).count() {
+            0 => Ok(answers),
+            unchanged if unchanged == answers.len() => Ok(local),
+            _ => self.exchange.gather(&with_network(own)?),
+        }
+    }
+
+    /// Shows the address with the network, unless this rank reaches all of the `local` ones without it.
+    fn answer(&mut self, own: &impl Newcomer, local: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
         let obstacle = local.iter().find_map(|address| own.reaches(address).err());
-        let answer = if obstacle.is_some() { with_network()? } else { UNCHANGED.to_vec() };
+        let answer = if obstacle.is_some() { with_network(own)? } else { UNCHANGED.to_vec() };
         // A rank that gives up here has most likely met the same obstacle.
-        let answers = self.exchange.gather(&answer).map_err(|error| match &obstacle {
+        self.exchange.gather(&answer).map_err(|error| match &obstacle {
             Some(obstacle) => {
                 Error::new(error.kind(), format_args!("{error}. Without the network, {obstacle}"))
             }
             None => error,
-        })?;
-        match answers.iter().filter(|answer| *answer == UNCHANGED).count() {
-            0 => Ok(answers),
-            unchanged if unchanged == answers.len() => Ok(local),
-            _ => self.exchange.gather(&with_network()?),
-        }
+        })
     }
+}
+
+fn with_network(own: &impl Newcomer) -> Result<Vec<u8>> {
+    own.open_network().and_then(|()| own.address())
 }
 
 /// Only shared memory reaches an address by finding its owner. To a network, a dead context's looks as good.
@@ -151,7 +173,8 @@ mod tests {
     /// Its address is its rank, and whether its network is open.
     struct Rank {
         rank: u8,
-        reaches_all: bool,
+        reaches_all: Cell<bool>,
+        has_remedy: bool,
         has_network: Cell<bool>,
     }
 
@@ -161,7 +184,11 @@ mod tests {
         }
 
         fn reaches(&self, _: &[u8]) -> Result<()> {
-            if self.reaches_all { Ok(()) } else { Err(error!(Unreachable, "it is elsewhere")) }
+            if self.reaches_all.get() { Ok(()) } else { Err(error!(Unreachable, "it is elsewhere")) }
+        }
+
+        fn reach_for(&self, _: &[u8]) -> Result<bool> {
+            Ok(self.has_remedy && !self.reaches_all.replace(true))
         }
 
         fn open_network(&self) -> Result<()> {
@@ -172,19 +199,25 @@ mod tests {
 
     #[test]
     fn every_rank_opens_its_network_if_and_only_if_any_needs_to() {
-        for needy in 0..8 {
+        for (needy, remedied) in (0..64).map(|bits| (bits % 8, bits / 8)) {
             let table = Arc::new((Barrier::new(3), Mutex::new(vec![Vec::new(); 3])));
             let join = |rank: u8| {
                 let exchange = Table(rank.into(), table.clone());
                 thread::spawn(move || {
-                    let own = Rank { rank, reaches_all: needy >> rank & 1 == 0, has_network: false.into() };
+                    let (reaches_all, has_remedy) =
+                        (Cell::new(needy >> rank & 1 == 0), remedied >> rank & 1 == 1);
+                    let own = Rank { rank, reaches_all, has_remedy, has_network: false.into() };
                     let exchange = Box::new(exchange);
                     Launch { rank: rank.into(), size: 3, timeout: Duration::ZERO, exchange }.addresses(&own)
                 })
             };
-            let expected = [0, 1, 2].map(|rank| vec![rank, u8::from(needy != 0)]);
+            let expected = [0, 1, 2].map(|rank| vec![rank, u8::from(needy & !remedied != 0)]);
             for thread in [0, 1, 2].map(join) {
-                assert_eq!(thread.join().unwrap().unwrap(), expected, "with the needy ranks {needy:03b}");
+                assert_eq!(
+                    thread.join().unwrap().unwrap(),
+                    expected,
+                    "needy {needy:03b}, remedied {remedied:03b}"
+                );
             }
         }
     }

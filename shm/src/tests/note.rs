@@ -5,8 +5,8 @@ use zerocopy::IntoBytes;
 
 use crate::{
     layout::VERSION,
+    names::Home,
     note::{Hello, Note, address, parse_address},
-    segment::Backing,
 };
 
 const FROM: Identity = Identity([1; 16]);
@@ -19,18 +19,17 @@ fn assert_refused(address: &[u8], reason: &str) {
 }
 
 #[test]
-fn an_address_gives_its_backing() {
-    for backing in [Backing::Memfd, Backing::Named] {
-        assert_eq!(parse_address(&address(backing)).unwrap(), backing);
+fn an_address_gives_its_home() {
+    for home in [Home::default(), Home::here()] {
+        assert_eq!(parse_address(&address(home)).unwrap(), home);
     }
 }
 
 #[test]
-fn an_address_that_is_cut_padded_or_of_no_backing_is_corrupt() {
-    let sound = address(Backing::Memfd);
+fn an_address_that_is_cut_or_padded_is_corrupt() {
+    let sound = address(Home::here());
     (0..sound.len()).for_each(|len| assert_refused(&sound[..len], "corrupt"));
     assert_refused(&[&sound[..], &[0]].concat(), "corrupt");
-    assert_refused([VERSION, 3].as_bytes(), "corrupt");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::{new_identity, new_segment};
 use crate::{
     names::{Name, remove_stale_files},
     segment::{Backing, Mapping, Segment},
-    socket::{Endpoint, Socket},
+    socket::Socket,
 };
 
 const SIZE: usize = 64 << 10;
@@ -73,7 +73,8 @@ fn named_files_stay_while_they_are_claimed_and_go_with_their_owner() {
     let exist = || [name.segment_file().exists(), name.socket_file().exists()];
     let _claim = name.claim().unwrap();
     let segment = Segment::create(name, SIZE, Backing::Named).unwrap();
-    let socket = Socket::bind(Endpoint { name, backing: Backing::Named }).unwrap();
+    let mut socket = Socket::bind(name).unwrap();
+    socket.bind_file().unwrap();
     remove_stale_files();
     assert_eq!(exist(), [true, true]);
     drop((segment, socket));

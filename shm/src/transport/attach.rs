@@ -17,7 +17,7 @@ use crate::{
     note::{self, Hello, MAX_NOTE, Note},
     params,
     segment::{Backing, Mapping},
-    socket::{self, Datagram, Endpoint},
+    socket::{self, Datagram, Endpoint, Place},
 };
 
 /// More datagrams than a socket's queue holds, so that a read empties it, and yet is bounded.
@@ -25,17 +25,32 @@ const MOST_DATAGRAMS: usize = 4096;
 
 impl Shm {
     pub(super) fn probe(&mut self, identity: Identity, address: &[u8]) -> Result<()> {
-        let backing = note::parse_address(address)?;
-        self.socket.probe(Endpoint { name: Name::of(identity), backing }).map_err(|cause| match backing {
+        note::parse_address(address)?;
+        let endpoint = self.socket.locate(Name::of(identity));
+        self.socket.probe(endpoint).map_err(|cause| match endpoint.place {
             _ if !socket::is_absence(cause) => error!(Unreachable, "cannot reach its socket: {cause}"),
-            Backing::Named => error!(Unreachable, "it has ended, or does not share this /dev/shm"),
-            Backing::Memfd => error!(
+            Place::File => error!(
+                Unreachable,
+                "it has ended, or is neither in this network namespace nor listening in this /dev/shm"
+            ),
+            Place::Abstract => error!(
                 Unreachable,
                 "it has ended, or is on another host or in another network namespace \
                  ({}=named needs only a shared /dev/shm)",
                 params::BACKING.name
             ),
         })
+    }
+
+    /// Starts to listen in /dev/shm, if the context at `address` is out of reach and seems to share that. Returns
+    /// whether it has. That context must do the same. The address of this one stays as it is.
+    pub fn reach_for(&mut self, identity: Identity, address: &[u8]) -> Result<bool> {
+        let is_neighbour = note::parse_address(address).is_ok_and(|home| self.home.is_next_to(home));
+        if !is_neighbour || self.claim.is_some() || self.probe(identity, address).is_ok() {
+            return Ok(false);
+        }
+        self.claim = Some(Name::of(*self.identity).claim()?);
+        self.socket.bind_file().map(|()| true)
     }
 
     pub(super) fn start_link(&mut self, peer: Peer, endpoint: Endpoint, identity: Identity) -> Result<()> {
@@ -103,9 +118,13 @@ impl Shm {
     /// Acts on every note that has come, and discards the wake-ups. Returns whether there was anything.
     #[cold]
     pub(super) fn read_socket(&mut self) -> bool {
+        self.read_socket_at(Place::Abstract) | self.read_socket_at(Place::File)
+    }
+
+    fn read_socket_at(&mut self, place: Place) -> bool {
         let mut buffer = [0; MAX_NOTE];
         for count in 0..MOST_DATAGRAMS {
-            let Some(datagram) = self.socket.receive(&mut buffer) else { return count > 0 };
+            let Some(datagram) = self.socket.receive(place, &mut buffer) else { return count > 0 };
             match Note::decode(datagram.bytes, *self.identity) {
                 Some((from, Note::Hello(hello))) => self.hear_hello(from, &hello, &datagram),
                 Some((from, Note::Refusal(reason))) => self.hear_refusal(from, &reason),
@@ -136,9 +155,9 @@ impl Shm {
 
     fn hear_hello(&mut self, from: Identity, hello: &Hello, datagram: &Datagram<'_>) {
         let Some(backing) = Backing::decode(hello.backing) else { return };
-        let endpoint = Endpoint { name: Name::of(from), backing };
+        let endpoint = Endpoint { name: Name::of(from), place: datagram.place };
         self.schedule.expect_company();
-        if let Err(error) = self.accept(from, endpoint, hello, datagram) {
+        if let Err(error) = self.accept(from, endpoint, backing, hello, datagram) {
             let note = Note::Refusal(error.to_string()).encode(*self.identity, from);
             if self.unsent_refusals.len() < BUTTONS {
                 self.unsent_refusals.push((endpoint, note));
@@ -171,6 +190,7 @@ impl Shm {
         &mut self,
         from: Identity,
         endpoint: Endpoint,
+        backing: Backing,
         hello: &Hello,
         datagram: &Datagram<'_>,
     ) -> Result<()> {
@@ -180,7 +200,7 @@ impl Shm {
         let file = datagram.file.as_ref();
         let file = file
             .ok_or_else(|| error!(Limit, "no descriptor is free to receive a segment (raise ulimit -n)"))?;
-        let mapping = Mapping::attach(file, endpoint.backing, hello.size)?;
+        let mapping = Mapping::attach(file, backing, hello.size)?;
         let (segment, button) = (mapping.span(), hello.button as usize);
         let channel = Channel::at(segment, hello.channel as usize).filter(|_| button < BUTTONS);
         let channel = channel.ok_or_else(|| error!(Protocol, "its hello is corrupt"))?;
@@ -203,6 +223,7 @@ impl Shm {
             link.stream.attach(channel, segment, (*self.identity).cmp(&from));
             link.remote = Some(Remote {
                 mapping,
+                backing,
                 heap: None,
                 unmappable: usize::MAX,
                 front: Front::of(segment),

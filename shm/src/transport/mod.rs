@@ -8,7 +8,7 @@ mod poll;
 mod regions;
 mod send;
 
-use std::{collections::VecDeque, os::fd::AsFd};
+use std::collections::VecDeque;
 
 use corewire_btl::{
     Access, Accessed, Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity,
@@ -26,12 +26,12 @@ use crate::{
     layout::Front,
     link::Links,
     mpool::Mpool,
-    names::{self, Name},
+    names::{self, Home, Name},
     note,
     outbox::{ALWAYS_INLINE, Supplies},
     params,
     segment::{Backing, Segment},
-    socket::{Endpoint, Socket},
+    socket::{Endpoint, Place, Socket},
 };
 
 /// The shared-memory transport.
@@ -59,10 +59,12 @@ pub struct Shm {
     directory: Directory,
     single_copy: SingleCopy,
     user_namespace: u64,
+    /// Unknown, if this context may keep no files.
+    home: Home,
     origin: Origin,
     closed: bool,
     /// Last, so that it is held until the named files have been removed.
-    _claim: Option<Uninherited>,
+    claim: Option<Uninherited>,
 }
 
 impl Shm {
@@ -83,7 +85,10 @@ impl Shm {
         } else {
             named()?
         };
-        let socket = Socket::bind(Endpoint { name, backing: segment.backing() })?;
+        let mut socket = Socket::bind(name)?;
+        if claim.is_some() {
+            socket.bind_file()?;
+        }
         let doorbell = Front::of(segment.span()).doorbell();
         let single_copy = match config.has(&params::SINGLE_COPY, "auto") {
             true => SingleCopy::Possible,
@@ -109,9 +114,10 @@ impl Shm {
             directory: setup.directory.clone(),
             single_copy,
             user_namespace: cma::user_namespace(),
+            home: if config.has(&params::BACKING, "memfd") { Home::default() } else { Home::here() },
             origin: Origin::here(),
             closed: false,
-            _claim: claim,
+            claim,
         })
     }
 
@@ -140,7 +146,7 @@ unsafe impl Btl for Shm {
     }
 
     fn address(&self) -> Vec<u8> {
-        note::address(self.segment().backing())
+        note::address(self.home)
     }
 
     fn reaches(&mut self, identity: Identity, address: &[u8]) -> Result<()> {
@@ -148,11 +154,8 @@ unsafe impl Btl for Shm {
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
-        self.start_link(
-            peer,
-            Endpoint { name: Name::of(identity), backing: note::parse_address(address)? },
-            identity,
-        )?;
+        note::parse_address(address)?;
+        self.start_link(peer, self.socket.locate(Name::of(identity)), identity)?;
         self.greet(peer);
         Ok(())
     }
@@ -191,7 +194,10 @@ unsafe impl Btl for Shm {
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
-        sleep.wake_on(self.socket.as_fd());
+        Place::ALL
+            .into_iter()
+            .filter_map(|place| self.socket.at(place))
+            .for_each(|socket| sleep.wake_on(socket));
         sleep.wake_after(self.prepare_to_sleep());
     }
 
@@ -246,14 +252,19 @@ unsafe impl Btl for Shm {
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        let segment = match self.links.get(peer).map(|link| link.endpoint.backing) {
-            Some(Backing::Memfd) => "a memfd segment",
-            Some(Backing::Named) => "a named segment",
-            None => return "not connected".to_owned(),
+        let Some(link) = self.links.get(peer) else { return "not connected".to_owned() };
+        let place = match link.endpoint.place {
+            Place::Abstract => "on this host",
+            Place::File => "in the same /dev/shm",
+        };
+        let segment = match link.remote.as_ref().map(|remote| remote.backing) {
+            Some(Backing::Memfd) => ", and it has a memfd segment",
+            Some(Backing::Named) => ", and it has a named segment",
+            None => "",
         };
         match self.check_single_copy(peer) {
-            Ok(()) => format!("its socket is on this host, and it has {segment}; CMA works"),
-            Err(reason) => format!("its socket is on this host, and it has {segment}; no CMA: {reason}"),
+            Ok(()) => format!("its socket is {place}{segment}; CMA works"),
+            Err(reason) => format!("its socket is {place}{segment}; no CMA: {reason}"),
         }
     }
 

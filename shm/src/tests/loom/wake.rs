@@ -29,7 +29,7 @@ use crate::{
     names::Name,
     record::{Header, Kind},
     segment::{Backing, Mapping},
-    socket::{Endpoint, Socket},
+    socket::{Endpoint, Place, Socket},
     stream::Found,
     tests::{new_identity, new_segment},
 };
@@ -45,7 +45,7 @@ struct End {
 impl End {
     fn pair() -> [Self; 2] {
         let identities = [new_identity(), new_identity()];
-        let endpoints = identities.map(|own| Endpoint { name: Name::of(own), backing: Backing::Memfd });
+        let endpoints = identities.map(|own| Endpoint { name: Name::of(own), place: Place::Abstract });
         let memories = [(); 2].map(|()| Memory::new(Front::SIZE + Channel::SIZE));
         let segments = memories.each_ref().map(|memory| memory.span);
         let channels = segments.map(|segment| Channel::at(segment, Front::SIZE).unwrap());
@@ -58,6 +58,7 @@ impl End {
             let file = new_segment(Front::SIZE).as_fd().try_clone_to_owned().unwrap();
             link.remote = Some(Remote {
                 mapping: Mapping::attach(&file, Backing::Memfd, 4096).unwrap(),
+                backing: Backing::Memfd,
                 heap: None,
                 unmappable: usize::MAX,
                 front: Front::of(segments[other]),
@@ -66,7 +67,7 @@ impl End {
                 heartbeat: 0,
                 cma: Cma::off(),
             });
-            let socket = Socket::bind(endpoints[own]).unwrap();
+            let socket = Socket::bind(endpoints[own].name).unwrap();
             Self { link, doorbell: Front::of(segments[own]).doorbell(), socket, _memory: memory }
         })
     }
@@ -109,7 +110,7 @@ impl End {
         let asleep = self.doorbell.fall_asleep() && !has_work();
         let _peer = thread.join().unwrap();
         assert!(has_work(), "a second look finds the work");
-        asleep && self.socket.receive(&mut [0]).is_none()
+        asleep && self.socket.receive(Place::Abstract, &mut [0]).is_none()
     }
 }
 
