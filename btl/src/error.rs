@@ -57,7 +57,9 @@ impl Error {
     /// The operating system's refusal to do `action`.
     #[cold]
     pub fn system(action: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
-        Self::new(ErrorKind::System, format_args!("cannot {action}: {}", cause.into()))
+        let cause = cause.into();
+        let advice = if cause.raw_os_error() == Some(libc::EMFILE) { " (raise ulimit -n)" } else { "" };
+        Self::new(ErrorKind::System, format_args!("cannot {action}: {cause}{advice}"))
     }
 
     /// The same error, with `context` in front of its message.

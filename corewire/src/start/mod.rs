@@ -97,14 +97,13 @@ impl Launch {
 
     /// Shows the address with the network, unless this rank reaches all of the `local` ones without it.
     fn answer(&mut self, own: &impl Newcomer, local: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
-        let obstacle = local.iter().find_map(|address| own.reaches(address).err());
-        let answer = if obstacle.is_some() { with_network(own)? } else { UNCHANGED.to_vec() };
-        // A rank that gives up here has most likely met the same obstacle.
-        self.exchange.gather(&answer).map_err(|error| match &obstacle {
-            Some(obstacle) => {
-                Error::new(error.kind(), format_args!("{error}. Without the network, {obstacle}"))
-            }
-            None => error,
+        let Some(distant) = local.iter().find(|address| own.reaches(address).is_err()) else {
+            return self.exchange.gather(UNCHANGED);
+        };
+        // A rank that gives up here has most likely met the same obstacle, such as a network that does not open.
+        self.exchange.gather(&with_network(own)?).map_err(|error| match own.reaches(distant) {
+            Ok(()) => error,
+            Err(obstacle) => Error::new(error.kind(), format_args!("{error}. So far, {obstacle}")),
         })
     }
 }

@@ -44,6 +44,7 @@ impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(library) = Library::first() else { return write!(f, "error {}", self.0) };
         // SAFETY: it has a text for every number.
-        f.write_str(&unsafe { CStr::from_ptr((library.fi_strerror)(self.0)) }.to_string_lossy())
+        f.write_str(&unsafe { CStr::from_ptr((library.fi_strerror)(self.0)) }.to_string_lossy())?;
+        if self.0 == libc::EMFILE { f.write_str(" (raise ulimit -n)") } else { Ok(()) }
     }
 }
