@@ -20,6 +20,8 @@ use crate::{
 const MOST_STRANGERS: usize = 16;
 /// How many may wait that have. They have no time limit, since a peer may compute between its knock and its hello.
 const MOST_GUESTS: usize = 4096;
+/// Near the wrap, so that every door with a few callers passes it.
+const FIRST_SERIAL: u32 = u32::MAX - 2;
 
 #[derive(Debug)]
 struct Caller {
@@ -68,7 +70,16 @@ impl Door {
         }
         let (strangers, guests, spare) = (VecDeque::new(), VecDeque::new(), spare(poller));
         Ok((
-            Self { secret, silence, listeners, strangers, guests, serial: 0, spare, turned_away: 0 },
+            Self {
+                secret,
+                silence,
+                listeners,
+                strangers,
+                guests,
+                serial: FIRST_SERIAL,
+                spare,
+                turned_away: 0,
+            },
             endpoints,
         ))
     }
