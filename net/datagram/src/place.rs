@@ -17,7 +17,7 @@ pub struct Whereabouts {
     /// Endpoints understand each other if these two are the same.
     protocol: U32,
     format: U32,
-    site: Site,
+    pub site: Site,
     is_loopback: u8,
     name_len: u8,
     names: [[u8; NAME]; 2],

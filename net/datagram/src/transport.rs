@@ -97,7 +97,14 @@ unsafe impl Btl for Datagram {
     }
 
     fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
-        self.station.network().whereabouts.reaches(Whereabouts::of(&Address::parse(address)?.card.place))
+        let (nic, place) = (self.station.network(), Address::parse(address)?.card.place);
+        let theirs = Whereabouts::of(&place);
+        nic.whereabouts.reaches(theirs)?;
+        if theirs.site == nic.whereabouts.site {
+            Ok(())
+        } else {
+            nic.info().check_apart(theirs.name(Channel::Data))
+        }
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {

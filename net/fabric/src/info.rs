@@ -175,11 +175,28 @@ impl Info {
     /// The local address, if it is an IP address.
     pub fn ip(&self) -> Option<IpAddr> {
         let raw = self.raw();
-        let is_ip = matches!(raw.addr_format, FI_SOCKADDR | FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
         // SAFETY: the address has that length.
-        let address = (is_ip && !raw.src_addr.is_null())
+        let address = (!raw.src_addr.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(raw.src_addr.cast::<u8>(), raw.src_addrlen) })?;
-        match i32::from(u16::from_ne_bytes(*address.first_chunk()?)) {
+        self.ip_in(address)
+    }
+
+    /// Fails if the endpoint called `name`, on another host, has this entry's IP address: packets would stay here.
+    pub fn check_apart(&self, name: &[u8]) -> Result<()> {
+        match self.ip().filter(|&own| self.ip_in(name) == Some(own)) {
+            None => Ok(()),
+            Some(ip) => Err(error!(
+                Unreachable,
+                "the peer has ended, or is on another host that has this one's address {ip} on {} too: \
+                 choose another interface with COREWIRE_INTERFACES",
+                self.device()
+            )),
+        }
+    }
+
+    fn ip_in(&self, address: &[u8]) -> Option<IpAddr> {
+        let is_ip = matches!(self.raw().addr_format, FI_SOCKADDR | FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
+        match i32::from(u16::from_ne_bytes(*address.first_chunk().filter(|_| is_ip)?)) {
             libc::AF_INET => Some(IpAddr::from(*address.get(4..)?.first_chunk::<4>()?)),
             libc::AF_INET6 => Some(IpAddr::from(*address.get(8..)?.first_chunk::<16>()?)),
             _ => None,

@@ -25,14 +25,22 @@ impl Interface {
         self.net.addr()
     }
 
-    /// Lower is better: hardware before bridges and tunnels, then the faster, then IPv4. Loopback is last.
+    /// Lower is better: what has hardware before other bridges and tunnels, then the faster, then IPv4. Loopback is last.
     fn merit(&self) -> impl Ord + use<> {
         let facts = Path::new("/sys/class/net").join(&self.name);
         let speed =
             fs::read_to_string(facts.join("speed")).ok().and_then(|text| text.trim().parse::<u32>().ok());
-        let is_virtual = !facts.join("device").exists();
-        (self.address().is_loopback(), is_virtual, Reverse(speed), self.address().is_ipv6())
+        (self.address().is_loopback(), !has_hardware(&facts), Reverse(speed), self.address().is_ipv6())
     }
+}
+
+/// Whether the interface with these `facts` in sysfs is a NIC, or a bond, bridge or VLAN on top of one.
+fn has_hardware(facts: &Path) -> bool {
+    let leads_there = |entry: fs::DirEntry| {
+        entry.file_name().as_encoded_bytes().starts_with(b"lower_") && has_hardware(&entry.path())
+    };
+    facts.join("device").exists()
+        || fs::read_dir(facts).is_ok_and(|entries| entries.flatten().any(leads_there))
 }
 
 impl fmt::Display for Interface {
@@ -181,6 +189,15 @@ pub fn to_try(own: &[Interface], offered: &[IpAddr], same_site: bool) -> Vec<IpA
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_bridge_has_hardware_only_if_a_nic_is_beneath_it() {
+        let sysfs = tempfile::tempdir().unwrap();
+        for path in ["br0/lower_bond0/lower_eth0/device", "docker0/lower_veth0", "docker0/upper_odd/device"] {
+            fs::create_dir_all(sysfs.path().join(path)).unwrap();
+        }
+        assert_eq!(["br0", "docker0"].map(|name| has_hardware(&sysfs.path().join(name))), [true, false]);
+    }
 
     fn host() -> Vec<Interface> {
         let interface = |(name, net): (&str, &str)| Interface {

@@ -25,6 +25,11 @@ impl Open {
                 card.provider
             ));
         }
+        self.port
+            .endpoint
+            .info()
+            .check_apart(&card.name)
+            .or_else(|error| self.pulse.finds(&card.pulse).then_some(()).ok_or(error))?;
         Ok((secret, card))
     }
 
