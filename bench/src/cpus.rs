@@ -20,6 +20,13 @@ pub fn pin(rank: usize) -> Result<usize> {
     Ok(cpu)
 }
 
+/// Confines this process to the first two CPUs that it may use.
+pub fn keep_to_two() -> Result<()> {
+    let mut two = CpuSet::new();
+    allowed()?.into_iter().take(2).for_each(|cpu| two.set(cpu));
+    sched_setaffinity(None, &two).context("cannot keep to two CPUs")
+}
+
 fn allowed() -> Result<Vec<usize>> {
     let set = sched_getaffinity(None).context("cannot list the allowed CPUs")?;
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())

@@ -134,7 +134,15 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
             panic!("{line}")
         };
         assert!(value.parse::<f64>().unwrap().is_finite(), "{line}");
-        let placed = !["shm_per_rank_256", "first_message", "self_rate_2_threads"].contains(&name);
+        let placed = ![
+            "shm_per_rank_256",
+            "first_message",
+            "self_rate_2_threads",
+            "ring_hop_8",
+            "pipe_ring_hop_8",
+            "idle_cpu",
+        ]
+        .contains(&name);
         assert!(if placed { PLACEMENTS.contains(&placement) } else { placement == "any" }, "{line}");
         seen.push(format!("{name} {unit}"));
     }
@@ -176,6 +184,9 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
         "first_message ms",
         "self_rate_2_threads x",
         "latency_8_idle14_tcp ns",
+        "ring_hop_8 ns",
+        "pipe_ring_hop_8 ns",
+        "idle_cpu %",
     ];
     assert_eq!(seen, expected);
 

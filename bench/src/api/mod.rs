@@ -205,6 +205,12 @@ impl Context {
         Ok(())
     }
 
+    /// Makes progress until every send is complete.
+    pub fn flush_sent(&self) -> Result<()> {
+        // SAFETY: the context is open.
+        check(unsafe { call!(cw_flush_sent(self.0)) }).map(drop)
+    }
+
     /// Makes progress once.
     #[inline(always)]
     pub fn progress(&self) -> Result<()> {

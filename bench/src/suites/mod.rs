@@ -4,8 +4,10 @@ mod large;
 mod percentiles;
 mod rma;
 mod scale;
+mod sharing;
 mod small;
 mod sweep;
+mod tally;
 mod threads;
 mod traffic;
 
@@ -41,6 +43,8 @@ pub enum Suite {
     Scale,
     /// Latency in shared memory while idle peers are connected by tcp
     Mixed,
+    /// A token ring of 8 ranks on two CPUs, beside one over pipes, and the CPU that an idle rank takes
+    Sharing,
 }
 
 /// How a suite is run.
@@ -65,6 +69,7 @@ impl Suite {
             Self::Rma => Plan::Pair(|pair, _| rma::measure(pair)),
             Self::Scale => Plan::OwnRanks(scale::measure),
             Self::Mixed => Plan::OwnRanks(scale::latency_among_remote),
+            Self::Sharing => Plan::OwnRanks(sharing::measure),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What many ranks cost, and how soon a new one is useful.
 
 use std::{
-    cell::Cell,
     collections::HashMap,
     env, fs,
     os::unix::fs::MetadataExt,
@@ -12,9 +11,9 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use corewire_capi::cw_peer;
 
-use super::small;
+use super::{small, tally::Tally};
 use crate::{
-    api::{Context, Handler, Message},
+    api::Context,
     cpus,
     crew::{self, Seat},
     figure::{Figure, Placement},
@@ -37,33 +36,6 @@ pub fn measure() -> Result<Vec<Figure>> {
     let mut figures = latency_among_idle(&format!("latency_8_idle{}", RANKS - 2), RANKS, false)?;
     figures.extend([memory_per_rank()?, first_message()?, super::threads::speedup()?]);
     Ok(figures)
-}
-
-/// Counts the messages that hold one word: the rank that they were meant for.
-struct Tally {
-    rank: u64,
-    count: Cell<usize>,
-}
-
-impl Handler for Tally {
-    fn handle(&self, message: Message<'_>) -> Result<()> {
-        ensure!(message.word() == Some(self.rank), "wrong data: {:?} is not this rank", message.word());
-        self.count.update(|count| count + 1);
-        Ok(())
-    }
-}
-
-impl Tally {
-    fn start(context: &Context, tag: u32, rank: usize) -> Result<&'static Self> {
-        context.on_message(tag, Self { rank: rank as u64, count: 0.into() })
-    }
-
-    /// Sleeps until there are `count` messages, and takes them off the tally.
-    fn take(&self, context: &Context, count: usize) -> Result<()> {
-        context.sleep_until(|| self.count.get() >= count)?;
-        self.count.update(|tally| tally - count);
-        Ok(())
-    }
 }
 
 /// A rank that has exchanged a message with each of the lowest ranks.
