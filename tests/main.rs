@@ -3,6 +3,7 @@
 mod c_api;
 mod command;
 mod examples;
+mod faults;
 mod harness;
 mod header;
 mod launch;

@@ -3,10 +3,10 @@
 use super::{OFI, assert_checked, assert_joined, joins, on_head};
 use crate::harness::Run;
 
-/// Runs `corewire check` on two ranks of each host, after the commands `setup`.
+/// Runs `corewire check` on two ranks of each host.
 #[track_caller]
-fn assert_check_passes(setup: &str, settings: &[(&str, &str)], network: &str) {
-    let mut head = on_head(&format!("{setup}\nhosts ranks 2 corewire check"));
+fn assert_check_passes(settings: &[(&str, &str)], network: &str) {
+    let mut head = on_head("hosts ranks 2 corewire check");
     let finished = head.env("COREWIRE_STATS", "on").envs(settings.iter().copied()).succeed();
     assert_checked(&finished.stdout, network);
     for rank in 0..4 {
@@ -22,37 +22,22 @@ fn assert_check_passes(setup: &str, settings: &[(&str, &str)], network: &str) {
 
 #[test]
 fn the_check_passes_over_tcp() {
-    assert_check_passes("", &[], "tcp");
+    assert_check_passes(&[], "tcp");
 }
 
 #[test]
 fn the_check_passes_over_ofi() {
-    assert_check_passes("", &[OFI], "ofi");
+    assert_check_passes(&[OFI], "ofi");
 }
 
 #[test]
 fn the_check_passes_with_eager_off() {
-    assert_check_passes("", &[("COREWIRE_EAGER_MAX", "-1")], "tcp");
+    assert_check_passes(&[("COREWIRE_EAGER_MAX", "-1")], "tcp");
 }
 
 #[test]
 fn without_libfabric_a_job_runs_on_tcp() {
-    assert_check_passes("", &[("COREWIRE_OFI_LIBRARY", "/no/libfabric.so")], "tcp");
-}
-
-#[test]
-fn a_bridge_with_the_same_address_on_every_host_is_passed_over() {
-    // The veth gives the bridge a carrier, as a running container would.
-    let setup = "for host in host0 host1; do hosts on $host ip -batch - <<END
-            link add docker0 type bridge
-            link add inner master docker0 up type veth peer name container
-            link set container up
-            address add 172.17.0.1/16 dev docker0
-            link set docker0 up
-END
-        done";
-    assert_check_passes(setup, &[], "tcp");
-    assert_check_passes(setup, &[("COREWIRE_INTERFACES", "docker0,eth0")], "tcp");
+    assert_check_passes(&[("COREWIRE_OFI_LIBRARY", "/no/libfabric.so")], "tcp");
 }
 
 #[test]

@@ -3,19 +3,23 @@
 mod hosts;
 mod pmix;
 
-use std::{env, process::Command};
+use std::{env, ffi::OsString, process::Command};
 
 use crate::harness::{CProgram, Linkage, artifact, command, source};
 
 /// What makes a job take ofi, where it needs a network.
 const OFI: (&str, &str) = ("COREWIRE_OFI_PROVIDER", "tcp;ofi_rxm");
 
-/// Runs a shell script beside two hosts. It has `hosts` and the built commands on its path.
-fn on_head(script: &str) -> Command {
+/// The path, with `hosts` and the built commands in front.
+pub fn path() -> OsString {
     let path = env::var_os("PATH").unwrap();
-    let path = [source("scripts"), artifact("")].into_iter().chain(env::split_paths(&path));
+    env::join_paths([source("scripts"), artifact("")].into_iter().chain(env::split_paths(&path))).unwrap()
+}
+
+/// Runs a shell script beside two hosts. It has `hosts` and the built commands on its path.
+pub fn on_head(script: &str) -> Command {
     let mut head = command(source("scripts/hosts"));
-    head.args(["2", "sh", "-ec", script]).env("PATH", env::join_paths(path).unwrap());
+    head.args(["2", "sh", "-ec", script]).env("PATH", path());
     head.envs([
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),

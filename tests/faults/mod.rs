@@ -1,0 +1,6 @@
+//! Faults that users of other transports report, met through the C interface.
+
+mod containers;
+mod limits;
+mod machine;
+mod programs;
