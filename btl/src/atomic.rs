@@ -29,16 +29,21 @@ pub enum AtomicOp {
     CompareSwap,
 }
 
-/// The type of the word.
+/// The type of the word that an atomic works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names say it all")]
 pub enum Scalar {
+    /// [`u32`].
     U32,
+    /// [`i32`].
     I32,
+    /// [`u64`].
     U64,
+    /// [`i64`].
     I64,
+    /// [`f32`].
     F32,
+    /// [`f64`].
     F64,
 }
 
@@ -64,7 +69,7 @@ impl Scalar {
 pub struct Atomic {
     /// What it does.
     pub op: AtomicOp,
-    /// To what type.
+    /// The type of the word.
     pub scalar: Scalar,
     /// The value that it adds, stores and so on.
     pub operand: u64,

@@ -62,7 +62,7 @@ impl Error {
         Self::new(ErrorKind::System, format_args!("cannot {action}: {cause}{advice}"))
     }
 
-    /// The same error, with `context` in front of its message.
+    /// The same error, with the words of `context` and a colon in front of its message.
     #[cold]
     #[must_use]
     pub fn within(&self, context: impl fmt::Display) -> Self {

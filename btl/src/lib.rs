@@ -1,6 +1,8 @@
 //! What a corewire transport owes its context: the [`Btl`] trait and its vocabulary.
 //!
-//! This crate does no I/O. It also holds what every transport needs: [parameter declarations](params), a
+//! Only the author of a transport needs this crate, which `corewire` exports as `corewire::btl`.
+//!
+//! It does no I/O. It holds what every transport needs: [parameter declarations](params), a
 //! [free list](free_list), and descriptors that a [forked](fork) child does not keep.
 
 mod access;

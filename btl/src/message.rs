@@ -10,7 +10,7 @@ pub const MAX_HEADER: usize = 128;
 /// What a transport carries beside a message's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
-    /// Chooses the handler. A transport gives it no meaning.
+    /// Chooses the handler. A transport gives it no meaning, and must carry all 16 bits.
     pub tag: u16,
     /// How many of the bytes are header: at most `len`, and at most [`MAX_HEADER`].
     pub header_len: u8,
@@ -63,8 +63,8 @@ pub enum Sent {
     /// The message was copied, and needs no further call to leave.
     Done,
     /// The message was copied and has its place, but may need later polls to arrive. [`Event::Departed`]
-    /// follows. While one to a peer has yet to depart, no other to that peer is [`Done`](Self::Done), unless
-    /// they have all left with it.
+    /// follows. A later message to that peer may be [`Done`](Self::Done) only once this one, too, needs no
+    /// further poll.
     Taken,
     /// Nothing happened, because the peer has yet to take earlier messages. [`Event::Room`] follows.
     Full,
@@ -117,7 +117,7 @@ pub enum Event {
     Connected(Peer),
     /// A send that was answered [`Sent::Full`] is worth trying again.
     Room(Peer),
-    /// So many more of the messages that were [`Sent::Taken`] need no further poll to arrive, oldest first.
+    /// This many of the messages that were [`Sent::Taken`], oldest first, now need no further poll to arrive.
     /// Each is counted here once, whatever later sends have answered, unless the peer fails first.
     Departed(Peer, u32),
     /// The [`Request`](crate::Request) with this token is complete at its target. The second word is an

@@ -13,7 +13,7 @@ use crate::{
 pub struct Setup<'a> {
     /// The context that the transport serves. A connection must tell it to the other side.
     pub identity: Identity,
-    /// Numbers a peer that connects first.
+    /// Gives a [`Peer`] number to a context that connects to this one. Keep a clone of it.
     pub directory: &'a Directory,
     /// The value of every parameter.
     pub config: &'a Config,
@@ -32,7 +32,7 @@ impl<'a> Setup<'a> {
 pub struct Attributes {
     /// Names the transport in addresses and statistics: 1 to 255 bytes, unique in a context.
     pub name: &'static str,
-    /// Of the transports that reach a peer, the highest is used. `self` has 200 and `shm` 100.
+    /// Of the transports that reach a peer, the highest is used. `self` has 200, `shm` 100 and `tcp` 50.
     pub priority: u8,
     /// The longest message, header included. The context splits longer ones.
     pub max_message: usize,
@@ -95,7 +95,7 @@ pub enum SingleCopy {
 /// - After a peer's [`Event::Failed`], nothing in this process reads or writes memory on its behalf, but
 ///   for requests that have yet to end. A NIC may still serve it. After [`close`](Self::close), nothing does.
 pub unsafe trait Btl: Send {
-    /// The same value on every call.
+    /// Its name, priority and limits, which are the same on every call.
     fn attributes(&self) -> Attributes;
 
     /// What another context needs, beside the identity, to connect to this one. At most 65,535 bytes.
@@ -205,7 +205,7 @@ pub unsafe trait Btl: Send {
         true
     }
 
-    /// How many counted puts have landed in one of its registrations, or in all that it has ever had.
+    /// How many counted puts have landed in one of its registrations, or with `None` in all that it has ever had.
     fn landed(&self, registration: Option<&Registration>) -> u64 {
         let _ = registration;
         0
@@ -258,7 +258,7 @@ pub unsafe trait Btl: Send {
         String::new()
     }
 
-    /// The transport's own statistics, by name.
+    /// The transport's own statistics, by name. The context puts the transport's name and a dot before each.
     fn counters(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
     }

@@ -78,7 +78,7 @@ struct Fields {
 #[repr(transparent)]
 pub struct Key(Fields);
 
-/// A place in a peer's region.
+/// A place in a peer's region, from [`Key::at`] or [`Window::at`](crate::Window::at).
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
     /// The region's owner.
@@ -93,7 +93,7 @@ impl Key {
     /// The bytes in a key.
     pub const SIZE: usize = size_of::<Self>();
 
-    /// The key that `bytes` hold.
+    /// The key that [`as_bytes`](Self::as_bytes) gave. Bytes that are cut short or corrupt are an error.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let fields = Fields::read_from_bytes(bytes);
         let key =
@@ -120,7 +120,7 @@ impl Key {
         self.0.base.get()
     }
 
-    /// The bytes in the region.
+    /// The region's length in bytes.
     #[inline(always)]
     pub fn size(&self) -> u64 {
         self.0.len.get()

@@ -43,7 +43,8 @@ impl Options {
         Ok(Self { config, openers: Vec::new() })
     }
 
-    /// Sets a parameter. Its name may be in either case, with or without `COREWIRE_`.
+    /// Sets a parameter, as a person would type it: `("shm_ring_size", "128 KiB")`. Its name may be in
+    /// either case, with or without `COREWIRE_`.
     pub fn set(mut self, name: &str, value: &str) -> Result<Self> {
         self.config.set(name, value).map(|()| self)
     }
@@ -70,7 +71,8 @@ impl Options {
 
     /// Opens a context as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and
     /// `COREWIRE_RENDEZVOUS` describe, or else of the one that mpirun or srun has started, and waits until every
-    /// rank is connected to every other. Under such a launcher PMIx runs a thread from then on.
+    /// rank is connected to every other. Under such a launcher PMIx runs a thread from then on. With neither,
+    /// the job has one rank.
     pub fn join<M: Mode>(self) -> Result<Context<M>> {
         Context::start(self, M::SHARED, true)
     }

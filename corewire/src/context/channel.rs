@@ -53,7 +53,8 @@ pub struct Channel {
 }
 
 impl<M: Mode> Context<M> {
-    /// Collective over the consumer and the producers, which may include it: makes a channel.
+    /// Collective over the consumer and the producers, which may include it: makes a channel. They must all give
+    /// the same arguments.
     pub fn channel(&self, consumer: Peer, producers: &[Peer], shape: ChannelShape) -> Result<Channel> {
         let group = Channel::group(consumer, producers)?;
         let sizes = || {

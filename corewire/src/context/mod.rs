@@ -22,9 +22,19 @@ use crate::{cell::Core, engine::notices::Completion};
 
 /// One end of any number of connections. It belongs to one thread, unless `M` is [`Shared`].
 ///
-/// Nothing happens in the background: handlers and callbacks run, and queued messages leave, only inside
-/// [`progress`](Self::progress) and the calls that wait. They run one at a time, with no lock held. They
-/// may send, and may not make progress or wait.
+/// Without a [`ProgressThread`](crate::ProgressThread), nothing happens in the background: handlers and callbacks
+/// run, and queued messages leave, only inside [`progress`](Self::progress) and the calls that wait. They run one
+/// at a time, with no lock held. They may start any operation, and may not make progress or wait.
+///
+/// | To | Use |
+/// |---|---|
+/// | start and end | [`join`](Context::join), or [`open`](Context::open) and [`connect`](Self::connect); [`close`](Self::close) |
+/// | send | [`send`](Self::send), [`post`](Self::post), [`send_and_wait`](Self::send_and_wait), [`reserve`](Self::reserve) |
+/// | receive | [`on`](Self::on), [`accept`](Self::accept) |
+/// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
+/// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
+/// | reach a peer's | [`put`](Self::put), [`get`](Self::get), [`fetch`](Self::fetch), [`flush`](Self::flush) |
+/// | hear of failures | [`on_peer`](Self::on_peer) |
 #[repr(C)]
 pub struct Context<M: Mode = Single> {
     /// First, so that a callback finds its context from the core.
@@ -48,12 +58,12 @@ unsafe impl Sync for Context<Shared> {}
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PeerEvent {
-    /// It has connected to this context.
+    /// A context that this one did not know has connected to it.
     Connected,
     /// A call that was answered with retry is worth making again.
     Room,
-    /// It has closed, died or broken the protocol. All that it sent has been delivered, every operation
-    /// with it has completed, and later ones fail with this error.
+    /// It has closed, died or broken the protocol. All that it sent has been delivered or is kept for a
+    /// handler, every operation with it has completed, and later ones fail with this error.
     Failed(Error),
 }
 
@@ -89,7 +99,7 @@ impl<M: Mode> Context<M> {
         self.core.with(|engine| engine.find(address))
     }
 
-    /// The error that `peer` is known to have failed with, if there is one.
+    /// Succeeds unless `peer` is known to have failed, and then gives that error.
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
         self.core.with(|engine| engine.check_peer(peer))
     }
@@ -108,7 +118,8 @@ impl<M: Mode> Context<M> {
     /// Sets the listener for [`PeerEvent`]s.
     ///
     /// While there is none, a peer's death is instead returned, once, from [`progress`](Self::progress) or
-    /// a wait, so that a simple program does not wait for ever.
+    /// a wait, so that a simple program does not wait for ever. A peer's close is not. Events are not kept for
+    /// a later listener, and may come during a join: [`check_peer`](Self::check_peer) knows of any failure.
     pub fn on_peer<F>(&self, mut listener: F) -> Result<()>
     where
         F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,

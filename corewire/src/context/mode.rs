@@ -11,7 +11,8 @@ pub enum Single {}
 #[derive(Debug)]
 pub enum Shared {}
 
-/// What a context in mode `M` may keep: anything `'static`, and for [`Shared`] also `Send`.
+/// A callback or a buffer that a context in mode `M` may keep. It is implemented for every `'static` type, which
+/// for [`Shared`] must also be `Send`.
 pub trait Fits<M: Mode>: sealed::Fits<M> + 'static {}
 
 pub(crate) mod sealed {

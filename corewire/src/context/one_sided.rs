@@ -14,7 +14,7 @@ use crate::{
     engine::{Engine, notices::Completion, rma::Operation},
 };
 
-/// A type that atomics work on.
+/// A type that atomics work on: the integers and floats of 32 and 64 bits.
 pub trait Word: Copy + Send + 'static + sealed::Bits {}
 
 mod sealed {
@@ -82,7 +82,8 @@ fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
 /// [`flush`](Self::flush) give. The target must be making progress unless the operation
 /// [is native](Self::is_native). A failure that no callback hears is returned by the next flush.
 impl<M: Mode> Context<M> {
-    /// Starts to copy `source` to `target`. [`Status::Done`] means that the source may be written again.
+    /// Starts to copy `source` to `target`. The source may be written again after [`Status::Done`], or else
+    /// after a [`flush`](Self::flush).
     #[inline]
     pub fn put(&self, source: Slice<'_>, target: Target<'_>) -> Result<Status> {
         self.transfer(source, target, Access::Put, Flags::empty(), None)
@@ -105,13 +106,14 @@ impl<M: Mode> Context<M> {
         unsafe { self.put_and_signal(&put, signal, None) }
     }
 
-    /// Puts any bytes, and makes progress until they may be written again.
+    /// Puts bytes that need not be in a region, and makes progress until they may be written again.
     pub fn put_and_wait(&self, source: &[u8], target: Target<'_>) -> Result<()> {
         // SAFETY: the bytes are borrowed for the call.
         unsafe { self.operate_and_wait(&Operation::new(target, Access::Put(source.into()))) }
     }
 
-    /// Starts to copy from `target` to `destination`. [`Status::Done`] means that the data is there.
+    /// Starts to copy from `target` to `destination`. The data is there after [`Status::Done`], or else after a
+    /// [`flush`](Self::flush).
     #[inline]
     pub fn get(&self, destination: Slice<'_>, target: Target<'_>) -> Result<Status> {
         self.transfer(destination, target, Access::Get, Flags::empty(), None)
@@ -125,7 +127,7 @@ impl<M: Mode> Context<M> {
         self.transfer(destination, target, Access::Get, Flags::empty(), Some(Self::completion(done)))
     }
 
-    /// Gets into any bytes, and makes progress until the data is there.
+    /// Gets into bytes that need not be in a region, and makes progress until the data is there.
     pub fn get_and_wait(&self, destination: &mut [u8], target: Target<'_>) -> Result<()> {
         // SAFETY: the bytes are borrowed for the call.
         unsafe { self.operate_and_wait(&Operation::new(target, Access::Get(destination.into()))) }

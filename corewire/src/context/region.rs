@@ -48,7 +48,7 @@ impl Region {
         &self.key
     }
 
-    /// The bytes in it.
+    /// Its length in bytes.
     pub fn size(&self) -> usize {
         self.block.bytes.len()
     }
@@ -58,11 +58,11 @@ impl Region {
         self.block.bytes.as_ptr().cast()
     }
 
-    /// Part of it.
+    /// Part of it, as the local side of a put or a get.
     ///
     /// # Panics
     ///
-    /// If `range` is out of bounds. So do the three methods below, and on device memory too.
+    /// If `range` is out of bounds.
     #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_> {
         let bounds: (Bound<usize>, Bound<usize>) = (range.start_bound().cloned(), range.end_bound().cloned());
@@ -78,7 +78,11 @@ impl Region {
         Slice { region: self, bytes: NonNull::slice_from_raw_parts(first, len) }
     }
 
-    /// Copies out the bytes at `offset`.
+    /// Fills `buffer` with the bytes at `offset`.
+    ///
+    /// # Panics
+    ///
+    /// If they are out of bounds, or the region is on a device.
     #[inline]
     pub fn read(&self, offset: usize, buffer: &mut [u8]) {
         // SAFETY: the range is within the block, to which no reference is ever made.
@@ -86,6 +90,10 @@ impl Region {
     }
 
     /// Copies `bytes` to `offset`.
+    ///
+    /// # Panics
+    ///
+    /// If they do not fit, or the region is on a device.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: as in `read`.
@@ -94,6 +102,10 @@ impl Region {
 
     /// The aligned word at `offset`: a signal, for instance. It is atomic against peers' atomics, unless
     /// those are [the NIC's](RegionFlags::NIC_ATOMICS): then only load from it.
+    ///
+    /// # Panics
+    ///
+    /// If it is out of bounds or misaligned, or the region is on a device.
     #[inline]
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         let word = self.part(offset, 8).cast::<u64>();
@@ -129,8 +141,8 @@ impl<M: Mode> Context<M> {
         self.make_region(Memory::Allocate(len), flags)
     }
 
-    /// Makes a region of `memory`. Peers reach it through this side's progress, unless `flags` has
-    /// [`UNATTENDED`](RegionFlags::UNATTENDED).
+    /// Makes a region of `memory`, which it keeps, and does not copy. Peers reach it through this side's
+    /// progress, unless `flags` has [`UNATTENDED`](RegionFlags::UNATTENDED).
     pub fn register(&self, memory: Vec<u8>, flags: RegionFlags) -> Result<Region> {
         self.make_region(Memory::Given(block_of(memory)), flags)
     }

@@ -24,7 +24,7 @@ pub struct Reservation<'a, M: Mode> {
 
 impl<M: Mode> Context<M> {
     /// Reserves `len` bytes, up to [`limits::RESERVATION`](crate::limits::RESERVATION), for a message to
-    /// `peer`. `None` means retry. Any number may be open, and they hold up nothing.
+    /// `peer`. `None` means [retry](Status::Retry). Any number may be open, and they hold up nothing.
     pub fn reserve(&self, peer: Peer, len: usize) -> Result<Option<Reservation<'_, M>>> {
         let reserved = self.core.with(|engine| engine.reserve(peer, len))?;
         Ok(reserved.map(|reserved| Reservation { context: self, reserved, len }))

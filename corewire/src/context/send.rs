@@ -20,20 +20,20 @@ pub struct Tag(pub u16);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use = "a send that is answered with retry has not happened"]
 pub enum Status {
-    /// The message is on its way, and needs no further call to leave.
+    /// It is locally complete: it needs no further call to leave, and any result is there.
     Done,
-    /// The message is in line, and leaves during progress.
+    /// It has started, and goes on during progress.
     Queued,
     /// Nothing has happened. [`PeerEvent::Room`](crate::PeerEvent::Room) says when to try again.
     Retry,
 }
 
 bitflags::bitflags! {
-    /// Options for one operation.
+    /// Options for one operation: the first two for [`Context::send_with`], and the last for [`Context::put_then`].
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Flags: u32 {
         /// Answer retry where the message would have to wait for room. On a network it may still be queued, if it
-        /// needs progress to arrive. A commit ignores it.
+        /// needs progress to arrive.
         const NO_QUEUE = 1;
         /// Another message follows at once. A network may hold this one until the next progress, even if it is done.
         const MORE = 2;
@@ -44,7 +44,7 @@ bitflags::bitflags! {
     }
 }
 
-/// Nothing has happened, and here is the buffer back.
+/// How [`Context::post`] answers [retry](Status::Retry): nothing has happened, and here is the buffer back.
 pub struct Retry<B>(pub B);
 
 impl<B> fmt::Debug for Retry<B> {
@@ -79,7 +79,8 @@ impl<B> Pinned<B> {
 }
 
 impl<M: Mode> Context<M> {
-    /// Sends a copy of a header, and of a payload of up to [`limits::SMALL`] bytes. It never blocks.
+    /// Sends a copy of a header, and of a payload of up to [`limits::SMALL`] bytes. It never blocks. A
+    /// longer payload is an error, and needs [`post`](Self::post) or [`send_and_wait`](Self::send_and_wait).
     ///
     /// A peer's handlers run in the order of the sends to it, of whatever kind and size.
     #[inline(always)]
@@ -105,8 +106,8 @@ impl<M: Mode> Context<M> {
         }
     }
 
-    /// Sends a payload of any size without copying it first. Unless this returns [`Retry`], `done` runs
-    /// exactly once, during progress, with the payload and the outcome.
+    /// Sends a payload of any size, which it owns meanwhile. It never blocks. Unless this returns [`Retry`],
+    /// `done` runs exactly once, during progress, with the payload and the outcome. Any error goes there too.
     ///
     /// A payload above [`limits::SMALL`] reaches the handler as an [`Offer`](crate::Offer), and is done once
     /// the receiver has it all, or has declined it.

@@ -30,7 +30,8 @@ impl<M: Mode> Context<M> {
         self.wait_within(None, &mut done)
     }
 
-    /// As [`wait_until`](Self::wait_until), but fails with [`TimedOut`](crate::ErrorKind::TimedOut).
+    /// As [`wait_until`](Self::wait_until), but fails with [`TimedOut`](crate::ErrorKind::TimedOut) once
+    /// `timeout` has passed.
     pub fn wait_for(&self, timeout: Duration, mut done: impl FnMut() -> bool) -> Result<()> {
         self.wait_within(Some(timeout), &mut done)
     }
@@ -45,7 +46,8 @@ impl<M: Mode> Context<M> {
         })
     }
 
-    /// Makes the threads that wait look at their conditions again, and the descriptor readable.
+    /// Ends a [`wait`](Self::wait), has each other wait look at its condition again, and makes the
+    /// [`descriptor`](Self::descriptor) readable.
     pub fn wake(&self) {
         self.core.alarm.ring();
     }

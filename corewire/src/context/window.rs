@@ -56,7 +56,8 @@ impl Window {
         self.keys[member].at(self.group[member], offset)
     }
 
-    /// The name of the transport that carries the atomics. With `None`, each member runs those on its own region.
+    /// The name of the transport that runs the window's atomics natively. With `None` they go as messages, which
+    /// the target serves during its progress.
     pub fn primary(&self) -> Option<&'static str> {
         self.primary.as_ref().ok().copied()
     }
