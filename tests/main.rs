@@ -9,4 +9,5 @@ mod header;
 mod launch;
 mod linking;
 mod lossy_network;
+mod manual;
 mod shipping;

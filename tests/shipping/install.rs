@@ -14,6 +14,7 @@ use super::{VERSION, make};
 use crate::{
     harness::{Run, artifact, command, source},
     linking::{exported, needed},
+    manual::Page,
 };
 
 const MAJOR: &str = env!("CARGO_PKG_VERSION_MAJOR");
@@ -145,6 +146,25 @@ fn cmake_checks_the_version_and_links_to_either_library_of_a_tree_that_was_moved
     assert!(needed(&site.path("out/shared")).contains(&format!("[libcorewire.so.{MAJOR}]")));
     assert!(!needed(&site.path("out/static")).contains("corewire"));
     site.assert_plays("new place", "out/static");
+}
+
+#[test]
+fn the_manuals_lines_for_pkg_config_and_cmake_build_the_readmes_program() {
+    let (site, page) = (Site::new(), Page::read(&source("docs/installing.md")));
+    make_install().arg(assign("PREFIX", &site.path("prefix"))).succeed();
+    fs::write(site.path("hello.c"), Page::read(&source("README.md")).code("c hello.c")).unwrap();
+    let project = "cmake_minimum_required(VERSION 3.19)\nproject(user C)\nenable_testing()\n";
+    let lists = format!("{project}add_executable(hello hello.c)\n{}", page.code("cmake installed"));
+    fs::write(site.path("CMakeLists.txt"), lists).unwrap();
+    let script = page.code("sh installed")
+        + "./a.out
+           cmake -B out -DCMAKE_PREFIX_PATH=\"$PWD/prefix\"
+           cmake --build out
+           cd out && ctest --no-tests=error";
+    site.shell(&script)
+        .env("PKG_CONFIG_PATH", site.path("prefix/lib/pkgconfig"))
+        .env_remove("MAKEFLAGS")
+        .succeed();
 }
 
 #[test]

@@ -1,0 +1,7 @@
+//! The README, `CONTRIBUTING.md` and `docs/`. `CONTRIBUTING.md` has the words that a code block may be marked with.
+
+mod page;
+mod references;
+mod snippets;
+
+pub use page::Page;
