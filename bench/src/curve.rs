@@ -58,11 +58,15 @@ impl Quantity {
 }
 
 /// Gives `figures` the worst step of each of its curves, in place of any that it has.
+///
+/// A placement that was seen at few of the sizes has none: its gaps could hide any step.
 pub fn add_worst_steps(figures: &mut Vec<Figure>) {
     for quantity in Quantity::ALL {
         let stem = format!("{}_worst_step", quantity.stem());
         figures.retain(|figure| !figure.name.starts_with(&stem));
-        let curves = quantity.curves(figures);
+        let mut curves = quantity.curves(figures);
+        let most = curves.values().map(Curve::len).max().unwrap_or_default();
+        curves.retain(|_, curve| 10 * curve.len() >= 9 * most);
         let steps: Vec<_> = curves
             .iter()
             .filter_map(|(&placement, curve)| Some((placement, quantity.worst_step(curve)?)))
@@ -95,6 +99,17 @@ mod tests {
     fn a_step_in_bandwidth_compares_the_time_for_a_message() {
         let curve = [(1000, 10.0), (2000, 40.0), (4000, 20.0)].into();
         assert_eq!(Quantity::Bandwidth.worst_step(&curve), Some(Step { from: 1000, to: 2000, ratio: 2.0 }));
+    }
+
+    #[test]
+    fn a_placement_that_was_seen_at_few_sizes_has_no_worst_step() {
+        let (near, far) = (Placement::Near, Placement::Far);
+        let mut figures =
+            Vec::from([(1, near), (1, far), (2, near), (2, far), (4, near)].map(|(size, placement)| {
+                Figure { name: format!("sweep_latency_{size}"), value: 50.0, unit: "ns".into(), placement }
+            }));
+        add_worst_steps(&mut figures);
+        assert_eq!(figures[5..].iter().map(|figure| figure.placement).collect::<Vec<_>>(), [near; 3]);
     }
 
     #[test]

@@ -80,7 +80,7 @@ fn a_run_rewrites_the_blocks_of_its_mode_and_nothing_else() {
 fn mpi_and_the_networks_have_tables_of_their_own() {
     let docs = Docs::new();
     let publish = |mode, latencies| {
-        let samples = json!({"near": {"latency_8 ns": latencies}});
+        let samples = json!({"near": {"latency_8 ns": latencies}, "any": {"latency_8 ns": latencies}});
         docs.publish(&json!({"mode": mode, "machine": "", "versions": [], "samples": samples}).to_string())
             .unwrap()
     };

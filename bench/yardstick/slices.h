@@ -90,7 +90,7 @@ static void measure(const char *name, size_t size, const char *unit, double work
         if (count[p] < 5) continue;
         qsort(times[p], count[p], sizeof(double), ascending);
         double ns = times[p][count[p] / 2];
-        printf("%s_%zu %.2f %s %s\n", name, size, *unit == 'n' ? ns : (*unit == 'M' ? 1e3 : 1) / ns, unit,
+        printf("%s_%zu %.4f %s %s\n", name, size, *unit == 'n' ? ns : (*unit == 'M' ? 1e3 : 1) / ns, unit,
                placement_names[p]);
         fflush(stdout);
     }
