@@ -217,9 +217,9 @@ impl Reader {
         (run.at - std::mem::replace(&mut self.at, run.at)) / run.size
     }
 
-    /// Follows a wrap.
-    pub fn wrap(&mut self) {
-        self.enter(self.ring, self.ring.size());
+    /// Follows a wrap, unless it is at the ring's start, where it would lead to itself for ever.
+    pub fn wrap(&mut self) -> Option<()> {
+        (self.at > 0).then(|| self.enter(self.ring, self.ring.size()))
     }
 
     /// Follows a jump, unless its target is not a ring in `segment`.

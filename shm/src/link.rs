@@ -27,6 +27,14 @@ pub enum Farewell {
     Severed = 2,
 }
 
+impl Farewell {
+    /// Any other word is a scribble, and no promise that its side has let go.
+    #[inline]
+    fn decode(word: u64) -> Option<Self> {
+        [Self::Closed, Self::Severed].into_iter().find(|&farewell| farewell as u64 == word)
+    }
+}
+
 /// Where a link is in its life.
 #[derive(Debug)]
 pub enum State {
@@ -175,18 +183,18 @@ impl Link {
     /// The error that the peer's farewell stands for, if it has given one.
     #[inline]
     pub fn farewell(&self, peer: Peer) -> Option<Error> {
-        match self.remote.as_ref()?.channel.farewell().load(Acquire) {
-            0 => None,
-            word if word == Farewell::Closed as u64 => {
-                Some(error!(PeerClosed, "{peer} has closed its context"))
+        Some(match Farewell::decode(self.remote.as_ref()?.channel.farewell().load(Acquire))? {
+            Farewell::Closed => error!(PeerClosed, "{peer} has closed its context"),
+            Farewell::Severed => {
+                error!(Protocol, "{peer} has broken off the connection, having read nonsense from it")
             }
-            _ => Some(error!(Protocol, "{peer} has broken off the connection, having read nonsense from it")),
-        }
+        })
     }
 
     /// Tells the peer that this side has done with the link, unless it has been told.
     pub fn say_farewell(&self, farewell: Farewell, socket: &Socket) {
-        if self.stream.own().farewell().load(Relaxed) != 0 {
+        self.clear_mark();
+        if Farewell::decode(self.stream.own().farewell().load(Relaxed)).is_some() {
             return;
         }
         self.stream.own().watched().store(0, Relaxed);
@@ -197,9 +205,16 @@ impl Link {
         self.ring(socket);
     }
 
+    /// This side holds no mark between calls, but a scribble could look like one, and the peer would wait for it.
+    pub fn clear_mark(&self) {
+        self.stream.own().writing().store(0, Release);
+    }
+
     /// After a farewell: whether the peer may still be writing to this process's private memory.
     pub fn is_being_written_by_peer(&self, socket: &Socket) -> bool {
-        self.remote.as_ref().is_some_and(|remote| remote.channel.writing().load(Acquire) != 0)
+        // No offset in a segment is larger, so anything else is a scribble.
+        let marks = 1..=u64::from(u32::MAX);
+        self.remote.as_ref().is_some_and(|remote| marks.contains(&remote.channel.writing().load(Acquire)))
             && self.lives(socket)
     }
 

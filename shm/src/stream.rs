@@ -191,10 +191,7 @@ impl Stream {
             (Kind::Inline | Kind::Fragment, _) => {
                 inbound.mailbox.peek(self.stamp).and_then(|mail| self.take_mail(mail))
             }
-            (Kind::Wrap, _) => {
-                inbound.reader.wrap();
-                Some(Found::Moved)
-            }
+            (Kind::Wrap, _) => inbound.reader.wrap().map(|()| Found::Moved),
             (Kind::Jump, _) => inbound.reader.jump(record, inbound.segment).map(|()| Found::Moved),
             (Kind::Corrupt, _) => None,
         };

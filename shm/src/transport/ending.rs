@@ -40,6 +40,7 @@ impl Shm {
             link.state = State::Draining(reason);
             // This side may have begun to watch just after the peer's farewell, which let it send again.
             link.show_watched(false);
+            link.clear_mark();
             self.wind_down(peer);
         }
     }

@@ -35,7 +35,7 @@ fn expect(reader: &mut Reader, segment: Span, tag: u16, len: usize) {
         }
         let header = spin(|| Some(reader.peek()).filter(|header| header.kind() != Kind::Empty));
         match header.kind() {
-            Kind::Wrap => reader.wrap(),
+            Kind::Wrap => reader.wrap().unwrap(),
             Kind::Jump => reader.jump(header, segment).unwrap(),
             _ => break Lent { envelope: header.envelope().unwrap(), data: reader.take(len).unwrap().lend() },
         }
