@@ -1,12 +1,12 @@
 //! Keeps a forked child from making a dead rank look alive, or a live one look closed.
 //!
-//! A child closes every [`Uninherited`] descriptor as it starts. What it inherits of a context is inert:
-//! dropping it tells no peer and removes no file.
+//! A child closes every [`Uninherited`] and [`Withheld`] descriptor as it starts. What it inherits of a context is
+//! inert: dropping it tells no peer and removes no file.
 
 use std::{
     cell::RefCell,
     io,
-    mem::ManuallyDrop,
+    mem::{ManuallyDrop, MaybeUninit},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::{
         Mutex, MutexGuard, Once, PoisonError,
@@ -14,15 +14,19 @@ use std::{
     },
 };
 
-static OPEN: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+/// A descriptor, and if another library owns it, the file that it must still name.
+type Entry = (RawFd, Option<FileId>);
+type FileId = (libc::dev_t, libc::ino_t);
+
+static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// Holds the list across a fork, so that the child finds it whole.
-    static FORKING: RefCell<Option<MutexGuard<'static, Vec<RawFd>>>> = const { RefCell::new(None) };
+    static FORKING: RefCell<Option<MutexGuard<'static, Vec<Entry>>>> = const { RefCell::new(None) };
 }
 
-fn open() -> MutexGuard<'static, Vec<RawFd>> {
+fn open() -> MutexGuard<'static, Vec<Entry>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -37,10 +41,26 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
     if let Ok(Some(mut descriptors)) = FORKING.try_with(RefCell::take) {
-        for descriptor in descriptors.drain(..) {
-            // SAFETY: it is open, and its owner will not close it in this process.
-            unsafe { libc::close(descriptor) };
+        for (descriptor, file) in descriptors.drain(..) {
+            if file.is_none() || file == file_behind(descriptor) {
+                // SAFETY: it is open, and its owner will not close it in this process.
+                unsafe { libc::close(descriptor) };
+            }
         }
+    }
+}
+
+fn file_behind(descriptor: RawFd) -> Option<FileId> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: a call that succeeds has filled it in.
+    let status =
+        unsafe { (libc::fstat(descriptor, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }?;
+    Some((status.st_dev, status.st_ino))
+}
+
+fn unlist(open: &mut Vec<Entry>, entry: Entry) {
+    if let Some(index) = open.iter().position(|&other| other == entry) {
+        open.swap_remove(index);
     }
 }
 
@@ -78,7 +98,7 @@ impl Uninherited {
         let origin = Origin::here();
         let mut open = open();
         let descriptor = create()?;
-        open.push(descriptor.as_raw_fd());
+        open.push((descriptor.as_raw_fd(), None));
         Ok(Self { descriptor: ManuallyDrop::new(descriptor), origin })
     }
 }
@@ -93,9 +113,59 @@ impl Drop for Uninherited {
     fn drop(&mut self) {
         if self.origin.is_here() {
             let mut open = open();
-            open.retain(|&descriptor| descriptor != self.descriptor.as_raw_fd());
+            unlist(&mut open, (self.descriptor.as_raw_fd(), None));
             // SAFETY: this is its last use.
             unsafe { ManuallyDrop::drop(&mut self.descriptor) }
+        }
+    }
+}
+
+/// Another library's socket, which no child of this process holds and no program inherits. That library may close
+/// it at any time: whatever then takes its number is left alone.
+#[derive(Debug)]
+pub struct Withheld {
+    entry: Entry,
+    origin: Origin,
+}
+
+impl Withheld {
+    /// Withholds `socket` from now on, unless it has been closed.
+    ///
+    /// # Safety
+    ///
+    /// Its owner neither uses nor closes it in a forked child.
+    pub unsafe fn new(socket: RawFd) -> Option<Self> {
+        let (entry, origin) = ((socket, Some(file_behind(socket)?)), Origin::here());
+        // SAFETY: it touches no memory.
+        unsafe { libc::fcntl(socket, libc::F_SETFD, libc::FD_CLOEXEC) };
+        open().push(entry);
+        Some(Self { entry, origin })
+    }
+
+    /// Whether its number still names the same socket.
+    pub fn is_open(&self) -> bool {
+        file_behind(self.entry.0) == self.entry.1
+    }
+
+    /// Ends its connection, so that its owner finds it broken.
+    pub fn shut_down(&self) {
+        // SAFETY: the calls touch no memory. Unlike the number, a copy cannot come to name another socket.
+        unsafe {
+            let copy = libc::fcntl(self.entry.0, libc::F_DUPFD_CLOEXEC, 0);
+            if copy >= 0 {
+                if file_behind(copy) == self.entry.1 {
+                    libc::shutdown(copy, libc::SHUT_RDWR);
+                }
+                libc::close(copy);
+            }
+        }
+    }
+}
+
+impl Drop for Withheld {
+    fn drop(&mut self) {
+        if self.origin.is_here() {
+            unlist(&mut open(), self.entry);
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, fs, os::fd::RawFd};
 
 /// The open sockets, `epoll` instances and their like. Files and pipes, which hosts do pass on, are left out.
-fn sockets() -> BTreeSet<RawFd> {
+pub fn sockets() -> BTreeSet<RawFd> {
     let socket = |entry: fs::DirEntry| {
         let target = fs::read_link(entry.path()).ok()?;
         ["socket:", "anon_inode:"].iter().find(|kind| target.to_string_lossy().starts_with(*kind))?;

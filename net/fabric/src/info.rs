@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, CString, c_char},
     iter,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     ptr::{self, NonNull},
     sync::Arc,
 };
@@ -194,13 +194,19 @@ impl Info {
         }
     }
 
-    fn ip_in(&self, address: &[u8]) -> Option<IpAddr> {
+    fn ip_in(&self, name: &[u8]) -> Option<IpAddr> {
+        self.socket_address(name).map(|address| address.ip())
+    }
+
+    /// The IP address and port in an endpoint's `name`, if this provider's names are such.
+    pub fn socket_address(&self, name: &[u8]) -> Option<SocketAddr> {
         let is_ip = matches!(self.raw().addr_format, FI_SOCKADDR | FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
-        match i32::from(u16::from_ne_bytes(*address.first_chunk().filter(|_| is_ip)?)) {
-            libc::AF_INET => Some(IpAddr::from(*address.get(4..)?.first_chunk::<4>()?)),
-            libc::AF_INET6 => Some(IpAddr::from(*address.get(8..)?.first_chunk::<16>()?)),
-            _ => None,
-        }
+        let ip = match i32::from(u16::from_ne_bytes(*name.first_chunk().filter(|_| is_ip)?)) {
+            libc::AF_INET => IpAddr::from(*name.get(4..)?.first_chunk::<4>()?),
+            libc::AF_INET6 => IpAddr::from(*name.get(8..)?.first_chunk::<16>()?),
+            _ => return None,
+        };
+        Some(SocketAddr::new(ip, u16::from_be_bytes([name[2], name[3]])))
     }
 
     fn text(&self, text: *const c_char) -> &str {

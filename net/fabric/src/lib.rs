@@ -18,6 +18,7 @@ pub use code::Code;
 pub use completion::{Completion, Failure, Polled};
 pub use corewire_libfabric_sys as sys;
 pub use endpoint::{Endpoint, Options};
+pub use exec::sockets;
 pub use info::{Info, Query};
 pub use library::{LIBRARY, load};
 pub use monitor::Monitor;

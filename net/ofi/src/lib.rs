@@ -17,6 +17,7 @@ mod params;
 mod port;
 mod provider;
 mod pulse;
+mod sockets;
 mod transport;
 mod window;
 

@@ -7,9 +7,9 @@ use std::{
 };
 
 use corewire_btl::{Error, Peer, Result};
-use corewire_wire::Secret;
+use corewire_wire::{Secret, Vigil};
 
-use crate::{dial::Dial, inflow::Inflow, outflow::Outflow, silence::Vigil, socket::Socket};
+use crate::{dial::Dial, inflow::Inflow, outflow::Outflow, socket::Socket};
 
 #[derive(Debug)]
 pub enum Stage {

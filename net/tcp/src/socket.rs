@@ -130,18 +130,6 @@ impl Socket {
         // SAFETY: the value is as long as stated.
         unsafe { libc::setsockopt(descriptor, libc::IPPROTO_TCP, option, (&raw const value).cast(), len) };
     }
-
-    /// The kernel's view of the connection. What it does not tell is 0.
-    pub fn info(&self) -> libc::tcp_info {
-        let (descriptor, mut len) =
-            (self.as_fd().as_raw_fd(), size_of::<libc::tcp_info>() as libc::socklen_t);
-        // SAFETY: the struct is all integers, and the kernel writes at most `len` bytes of it.
-        unsafe {
-            let mut info: libc::tcp_info = std::mem::zeroed();
-            libc::getsockopt(descriptor, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len);
-            info
-        }
-    }
 }
 
 impl AsFd for Socket {

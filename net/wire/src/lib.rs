@@ -7,7 +7,9 @@ pub mod record;
 mod secret;
 mod survey;
 mod version;
+mod vigil;
 
 pub use secret::{Proof, Secret, random};
 pub use survey::Sighting;
 pub use version::check_version;
+pub use vigil::{Reading, Vigil};

@@ -10,6 +10,7 @@ use crate::{
     address::{self, Card},
     link::{Link, Signals},
     packet::{Hello, Route},
+    sockets::Sockets,
 };
 
 impl Open {
@@ -44,6 +45,7 @@ impl Open {
         link.hello = hello.seal(&secret, identity);
         self.signal(peer, Signals::HELLO);
         self.serve(peer);
+        self.expect_socket();
         Ok(())
     }
 
@@ -68,8 +70,14 @@ impl Open {
             // The welcome says all that a hello would.
             link.owed.remove(Signals::HELLO);
             self.signal(peer, Signals::WELCOME);
+            self.expect_socket();
         }
         true
+    }
+
+    /// Follows a call or an answer, for which the provider may have opened a socket.
+    pub(super) fn expect_socket(&mut self) {
+        self.sockets.iter_mut().for_each(Sockets::expect_new);
     }
 
     fn add_link(&mut self, peer: Peer, card: &Card) -> Result<()> {
@@ -77,6 +85,11 @@ impl Open {
         let pulse = (card.confined || self.pulse.finds(&card.pulse)).then_some(card.pulse);
         let destination = self.port.endpoint.insert(&card.name)?;
         self.links.insert(peer, Link::new(destination, own_route, pulse));
+        if let Some(sockets) = &mut self.sockets
+            && let Some(address) = self.port.endpoint.info().socket_address(&card.name)
+        {
+            sockets.add_peer(peer, address);
+        }
         Ok(())
     }
 }

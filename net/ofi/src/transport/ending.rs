@@ -21,6 +21,14 @@ impl Open {
     /// Looks over the links, `elapsed` after the last time.
     #[cold]
     pub(super) fn tick(&mut self, elapsed: Duration) {
+        let silence = self.silence;
+        for peer in self.sockets.as_mut().map(|sockets| sockets.tick(silence)).unwrap_or_default() {
+            if self.links[peer].pulse.is_none() {
+                let reason =
+                    error!(PeerDied, "the host of {peer} has been silent for {silence:?} (COREWIRE_SILENCE)");
+                self.doom(peer, reason);
+            }
+        }
         for peer in self.links.peers() {
             let Some(link) = self.links.get(peer) else { continue };
             let was_quiet = !link.quiet.is_zero();
@@ -150,6 +158,7 @@ impl Open {
             link.state = State::Forgotten(reason.clone());
             // The link stays for ever, so its queues do not.
             (link.outflow, link.hello) = (Outflow::new(), Vec::new());
+            self.sockets.iter_mut().for_each(|sockets| sockets.remove_peer(peer));
             self.counters.forgotten += 1;
         }
     }

@@ -167,6 +167,7 @@ impl Open {
                 let route =
                     Route::read_from_bytes(body).map_err(|_| error!(Protocol, "its welcome is malformed"))?;
                 link.route.get_or_insert(route);
+                self.expect_socket();
             }
             Kind::Goodbye => link.inflow.end_at(header.sequence.get()),
             Kind::Farewell => self.take_farewell(peer),

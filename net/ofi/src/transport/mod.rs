@@ -35,6 +35,7 @@ use crate::{
     port::{Pools, Port},
     provider,
     pulse::Pulse,
+    sockets::Sockets,
 };
 
 /// Reaches other contexts through libfabric.
@@ -66,6 +67,8 @@ struct Open {
     secret: Secret,
     card: Card,
     pulse: Pulse,
+    /// There are none unless endpoints have IP addresses.
+    sockets: Option<Sockets>,
     packs: bool,
     silence: Duration,
     /// What polls have yet to hand over.
@@ -142,6 +145,7 @@ impl Ofi {
             identity: setup.identity,
             directory: setup.directory.clone(),
             secret,
+            sockets: info.socket_address(&card.name).map(Sockets::new),
             card,
             pulse,
             packs: config.is_on(&PACKING),

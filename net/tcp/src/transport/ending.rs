@@ -5,16 +5,17 @@
 
 use std::{
     io, mem,
+    os::fd::{AsFd, AsRawFd},
     time::{Duration, Instant},
 };
 
 use corewire_btl::{Error, Event, Peer, error};
+use corewire_wire::Reading;
 
 use super::Tcp;
 use crate::{
     frame::FAREWELL,
     link::{Link, Stage},
-    silence::Reading,
     socket::explain,
 };
 
@@ -61,7 +62,7 @@ impl Tcp {
             let (Stage::Open(socket), Some(vigil)) = (&link.stage, &mut link.vigil) else { continue };
             if socket.is_settled() {
                 link.vigil = None;
-            } else if vigil.is_over(Instant::now(), Reading::of(socket), self.silence) {
+            } else if vigil.is_over(Instant::now(), Reading::of(socket.as_fd().as_raw_fd()), self.silence.0) {
                 socket.reset_on_drop();
                 self.block(peer, Some(io::Error::from_raw_os_error(libc::ETIMEDOUT)));
             } else {

@@ -3,7 +3,7 @@
 use std::{io, mem};
 
 use corewire_btl::{Access, Event, Outgoing, Peer, Posted, Request, Result, Sent, error};
-use corewire_wire::record;
+use corewire_wire::{Vigil, record};
 use zerocopy::IntoBytes;
 
 use super::Tcp;
@@ -12,7 +12,6 @@ use crate::{
     link::Stage,
     outflow::Flow,
     poller::{Interest, Token},
-    silence::Vigil,
 };
 
 /// From this size on, gathering a message in the kernel is cheaper than packing it first.
