@@ -42,6 +42,7 @@ mod key;
 pub mod limits;
 mod logging;
 mod loopback;
+mod memcheck;
 mod network;
 mod options;
 mod params;

@@ -16,7 +16,7 @@ use crate::{
         notices::Completion,
         wire::{Answer, Control, DECLINED, Data, Finish, Offer, Parcel, Part, Pull, Put, Written, parse},
     },
-    limits,
+    limits, memcheck,
 };
 
 /// Transfers from one peer run at once up to about this many bytes, and at least two do: enough to hide the
@@ -144,7 +144,9 @@ impl Engine {
     ) {
         let inbound = &mut self.large.inbound[key];
         inbound.sink = Some(Sink { buffer, missing: 0, unread: 0..0, ending });
-        let (peer, whole) = (inbound.peer, Access::Get(NonNull::slice_from_raw_parts(buffer, inbound.len)));
+        let bytes = NonNull::slice_from_raw_parts(buffer, inbound.len);
+        memcheck::written_from_outside(bytes);
+        let (peer, whole) = (inbound.peer, Access::Get(bytes));
         self.large.unanswered -= 1;
         match inbound.loan.take() {
             Some(loan) => {

@@ -62,6 +62,10 @@ impl Engine {
         // SAFETY: the region holds the block until the transports have let go of it.
         let registrations = unsafe { self.expose(exposure, allocator.map(|route| (route, block.place))) }?;
 
+        if device.is_none() && flags.intersects(RegionFlags::WRITE | RegionFlags::ATOMIC) {
+            crate::memcheck::written_from_outside(block.bytes);
+        }
+
         let [shm, native] = registrations;
         // No CPU can run atomics on device memory, so there the NIC needs no invitation.
         let by_nic =
