@@ -120,9 +120,10 @@ pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
         let owner = arguments::pointer(context.cast_const().cast::<Owner>(), "context")?.as_ptr();
         (*owner).context.check_not_in_callback()?;
         (*owner).thread = None;
-        let result = (*owner).context.close_in_place();
+        // A panic is caught here, so that the context is freed all the same.
+        let status = call(context, Context::close_in_place);
         drop(Box::from_raw(owner));
-        result
+        Ok(status)
     };
     boundary(body, || ())
 }

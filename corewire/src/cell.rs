@@ -224,7 +224,8 @@ impl Core {
             // SAFETY: the caller's promise.
             let engine = unsafe { &mut *self.engine.get() };
             let _ = panic::catch_unwind(AssertUnwindSafe(|| engine.close_transports()));
-            self.alarm.ring();
+            // A ring would have the next wait succeed.
+            self.alarm.rouse(&Sleepers { waiter: true, event_loop: true });
         }
     }
 
