@@ -1,32 +1,62 @@
 //! The C interface, through the programs in `c/`. Their function names state what each checks.
 
-use crate::harness::{CProgram, Linkage, Run, command, job, under_valgrind};
+use std::path::PathBuf;
 
-fn build(name: &str) -> CProgram {
-    CProgram::build(&format!("tests/c/{name}.c"), Linkage::Shared)
+use crate::harness::{
+    CProgram, Checker, Linkage, Run, Transport, built, command, is_full_matrix, job, on_every_transport,
+};
+
+fn path(name: &str) -> String {
+    format!("tests/c/{name}.c")
 }
 
-/// Runs a program as it is and under valgrind, and returns its output. The library must print nothing.
+fn build(name: &str) -> PathBuf {
+    built(&path(name), &[])
+}
+
+/// Runs a program as it is and under each memory checker, and returns its output. The library must print nothing.
 fn assert_passes(name: &str) -> String {
-    let program = build(name);
-    let finished = command(program.path()).succeed();
+    let finished = command(build(name)).succeed();
     assert_eq!(finished.stderr, "");
-    let valgrind = under_valgrind(&program.path());
-    command(&valgrind[0]).args(&valgrind[1..]).succeed();
+    for checker in Checker::BOTH {
+        checker.command(&path(name)).succeed();
+    }
     finished.stdout
 }
 
-/// Runs a program as jobs of several sizes, with emulation off and on, and then under valgrind.
+/// Runs a program as jobs of several sizes, with emulation off and on, and then under each memory checker.
 fn assert_passes_in_jobs(name: &str) {
-    let program = build(name);
     for (ranks, emulate) in [(1, "off"), (1, "on"), (2, "on"), (3, "off"), (5, "on")] {
-        assert_eq!(job(ranks).arg(program.path()).env("COREWIRE_EMULATE", emulate).succeed().stderr, "");
+        assert_eq!(job(ranks).arg(build(name)).env("COREWIRE_EMULATE", emulate).succeed().stderr, "");
     }
     // Valgrind refuses the `mremap` that maps a peer's allocated memory, so only a rank's own is native there.
     for (ranks, emulate) in [(1, "off"), (2, "on")] {
-        job(ranks).args(under_valgrind(&program.path())).env("COREWIRE_EMULATE", emulate).succeed();
+        job(ranks).args(Checker::Valgrind.words(&path(name))).env("COREWIRE_EMULATE", emulate).succeed();
+    }
+    job(2).args(Checker::AddressSanitizer.words(&path(name))).succeed();
+}
+
+/// Runs a program as a job of two on `transport`, and with `FULL_MATRIX` under each memory checker too.
+fn assert_passes_on(transport: Transport, name: &str) {
+    assert_eq!(job(2).arg(build(name)).envs(transport.variables()).succeed().stderr, "");
+    for checker in Checker::BOTH.into_iter().filter(|_| is_full_matrix()) {
+        job(2).args(checker.words(&path(name))).envs(transport.variables()).succeed();
     }
 }
+
+/// These have the bad arguments, keys and accesses. The rest differ between transports only below the interface.
+fn calls_do_and_refuse_the_same_on_a_network(transport: Transport) {
+    let rest = ["counts", "windows", "channels", "allgatherv"].into_iter().filter(|_| is_full_matrix());
+    for name in ["arguments", "regions", "transfers", "atomics"].into_iter().chain(rest) {
+        assert_passes_on(transport, name);
+    }
+}
+on_every_transport!(calls_do_and_refuse_the_same_on_a_network: tcp Tcp, ofi Ofi, datagram Datagram);
+
+fn eight_threads_share_a_context_or_have_one_each(transport: Transport) {
+    assert_passes_on(transport, "threads");
+}
+on_every_transport!(eight_threads_share_a_context_or_have_one_each);
 
 #[test]
 fn bad_arguments_are_named_and_change_nothing() {
@@ -61,7 +91,7 @@ fn device_memory_that_no_network_reaches_is_refused_and_untouched() {
 #[test]
 fn the_log_explains_the_path_to_each_peer_and_a_death() {
     let program = build("peers");
-    let log = |level| command(program.path()).env("COREWIRE_LOG", level).succeed().stderr;
+    let log = |level| command(&program).env("COREWIRE_LOG", level).succeed().stderr;
     let (warnings, choices) = (log("warn"), log("INFO"));
     assert!(choices.contains("peer 1 is on shm"), "{choices}");
     assert!(warnings.contains("warn: peer 1 has failed: ") && !warnings.contains("info: "), "{warnings}");
@@ -79,10 +109,9 @@ fn sleepers_are_woken() {
 }
 
 #[test]
-fn threads_share_a_context() {
-    let program = build("threads");
-    for ranks in [1, 2, 3] {
-        job(ranks).arg(program.path()).succeed();
+fn threads_stream_to_their_own_rank_or_round_a_ring() {
+    for ranks in [1, 3] {
+        job(ranks).args(Checker::AddressSanitizer.words(&path("threads"))).succeed();
     }
 }
 
@@ -156,6 +185,6 @@ fn statistics_are_one_line_for_each_rank_and_used_transport() {
 #[test]
 fn an_unknown_variable_gets_one_warning_however_many_contexts_open() {
     let program = build("messages");
-    let printed = command(program.path()).env("COREWIRE_STAST", "1").succeed().stderr;
+    let printed = command(program).env("COREWIRE_STAST", "1").succeed().stderr;
     assert_eq!(printed, "corewire: COREWIRE_STAST is not a parameter; the nearest is COREWIRE_STATS\n");
 }

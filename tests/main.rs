@@ -11,3 +11,4 @@ mod linking;
 mod lossy_network;
 mod manual;
 mod shipping;
+mod survival;

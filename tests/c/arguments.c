@@ -99,7 +99,7 @@ static void a_longer_completion_passes_only_if_its_new_fields_are_0(struct pair 
     expect_nothing_in_flight(pair);
     done.known.size = sizeof done;
     done.later = 0;
-    OK(cw_send(pair->sender, pair->peer, TAG, NULL, 0, NULL, 0, 0, &done.known));
+    STARTS(cw_send(pair->sender, pair->peer, TAG, NULL, 0, NULL, 0, 0, &done.known));
     PROGRESS_UNTIL(pair, pair->inbox.count == 2);
 }
 
@@ -146,7 +146,7 @@ static void values_out_of_range_are_refused(struct pair *pair) {
     FAILS(cw_send(context, pair->peer, TAG, NULL, 0, bytes, LARGE, CW_SEND_NO_QUEUE, NULL), CW_ERROR_LIMIT,
           "has to be queued");
     REFUSED(cw_limit(context, 99, &value), "`limit` is 99");
-    REFUSED(cw_counter(context, "shm.snet", &count), "shm.sent");
+    REFUSED(cw_counter(context, "self.snet", &count), "self.sent");
 }
 
 static void call_back_in(cw_context *context, const cw_message *message, void *calls) {
@@ -164,7 +164,7 @@ static void call_back_in(cw_context *context, const cw_message *message, void *c
 static void a_handler_cannot_make_progress_or_close(struct pair *pair) {
     int calls = 0;
     OK(cw_on_message(pair->receiver, TAG + 1, call_back_in, &calls));
-    OK(cw_send(pair->sender, pair->peer, TAG + 1, NULL, 0, NULL, 0, 0, NULL));
+    STARTS(cw_send(pair->sender, pair->peer, TAG + 1, NULL, 0, NULL, 0, 0, NULL));
     PROGRESS_UNTIL(pair, calls == 1);
     OK(cw_barrier(pair->receiver));
 }

@@ -120,7 +120,7 @@ static void a_bad_request_changes_nothing(void) {
 static void atomics_on_a_peer_are_native_only_on_allocated_memory(enum memory memory) {
     struct regions regions = expose(memory, 8, CW_REGION_ATOMIC);
     const void *key = regions.next.key;
-    int native = !is_emulating() && (memory == ALLOCATED || ranks == 1);
+    int native = !is_emulating() && ((memory == ALLOCATED && !is_on_network()) || ranks == 1);
     EXPECT_STATUS(cw_atomic_is_native(context, next_rank, key, CW_ATOMIC_MAX, CW_TYPE_F64), native);
     REFUSED(cw_atomic_is_native(context, next_rank, NULL, CW_ATOMIC_ADD, CW_TYPE_U64), "`key` is a null pointer");
     REFUSED(cw_atomic_is_native(context, next_rank, key, 8, CW_TYPE_U64), "`op` is 8");

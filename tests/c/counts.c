@@ -98,7 +98,8 @@ int main(void) {
     join_job();
     ON_EACH_MEMORY(each_transfer_counts_once_and_the_total_outlives_its_regions);
     ON_EACH_MEMORY(a_flushed_region_has_reached_its_targets);
-    reading_counts_takes_nothing_in_and_a_flush_of_what_was_received_takes_all();
+    // On a network a put may not have arrived when its call returns.
+    if (!is_on_network()) reading_counts_takes_nothing_in_and_a_flush_of_what_was_received_takes_all();
     counts_that_cannot_come_are_an_error();
     leave_job();
 }

@@ -18,6 +18,10 @@
 #define FAILS(call, status, cause) expect_status(call, status, cause, #call, __func__, __LINE__)
 #define REFUSED(call, cause) FAILS(call, CW_ERROR_INVALID, cause)
 
+#define STARTS(call) EXPECT(is_started(call))
+
+static inline int is_started(cw_status status) { return status == CW_OK || status == CW_QUEUED; }
+
 static inline void expect(int holds, const char *text, const char *function, int line) {
     if (!holds) {
         fprintf(stderr, "%s, line %d: %s is false (last error: %s)\n", function, line, text, cw_last_error());
@@ -33,5 +37,13 @@ static inline void expect_status(cw_status found, cw_status status, const char *
         exit(EXIT_FAILURE);
     }
 }
+
+// Whether the test has confined the ranks to the transport of this name.
+static inline int is_on(const char *transport) {
+    const char *transports = getenv("COREWIRE_TRANSPORTS");
+    return transports && strstr(transports, transport);
+}
+
+static inline int is_on_network(void) { return is_on("tcp") || is_on("ofi") || is_on("datagram"); }
 
 #endif

@@ -23,18 +23,16 @@ static cw_peer rank, ranks, next_rank, previous_rank;
 #define ON_EACH_MEMORY(test) \
     for (enum memory memory = ALLOCATED; memory <= UNATTENDED; memory++) test(memory)
 
-#define STARTS(call) EXPECT(is_started(call))
-
-static inline int is_started(cw_status status) { return status == CW_OK || status == CW_QUEUED; }
-
-static inline void join_job(void) {
-    OK(cw_join(NULL, 0, &context));
+static inline void join_job_with(uint32_t flags) {
+    OK(cw_join(NULL, flags, &context));
     rank = cw_rank(context);
     ranks = cw_size(context);
     EXPECT(rank < ranks && ranks <= MOST_RANKS);
     next_rank = (rank + 1) % ranks;
     previous_rank = (rank + ranks - 1) % ranks;
 }
+
+static inline void join_job(void) { join_job_with(0); }
 
 static inline void leave_job(void) {
     OK(cw_sync(context));
@@ -57,6 +55,15 @@ static inline cw_status ending(cw_status status, struct outcome *outcome) {
     return outcome->status;
 }
 
+// Collective: shows each rank the region of the next.
+static inline void swap_regions(struct regions *regions) {
+    cw_region all[MOST_RANKS];
+    size_t lengths[MOST_RANKS];
+    for (size_t i = 0; i < MOST_RANKS; i++) lengths[i] = sizeof *all;
+    OK(cw_allgatherv(context, NULL, ranks, &regions->own, sizeof *all, lengths, all));
+    regions->next = all[next_rank];
+}
+
 // Collective: makes a zeroed region on each rank.
 static inline struct regions expose(enum memory memory, size_t length, uint32_t flags) {
     struct regions regions = {.own.size = sizeof(cw_region)};
@@ -67,11 +74,7 @@ static inline struct regions expose(enum memory memory, size_t length, uint32_t 
         flags |= memory == UNATTENDED ? CW_REGION_UNATTENDED : 0;
         OK(cw_register(context, regions.heap, length, flags, &regions.own));
     }
-    cw_region all[MOST_RANKS];
-    size_t lengths[MOST_RANKS];
-    for (size_t i = 0; i < MOST_RANKS; i++) lengths[i] = sizeof *all;
-    OK(cw_allgatherv(context, NULL, ranks, &regions.own, sizeof *all, lengths, all));
-    regions.next = all[next_rank];
+    swap_regions(&regions);
     return regions;
 }
 

@@ -1,7 +1,9 @@
-// Two contexts that reach each other by shared memory, and callbacks that record what they are given.
+// Two contexts in one process, and callbacks that record what they are given.
 
 #ifndef PAIR_H
 #define PAIR_H
+
+#include <pthread.h>
 
 #include "expect.h"
 
@@ -99,10 +101,18 @@ static inline void open_pair(struct pair *pair, uint32_t flags) {
     pair->inbox.count = 0;
 }
 
+static inline void *close_context(void *context) {
+    OK(cw_close(context));
+    return NULL;
+}
+
+// On a network each close waits for the other side's progress, so the two run at once.
 static inline void close_pair(struct pair *pair) {
+    pthread_t closer;
     expect_nothing_in_flight(pair);
-    OK(cw_close(pair->sender));
-    OK(cw_close(pair->receiver));
+    EXPECT(pthread_create(&closer, NULL, close_context, pair->sender) == 0);
+    close_context(pair->receiver);
+    EXPECT(pthread_join(closer, NULL) == 0);
 }
 
 #endif

@@ -26,6 +26,17 @@ static void registered_regions_may_overlap_and_keep_their_bytes(void) {
     EXPECT(is_from(rank, memory, sizeof memory));
 }
 
+// It cannot see a write by another process or by a NIC.
+static void valgrind_takes_memory_that_peers_may_write_for_initialised(void) {
+    static volatile int zeroes;
+    cw_region region = {.size = sizeof region};
+    char *memory = malloc(64);
+    OK(cw_register(context, memory, 64, CW_REGION_WRITE, &region));
+    if (is_zero(region.base, 64)) zeroes++;
+    OK(cw_deregister(context, region.id, NULL));
+    free(memory);
+}
+
 static void bad_arguments_make_no_region(void) {
     char memory[8];
     cw_region region = {.size = sizeof region}, unsized = {0};
@@ -132,10 +143,12 @@ int main(void) {
     join_job();
     allocated_memory_is_zeroed_and_aligned_even_when_reused();
     registered_regions_may_overlap_and_keep_their_bytes();
+    valgrind_takes_memory_that_peers_may_write_for_initialised();
     bad_arguments_make_no_region();
     a_stale_id_does_not_name_a_later_region();
     ON_EACH_MEMORY(each_right_permits_only_its_own_access);
     a_key_works_at_any_alignment_but_not_with_any_byte_changed();
-    ON_EACH_MEMORY(a_stale_key_fails_at_the_origin_and_reaches_no_later_region);
+    // A NIC cannot tell that a key is stale.
+    if (!is_on("ofi")) ON_EACH_MEMORY(a_stale_key_fails_at_the_origin_and_reaches_no_later_region);
     leave_job();
 }

@@ -71,8 +71,9 @@ static void a_target_that_sees_the_signal_sees_the_data(enum memory memory) {
 
 static void only_memory_that_needs_no_help_is_native(void) {
     struct regions mapped = expose(ALLOCATED, 8, CW_REGION_READ), heap = expose(REGISTERED, 8, CW_REGION_READ);
-    EXPECT_STATUS(cw_transfer_is_native(context, next_rank, mapped.next.key), !is_emulating());
-    EXPECT_STATUS(cw_transfer_is_native(context, next_rank, heap.next.key), !is_emulating() && ranks == 1);
+    int any = !is_emulating() && (ranks == 1 || is_on("ofi")), maps = !is_emulating() && !is_on_network();
+    EXPECT_STATUS(cw_transfer_is_native(context, next_rank, mapped.next.key), any || maps);
+    EXPECT_STATUS(cw_transfer_is_native(context, next_rank, heap.next.key), any);
     REFUSED(cw_transfer_is_native(context, next_rank, NULL), "`key` is a null pointer");
     REFUSED(cw_transfer_is_native(context, 99, heap.next.key), "peer 99");
     withdraw(&mapped);

@@ -111,7 +111,7 @@ static void a_window_says_what_carries_its_atomics(enum memory memory) {
     EXPECT(strlen(cut) == 4 && !memcmp(cut, text, 4) && strstr(text, ": "));
     int primary = !strncmp(text, "primary ", 8);
     EXPECT(primary || !strncmp(text, "alternates ", 11));
-    EXPECT(primary == (memory == ALLOCATED && !is_emulating()));
+    EXPECT(primary == (!is_emulating() && (is_on("ofi") || (memory == ALLOCATED && !is_on_network()))));
     OK(cw_window_member(context, window, next_rank, &key, &base));
     EXPECT_STATUS(cw_atomic_is_native(context, next_rank, key, CW_ATOMIC_ADD, CW_TYPE_U64), primary);
     OK(cw_window_free(context, window));

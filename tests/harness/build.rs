@@ -1,10 +1,11 @@
 //! Where the sources and the built files are, and C programs made from them.
 
 use std::{
-    env,
+    collections::BTreeMap,
+    env, fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::LazyLock,
+    sync::{Arc, LazyLock, Mutex, OnceLock},
 };
 
 use tempfile::TempDir;
@@ -71,4 +72,18 @@ impl CProgram {
     pub fn path(&self) -> PathBuf {
         self.0.path().join("program")
     }
+}
+
+/// The program whose source is at `path`, on the shared library. It is built once for all the tests that ask.
+pub fn built(path: &str, flags: &[&str]) -> PathBuf {
+    static PROGRAMS: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
+    let name = format!("{path}{}", flags.concat()).replace(|letter: char| !letter.is_alphanumeric(), "-");
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let once = PROGRAMS.lock().unwrap().entry(kept.clone()).or_default().clone();
+    once.get_or_init(|| {
+        let mut compiler = compiler("cc");
+        compiler.current_dir(source("")).arg("-std=c11").args(flags);
+        fs::rename(CProgram::build_with(&mut compiler, path, Linkage::Shared).path(), &kept).unwrap();
+    });
+    kept
 }
