@@ -485,14 +485,12 @@ cw_status cw_dump(struct cw_context *context,
                   char *buffer,
                   size_t capacity);
 
-// Sets the listener for peer events, or with null removes it.
+// Sets the listener for peer events, or with null removes it. It also hears of the peers that failed while
+// there was none, as they may during `cw_join`.
 //
 // While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not. Events are not kept
-// for a later listener, and may come during `cw_join`: `cw_check_peer` knows of any failure.
-cw_status cw_on_peer(struct cw_context *context,
-                     cw_peer_listener listener,
-                     void *arg);
+// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not.
+cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void *arg);
 
 // Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
 // blocks. A peer's handlers run in the order of the sends and commits to it.

@@ -114,11 +114,11 @@ pub unsafe extern "C" fn cw_dump(
     unsafe { call(context, |context| arguments::copy_text(&context.dump()?, buffer, capacity)) }
 }
 
-/// Sets the listener for peer events, or with null removes it.
+/// Sets the listener for peer events, or with null removes it. It also hears of the peers that failed while
+/// there was none, as they may during `cw_join`.
 ///
 /// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-/// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not. Events are not kept
-/// for a later listener, and may come during `cw_join`: `cw_check_peer` knows of any failure.
+/// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_on_peer(
     context: *mut cw_context,

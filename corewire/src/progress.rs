@@ -2,10 +2,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use corewire_btl::{ErrorKind, Result, error};
+use corewire_btl::{Result, error};
 
 use crate::{
-    PeerEvent,
     cell::Core,
     engine::{notices::Notice, receiving::Step},
 };
@@ -164,16 +163,14 @@ impl Turn<'_> {
             match notice {
                 Some(Notice::Complete(completion, result)) => completion.run(core, result),
                 Some(Notice::Peer(peer, event)) => {
-                    match (core.with(|engine| Ok(engine.handlers.listener()))?, event) {
+                    let listener = core.with(|engine| {
+                        let listener = engine.listener_for(peer, &event);
+                        core.has_unheard.store(!engine.unheard.is_empty(), Relaxed);
+                        Ok(listener)
+                    })?;
+                    if let Some(mut listener) = listener {
                         // SAFETY: as for a handler.
-                        (Some(mut listener), event) => unsafe { listener.as_mut()(core, peer, event) },
-                        (None, PeerEvent::Failed(error)) if error.kind() != ErrorKind::PeerClosed => core
-                            .with(|engine| {
-                                engine.unheard.push_back(error);
-                                core.has_unheard.store(true, Relaxed);
-                                Ok(())
-                            })?,
-                        (None, _) => {}
+                        unsafe { listener.as_mut()(core, peer, event) }
                     }
                 }
                 Some(Notice::Discard(_)) | None => {}

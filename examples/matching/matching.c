@@ -134,19 +134,6 @@ static void on_peer(cw_context *context, cw_peer peer, uint32_t event, cw_status
     if (event == CW_PEER_ROOM || event == CW_PEER_FAILED) send_held(context, &matcher->ranks[peer].held);
 }
 
-// A quick rank may have sent and closed before this one's join returned. The flush delivers its messages, which
-// must be in the queue before its end is noted.
-static cw_status start_listening(matcher *matcher) {
-    cw_status status = cw_on_message(matcher->context, TAG, on_message, matcher);
-    if (status == CW_OK) status = cw_on_peer(matcher->context, on_peer, matcher);
-    if (status == CW_OK) status = cw_flush_received(matcher->context);
-    for (int32_t rank = 0; status == CW_OK && rank < matcher->size; rank++) {
-        cw_status end = cw_check_peer(matcher->context, rank);
-        if (end < 0) note_end(matcher, rank, end);
-    }
-    return status;
-}
-
 cw_status match_join(matcher **joined) {
     cw_context *context;
     cw_status status = cw_join(NULL, 0, &context);
@@ -162,7 +149,8 @@ cw_status match_join(matcher **joined) {
     TAILQ_INIT(&matcher->posted);
     TAILQ_INIT(&matcher->unexpected);
     for (int32_t rank = 0; rank < size; rank++) TAILQ_INIT(&matcher->ranks[rank].held);
-    status = start_listening(matcher);
+    status = cw_on_message(context, TAG, on_message, matcher);
+    if (status == CW_OK) status = cw_on_peer(context, on_peer, matcher);
     if (status < 0) {
         match_close(matcher);
     } else {

@@ -120,6 +120,31 @@ static void the_listener_hears_a_peer_connect_and_close(void) {
     OK(cw_close(pair.receiver));
 }
 
+static void a_late_listener_hears_of_a_close_once_and_after_the_last_message(void) {
+    struct pair pair = {0};
+    struct events events = {0};
+    OK(cw_open(NULL, 0, &pair.sender));
+    OK(cw_open(NULL, 0, &pair.receiver));
+    cw_peer sender = connect_to(pair.receiver, pair.sender);
+    pair.peer = connect_to(pair.sender, pair.receiver);
+    OK(cw_send(pair.sender, pair.peer, TAG, "last", 4, NULL, 0, 0, NULL));
+    OK(cw_close(pair.sender));
+    while (cw_check_peer(pair.receiver, sender) == CW_OK) OK(cw_wait(pair.receiver, CW_FOREVER));
+    OK(cw_flush_received(pair.receiver));
+
+    OK(cw_on_message(pair.receiver, TAG, record_message, &pair.inbox));
+    OK(cw_on_peer(pair.receiver, record_event, &events));
+    // With nothing to wait for, this runs the callbacks that are due, and no handler.
+    OK(cw_flush_sent(pair.receiver));
+    EXPECT(events.count[CW_PEER_FAILED] <= pair.inbox.count);
+    OK(cw_flush_received(pair.receiver));
+    EXPECT(pair.inbox.count == 1 && events.peer == sender && events.status == CW_ERROR_PEER_CLOSED);
+    OK(cw_on_peer(pair.receiver, record_event, &events));
+    OK(cw_flush_received(pair.receiver));
+    EXPECT(events.count[CW_PEER_FAILED] == 1);
+    OK(cw_close(pair.receiver));
+}
+
 // Starts a process that opens a context and then does nothing, and connects to it.
 static pid_t start_idle_peer(cw_context **context, cw_peer *peer) {
     int ends[2];
@@ -161,6 +186,9 @@ static void a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(int
     EXPECT(sent.count == 1 && sent.status == CW_ERROR_PEER_DIED);
     EXPECT(cw_progress(context) >= 0);
     OK(cw_check_peer(context, 0));
+    OK(cw_on_peer(context, record_event, &events));
+    OK(cw_flush_received(context));
+    EXPECT(events.count[CW_PEER_FAILED] == 1 && events.status == CW_ERROR_PEER_DIED);
     OK(cw_close(context));
 }
 
@@ -169,6 +197,7 @@ int main(void) {
     WITH_PAIR(a_description_is_cut_to_fit_and_terminated);
     WITH_PAIR(a_dump_says_what_each_peer_is_waiting_for);
     the_listener_hears_a_peer_connect_and_close();
+    a_late_listener_hears_of_a_close_once_and_after_the_last_message();
     a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(1);
     a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(0);
 }

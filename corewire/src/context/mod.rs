@@ -115,11 +115,11 @@ impl<M: Mode> Context<M> {
         self.core.with(|engine| Ok(engine.dump()))
     }
 
-    /// Sets the listener for [`PeerEvent`]s.
+    /// Sets the listener for [`PeerEvent`]s. It also hears of the peers that failed before it was set, as they
+    /// may during a join.
     ///
     /// While there is none, a peer's death is instead returned, once, from [`progress`](Self::progress) or
-    /// a wait, so that a simple program does not wait for ever. A peer's close is not. Events are not kept for
-    /// a later listener, and may come during a join: [`check_peer`](Self::check_peer) knows of any failure.
+    /// a wait, so that a simple program does not wait for ever. A peer's close is not.
     pub fn on_peer<F>(&self, mut listener: F) -> Result<()>
     where
         F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,

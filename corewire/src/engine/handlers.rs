@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{Envelope, Incoming, Outgoing, Peer, Result, error};
+use corewire_btl::{Envelope, Error, ErrorKind, Incoming, Outgoing, Peer, Result, error};
 use corewire_shm::Run;
 
 use super::{
@@ -80,6 +80,8 @@ pub struct Handlers {
     ready: [Option<NonNull<dyn Handler>>; limits::TAGS],
     installed: Vec<Option<Installed<dyn Handler>>>,
     listener: Option<Installed<Listener>>,
+    /// The failures that came while there was no listener.
+    missed: Vec<(Peer, Error)>,
     unclaimed: VecDeque<(Arrived, Buffer)>,
     /// Unclaimed messages whose handler has come, oldest first.
     claimed: VecDeque<(Arrived, Buffer)>,
@@ -93,6 +95,7 @@ impl Handlers {
             ready: [None; limits::TAGS],
             installed: (0..limits::TAGS).map(|_| None).collect(),
             listener: None,
+            missed: Vec::new(),
             unclaimed: VecDeque::new(),
             claimed: VecDeque::new(),
             waiting_bytes: 0,
@@ -104,10 +107,6 @@ impl Handlers {
     #[inline(always)]
     pub fn ready(&self, tag: u16) -> Option<NonNull<dyn Handler>> {
         *self.ready.get(usize::from(tag))?
-    }
-
-    pub fn listener(&self) -> Option<NonNull<Listener>> {
-        self.listener.as_ref().map(|listener| listener.0)
     }
 
     #[inline(always)]
@@ -149,7 +148,29 @@ impl Engine {
     }
 
     pub fn set_listener(&mut self, listener: Option<Box<Listener>>) {
+        if listener.is_some() {
+            self.unheard.clear();
+            for (peer, error) in std::mem::take(&mut self.handlers.missed) {
+                self.notices.push(Notice::Peer(peer, PeerEvent::Failed(error)));
+            }
+        }
         Installed::replace(&mut self.handlers.listener, listener, &mut self.notices);
+    }
+
+    /// The listener, if it is to hear `event` now. A failure that it is not to hear is kept for later.
+    pub fn listener_for(&mut self, peer: Peer, event: &PeerEvent) -> Option<NonNull<Listener>> {
+        let listener = self.handlers.listener.as_ref().map(|listener| listener.0);
+        let PeerEvent::Failed(error) = event else { return listener };
+        match listener {
+            // The peer's last messages may be among these, and a flush runs notices without a pass.
+            Some(_) if self.handlers.has_claimed() => self.notices.push(Notice::Peer(peer, event.clone())),
+            Some(_) => return listener,
+            None => {
+                self.handlers.missed.push((peer, error.clone()));
+                self.unheard.extend((error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
+            }
+        }
+        None
     }
 
     /// Stops delivering messages, for a close.
