@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::{
+    io::ioctl_fionread,
+    time::{ClockId, clock_gettime},
+};
 
 use super::tally::Tally;
 use crate::{
@@ -47,6 +50,14 @@ fn rings() -> Result<[f64; 2]> {
         cpus::keep_to_two()?;
         let (context, rank, next) = (seat.open()?, seat.rank, (seat.rank + 1) % RANKS);
         let (tokens, peer) = (Tally::start(context, TOKEN, rank)?, seat.connect(context, next)?);
+        let (inlet, outlet) = (&pipes[rank].0, &pipes[next].1);
+        let pour = || Ok({ outlet }.write_all(&next.to_ne_bytes())?);
+        let draw = || {
+            let mut token = [0; size_of::<usize>()];
+            { inlet }.read_exact(&mut token)?;
+            ensure!(token == rank.to_ne_bytes(), "wrong data: {token:?} is not this rank");
+            Ok(())
+        };
         let (mut own, mut piped) = (Vec::new(), Vec::new());
         for _ in 0..TURNS {
             own.push(time_laps(
@@ -54,27 +65,31 @@ fn rings() -> Result<[f64; 2]> {
                 || context.queue_word(peer, TOKEN, next as u64),
                 || tokens.take(context, 1),
             )?);
-            // On a network the last token may need progress to leave.
+            // On a network a send may need its receiver's progress, so none blocks before its sender has flushed.
             context.flush_sent()?;
-            let pass = || Ok((&pipes[next].1).write_all(&next.to_ne_bytes())?);
-            piped.push(time_laps(rank, pass, || {
-                let mut token = [0; size_of::<usize>()];
-                (&pipes[rank].0).read_exact(&mut token)?;
-                ensure!(token == rank.to_ne_bytes(), "wrong data: {token:?} is not this rank");
-                Ok(())
-            })?);
+            lap(rank, pour, || {
+                while ioctl_fionread(inlet)? == 0 {
+                    context.progress()?;
+                    thread::yield_now();
+                }
+                draw()
+            })?;
+            piped.push(time_laps(rank, pour, draw)?);
         }
         Ok([own, piped].map(slices::median))
     })?;
     Ok(ranks[0])
 }
 
+fn lap(rank: usize, pass: impl Fn() -> Result<()>, take: impl Fn() -> Result<()>) -> Result<()> {
+    if rank == 0 { pass().and_then(|()| take()) } else { take().and_then(|()| pass()) }
+}
+
 fn time_laps(rank: usize, pass: impl Fn() -> Result<()>, take: impl Fn() -> Result<()>) -> Result<f64> {
-    let lap = || if rank == 0 { pass().and_then(|()| take()) } else { take().and_then(|()| pass()) };
     // The first finds every rank in this ring.
-    lap()?;
+    lap(rank, &pass, &take)?;
     let started = Instant::now();
-    (0..LAPS).try_for_each(|_| lap())?;
+    (0..LAPS).try_for_each(|_| lap(rank, &pass, &take))?;
     Ok(started.elapsed().as_secs_f64() * 1e9 / (LAPS * RANKS) as f64)
 }
 
@@ -83,9 +98,9 @@ fn idle() -> Result<f64> {
     let ranks = crew::launch(2, |seat| {
         let (context, other) = (seat.open()?, 1 - seat.rank);
         let (tokens, peer) = (Tally::start(context, TOKEN, seat.rank)?, seat.connect(context, other)?);
-        let pass = || context.queue_word(peer, TOKEN, other as u64).and_then(|()| context.flush_sent());
-        pass()?;
-        tokens.take(context, 1)?;
+        let send = || context.queue_word(peer, TOKEN, other as u64);
+        let pass = || send().and_then(|()| context.flush_sent());
+        lap(seat.rank, || if seat.rank == 0 { send() } else { pass() }, || tokens.take(context, 1))?;
         let (started, used) = (Instant::now(), cpu_time()?);
         if seat.rank == 0 {
             tokens.take(context, 1)?;
