@@ -79,10 +79,10 @@ fn rounds_of_open_connect_and_close_leave_nothing_behind(transport: Transport) {
     let mut job = job(2);
     // Blocks in the allocator's own cache would count as in use.
     job.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
-    print!(
-        "{}",
-        job.arg(program.path()).arg(rounds.to_string()).envs(transport.variables()).succeed().stdout
-    );
+    let running = job.arg(program.path()).arg(rounds.to_string()).envs(transport.variables()).start();
+    // The watchdog's time is for each thousand.
+    (1..=rounds / 1000).for_each(|thousands| drop(running.lines(thousands)));
+    print!("{}", running.finish(Some(0)).stdout);
 }
 on_every_transport!(rounds_of_open_connect_and_close_leave_nothing_behind);
 

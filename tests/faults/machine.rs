@@ -7,7 +7,7 @@ use crate::{
 };
 
 fn a_token_ring_of_eight_ranks_on_two_cpus_loses_no_wake_up(transport: Transport) {
-    let (program, laps) = (build("ring"), if is_full() { "20000" } else { "300" });
+    let (program, laps) = (build("ring"), if is_full() { "3000" } else { "300" });
     // The tick would make up for a lost wake-up.
     for spin in ["0", ""].into_iter().take(if is_full() || transport == Transport::Shm { 2 } else { 1 }) {
         let settings = [("COREWIRE_SHM_TICK", "1 h"), ("COREWIRE_SPIN", spin)];

@@ -3,6 +3,8 @@
 
 #define _GNU_SOURCE
 
+#include <unistd.h>
+
 #include "footprint.h"
 #include "letters.h"
 
@@ -40,6 +42,7 @@ static void play_round(void) {
     send_letter(peer, 100000);
     await_letters(letters_to[peer]);
     OK(cw_close(context));
+    if (rank == 0 && letters_read % 2000 == 0) EXPECT(write(STDOUT_FILENO, "1000 rounds\n", 12) == 12);
 }
 
 static size_t pick(size_t one, size_t other, int greater) { return (one > other) == greater ? one : other; }
