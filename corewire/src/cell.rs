@@ -62,6 +62,8 @@ pub struct Core {
     pub nap_ended: Condvar,
     pub alarm: Alarm,
     pub spin: Duration,
+    /// The last yield went to others that were waiting too, so polling only holds them up.
+    pub is_crowded: AtomicBool,
     /// Tells the process that opened the context from a forked child of it.
     pub origin: Origin,
 }
@@ -105,6 +107,7 @@ impl Core {
             nap_ended: Condvar::new(),
             alarm,
             spin,
+            is_crowded: AtomicBool::new(false),
             origin: Origin::here(),
         })
     }

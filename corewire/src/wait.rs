@@ -4,9 +4,10 @@
 //! that wait meanwhile follow it: they sleep until its nap ends.
 
 use std::{
+    ops::Range,
     sync::{
         PoisonError,
-        atomic::Ordering::{Acquire, Release},
+        atomic::Ordering::{Acquire, Relaxed, Release},
     },
     thread,
     time::{Duration, Instant},
@@ -20,6 +21,9 @@ use crate::{cell::Core, progress::Turn};
 const STRIDE: u32 = 16;
 /// After this long with nothing happening, the awaited peer may be waiting for this CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
+/// A yield that takes so long went to others that wait. A shorter one found nobody, and a longer one a process that
+/// computes, to which it would be a loss to give the CPU any sooner.
+const CROWDED_YIELD: Range<Duration> = YIELD_AFTER..Duration::from_micros(100);
 
 /// Ends a nap, also when a callback panics.
 struct Nap<'a>(&'a Core);
@@ -45,14 +49,15 @@ impl Core {
     ) -> Result<bool> {
         self.check_not_in_callback()?;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (mut passes, mut stride, mut idle_since) = (0, STRIDE, None);
+        let first_stride = || if self.is_crowded.load(Relaxed) { 1 } else { STRIDE };
+        let (mut passes, mut stride, mut idle_since) = (0, first_stride(), None);
         loop {
             let nap = self.nap.load(Acquire);
             if done()? {
                 return Ok(true);
             }
             if self.progress()? > 0 {
-                (stride, idle_since) = (STRIDE, None);
+                (stride, idle_since) = (first_stride(), None);
                 if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                     return done();
                 }
@@ -74,13 +79,14 @@ impl Core {
                     Some(turn) => match self.sleep(&turn, left, done)? {
                         None => return Ok(true),
                         Some(0) => {}
-                        Some(_) => (stride, idle_since) = (STRIDE, None),
+                        Some(_) => (stride, idle_since) = (first_stride(), None),
                     },
                     None => self.follow(nap, left),
                 }
-            } else if idle >= YIELD_AFTER {
+            } else if idle >= YIELD_AFTER || self.is_crowded.load(Relaxed) {
                 stride = 1;
                 thread::yield_now();
+                self.is_crowded.store(CROWDED_YIELD.contains(&now.elapsed()), Relaxed);
             }
         }
     }
