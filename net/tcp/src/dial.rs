@@ -53,10 +53,11 @@ impl Call {
             self.awaiting = Awaiting::Verdict;
             self.parley.say(Kind::Hello, own.0)?;
         } else if self.awaiting == Awaiting::Verdict {
-            return match self.parley.hear(Kind::Verdict)? {
-                None => Ok(false),
-                Some(WELCOME) => Ok(true),
-                Some(_) => Err(Breakdown::Note(error!(Unreachable, "it has given up on this context"))),
+            let Some(verdict) = self.parley.hear(Kind::Verdict)? else { return Ok(false) };
+            // The compiler would compare even a verdict that has not come, and valgrind would report that.
+            return match std::hint::black_box(verdict) {
+                WELCOME => Ok(true),
+                _ => Err(Breakdown::Note(error!(Unreachable, "it has given up on this context"))),
             };
         }
         Ok(false)

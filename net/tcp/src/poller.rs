@@ -3,7 +3,7 @@
 use std::{
     io,
     mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
     time::{Duration, Instant},
 };
 
@@ -136,7 +136,14 @@ impl Poller {
         &self,
         room: &'a mut [MaybeUninit<epoll::Event>; BATCH],
     ) -> impl Iterator<Item = Ready> + use<'a> {
-        let found = epoll::wait(&self.epoll, room, Some(&ZERO)).map(|(found, _)| &*found).unwrap_or_default();
+        let (epoll, none) = (libc::c_long::from(self.epoll.as_fd().as_raw_fd()), 0usize);
+        // SAFETY: an `Event` is the kernel's struct, and it fills in as many as it says. rustix would leave the
+        // last argument unset, which valgrind reports.
+        let found = unsafe {
+            let count =
+                libc::syscall(libc::SYS_epoll_pwait, epoll, room.as_mut_ptr(), BATCH, none, none, none);
+            room[..usize::try_from(count).unwrap_or(0)].assume_init_ref()
+        };
         found.iter().map(|&epoll::Event { flags, data, .. }| Ready {
             token: Token::decode(data),
             readable: flags != EventFlags::OUT,
