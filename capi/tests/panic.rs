@@ -217,6 +217,8 @@ fn on_the_progress_thread_it_poisons_the_context() {
     assert_eq!(peer.close(), CW_OK);
     // SAFETY: it is open.
     assert_eq!(failure_of(|| unsafe { cw_check_peer(context.0, 0) }), CW_ERROR_POISONED);
+    // Until the thread has unwound it holds the turn, and a progress call returns 0.
+    failure_of(|| context.progress());
     context.assert_poisoned();
 }
 
