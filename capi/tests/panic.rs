@@ -57,8 +57,11 @@ impl Drop for Turn {
     }
 }
 
+/// Files are left out: the C library may have one open as another test's thread starts.
 fn descriptors() -> usize {
-    fs::read_dir("/proc/self/fd").unwrap().count()
+    let targets =
+        fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    targets.filter(|target| target.to_string_lossy().contains(':')).count()
 }
 
 fn last_error() -> String {
