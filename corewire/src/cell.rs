@@ -17,6 +17,7 @@ use crossbeam_queue::SegQueue;
 
 use crate::{
     alarm::Alarm,
+    crowding::Crowding,
     engine::{
         Engine,
         notices::{Notice, Notices},
@@ -62,8 +63,7 @@ pub struct Core {
     pub nap_ended: Condvar,
     pub alarm: Alarm,
     pub spin: Duration,
-    /// The last yield went to others that were waiting too, so polling only holds them up.
-    pub is_crowded: AtomicBool,
+    pub crowding: Crowding,
     /// Tells the process that opened the context from a forked child of it.
     pub origin: Origin,
 }
@@ -107,7 +107,7 @@ impl Core {
             nap_ended: Condvar::new(),
             alarm,
             spin,
-            is_crowded: AtomicBool::new(false),
+            crowding: Crowding::new(spin),
             origin: Origin::here(),
         })
     }

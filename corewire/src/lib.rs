@@ -34,6 +34,7 @@ mod alarm;
 mod buffers;
 mod cell;
 mod context;
+mod crowding;
 mod deliver;
 mod engine;
 #[cfg(fuzzing)]

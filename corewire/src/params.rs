@@ -105,7 +105,8 @@ pub const LOG: Param = Param {
     name: "COREWIRE_LOG",
     kind: Kind::Choice(&["off", "warn", "info", "debug"]),
     default: "off",
-    help: "What is explained on standard error: failures and fallbacks, also each choice of path, or also details.",
+    help: "What is explained on standard error: failures and fallbacks; also each choice of path, and what a wait \
+           is stuck on after 10 s; or also details.",
 };
 
 pub const ALL: &[Param] = &[

@@ -4,10 +4,10 @@
 //! that wait meanwhile follow it: they sleep until its nap ends.
 
 use std::{
-    ops::Range,
+    mem,
     sync::{
         PoisonError,
-        atomic::Ordering::{Acquire, Relaxed, Release},
+        atomic::Ordering::{Acquire, Release},
     },
     thread,
     time::{Duration, Instant},
@@ -21,9 +21,8 @@ use crate::{cell::Core, progress::Turn};
 const STRIDE: u32 = 16;
 /// After this long with nothing happening, the awaited peer may be waiting for this CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
-/// A yield that takes so long went to others that wait. A shorter one found nobody, and a longer one a process that
-/// computes, to which it would be a loss to give the CPU any sooner.
-const CROWDED_YIELD: Range<Duration> = YIELD_AFTER..Duration::from_micros(100);
+/// After this long, the log says what the context is waiting for.
+const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// Ends a nap, also when a callback panics.
 struct Nap<'a>(&'a Core);
@@ -49,8 +48,9 @@ impl Core {
     ) -> Result<bool> {
         self.check_not_in_callback()?;
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let first_stride = || if self.is_crowded.load(Relaxed) { 1 } else { STRIDE };
+        let first_stride = || if self.crowding.has_waiters() { 1 } else { STRIDE };
         let (mut passes, mut stride, mut idle_since) = (0, first_stride(), None);
+        let mut explained = false;
         loop {
             let nap = self.nap.load(Acquire);
             if done()? {
@@ -73,7 +73,7 @@ impl Core {
                 (now - *idle_since.get_or_insert(now), deadline.map(|deadline| deadline - now));
             if left.is_some_and(|left| left.is_zero()) {
                 return done();
-            } else if idle >= self.spin {
+            } else if idle >= self.spin || (idle >= YIELD_AFTER && self.crowding.is_costly(now)) {
                 stride = 1;
                 match self.take_turn()? {
                     Some(turn) => match self.sleep(&turn, left, done)? {
@@ -83,12 +83,23 @@ impl Core {
                     },
                     None => self.follow(nap, left),
                 }
-            } else if idle >= YIELD_AFTER || self.is_crowded.load(Relaxed) {
+            } else if idle >= YIELD_AFTER || self.crowding.has_waiters() {
                 stride = 1;
-                thread::yield_now();
-                self.is_crowded.store(CROWDED_YIELD.contains(&now.elapsed()), Relaxed);
+                self.crowding.give_way(now);
+            }
+            if idle >= EXPLAIN_AFTER && !mem::replace(&mut explained, true) {
+                self.explain_wait()?;
             }
         }
+    }
+
+    #[cold]
+    fn explain_wait(&self) -> Result<()> {
+        if log::log_enabled!(log::Level::Info) {
+            let dump = self.with(|engine| Ok(engine.dump()))?;
+            log::info!("nothing has happened in a wait for {EXPLAIN_AFTER:?}\n{}", dump.trim_end());
+        }
+        Ok(())
     }
 
     /// Prepares the user's event loop to sleep. Returns false if there is work to do first.

@@ -37,6 +37,7 @@ impl Group {
             .env(rank::INDEX, index.to_string())
             .env(rank::SIZE, job.ranks.to_string())
             .env("COREWIRE_RENDEZVOUS", directory.join(rank::RENDEZVOUS))
+            .env("COREWIRE_LOG", "info")
             .envs(job.variables.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

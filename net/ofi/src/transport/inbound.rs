@@ -9,7 +9,7 @@ use corewire_fabric::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{Item, Open, Records};
+use super::{Item, Open, Records, polling::BLIND_SLEEP};
 use crate::{
     buffer::{Buffer, Task},
     link::Early,
@@ -21,7 +21,11 @@ impl Open {
     #[inline]
     pub(super) fn harvest(&mut self) {
         match self.port.endpoint.poll(&mut self.completions) {
-            Polled::Completed(count) => (0..count).for_each(|index| self.succeed(self.completions[index])),
+            Polled::Completed(0) => {}
+            Polled::Completed(count) => {
+                self.blind_sleep = BLIND_SLEEP.0;
+                (0..count).for_each(|index| self.succeed(self.completions[index]));
+            }
             Polled::Failed(failure) => self.fail(&failure),
         }
     }

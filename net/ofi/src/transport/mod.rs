@@ -85,6 +85,8 @@ struct Open {
     allowance: usize,
     /// The provider has refused a request in this pass or since, and gives no sign when it has room.
     is_stalled: bool,
+    /// The limit on the next sleep that nothing would end.
+    blind_sleep: Duration,
     completions: Box<[Completion]>,
     /// Room for the list of links, while they are served.
     serving: Vec<Peer>,
@@ -157,6 +159,7 @@ impl Ofi {
             in_flight: 0,
             allowance: defects::most_operations(&info),
             is_stalled: false,
+            blind_sleep: polling::BLIND_SLEEP.0,
             completions: [Completion::default(); 64].into(),
             serving: Vec::new(),
             counters: Counters::default(),

@@ -14,8 +14,8 @@ use crate::{
     link::{Early, Signals},
 };
 
-/// The longest sleep when nothing would end it.
-const BLIND_SLEEP: Duration = Duration::from_millis(1);
+/// The limit on a sleep that nothing would end. It doubles from the first to the second while nothing completes.
+pub const BLIND_SLEEP: (Duration, Duration) = (Duration::from_micros(32), Duration::from_millis(1));
 /// The longest sleep with operations under way: a provider in software may have timers, which no descriptor shows.
 const BUSY_SLEEP: Duration = Duration::from_millis(10);
 
@@ -131,13 +131,15 @@ impl Open {
         if !self.pending.is_empty() {
             return sleep.wake_after(Duration::ZERO);
         }
+        let blind_sleep = self.blind_sleep;
+        self.blind_sleep = BLIND_SLEEP.1.min(2 * blind_sleep);
         match wait.map(|descriptor| self.port.endpoint.may_sleep().map(|()| descriptor)) {
             Some(Ok(descriptor)) => sleep.wake_on(descriptor),
             Some(Err(Code::AGAIN)) => sleep.wake_after(Duration::ZERO),
-            _ => sleep.wake_after(BLIND_SLEEP),
+            _ => sleep.wake_after(blind_sleep),
         }
         if self.is_stalled || self.links.any_listed() || self.port.has_unposted() {
-            sleep.wake_after(BLIND_SLEEP);
+            sleep.wake_after(blind_sleep);
         } else if self.in_flight > 0 {
             sleep.wake_after(BUSY_SLEEP);
         }
