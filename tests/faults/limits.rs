@@ -4,8 +4,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::programs::{UNPRIVILEGED, build, is_full, shell, total};
-use crate::harness::{Run, Transport, command, job, on_every_transport, source};
+use super::programs::{UNPRIVILEGED, build, shell, total};
+use crate::harness::{Run, Transport, command, is_full_matrix, job, on_every_transport, source};
 
 /// An unprivileged job under `ulimit LIMIT`, to which the program is still to be added.
 fn limited(limit: &str, ranks: u32) -> Command {
@@ -24,7 +24,7 @@ fn sixty_four_ranks_on_one_host_need_no_more_than_64_descriptors() {
 
 /// On a network, CI takes fewer of both. A connection that is a socket cannot do without its descriptor.
 fn as_many_ranks_as_descriptors_work_or_name_the_limit(network: Transport) {
-    let (program, count) = (build("crowd"), if is_full() { 64 } else { 20 });
+    let (program, count) = (build("crowd"), if is_full_matrix() { 64 } else { 20 });
     let mut job = limited(&format!("-n {count}"), count);
     // The launcher would stop the others at the first failure, but each must end by itself.
     job.args(["sh", "-c", r#""$0"; echo $?"#]).arg(program.path()).envs(network.variables());
@@ -71,7 +71,7 @@ on_every_transport!(what_pins_memory_evicts_then_stages_then_names_the_limit: of
 
 fn rounds_of_open_connect_and_close_leave_nothing_behind(transport: Transport) {
     let rounds = match transport {
-        _ if is_full() => 10_000,
+        _ if is_full_matrix() => 10_000,
         Transport::Shm | Transport::Tcp => 300,
         Transport::Ofi | Transport::Datagram => 30,
     };
@@ -93,7 +93,7 @@ fn a_receiver_that_stops_polling_costs_its_senders_only_retries(transport: Trans
 on_every_transport!(a_receiver_that_stops_polling_costs_its_senders_only_retries);
 
 fn every_size_near_a_threshold_and_an_empty_region_give_the_right_data(transport: Transport) {
-    let (program, dense) = (build("sizes"), if is_full() { "37000" } else { "1700" });
+    let (program, dense) = (build("sizes"), if is_full_matrix() { "37000" } else { "1700" });
     job(2).arg(program.path()).arg(dense).envs(transport.variables()).succeed();
 }
 on_every_transport!(every_size_near_a_threshold_and_an_empty_region_give_the_right_data);
@@ -104,7 +104,7 @@ fn five_gibibytes_move_in_one_operation() {
     let program = build("huge");
     job(2).arg(program.path()).arg("send").env("COREWIRE_SHM_SINGLE_COPY", "cma").succeed();
     let transports = [Transport::Shm, Transport::Tcp, Transport::Ofi, Transport::Datagram];
-    for transport in transports.into_iter().filter(|_| is_full()) {
+    for transport in transports.into_iter().filter(|_| is_full_matrix()) {
         for operation in ["send", "put", "get"] {
             job(2).arg(program.path()).arg(operation).envs(transport.variables()).succeed();
         }

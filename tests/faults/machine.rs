@@ -1,15 +1,17 @@
 //! More ranks than CPUs, and hosts whose addresses mislead. The speeds are figures of `corewire-bench sharing`.
 
-use super::programs::{beside_shm, build, is_full, name, path};
+use super::programs::{beside_shm, build, name, path};
 use crate::{
-    harness::{Run, Transport, job, on_every_transport},
+    harness::{Run, Transport, is_full_matrix, job, on_every_transport},
     launch::on_head,
 };
 
 fn a_token_ring_of_eight_ranks_on_two_cpus_loses_no_wake_up(transport: Transport) {
-    let (program, laps) = (build("ring"), if is_full() { "3000" } else { "300" });
+    let (program, laps) = (build("ring"), if is_full_matrix() { "3000" } else { "300" });
     // The tick would make up for a lost wake-up.
-    for spin in ["0", ""].into_iter().take(if is_full() || transport == Transport::Shm { 2 } else { 1 }) {
+    for spin in
+        ["0", ""].into_iter().take(if is_full_matrix() || transport == Transport::Shm { 2 } else { 1 })
+    {
         let settings = [("COREWIRE_SHM_TICK", "1 h"), ("COREWIRE_SPIN", spin)];
         job(8).arg(program.path()).arg(laps).envs(transport.variables()).envs(settings).succeed();
     }

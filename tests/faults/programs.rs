@@ -1,6 +1,6 @@
 //! The C programs that tests of containers, limits and the machine share, and what they print.
 
-use std::{env, process::Command};
+use std::process::Command;
 
 use crate::harness::{CProgram, Linkage, Transport, command};
 
@@ -9,10 +9,6 @@ pub const UNPRIVILEGED: &str = "setpriv --inh-caps=-all --bounding-set=-all";
 
 pub fn build(name: &str) -> CProgram {
     CProgram::build(&format!("tests/faults/{name}.c"), Linkage::Shared)
-}
-
-pub fn is_full() -> bool {
-    env::var_os("FULL_MATRIX").is_some()
 }
 
 /// Runs a script that has the built commands on its path.
