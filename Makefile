@@ -11,7 +11,7 @@
 # make header, make parameters   refresh include/corewire.h and docs/parameters.md
 
 CARGO ?= cargo
-PROFILE ?= release
+PROFILE := release
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 # Most tests start several processes that poll, so more at once only makes each slower.
