@@ -27,14 +27,15 @@ pub struct Vigil {
     pub used: bool,
     /// It has had a peer.
     pub peopled: bool,
-    last_used: Instant,
+    /// `None` until a poll finds it quiet, which keeps the clock off the path from a message to its reply.
+    quiet_since: Option<Instant>,
     /// How much shm had carried when the network was last polled.
     local_traffic: u64,
 }
 
 impl Vigil {
     pub fn new() -> Self {
-        Self { stirred: false, used: false, peopled: false, last_used: Instant::now(), local_traffic: 0 }
+        Self { stirred: false, used: false, peopled: false, quiet_since: None, local_traffic: 0 }
     }
 
     /// Notes that the transport on `route` has a connection.
@@ -46,7 +47,8 @@ impl Vigil {
 
     /// Limits a sleep that no event may end.
     pub fn limit_blind(&self, sleep: &mut Sleep) {
-        sleep.wake_after((self.last_used.elapsed() / PART).clamp(BLIND_SLEEP.0, BLIND_SLEEP.1));
+        let quiet = self.quiet_since.map_or(Duration::ZERO, |since| since.elapsed());
+        sleep.wake_after((quiet / PART).clamp(BLIND_SLEEP.0, BLIND_SLEEP.1));
     }
 }
 
@@ -71,13 +73,14 @@ impl Engine {
         let local_traffic = traffic.sent + traffic.received + traffic.accessed;
         let shm_is_busy = std::mem::replace(&mut vigil.local_traffic, local_traffic) != local_traffic;
         let rest_ends = if std::mem::take(&mut vigil.stirred) | std::mem::take(&mut vigil.used) {
-            vigil.last_used = Instant::now();
+            vigil.quiet_since = None;
             None
         } else if !vigil.peopled {
             Some(Instant::now() + EMPTY_REST)
         } else {
-            let quiet = shm_is_busy.then(|| vigil.last_used.elapsed()).filter(|&quiet| quiet >= QUIET);
-            quiet.map(|quiet| vigil.last_used + quiet + (quiet / PART).min(LONGEST_REST))
+            let since = *vigil.quiet_since.get_or_insert_with(Instant::now);
+            let quiet = shm_is_busy.then(|| since.elapsed()).filter(|&quiet| quiet >= QUIET);
+            quiet.map(|quiet| since + quiet + (quiet / PART).min(LONGEST_REST))
         };
         if let Some(shm) = &mut self.transports.shm {
             shm.set_reminder(rest_ends);
