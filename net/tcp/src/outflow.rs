@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The longest chunk: what a message may have to wait behind, before the kernel takes it.
-const LONGEST_CHUNK: usize = 256 << 10;
+const LONGEST_CHUNK: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Answer {
