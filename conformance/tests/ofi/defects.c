@@ -152,18 +152,6 @@ static void take_crash_for_the_defect(int signal)
     _exit(0);
 }
 
-static bool rxd_breaks_on_fetching_atomics(void)
-{
-    enum { ADDS = 500 };
-    static uint64_t old[ADDS];
-    start("udp;ofi_rxd", FI_RMA | FI_ATOMIC);
-    signal(SIGSEGV, take_crash_for_the_defect);
-    for (int i = 0; i < ADDS; i++)
-        MUST(add(&old[i]));
-    settle();
-    return origin.completed != ADDS || word != ADDS || old[ADDS - 1] != ADDS - 1;
-}
-
 static bool rxd_drops_sends_beyond_its_queue(void)
 {
     start("udp;ofi_rxd", 0);
@@ -171,6 +159,42 @@ static bool rxd_drops_sends_beyond_its_queue(void)
     while (accepted < most && fi_send(origin.ep, message, 8, NULL, origin.other, NULL) == 0)
         accepted++;
     return settle() < accepted;
+}
+
+/* The target's answers to reads and its own sends get in each other's way. This goes on until a mix shows it. */
+static bool rxd_stalls_on_reads_among_long_sends(void)
+{
+    enum { ROUNDS = 200, BURST = 100 };
+    static char fetched[sizeof message];
+    struct side *sides[] = {&origin, &target};
+    struct fid_mr *region;
+    start("udp;ofi_rxd", FI_RMA);
+    for (int i = 0; i < 2; i++)
+        MUST(fi_mr_reg(sides[i]->domain, message, sizeof message, FI_REMOTE_READ, 0, KEY + 1, 0, &region, NULL));
+    uint64_t address = region_address ? (uintptr_t)message : 0;
+    for (long due = 0, round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < BURST; i++) {
+            struct side *side = sides[rand() % 2], *other = sides[side == &origin];
+            size_t length = 1 + (size_t)rand() % sizeof message;
+            if (rand() % 4 == 0) {
+                MUST(fi_read(side->ep, fetched, length, NULL, side->other, address, KEY + 1, NULL));
+                due += 1;
+            } else {
+                MUST(fi_recv(other->ep, inbox, sizeof inbox, NULL, FI_ADDR_UNSPEC, NULL));
+                MUST(fi_send(side->ep, message, length, NULL, side->other, NULL));
+                due += 2;
+            }
+            if (rand() % 16 == 0)
+                progress(sides[rand() % 2]);
+        }
+        for (double quiet_since = now(); origin.completed + target.completed < due;) {
+            if (progress(sides[rand() % 2]))
+                quiet_since = now();
+            else if (now() - quiet_since > 2)
+                return true;
+        }
+    }
+    return false;
 }
 
 static bool rxm_crashes_on_an_offer_that_it_meets_while_closing(void)
@@ -226,8 +250,8 @@ int main(int argc, char **argv)
     } defects[] = {
         DEFECT(net_stubs_its_atomics),
         DEFECT(net_has_a_descriptor_that_stays_readable),
-        DEFECT(rxd_breaks_on_fetching_atomics),
         DEFECT(rxd_drops_sends_beyond_its_queue),
+        DEFECT(rxd_stalls_on_reads_among_long_sends),
         DEFECT(rxm_crashes_on_an_offer_that_it_meets_while_closing),
         DEFECT(shm_never_completes_an_empty_write),
         DEFECT(shm_holds_completions_behind_a_peer_that_does_not_poll),

@@ -21,7 +21,7 @@ pub const RXM: Provider =
     Provider { label: "rxm", name: "tcp;ofi_rxm", is_recent: false, native: Native::Everything };
 pub const NET: Provider = Provider { label: "net", name: "net", native: Native::Transfers, ..RXM };
 pub const SOCKETS: Provider = Provider { label: "sockets", name: "sockets", ..RXM };
-pub const RXD: Provider = Provider { label: "rxd", name: "udp;ofi_rxd", ..NET };
+pub const RXD: Provider = Provider { label: "rxd", name: "udp;ofi_rxd", native: Native::Nothing, ..RXM };
 pub const SHM: Provider = Provider { label: "shm", name: "shm", ..NET };
 pub const TCP: Provider = Provider { label: "tcp2", name: "tcp", is_recent: true, ..NET };
 pub const ALL: [Provider; 6] = [RXM, NET, SOCKETS, RXD, SHM, TCP];
@@ -33,7 +33,8 @@ impl Provider {
     }
 
     pub fn subject(&self) -> Subject {
-        let ofi = Subject::new("ofi").variant(self.label).network().large_data(LargeData::Fetch);
+        let large = if self.native == Native::Nothing { LargeData::Pipeline } else { LargeData::Fetch };
+        let ofi = Subject::new("ofi").variant(self.label).network().large_data(large);
         ofi.set("INTERFACES", "lo").set("OFI_PROVIDER", self.name).set("OFI_LIBRARY", &self.library())
     }
 
@@ -45,7 +46,8 @@ impl Provider {
     /// `jobs`, which are ignored outside CI if the library is missing.
     pub fn gate(self, jobs: impl IntoIterator<Item = Job>) -> impl Iterator<Item = Job> {
         // By default rxm clears 64 MiB for each endpoint, and adds 16 more when a packet first has to wait.
-        let lean = |job: Job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128");
+        // It also rotates through a completion queue of tens of MiB, unless it is told that the job is small.
+        let lean = |job: Job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128").variable("FI_UNIVERSE_SIZE", "8");
         jobs.into_iter().map(move |job| lean(job).requires(|| !self.is_recent || recent_library().exists()))
     }
 }

@@ -3,21 +3,18 @@
 
 use corewire_fabric::{Info, sys::Version};
 
-/// rxd mended both of its own in this release.
-const RXD_MENDED: Version = Version::new(2, 5);
-
-fn is_old_rxd(info: &Info) -> bool {
-    info.provider().ends_with(";ofi_rxd") && info.library().version < RXD_MENDED
+fn is_rxd(info: &Info) -> bool {
+    info.provider().ends_with(";ofi_rxd")
 }
 
-/// Whether a fetching atomic corrupts the provider's lists at its target.
-pub fn has_broken_atomics(info: &Info) -> bool {
-    is_old_rxd(info)
+/// Whether a read can stall its connection for good.
+pub fn has_broken_reads(info: &Info) -> bool {
+    is_rxd(info)
 }
 
 /// The most operations that the provider may be given at once, if it would drop another rather than refuse it.
 pub fn most_operations(info: &Info) -> usize {
-    if is_old_rxd(info) { info.tx().size } else { usize::MAX }
+    if is_rxd(info) && info.library().version < Version::new(2, 5) { info.tx().size } else { usize::MAX }
 }
 
 /// The longest packet that is safe. rxm fetches a longer one by a rendezvous of its own, and crashes if it meets

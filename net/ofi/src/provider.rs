@@ -121,8 +121,7 @@ fn enrich(plain: Info) -> Result<Info> {
     let is_same = |offer: &Info| {
         (offer.provider(), offer.device(), offer.ip()) == (plain.provider(), plain.device(), plain.ip())
     };
-    let unwanted = if defects::has_broken_atomics(&plain) { FI_ATOMIC } else { 0 };
-    for extra in EXTRAS.into_iter().filter(|extra| extra & unwanted == 0) {
+    for extra in EXTRAS.into_iter().filter(|_| !defects::has_broken_reads(&plain)) {
         let (provider, caps) = (plain.provider(), FI_MSG | extra);
         let query = Query { provider, caps, completion: FI_DELIVERY_COMPLETE, ..MESSAGES };
         // A key must fit one word of a registration.
