@@ -12,9 +12,6 @@ use crate::{
 
 /// How many receives are kept posted. Beyond them, the provider holds packets back.
 const RECEIVES: usize = 32;
-/// The most operations that the provider has at once. rxm would take 65,536, and a completion queue for so many
-/// rotates through 14 MiB.
-pub const OPERATIONS: usize = 4096;
 
 pub struct Port {
     pub endpoint: Endpoint,
@@ -61,7 +58,7 @@ impl Port {
             eager: (packet_size > CONTROL_BUFFER).then(|| Pool::new(prefix + packet_size, 8)).transpose()?,
         };
         let monitor = Monitor::export(info, config)?;
-        let completions = 2 * (OPERATIONS.min(info.tx().size) + RECEIVES);
+        let completions = 2 * (info.tx().size + RECEIVES);
         let endpoint = Endpoint::open(info, Options { completions, sleeps: !defects::never_sleeps(info) })?;
         let memory = Memory::new(&endpoint, config)?;
         let receives = RECEIVES.min(info.rx().size);
