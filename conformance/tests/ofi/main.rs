@@ -15,7 +15,7 @@ mod traffic;
 
 use std::env;
 
-use corewire_conformance::{Job, jobs, run};
+use corewire_conformance::{Job, jobs, one_sided::Native, run};
 
 use self::providers::{ALL, NET, Provider, RXD, RXM, SHM, SOCKETS, TCP};
 
@@ -63,9 +63,11 @@ fn promises(provider: Provider) -> Vec<Job> {
         vec![subject.job("traffic::two_sends_that_are_done_arrive_with_no_further_call", 2, move |seat| {
             traffic::two_sends_that_are_done_arrive_with_no_further_call(seat, sends_alone)
         })];
-    all.extend(jobs![provider.with_regions(subject.clone()), 2;
-        traffic::a_put_is_complete_only_when_its_data_is_at_the_target,
-    ]);
+    if provider.native != Native::Nothing {
+        all.extend(jobs![provider.with_regions(subject.clone()), 2;
+            traffic::a_put_is_complete_only_when_its_data_is_at_the_target,
+        ]);
+    }
     all.extend(jobs![subject, 2; guest::signal_dispositions_are_as_they_were]);
     all.extend(jobs![subject, 3; guest::a_context_goes_on_after_it_has_forgotten_a_peer]);
     all.extend(jobs![subject, 1;
