@@ -47,11 +47,14 @@ impl Engine {
                 None if self.has_only_shm_to_poll() => {
                     return Step::End { busy: 0, notices: self.notices.count() };
                 }
-                event => return self.step_on(event),
+                event => {
+                    if let Some(step) = self.follow_from_shm(event) {
+                        return step;
+                    }
+                }
             }
         }
-        let event = self.poll();
-        self.step_on(event)
+        self.step_on()
     }
 
     #[inline(always)]
@@ -78,32 +81,48 @@ impl Engine {
         }
     }
 
-    /// Goes on from `event`, which the transport being polled has just given.
+    /// Each event is read where its transport has written it: a copy would wait for those stores.
     #[inline(never)]
-    fn step_on(&mut self, mut event: Option<Event>) -> Step {
+    fn step_on(&mut self) -> Step {
         loop {
-            match event {
-                Some(event) => {
-                    if let Some((handler, message)) = self.hear(event).or_else(|| self.hear_unpacked()) {
-                        return Step::Deliver(handler, message);
-                    }
-                    self.busy += 1;
-                }
-                None if self.turn_to_next_transport() => {}
-                None => {
-                    if let Some((handler, message)) = self.take_claimed() {
-                        return Step::Deliver(handler, message);
-                    }
-                    self.pump();
-                    self.polling = Route::SHM;
-                    return Step::End { busy: std::mem::take(&mut self.busy), notices: self.notices.count() };
-                }
+            let event = self.poll();
+            if let Some(step) = self.follow(event) {
+                return step;
             }
-            event = self.poll();
         }
     }
 
+    #[inline(never)]
+    fn follow_from_shm(&mut self, event: Option<Event>) -> Option<Step> {
+        self.follow(event)
+    }
+
+    /// Acts on what the transport being polled has just given. Returns `None` if the pass needs another poll.
+    #[inline(always)]
+    fn follow(&mut self, event: Option<Event>) -> Option<Step> {
+        let delivery = match event {
+            Some(event) => {
+                self.vigil.used |= self.polling >= Route::FIRST_ADDED;
+                let delivery = self.hear(event).or_else(|| self.hear_unpacked());
+                self.busy += usize::from(delivery.is_none());
+                delivery?
+            }
+            None if self.turn_to_next_transport() => return None,
+            None if let Some(delivery) = self.take_claimed() => delivery,
+            None => {
+                self.pump();
+                self.polling = Route::SHM;
+                return Some(Step::End {
+                    busy: std::mem::take(&mut self.busy),
+                    notices: self.notices.count(),
+                });
+            }
+        };
+        Some(Step::Deliver(delivery.0, delivery.1))
+    }
+
     /// Returns false if this pass has polled every transport that is due.
+    #[inline(always)]
     fn turn_to_next_transport(&mut self) -> bool {
         let last = Route(Route::SELF.0 + self.transports.added.len() as u8);
         let goes_on = match self.polling {
@@ -120,19 +139,17 @@ impl Engine {
         goes_on
     }
 
+    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
         let transports = &mut self.transports;
         match self.polling {
             Route::SHM => transports.shm.as_mut()?.poll(),
             Route::SELF => transports.own.as_mut().filter(|own| own.is_stirred())?.poll(),
-            Route(index) => {
-                let event = transports.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?.btl.poll();
-                self.vigil.used |= event.is_some();
-                event
-            }
+            Route(index) => transports.added.get_mut(usize::from(index - Route::FIRST_ADDED.0))?.btl.poll(),
         }
     }
 
+    #[inline(always)]
     fn hear(&mut self, event: Event) -> Option<(NonNull<dyn Handler>, Arrived)> {
         match event {
             Event::Message(incoming) => {

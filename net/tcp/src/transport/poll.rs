@@ -56,7 +56,7 @@ impl Tcp {
         self.advance()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn advance(&mut self) -> Option<Event> {
         loop {
             if let Some(event) = self.events.pop_front() {
@@ -138,7 +138,7 @@ impl Tcp {
     }
 
     /// Reads once, in the link's turn.
-    #[inline]
+    #[inline(always)]
     fn read(&mut self, peer: Peer, reads_left: u32) {
         let link = &mut self.links[peer];
         let Stage::Open(socket) = &link.stage else { return };

@@ -105,7 +105,14 @@ impl Tcp {
     }
 
     /// Gives each listed link a turn.
+    #[inline]
     pub(super) fn flush_listed(&mut self) {
+        if !self.to_flush.is_empty() {
+            self.flush_each_listed();
+        }
+    }
+
+    fn flush_each_listed(&mut self) {
         let (count, before) = (self.to_flush.len(), self.written.lent_bytes);
         for index in 0..count {
             let peer = self.to_flush[index];
