@@ -14,8 +14,8 @@ CARGO ?= cargo
 PROFILE := release
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
-# Most tests start several processes that poll, so more at once only makes each slower.
-TEST_THREADS ?= 2
+# Many tests spend much of their time asleep: in time-outs, or while libfabric loads.
+TEST_THREADS ?= 4
 FUZZ_SECONDS ?= 300
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
