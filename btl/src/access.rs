@@ -50,6 +50,7 @@ pub struct Exposure {
 
 impl Exposure {
     /// Host memory that the transport did not allocate, with every right and no special wishes.
+    #[doc(hidden)]
     pub const fn new(bytes: NonNull<[u8]>) -> Self {
         Self {
             bytes,
@@ -96,6 +97,7 @@ impl Access {
     ///
     /// The local bytes are valid, and so are [`size`](Self::size) bytes at `target`, aligned if it is an atomic.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn apply(&self, target: NonNull<u8>) -> u64 {
         // SAFETY: the caller's promise. A single word is by far the commonest size, and is spared a call.
         let copy = |from: NonNull<u8>, to: NonNull<u8>, len| unsafe {
@@ -144,6 +146,7 @@ pub struct Request {
 
 impl Request {
     /// A request whose local bytes are host memory, and that is not counted.
+    #[doc(hidden)]
     pub const fn new(token: u64, registration: Registration, offset: u64, access: Access) -> Self {
         Self { token, registration, offset, access, device: None, counted: false }
     }

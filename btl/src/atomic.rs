@@ -49,12 +49,14 @@ pub enum Scalar {
 
 impl AtomicOp {
     /// Every operation, in the order of their numbers.
+    #[doc(hidden)]
     pub const ALL: &[Self] =
         &[Self::Add, Self::And, Self::Or, Self::Xor, Self::Swap, Self::Min, Self::Max, Self::CompareSwap];
 }
 
 impl Scalar {
     /// Every type, in the order of their numbers.
+    #[doc(hidden)]
     pub const ALL: &[Self] = &[Self::U32, Self::I32, Self::U64, Self::I64, Self::F32, Self::F64];
 
     /// Its size, which is also the alignment that it needs.
@@ -80,6 +82,7 @@ pub struct Atomic {
 impl Atomic {
     /// Whether the type has this operation.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn exists(&self) -> bool {
         !matches!(self.scalar, Scalar::F32 | Scalar::F64)
             || matches!(self.op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max)
@@ -87,6 +90,7 @@ impl Atomic {
 
     /// Fails unless it [exists](Self::exists).
     #[inline(always)]
+    #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let Self { op, scalar, .. } = *self;
         self.exists()
@@ -100,6 +104,7 @@ impl Atomic {
     ///
     /// `word` is valid and aligned for the type, and no reference to it exists.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn apply(&self, word: NonNull<u8>) -> u64 {
         macro_rules! apply {
             ($atomic:ty, $unsigned:ty) => {{

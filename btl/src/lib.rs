@@ -2,19 +2,22 @@
 //!
 //! Only the author of a transport needs this crate, which `corewire` exports as `corewire::btl`.
 //!
-//! It does no I/O. It holds what every transport needs: [parameter declarations](params), a
-//! [free list](free_list), and descriptors that a [forked](fork) child does not keep.
+//! It does no I/O. It also holds what every transport needs: [parameter declarations](params), and descriptors
+//! that a [forked](fork) child does not keep.
 
 mod access;
 mod atomic;
 mod device;
 mod error;
 pub mod fork;
+#[doc(hidden)]
 pub mod free_list;
 mod message;
 pub mod params;
 mod peer;
 mod sleep;
+#[doc(hidden)]
+pub mod thread;
 mod transport;
 
 pub use access::{Access, Accessed, Block, Exposure, Posted, Registration, Request};

@@ -19,6 +19,8 @@ pub struct Envelope {
 }
 
 /// A message to send. It arrives as one run of bytes: the header, then the payload.
+///
+/// It may gain fields, so make one with [`new`](Self::new).
 #[derive(Clone, Copy, Debug)]
 pub struct Outgoing<'a> {
     /// Chooses the handler.
@@ -30,6 +32,7 @@ pub struct Outgoing<'a> {
     /// Another message follows at once, so this one may be held until the next poll, and packed.
     pub more: bool,
     /// This is bulk data that should go through few buffers, reused while they are still in the caches.
+    #[doc(hidden)]
     pub tight: bool,
     /// The sender waits for this message to depart, and the receiver may not poll again for long. So a
     /// transport that delays its acknowledgements sends this one's at once.

@@ -24,11 +24,13 @@ impl Sleep {
     }
 
     /// The descriptors to wake on.
+    #[doc(hidden)]
     pub fn descriptors(&self) -> &[RawFd] {
         &self.descriptors
     }
 
     /// The longest sleep allowed, if there is a limit.
+    #[doc(hidden)]
     pub fn limit(&self) -> Option<Duration> {
         self.limit
     }

@@ -21,6 +21,7 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     /// Gathers what a transport is opened with.
+    #[doc(hidden)]
     pub const fn new(identity: Identity, directory: &'a Directory, config: &'a Config) -> Self {
         Self { identity, directory, config }
     }

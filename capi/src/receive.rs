@@ -43,7 +43,7 @@ pub unsafe extern "C" fn cw_on_message(
 ) -> cw_status {
     let set = |context: &Context| {
         let tag = arguments::tag(tag)?;
-        let Some(handler) = handler else { return context.remove_handler(tag) };
+        let Some(handler) = handler else { return context.off(Tag(tag)) };
         context.on(Tag(tag), move |context, Message { peer, tag, header, body, .. }| {
             let (payload, payload_length, offer) = match body {
                 Body::Data(data) => (data.as_ptr().cast(), data.len(), 0),

@@ -24,6 +24,7 @@ mod events;
 mod job;
 pub mod letters;
 pub mod one_sided;
+#[doc(hidden)]
 pub mod remap;
 mod subject;
 

@@ -49,12 +49,14 @@ pub struct Config(Vec<Setting>);
 
 impl Config {
     /// The defaults of `params`.
+    #[doc(hidden)]
     pub fn new(params: impl IntoIterator<Item = Param>) -> Result<Self> {
         params.into_iter().map(|param| Setting::new(param, param.default)).collect::<Result<_>>().map(Self)
     }
 
     /// Takes values from environment `variables`; an empty one counts as unset. Returns a warning for each
     /// unknown `COREWIRE_*` name.
+    #[doc(hidden)]
     pub fn load(&mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (name, text) in variables {
@@ -73,6 +75,7 @@ impl Config {
     }
 
     /// Sets one parameter. Its name may be in either case, with or without `COREWIRE_`.
+    #[doc(hidden)]
     pub fn set(&mut self, name: &str, text: &str) -> Result<()> {
         let at = self.position(name)?;
         self.0[at] = Setting::new(self.0[at].param, text)?;
@@ -80,6 +83,7 @@ impl Config {
     }
 
     /// Every parameter, with its value as it was typed.
+    #[doc(hidden)]
     pub fn iter(&self) -> impl Iterator<Item = (&Param, &str)> {
         self.0.iter().map(|setting| (&setting.param, setting.text.as_str()))
     }

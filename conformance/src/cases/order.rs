@@ -6,7 +6,7 @@ use corewire::{Context, Peer, Result, Tag, limits};
 
 use crate::{
     Outcome, Seat,
-    letters::{Inbox, Letter, Receipts, Shape, scatter},
+    letters::{Inbox, Letter, Receipts, Shape, TAG, scatter},
 };
 
 /// Mostly short letters, so that each longer one has neighbours that could pass it.
@@ -62,6 +62,8 @@ pub fn messages_wait_in_order_for_their_handler(seat: &Seat<'_>) -> Outcome {
     let (context, fence) = (seat.join()?, Receipts::default());
     let record = fence.clone();
     context.on(FENCE, move |_, _| record.record(0, Ok(())))?;
+    context.on(TAG, |_, _| panic!("a handler ran after it was removed"))?;
+    context.off(TAG)?;
     (0..EARLY).try_for_each(|number| send_somehow(&context, seat.partner(), number))?;
     context.send_and_wait(seat.partner(), FENCE, &[], &[])?;
     fence.wait(&context, 1)?;

@@ -73,7 +73,7 @@ fn exercise<T: Model>(context: &Context, target: Target<'_>) -> Outcome<Vec<u8>>
                 assert_eq!(context.compare_swap(target, wrong, operand)?, word);
                 continue;
             }
-            _ if op == AtomicOp::CompareSwap => {
+            1 if op == AtomicOp::CompareSwap => {
                 assert_eq!(context.compare_swap(target, word, operand)?, word)
             }
             0 => assert_eq!(context.fetch(target, op, operand)?, word, "before {op:?} at step {step}"),
@@ -82,9 +82,13 @@ fn exercise<T: Model>(context: &Context, target: Target<'_>) -> Outcome<Vec<u8>>
                 expected.push((step, word));
                 start(context, || {
                     let fetched = fetched.clone();
-                    context.fetch_then(target, op, operand, move |_, old| {
+                    let done = move |_: &Context, old: corewire::Result<T>| {
                         fetched.borrow_mut().push((step, old.expect("the atomic is allowed")));
-                    })
+                    };
+                    match op {
+                        AtomicOp::CompareSwap => context.compare_swap_then(target, word, operand, done),
+                        _ => context.fetch_then(target, op, operand, done),
+                    }
                 })?;
             }
         }

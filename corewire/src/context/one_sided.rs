@@ -78,6 +78,10 @@ fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
     Ok(Atomic { op, scalar: T::SCALAR, operand: operand.bits(), expected: 0 })
 }
 
+fn compare_swap<T: Word>(expected: T, new: T) -> Atomic {
+    Atomic { op: AtomicOp::CompareSwap, scalar: T::SCALAR, operand: new.bits(), expected: expected.bits() }
+}
+
 /// One-sided operations have no order among themselves, or with messages, but what [`fence`](Self::fence) and
 /// [`flush`](Self::flush) give. The target must be making progress unless the operation
 /// [is native](Self::is_native). A failure that no callback hears is returned by the next flush.
@@ -157,7 +161,14 @@ impl<M: Mode> Context<M> {
     where
         F: FnOnce(&Self, Result<T>) + Fits<M>,
     {
-        let (access, old) = (Access::Atomic(atomic(op, operand)?), Pinned::new(T::zero()));
+        self.start_fetch(target, atomic(op, operand)?, done)
+    }
+
+    fn start_fetch<T: Word, F>(&self, target: Target<'_>, atomic: Atomic, done: F) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<T>) + Fits<M>,
+    {
+        let (access, old) = (Access::Atomic(atomic), Pinned::new(T::zero()));
         let (operation, spare) =
             (Operation { fetch: Some(old.get().cast()), ..Operation::new(target, access) }, old.alias());
         let mut completion = Some(Self::completion(move |context, result| {
@@ -179,11 +190,21 @@ impl<M: Mode> Context<M> {
 
     /// Stores `new` if the word holds `expected`, making progress if it must. Returns the old value.
     pub fn compare_swap<T: Word>(&self, target: Target<'_>, expected: T, new: T) -> Result<T> {
-        let op = AtomicOp::CompareSwap;
-        self.fetch_and_wait(
-            target,
-            Atomic { op, scalar: T::SCALAR, operand: new.bits(), expected: expected.bits() },
-        )
+        self.fetch_and_wait(target, compare_swap(expected, new))
+    }
+
+    /// Starts a [`compare_swap`](Self::compare_swap), and ends as [`fetch_then`](Self::fetch_then) does.
+    pub fn compare_swap_then<T: Word, F>(
+        &self,
+        target: Target<'_>,
+        expected: T,
+        new: T,
+        done: F,
+    ) -> Result<Status>
+    where
+        F: FnOnce(&Self, Result<T>) + Fits<M>,
+    {
+        self.start_fetch(target, compare_swap(expected, new), done)
     }
 
     /// Whether this atomic, or with `None` a put or a get, would just now need no help from the target.

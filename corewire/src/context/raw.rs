@@ -119,11 +119,6 @@ impl Context<Foreign> {
         self.core.poison();
     }
 
-    /// Removes the handler for `tag`.
-    pub fn remove_handler(&self, tag: u16) -> Result<()> {
-        self.core.with(|engine| engine.set_handler(tag, &mut None))
-    }
-
     /// Removes the listener.
     pub fn remove_listener(&self) -> Result<()> {
         self.core.with(|engine| {

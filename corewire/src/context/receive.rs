@@ -88,6 +88,11 @@ impl<M: Mode> Context<M> {
         self.core.with(|engine| engine.set_handler(tag.0, &mut handler))
     }
 
+    /// Removes the handler for `tag`. Its messages are kept again, for the next one.
+    pub fn off(&self, tag: Tag) -> Result<()> {
+        self.core.with(|engine| engine.set_handler(tag.0, &mut None))
+    }
+
     /// Receives an offer into the start of `buffer`. `done` runs exactly once, during progress, with the
     /// buffer and the outcome. A buffer that is too short declines the offer.
     pub fn accept<B, F>(&self, offer: Offer, buffer: B, done: F)

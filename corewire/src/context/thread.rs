@@ -2,16 +2,15 @@
 
 use std::{
     any::Any,
-    mem::{self, MaybeUninit},
-    ptr,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
 };
 
-use corewire_btl::{Error, Result};
+use corewire_btl::{Error, Result, thread::spawn_without_signals};
 
 use super::{Context, Mode, Shared};
 use crate::cell::Core;
@@ -56,7 +55,7 @@ impl ProgressThread {
         let (core, stop) = (SharedCore(context.exposed(), keeper), Arc::new(AtomicBool::new(false)));
         let (its_core, stopped) = (core.clone(), stop.clone());
         let run = move || _ = its_core.get().wait_until(None, &mut || Ok(stopped.load(Relaxed)));
-        let thread = without_signals(|| thread::Builder::new().name("corewire".to_owned()).spawn(run));
+        let thread = spawn_without_signals("corewire", run);
         Ok(Self {
             core,
             stop,
@@ -77,18 +76,5 @@ impl Drop for ProgressThread {
         if let Some(thread) = self.thread.take().filter(|_| self.core.get().check_not_in_callback().is_ok()) {
             let _ = thread.join();
         }
-    }
-}
-
-/// Runs `spawn` with every signal blocked, which a new thread inherits.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let spawned = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        spawned
     }
 }

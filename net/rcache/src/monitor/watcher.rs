@@ -4,9 +4,7 @@
 //! from the first watch until the userfaultfd is closed, this thread never allocates, frees or takes a lock.
 
 use std::{
-    mem::MaybeUninit,
     os::fd::{AsFd, AsRawFd},
-    ptr,
     sync::{
         Arc, Barrier,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -18,6 +16,7 @@ use std::{
 use corewire_btl::{
     Error, Result,
     fork::{Origin, Uninherited},
+    thread::spawn_without_signals,
 };
 use rustix::{
     event::{EventfdFlags, PollFd, PollFlags, eventfd, poll},
@@ -53,8 +52,7 @@ impl Watcher {
         let stop = Uninherited::new(|| Ok(eventfd(0, EventfdFlags::CLOEXEC)?)).map_err(failed)?;
         let shared = Arc::new(Shared { events, stop, phase: AtomicU64::new(0), started: Barrier::new(2) });
         let theirs = shared.clone();
-        let spawn = || thread::Builder::new().name("corewire-memory".to_owned()).spawn(move || theirs.run());
-        let thread = with_signals_blocked(spawn).map_err(failed)?;
+        let thread = spawn_without_signals("corewire-memory", move || theirs.run()).map_err(failed)?;
         // A new thread allocates, so nothing may be watched until it is past that.
         shared.started.wait();
         Ok(Self { shared, thread: Some(thread), origin: Origin::here() })
@@ -158,17 +156,4 @@ fn patiently<T>(ask: impl Fn() -> io::Result<T>) -> io::Result<T> {
 /// Lets the watcher run. Yielding is not enough if the caller has a real-time priority.
 fn give_way(round: u32) {
     if round < TRIES / 2 { thread::yield_now() } else { thread::sleep(Duration::from_micros(10)) }
-}
-
-/// A thread that `spawn` starts inherits the mask, so none of the host's handlers ever runs on it.
-fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled in before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let spawned = spawn();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        spawned
-    }
 }
