@@ -90,8 +90,11 @@ int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
 static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, const void *header,
                                       size_t header_length, opal_convertor_t *convertor, size_t length) {
     // A control message may be longer than a header can be. Its receiver sees the same bytes either way.
-    if (length == 0)
-        return cw_send(module.context, peer, tag, NULL, 0, header, header_length, CW_SEND_NO_QUEUE, NULL);
+    if (length == 0) {
+        size_t split = header_length < module.header_limit ? header_length : module.header_limit;
+        return cw_send(module.context, peer, tag, header, split, (const char *)header + split,
+                       header_length - split, CW_SEND_NO_QUEUE, NULL);
+    }
     if (header_length > module.header_limit || opal_convertor_need_buffers(convertor) ||
         (convertor->flags & SERIES_DEVICE_MEMORY))
         return CW_RETRY;
