@@ -43,8 +43,8 @@ impl Engine {
         let glance = shm.glance(stream, |tag| {
             self.handlers.ready(tag).map(Some).or_else(|| is_one_sided(tag).then_some(None))
         });
-        if let Glance::Mail(_, incoming) = glance {
-            self.pace.bare = incoming.envelope.header_len == 0;
+        if let Glance::Mail(Some(_), incoming) = glance {
+            self.pace.note_mail(incoming.envelope.header_len == 0);
         }
         if matches!(glance, Glance::Mail(..) | Glance::Record(..)) {
             self.transports.shm_traffic.received += 1;

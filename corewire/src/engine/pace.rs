@@ -1,13 +1,13 @@
 //! Keeps a context from polling too eagerly: a look at a line that a peer is about to write takes it away.
 //!
-//! - A peer that gets a bare message, with no header, fetches the mailbox to answer it at once. So in such an
-//!   exchange the first look after a send waits a moment.
+//! - A peer that gets mail has fetched the very line that its answer goes to. A look before that answer takes
+//!   the line back, and so costs two more trips. So a context that has just answered mail waits before it looks.
 //! - Loads that pile up on a polled line must all be undone when it changes. So idle looks go one at a time.
 //! - A reader that has caught up with a stream takes each line while it is still being filled. So it then
 //!   gives the writer a head start.
 
 use std::{
-    hint,
+    hint, mem,
     time::{Duration, Instant},
 };
 
@@ -15,9 +15,29 @@ use std::{
 /// A shorter burst is more likely a window whose last message is awaited.
 const STREAK: usize = 256;
 const HEAD_START: Duration = Duration::from_micros(1);
-/// An answer from a near core comes within so many looks: a bare one, and a protocol's. Later looks spare the
-/// core's other thread.
-const BRISK_LOOKS: (u32, u32) = (6, 64);
+
+/// How to look for an answer.
+#[derive(Clone, Copy, Debug)]
+struct Gait {
+    /// Spin-loop hints before the first look. Too few gain nothing, and each one too many is added to the trip.
+    pauses: u32,
+    /// An answer from a near core comes within so many looks. Later looks spare the core's other thread.
+    brisk_looks: u32,
+}
+
+impl Gait {
+    const USUAL: Self = Self { pauses: 0, brisk_looks: 64 };
+    /// Mail with no header is answered at once.
+    const BARE: Self = Self { pauses: 1, brisk_looks: 6 };
+    /// Mail with a header goes through a runtime's protocol first.
+    const PROTOCOL: Self = Self { pauses: 3, ..Self::USUAL };
+}
+
+impl Default for Gait {
+    fn default() -> Self {
+        Self::USUAL
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Pace {
@@ -27,8 +47,8 @@ pub struct Pace {
     sent: u64,
     streak: usize,
     brisk_looks: u32,
-    /// Whether the last mail was bare.
-    pub bare: bool,
+    /// What follows the next send, if that is a single one.
+    next: Gait,
 }
 
 impl Pace {
@@ -36,13 +56,19 @@ impl Pace {
     #[inline(always)]
     pub fn before_look(&mut self, sent: u64) -> bool {
         if sent != self.sent {
-            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, BRISK_LOOKS.1);
-            if self.bare {
-                self.brisk_looks = BRISK_LOOKS.0;
-                hint::spin_loop();
+            let Gait { pauses, brisk_looks } = mem::take(&mut self.next);
+            if sent == self.sent + 1 {
+                (0..pauses).for_each(|_| hint::spin_loop());
             }
+            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, brisk_looks);
         }
         self.resume.is_none() || self.head_start_is_over()
+    }
+
+    /// Notes that a handler is about to get mail, which is `bare` if it has no header.
+    #[inline(always)]
+    pub fn note_mail(&mut self, bare: bool) {
+        self.next = if bare { Gait::BARE } else { Gait::PROTOCOL };
     }
 
     /// Notes that a look found so many `messages`, and whether it has `drained` every stream.
