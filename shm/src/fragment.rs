@@ -23,8 +23,8 @@ const LINE: usize = 64;
 const HEADER: usize = LINE;
 const MARK: u64 = u32::from_be_bytes(*b"frag") as u64;
 /// The payload that each class is made for.
-const PAYLOADS: [usize; 4] = [1 << 10, 4 << 10, 16 << 10, 32 << 10];
-const PREFETCH: usize = 16 * LINE;
+const PAYLOADS: [usize; 5] = [1 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10];
+const PREFETCH: usize = 64 * LINE;
 const SLAB: usize = 128 << 10;
 /// A class rotates through at most this many fragments, so that the small classes stay small.
 const ROTATION: usize = 256;

@@ -20,7 +20,7 @@ use crate::{
 pub const ALWAYS_INLINE: usize = fastbox::longest_body(Channel::SMALL_RING);
 /// The longest message that goes inline in a large ring.
 pub const LONGEST_INLINE: usize = 1024;
-/// A peer's share while it is sent tight messages: eight of the largest fragments, which fit a core's own cache.
+/// A peer's share while it is sent tight messages: four of the largest fragments, which fit a core's own cache.
 const TIGHT_SHARE: usize = 260 << 10;
 /// A stream is busy once it has outgrown its small ring this often within a tick.
 const BUSY: u32 = 2;

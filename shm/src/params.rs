@@ -44,7 +44,7 @@ pub const RINGS: Param = Param {
 
 pub const PEER_SHARE: Param = Param {
     name: "COREWIRE_SHM_PEER_SHARE",
-    kind: Kind::Size { min: 64 << 10, max: 1 << 30 },
+    kind: Kind::Size { min: 128 << 10, max: 1 << 30 },
     default: "2 MiB",
     help: "The most fragment memory that one peer's unread messages may hold.",
 };

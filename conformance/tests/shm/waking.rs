@@ -90,7 +90,7 @@ fn misses_no_room(seat: &Seat<'_>, wait: Wait) -> Outcome {
     fn plan(number: usize) -> Shape {
         (0, if number < COUNT / 2 { 100 } else { 20_000 })
     }
-    let context: Context = seat.options()?.set("SHM_RINGS", "0")?.set("SHM_PEER_SHARE", "64k")?.join()?;
+    let context: Context = seat.options()?.set("SHM_RINGS", "0")?.set("SHM_PEER_SHARE", "128k")?.join()?;
     let count = Rc::new(Cell::new(0));
     let counted = count.clone();
     if seat.index == 0 {

@@ -3,6 +3,9 @@
 //! No fixed crossover is right: the pipeline is five times faster between some pairs of cores than between
 //! others, and ranks move. So each size class runs its best method for a while, and now and then gives
 //! one run to a loser. The more often and the more badly a method loses, the longer it waits.
+//!
+//! A change of method drains the pipeline and finds cold caches. So a method warms up before it is timed, and
+//! neither noise nor a near tie unseats the best.
 
 use std::time::Duration;
 
@@ -13,7 +16,11 @@ const RUN: usize = 2 << 20;
 /// How many runs a loser waits after its first loss, and at most.
 const PATIENCE: (u32, u32) = (2, 64);
 /// That is multiplied by the square of how much slower it was, up to so many runs.
-const LONGEST_WAIT: u32 = 256;
+const LONGEST_WAIT: u32 = 1024;
+/// A challenger wins only if its cost is below this share of the best's.
+const MARGIN: f64 = 0.97;
+/// How far a run moves the best's cost toward its own.
+const SMOOTHING: f64 = 0.25;
 /// Each class holds sizes four times those of the last, from 128 KiB or less to above 8 MiB.
 const CLASSES: usize = 5;
 
@@ -36,11 +43,16 @@ impl Method {
     pub fn name(self) -> &'static str {
         ["pipeline", "tight", "split", "read"][self as usize]
     }
+
+    /// How many bytes it moves before it is up to speed. The pipeline goes once through all its fragments.
+    fn warm_up(self) -> usize {
+        if self == Self::Pipeline { 4 << 20 } else { 1 << 20 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Record {
-    /// Seconds for a byte in its last run. 0 before the first, so that each method gets one.
+    /// Seconds for a byte, lately. 0 before the first, so that each method gets one.
     cost: f64,
     patience: u32,
     wait: u32,
@@ -51,6 +63,8 @@ struct Contest {
     field: &'static [Method],
     running: Method,
     best: Method,
+    /// What is left of the running method's warm-up.
+    cold: usize,
     bytes: usize,
     time: Duration,
     records: [Record; Method::ALL.len()],
@@ -69,7 +83,9 @@ impl Chooser {
         };
         let contest = self.contest(len);
         if contest.field != field {
-            *contest = Contest { field, running: field[0], best: field[0], ..Contest::default() };
+            let first = field[0];
+            *contest =
+                Contest { field, running: first, best: first, cold: first.warm_up(), ..Contest::default() };
         }
         contest.running
     }
@@ -77,11 +93,16 @@ impl Chooser {
     /// Notes that a transfer of `len` bytes by `method` took `time` of its own.
     pub fn record(&mut self, len: usize, method: Method, time: Duration) {
         let contest = self.contest(len);
-        if method == contest.running {
-            (contest.bytes, contest.time) = (contest.bytes + len, contest.time + time);
-            if contest.bytes >= RUN {
-                contest.end_run();
-            }
+        if method != contest.running {
+            return;
+        }
+        if len <= contest.cold {
+            contest.cold -= len;
+            return;
+        }
+        (contest.cold, contest.bytes, contest.time) = (0, contest.bytes + len, contest.time + time);
+        if contest.bytes >= RUN {
+            contest.end_run();
         }
     }
 
@@ -93,11 +114,18 @@ impl Chooser {
 
 impl Contest {
     fn end_run(&mut self) {
-        let Self { field, running, best: former, records, .. } = self;
-        records[*running as usize].cost = self.time.as_secs_f64() / self.bytes as f64;
+        let Self { field, running, best: former, cold, records, .. } = self;
+        let (seen, known) =
+            (self.time.as_secs_f64() / self.bytes as f64, &mut records[*running as usize].cost);
         (self.bytes, self.time) = (0, Duration::ZERO);
+        // One run in which a rank lost its CPU may take any time at all.
+        *known = if running == former && *known > 0.0 {
+            *known + SMOOTHING * (seen.min(2.0 * *known) - *known)
+        } else {
+            seen
+        };
 
-        let cost = |method: Method| records[method as usize].cost;
+        let cost = |method| records[method as usize].cost * if method == *former { MARGIN } else { 1.0 };
         let best = field.iter().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or_default();
         if best != *former {
             // One bad run may have been noise, so it soon gets another.
@@ -112,7 +140,11 @@ impl Contest {
             records.iter_mut().for_each(|record| record.wait = record.wait.saturating_sub(1));
         }
         let due = field.iter().copied().find(|&method| method != best && records[method as usize].wait == 0);
-        (*running, *former) = (due.unwrap_or(best), best);
+        let next = due.unwrap_or(best);
+        if next != *running {
+            *cold = next.warm_up();
+        }
+        (*running, *former) = (next, best);
     }
 }
 
@@ -139,9 +171,35 @@ mod tests {
     #[test]
     fn the_fastest_method_takes_nearly_every_transfer_and_a_new_winner_is_found() {
         let mut chooser = Chooser::default();
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 4000)[0] > 3860);
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [5.0, 2.0, 17.0, 9.0], 4000)[2] > 3860);
-        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 4000)[0] > 3400);
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 8000)[0] > 7760);
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [5.0, 2.0, 17.0, 9.0], 8000)[2] > 7760);
+        // Nothing tells of a loser that has become faster, so this takes until its next run.
+        assert!(simulate(&mut chooser, SingleCopy::Possible, [25.0, 8.0, 17.0, 9.0], 8000)[0] > 6200);
+    }
+
+    #[test]
+    fn neither_a_stall_nor_a_near_tie_unseats_the_best() {
+        let mut chooser = Chooser::default();
+        simulate(&mut chooser, SingleCopy::No, [25.0, 17.0, 0.0, 0.0], 1000);
+        simulate(&mut chooser, SingleCopy::No, [0.01, 17.0, 0.0, 0.0], 2);
+        assert_eq!(chooser.contest(1 << 20).best, Method::Pipeline);
+        assert!(simulate(&mut chooser, SingleCopy::No, [25.0, 25.5, 0.0, 0.0], 4000)[0] > 3800);
+    }
+
+    #[test]
+    fn a_method_is_not_judged_by_its_cold_start() {
+        let (mut chooser, mut last, mut since) = (Chooser::default(), Method::Tight, 0);
+        for _ in 0..1000 {
+            let method = chooser.choose(1 << 20, SingleCopy::No);
+            (since, last) = (if method == last { since + 1 } else { 0 }, method);
+            let micros = match method {
+                Method::Pipeline if since < 4 => 200,
+                Method::Pipeline => 40,
+                _ => 60,
+            };
+            chooser.record(1 << 20, method, Duration::from_micros(micros));
+        }
+        assert_eq!(chooser.contest(1 << 20).best, Method::Pipeline);
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub struct Push {
 
 /// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
 fn fragment_size(transfer: usize, transfers: usize) -> usize {
-    if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 32 << 10 }
+    if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 64 << 10 }
 }
 
 impl Engine {
@@ -220,12 +220,10 @@ impl Engine {
     fn send_part(&mut self, peer: Peer, push: &Push, data: &[u8]) -> usize {
         let limits = *self.transports.attributes(self.peers[peer].route);
         let header = Data { inbound: push.inbound, offset: push.range.start as u64 };
-        for longest in [limits.max_message, limits.sure_message] {
-            let len = push
-                .range
-                .len()
-                .min(fragment_size(data.len(), self.peers[peer].lanes.sending))
-                .min(longest - size_of::<Data>());
+        let wanted = push.range.len().min(fragment_size(data.len(), self.peers[peer].lanes.sending));
+        // A transport that is short of memory for its longest messages may still have some for half of that.
+        for longest in [limits.max_message, limits.max_message / 2, limits.sure_message] {
+            let len = wanted.min(longest.max(limits.sure_message) - size_of::<Data>());
             let payload = &data[push.range.start..][..len];
             // Parts that are shorter than a fragment are packed, where the transport can.
             let more = len < push.range.len();
