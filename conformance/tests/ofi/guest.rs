@@ -28,6 +28,12 @@ pub fn signal_dispositions_are_as_they_were(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
+pub fn libfabric_has_taken_the_memory_monitor(seat: &Seat<'_>) -> Outcome {
+    let context: Context = seat.options()?.set("TRANSPORTS", "ofi")?.open()?;
+    assert_eq!(seat.counter(&context, "monitor_exported")?, 1);
+    Ok(context.close()?)
+}
+
 pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) -> Outcome {
     let rounds = |count: usize| -> Outcome<(usize, u64, u64)> {
         for _ in 0..count {

@@ -72,6 +72,7 @@ fn promises(provider: Provider) -> Vec<Job> {
     all.extend(jobs![subject, 3; guest::a_context_goes_on_after_it_has_forgotten_a_peer]);
     all.extend(jobs![subject, 1;
         guest::rounds_of_open_connect_and_close_leave_nothing_behind,
+        guest::libfabric_has_taken_the_memory_monitor,
         strangers::one_without_the_secret_is_ignored,
     ]);
     let has_descriptor = is_one_of(&[RXM, TCP]);
@@ -91,6 +92,7 @@ fn promises(provider: Provider) -> Vec<Job> {
         distant::a_close_is_no_death,
     ]);
     if is_one_of(&[RXM, NET, TCP]) {
+        all.extend(jobs![provider.with_regions(subject.clone()), 2; traffic::a_send_behind_a_stalled_put_is_not_done]);
         distant.extend(jobs![subject, 2; distant::one_that_computes_outlives_the_silence]);
     }
     all.extend(distant.into_iter().map(|job| job.requires(hosts::are_allowed)));

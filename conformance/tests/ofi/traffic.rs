@@ -35,6 +35,22 @@ pub fn two_sends_that_are_done_arrive_with_no_further_call(
     seat.finish(context)
 }
 
+/// The put is longer than a socket's buffers, and its target does not read.
+pub fn a_send_behind_a_stalled_put_is_not_done(seat: &Seat<'_>) -> Outcome {
+    let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 32 << 20]);
+    let (inbox, regions) = (Inbox::open(&arena, |_| SHAPE)?, arena.share(&zeroes)?);
+    arena.sync()?;
+    seat.meet("idle")?;
+    if seat.index == 0 {
+        assert_eq!(arena.put(regions.own.slice(..), regions.at(0))?, Status::Queued);
+        let _ = arena.wait_for(Duration::from_millis(50), || false);
+        assert_eq!(Letter::new(Peer(0), 0, SHAPE).try_send(&arena, Peer(1), Flags::empty())?, Status::Queued);
+    }
+    seat.meet("sent")?;
+    inbox.wait(&arena, seat.index as usize)?;
+    arena.finish()
+}
+
 pub fn a_burst_is_one_packet_unless_packing_is_off(seat: &Seat<'_>) -> Outcome {
     const BURST: usize = 50;
     for (packing, packets) in [("on", 1), ("off", BURST as u64)] {

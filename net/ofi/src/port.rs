@@ -161,10 +161,14 @@ impl Port {
         !self.unposted.is_empty()
     }
 
-    pub fn counters(&self) -> [(&'static str, u64); 2] {
+    pub fn counters(&self) -> [(&'static str, u64); 3] {
         let (buffers, bytes) =
             self.pools.eager.as_ref().map_or((0, 0), |pool| (self.receives, pool.footprint()));
-        [("eager_buffers", buffers as u64), ("eager_bytes", bytes as u64)]
+        [
+            ("eager_buffers", buffers as u64),
+            ("eager_bytes", bytes as u64),
+            ("monitor_exported", self.monitor.is_some().into()),
+        ]
     }
 
     /// Ends every operation and registration, and leaves the buffers.

@@ -16,8 +16,8 @@ use crate::{
     packet::{HEADER, Header, Kind},
 };
 
-/// With more bytes than this on their way to a peer, a send is complete only when the peer's provider has it. Once
-/// a socket is full, the TCP providers complete a plain send that they have only put in a buffer of their own.
+/// With more bytes than this on their way to a peer, or behind a request, a send is complete only when the peer's
+/// provider has it. Once a socket is full, the TCP providers complete a plain send that they have only buffered.
 const TRUSTED_BYTES: usize = 64 << 10;
 
 impl Open {
@@ -71,7 +71,8 @@ impl Open {
         let is_clear = link.is_clear();
         let Some(Held { buffer, len, messages }) = link.held.take_if(|_| is_clear) else { return false };
         let task = Task::Data(peer, link.outflow.next());
-        let flags = if link.outflow.unread_bytes() + len > TRUSTED_BYTES { FI_TRANSMIT_COMPLETE } else { 0 };
+        let may_be_full = link.outflow.unread_bytes() + len > TRUSTED_BYTES || link.requests > 0;
+        let flags = if may_be_full { FI_TRANSMIT_COMPLETE } else { 0 };
         match self.transmit(peer, Kind::Data, (buffer, len), task, flags) {
             Ok(()) => {
                 self.links[peer].outflow.post(len, messages);
