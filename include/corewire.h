@@ -381,7 +381,7 @@ typedef struct cw_destination {
 
 // An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
 // progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
-// and against the owner's own C11 atomics.
+// and against the owner's own C11 atomics unless a NIC runs the region's: see `CW_REGION_NIC_ATOMICS`.
 typedef struct cw_atomic_request {
     // `sizeof(cw_atomic_request)`.
     size_t size;
@@ -427,7 +427,8 @@ cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_co
 // It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
 // until live peers have taken what is queued for them, so they must be making progress. Unfinished
 // operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
-// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
+// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
+// for a local peer that was stopped in the middle of a write to this process.
 cw_status cw_close(struct cw_context *context);
 
 // Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
@@ -545,7 +546,8 @@ cw_status cw_decline(struct cw_context *context, uint64_t offer);
 // memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
 //
 // The memory is the caller's until `cw_commit`, `cw_unreserve` or `cw_close`. Any number of reservations may be
-// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
+// open, and later messages pass them. They count against `COREWIRE_BACKLOG`, so while they fill it, a send that
+// would have been queued answers `CW_RETRY`.
 cw_status cw_reserve(struct cw_context *context,
                      cw_peer peer,
                      size_t length,
@@ -624,10 +626,12 @@ cw_status cw_register_device(struct cw_context *context,
                              uint32_t flags,
                              struct cw_region *region);
 
-// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
-// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
+// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
 // operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
 // put or get that has started ends first, so that peer must be making progress.
+//
+// On `ofi` and `verbs` the owner cannot see a native access, started or not. Each peer there must have flushed
+// its operations on the region, and start no more. `cw_window_free` sees to that.
 cw_status cw_deregister(struct cw_context *context,
                         uint64_t region,
                         const struct cw_completion *completion);
@@ -703,7 +707,8 @@ cw_status cw_sync(struct cw_context *context);
 
 // Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
 // other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
-// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
+// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure. A bad argument
+// stops it all, but a destination whose key is stale, or that fails later, fails alone.
 cw_status cw_broadcast(struct cw_context *context,
                        const void *source,
                        size_t length,
@@ -790,8 +795,8 @@ cw_status cw_window_describe(struct cw_context *context,
                              size_t capacity);
 
 // Collective: completes every member's operations to the others, and deregisters this member's region. Free
-// each window before its context. It is gone whatever the status, unless that is for a bad argument or a
-// call from a callback.
+// each window before its context. It is gone whatever the status, unless it is another context's, or the call
+// comes from a callback.
 cw_status cw_window_free(struct cw_context *context, struct cw_window *window);
 
 // Collective over the consumer and the `count` producers, which may include it: makes a channel in which each

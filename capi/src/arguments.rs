@@ -112,7 +112,11 @@ pub fn tag(tag: u32) -> Result<u16> {
     u16::try_from(tag).map_err(|_| error!(Invalid, "tag {tag} is out of range: tags are below {limit}"))
 }
 
-/// A negative time is no limit.
-pub fn timeout(nanoseconds: i64) -> Option<Duration> {
-    u64::try_from(nanoseconds).ok().map(Duration::from_nanos)
+/// Other negative times are refused: they come from a deadline that has passed, and must not wait for ever.
+pub fn timeout(nanoseconds: i64) -> Result<Option<Duration>> {
+    match u64::try_from(nanoseconds) {
+        Ok(nanoseconds) => Ok(Some(Duration::from_nanos(nanoseconds))),
+        Err(_) if nanoseconds == crate::CW_FOREVER => Ok(None),
+        Err(_) => Err(error!(Invalid, "`timeout_ns` is {nanoseconds}: only `CW_FOREVER` may be negative")),
+    }
 }

@@ -60,7 +60,7 @@ pub const CW_COMPARE_GE: u32 = 5;
 
 /// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
 /// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
-/// and against the owner's own C11 atomics.
+/// and against the owner's own C11 atomics unless a NIC runs the region's: see `CW_REGION_NIC_ATOMICS`.
 #[repr(C)]
 pub struct cw_atomic_request {
     /// `sizeof(cw_atomic_request)`.
@@ -214,7 +214,7 @@ pub unsafe extern "C" fn cw_wait_word(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            context.wait_raw(arguments::timeout(timeout_ns), &mut test(word, compare, value)?)
+            context.wait_raw(arguments::timeout(timeout_ns)?, &mut test(word, compare, value)?)
         })
     }
 }

@@ -187,15 +187,15 @@ pub unsafe extern "C" fn cw_window_describe(
 }
 
 /// Collective: completes every member's operations to the others, and deregisters this member's region. Free
-/// each window before its context. It is gone whatever the status, unless that is for a bad argument or a
-/// call from a callback.
+/// each window before its context. It is gone whatever the status, unless it is another context's, or the call
+/// comes from a callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_window_free(context: *mut cw_context, window: *mut cw_window) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            context.check_not_in_callback()?;
-            context.free_window(Box::from_raw(arguments::pointer(window, "window")?.as_ptr()).0)
+            context.check_may_free(&arguments::borrow(window, "window")?.0)?;
+            context.free_window(Box::from_raw(window).0)
         })
     }
 }
@@ -283,8 +283,8 @@ pub unsafe extern "C" fn cw_channel_free(context: *mut cw_context, channel: *mut
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            context.check_not_in_callback()?;
-            context.free_channel(Box::from_raw(arguments::pointer(channel, "channel")?.as_ptr()).0)
+            context.check_may_free(arguments::borrow(channel, "channel")?.0.window())?;
+            context.free_channel(Box::from_raw(channel).0)
         })
     }
 }

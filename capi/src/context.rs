@@ -112,7 +112,8 @@ pub unsafe extern "C" fn cw_join(
 /// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
 /// until live peers have taken what is queued for them, so they must be making progress. Unfinished
 /// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
-/// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`.
+/// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
+/// for a local peer that was stopped in the middle of a write to this process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract, and the context came from `start`.

@@ -34,7 +34,7 @@ pub unsafe extern "C" fn cw_progress(context: *mut cw_context) -> i32 {
 /// use `cw_wait_until`: what one awaits may happen on another just before this call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait(context: *mut cw_context, timeout_ns: i64) -> cw_status {
-    let wait = |context: &Context| match context.wait(arguments::timeout(timeout_ns))? {
+    let wait = |context: &Context| match context.wait(arguments::timeout(timeout_ns)?)? {
         true => Ok(()),
         false => Err(error!(TimedOut, "nothing happened within {timeout_ns} ns")),
     };
@@ -55,7 +55,7 @@ pub unsafe extern "C" fn cw_wait_until(
     unsafe {
         call(context, |context| {
             let condition = condition.ok_or_else(|| error!(Invalid, "`condition` is a null pointer"))?;
-            context.wait_raw(arguments::timeout(timeout_ns), &mut || condition(arg) != 0)
+            context.wait_raw(arguments::timeout(timeout_ns)?, &mut || condition(arg) != 0)
         })
     }
 }

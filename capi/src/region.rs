@@ -180,10 +180,12 @@ pub unsafe extern "C" fn cw_register_device(
     }
 }
 
-/// Makes a region's key stale. After `CW_OK`, no peer touches the memory again, unless one goes on using the key
-/// through a NIC, which cannot tell that it is stale. `CW_QUEUED` means that an
+/// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
 /// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
 /// put or get that has started ends first, so that peer must be making progress.
+///
+/// On `ofi` and `verbs` the owner cannot see a native access, started or not. Each peer there must have flushed
+/// its operations on the region, and start no more. `cw_window_free` sees to that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_deregister(
     context: *mut cw_context,
@@ -236,9 +238,11 @@ pub unsafe extern "C" fn cw_wait_counts(
     received: u64,
     timeout_ns: i64,
 ) -> cw_status {
-    let (region, timeout) = ((region != 0).then_some(region), arguments::timeout(timeout_ns));
+    let (region, least) = ((region != 0).then_some(region), Counts { sent, received });
     // SAFETY: the header's contract.
-    unsafe { call(context, |context| context.wait_counts_by_id(region, Counts { sent, received }, timeout)) }
+    unsafe {
+        call(context, |context| context.wait_counts_by_id(region, least, arguments::timeout(timeout_ns)?))
+    }
 }
 
 /// Makes progress until every operation that names `region` as its local one is complete at its target.

@@ -29,7 +29,8 @@ pub struct cw_reservation {
 /// memory, where it has some to spare. It answers `CW_OK`, `CW_RETRY` or an error.
 ///
 /// The memory is the caller's until `cw_commit`, `cw_unreserve` or `cw_close`. Any number of reservations may be
-/// open, within `COREWIRE_BACKLOG`, and they hold up no other message.
+/// open, and later messages pass them. They count against `COREWIRE_BACKLOG`, so while they fill it, a send that
+/// would have been queued answers `CW_RETRY`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_reserve(
     context: *mut cw_context,

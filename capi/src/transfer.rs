@@ -266,7 +266,8 @@ pub struct cw_destination {
 
 /// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
 /// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
-/// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure.
+/// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure. A bad argument
+/// stops it all, but a destination whose key is stale, or that fails later, fails alone.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_broadcast(
     context: *mut cw_context,

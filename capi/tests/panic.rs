@@ -20,6 +20,7 @@ const WATCHDOG: Duration = Duration::from_secs(60);
 /// The next record panics.
 static ARMED: AtomicBool = AtomicBool::new(false);
 static CALLBACKS: AtomicUsize = AtomicUsize::new(0);
+static LARGE: [u8; 1 << 16] = [0; 1 << 16];
 
 struct Trap;
 
@@ -168,7 +169,6 @@ impl Open {
 
 /// A context and its peer. The context logs when it connects again, and when it finds that the peer has closed.
 fn with_a_pending_send(flags: u32) -> (Open, Open) {
-    static LARGE: [u8; 1 << 16] = [0; 1 << 16];
     let (context, peer) = (Open::new(flags), Open::new(0));
     assert_eq!((context.connect(&peer), context.send(1, &LARGE)), (CW_OK, CW_QUEUED));
     assert_eq!(peer.connect(&context), CW_OK);
@@ -223,6 +223,32 @@ fn on_the_progress_thread_it_poisons_the_context() {
     // Until the thread has unwound it holds the turn, and a progress call returns 0.
     failure_of(|| context.progress());
     context.assert_poisoned();
+}
+
+#[test]
+fn in_a_callback_s_own_call_it_stops_the_callbacks_that_were_due_with_it() {
+    static SPRUNG: AtomicUsize = AtomicUsize::new(0);
+    unsafe extern "C" fn spring(context: *mut cw_context, _: cw_status, state: *const *mut c_void) {
+        ARMED.store(SPRUNG.fetch_add(1, SeqCst) == 0, SeqCst);
+        // SAFETY: the state has a first word.
+        Open(context).connect(&Open(unsafe { *state }.cast()));
+    }
+    let _turn = Turn::take();
+    for flags in [0, CW_OPEN_SHARED] {
+        let ((context, peer), stranger) = (with_a_pending_send(flags), Open::new(0));
+        let state = [stranger.0.cast(); CW_COMPLETION_WORDS];
+        let done = cw_completion { size: size_of::<cw_completion>(), callback: Some(spring), state };
+        for _ in 0..2 {
+            // SAFETY: it is open, and the payload lasts.
+            let status =
+                unsafe { cw_send(context.0, 1, 0, null(), 0, LARGE.as_ptr().cast(), LARGE.len(), 0, &done) };
+            assert_eq!(status, CW_QUEUED);
+        }
+        assert_eq!(peer.close(), CW_OK);
+        assert_eq!((failure_of(|| context.progress()), SPRUNG.swap(0, SeqCst)), (CW_ERROR_POISONED, 1));
+        context.assert_poisoned();
+        assert_eq!(stranger.close(), CW_OK);
+    }
 }
 
 #[test]

@@ -187,6 +187,14 @@ impl Core {
         unsafe { self.poison_locked() }
     }
 
+    /// Fails once the context is poisoned.
+    pub fn check_sound(&self) -> Result<()> {
+        match self.state.load(Relaxed) {
+            POISONED => Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed")),
+            _ => Ok(()),
+        }
+    }
+
     /// Ends a calm, for a pass that does more than glance.
     #[inline(always)]
     pub fn stir(&self) {
@@ -235,10 +243,7 @@ impl Core {
     #[inline(never)]
     fn lock_if_sound(&self) -> Result<MutexGuard<'_, Sleepers>> {
         let lock = self.lock();
-        match self.state.load(Relaxed) {
-            POISONED => Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed")),
-            _ => Ok(lock),
-        }
+        self.check_sound().map(|()| lock)
     }
 
     #[inline(never)]

@@ -156,7 +156,7 @@ impl Turn<'_> {
         let core = self.0;
         for _ in 0..count {
             let notice = match &core.notices {
-                Some(queue) => queue.pop(),
+                Some(queue) => core.check_sound().map(|()| queue.pop())?,
                 None => core.with(|engine| Ok(engine.notices.pop()))?,
             };
             let _counted = (core.shared && notice.is_some()).then(|| Counted(core));

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use corewire_btl::Result;
+use corewire_btl::{Result, Sleep};
 
 use crate::{cell::Core, progress::Turn};
 
@@ -33,6 +33,7 @@ impl Drop for Nap<'_> {
         sleepers.waiter = false;
         self.0.nap.fetch_add(1, Release);
         if self.0.shared {
+            self.0.alarm.rouse(&mem::take(&mut sleepers));
             self.0.nap_ended.notify_all();
         }
     }
@@ -104,9 +105,15 @@ impl Core {
 
     /// Prepares the user's event loop to sleep. Returns false if there is work to do first.
     pub fn arm(&self) -> Result<bool> {
-        let Some(_turn) = self.take_turn()? else { return Ok(false) };
+        let turn = self.take_turn()?;
         self.with_sleepers(|engine, sleepers| {
-            self.alarm.set(&engine.arm()).inspect(|_| sleepers.event_loop = true)
+            let terms = match turn {
+                Some(_) => engine.arm(),
+                // The thread that has the turn sleeps for both, and rouses the loop when its nap ends.
+                None if sleepers.waiter => Sleep::default(),
+                None => return Ok(false),
+            };
+            self.alarm.set(&terms).inspect(|_| sleepers.event_loop = true)
         })?
     }
 

@@ -40,6 +40,8 @@ static void a_wait_for_nothing_times_out(struct pair *pair) {
     FAILS(cw_wait(pair->receiver, MILLISECOND), CW_ERROR_TIMED_OUT, "nothing happened");
     FAILS(cw_wait(pair->receiver, 0), CW_ERROR_TIMED_OUT, "nothing happened");
     OK(cw_wait_until(pair->receiver, is_set, &already, 0));
+    REFUSED(cw_wait(pair->receiver, -2), "`timeout_ns` is -2");
+    REFUSED(cw_wait_until(pair->receiver, is_set, &never, INT64_MIN), "only `CW_FOREVER`");
 }
 
 static void a_wake_before_the_wait_is_not_lost(struct pair *pair) {
@@ -97,6 +99,29 @@ static void arming_answers_retry_while_a_message_waits(struct pair *pair) {
     EXPECT(pair->inbox.count == 1);
 }
 
+static void *await_a_message(void *arg) {
+    struct pair *pair = arg;
+    while (pair->inbox.count == 0) OK(cw_wait(pair->sender, CW_FOREVER));
+    return NULL;
+}
+
+static void an_event_loop_sleeps_beside_a_thread_that_waits(void) {
+    struct pair pair;
+    pthread_t waiter;
+    int descriptor;
+    open_pair(&pair, CW_OPEN_SHARED);
+    OK(cw_on_message(pair.sender, TAG, record_message, &pair.inbox));
+    OK(cw_descriptor(pair.sender, &descriptor));
+    EXPECT(pthread_create(&waiter, NULL, await_a_message, &pair) == 0);
+    for (int quiet = 0; quiet < 5;) {
+        pause_while_the_other_falls_asleep();
+        quiet = cw_arm(pair.sender) == CW_OK && !is_readable(descriptor, 0) ? quiet + 1 : 0;
+    }
+    OK(cw_send_and_wait(pair.receiver, pair.inbox.message.peer, TAG, NULL, 0, NULL, 0));
+    EXPECT(is_readable(descriptor, 60000) && pthread_join(waiter, NULL) == 0);
+    close_pair(&pair);
+}
+
 int main(void) {
     setenv("COREWIRE_SHM_TICK", "1 h", 1);
     WITH_PAIR(a_wait_for_nothing_times_out);
@@ -104,4 +129,5 @@ int main(void) {
     WITH_PAIR(another_thread_or_a_message_wakes_a_sleeper);
     WITH_PAIR(a_message_or_a_wake_makes_the_quiet_descriptor_readable);
     WITH_PAIR(arming_answers_retry_while_a_message_waits);
+    an_event_loop_sleeps_beside_a_thread_that_waits();
 }

@@ -74,6 +74,28 @@ static void one_bad_destination_stops_the_whole_broadcast(void) {
     OK(cw_window_free(context, window));
 }
 
+// The other destinations are served, and the failure is told once, with a completion or without.
+static void a_stale_destination_fails_alone(enum memory memory) {
+    static char source[PART];
+    if (is_on("ofi")) return;
+    struct board *board;
+    struct outcome outcome;
+    cw_destination to[1 + MOST_RANKS];
+    cw_window *window = open_board(REGISTERED, &board);
+    struct regions gone = expose(memory, sizeof *board, CW_REGION_ALL_RIGHTS);
+    withdraw(&gone);
+    to[0] = (cw_destination){sizeof *to, next_rank, gone.next.key, remote_at(&gone, 8), remote_at(&gone, 0)};
+    aim_at_all(window, to + 1);
+    cw_completion done = recording(&outcome), *completions[] = {NULL, &done};
+    for (int i = 0; i < 2; i++) {
+        cw_status call = cw_broadcast(context, source, PART, 0, to, 1 + ranks, completions[i]);
+        cw_status flush = cw_flush(context, CW_ALL_PEERS);
+        EXPECT((call == CW_ERROR_ACCESS) + (flush == CW_ERROR_ACCESS) + (outcome.status == CW_ERROR_ACCESS) == 1);
+    }
+    OK(cw_wait_word(context, &board->count, CW_COMPARE_EQ, 2 * ranks, CW_FOREVER));
+    OK(cw_window_free(context, window));
+}
+
 static void freeing_a_window_completes_every_members_puts(void) {
     static char source[PART];
     struct board *board;
@@ -154,6 +176,10 @@ static void a_refused_call_leaves_the_window_as_it_was(void) {
     REFUSED(cw_window_describe(context, window, text, 0), "`capacity` is 0");
     REFUSED(cw_window_free(context, NULL), "`window` is a null pointer");
     in_handler(try_collective_calls, window);
+    cw_context *alien;
+    OK(cw_open(NULL, 0, &alien));
+    REFUSED(cw_window_free(alien, window), "another context");
+    OK(cw_close(alien));
     EXPECT(!other);
     OK(cw_window_free(context, window));
 }
@@ -162,6 +188,7 @@ int main(void) {
     join_job();
     ON_EACH_MEMORY(a_broadcast_is_counted_after_its_data_and_frees_its_source);
     one_bad_destination_stops_the_whole_broadcast();
+    ON_EACH_MEMORY(a_stale_destination_fails_alone);
     freeing_a_window_completes_every_members_puts();
     members_are_numbered_as_in_the_group_and_other_ranks_take_no_part();
     ON_EACH_MEMORY(a_window_says_what_carries_its_atomics);

@@ -98,6 +98,19 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
     }
     stale(arena.atomic(target, AtomicOp::Add, 1u64))?;
     refused(arena.fetch(target, AtomicOp::Add, 1u64), ErrorKind::Access, "stale");
+
+    // A flush that fails has still run the callbacks.
+    let (started, ran) = (arena.atomic(target, AtomicOp::Add, 1u64), Rc::new(Cell::new(false)));
+    arena.fetch(successor.at(0), AtomicOp::Add, 0u64)?;
+    let (own, run) = (successor.on(arena.rank(), 0), ran.clone());
+    start(&arena, || {
+        arena.fetch_then(own, AtomicOp::Add, 0u64, {
+            let run = run.clone();
+            move |_, _| run.set(true)
+        })
+    })?;
+    refused(started.and(arena.flush(None)), ErrorKind::Access, "stale");
+    assert!(ran.get());
     arena.sync()?;
     check_bytes(&successor.own, 0, &zeroes);
     check_bytes(&local, 0, &vec![1; seat.longest()]);

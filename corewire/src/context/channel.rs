@@ -100,6 +100,12 @@ impl<M: Mode> Context<M> {
 }
 
 impl Channel {
+    /// The window that holds it.
+    #[doc(hidden)]
+    pub fn window(&self) -> &Window {
+        &self.window
+    }
+
     /// The members, with the consumer first.
     #[doc(hidden)]
     pub fn group(consumer: Peer, producers: &[Peer]) -> Result<Vec<Peer>> {

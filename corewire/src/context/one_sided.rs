@@ -225,14 +225,18 @@ impl<M: Mode> Context<M> {
     #[inline(always)]
     pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let (point, settled) = self.core.query(
+        let looked = self.core.query(
             #[inline(always)]
             |engine| {
                 let point = engine.flush_point();
                 Ok((point, engine.is_flushed(peer, point)? && engine.notices.is_settled()))
             },
-        )?;
-        if settled { Ok(()) } else { self.await_flush(peer, point) }
+        );
+        match looked {
+            Ok((_, true)) => Ok(()),
+            Ok((point, false)) => self.await_flush(peer, point),
+            Err(error) => self.fail_after_callbacks(error),
+        }
     }
 
     /// For BSP programs: a flush to all, and then a barrier.
@@ -243,7 +247,8 @@ impl<M: Mode> Context<M> {
     }
 
     /// Puts `source` to every target, each with its signal, or answers retry and puts nothing. It does not
-    /// block. If it is queued, `done` runs when the source may be written again, with the first failure.
+    /// block. If it is queued, `done` runs when the source may be written again, with the first failure. A bad
+    /// target stops it all, but one whose key is stale, or that fails later, fails alone.
     pub fn broadcast<F>(&self, source: Slice<'_>, targets: &[(Target<'_>, Signal)], done: F) -> Result<Status>
     where
         F: FnOnce(&Self, Result<()>) + Fits<M>,
@@ -284,7 +289,8 @@ impl<M: Mode> Context<M> {
             let put = Operation { local, ..Operation::new(target, Access::Put(source)) };
             (put, signal.after(&put))
         });
-        let countdown = Countdown::new(completion);
+        let is_heard = completion.is_some();
+        let (countdown, mut queued, mut refusal) = (Countdown::new(completion), false, None);
         let started = self.core.with(|engine: &mut Engine| {
             for (put, signal) in puts.clone() {
                 if !engine.admits_signalled(&put, &signal)? {
@@ -292,17 +298,25 @@ impl<M: Mode> Context<M> {
                 }
             }
             for (put, signal) in puts {
-                let share = countdown.clone();
-                let mut completion = Some(Completion::new(move |core, result| share.report(core, result)));
+                let share = is_heard.then(|| countdown.clone());
+                let mut completion =
+                    share.map(|share| Completion::new(move |core, result| share.report(core, result)));
                 // SAFETY: the caller's promise.
-                countdown.note(unsafe { engine.start_signalled(&put, &signal, &mut completion) }.err());
+                match unsafe { engine.start_signalled(&put, &signal, &mut completion) } {
+                    Ok(status) => queued |= status == Status::Queued,
+                    Err(error) => _ = refusal.get_or_insert((put.target.peer, error)),
+                }
+            }
+            match refusal.take() {
+                Some((peer, error)) if queued && !is_heard => engine.leave_to_flush(peer, error),
+                refusal => countdown.note(refusal.map(|(_, error)| error)),
             }
             Ok(true)
         })?;
         match countdown.finish() {
             _ if !started => Ok(Status::Retry),
-            Some((_, result)) => result.map(|()| Status::Done),
-            None => Ok(Status::Queued),
+            Some((_, result)) if is_heard || !queued => result.map(|()| Status::Done),
+            _ => Ok(Status::Queued),
         }
     }
 
@@ -349,7 +363,7 @@ impl<M: Mode> Context<M> {
     #[inline(never)]
     fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
         let mut settled = false;
-        self.exposed().wait_until(None, &mut || {
+        let flushed = self.exposed().wait_until(None, &mut || {
             self.core.query(
                 #[inline(always)]
                 |engine| {
@@ -357,8 +371,18 @@ impl<M: Mode> Context<M> {
                     engine.is_flushed(peer, point)
                 },
             )
-        })?;
-        if settled { Ok(()) } else { self.await_callbacks() }
+        });
+        match flushed {
+            Ok(_) if settled => Ok(()),
+            Ok(_) => self.await_callbacks(),
+            Err(error) => self.fail_after_callbacks(error),
+        }
+    }
+
+    /// A flush that fails has ended its operations too, so its caller may free what their callbacks use.
+    #[cold]
+    fn fail_after_callbacks(&self, error: Error) -> Result<()> {
+        self.await_callbacks().and(Err(error))
     }
 }
 

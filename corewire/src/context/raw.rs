@@ -114,6 +114,13 @@ impl Context<Foreign> {
         self.core.check_not_in_callback()
     }
 
+    /// Fails if freeing the window would be refused, while the caller still has it.
+    pub fn check_may_free(&self, window: &Window) -> Result<()> {
+        self.core.check_not_in_callback()?;
+        // A poisoned context can no longer tell, and must not keep the window alive.
+        self.core.with(|engine| Ok(engine.own_id(window.region().key()).map(drop))).unwrap_or(Ok(()))
+    }
+
     /// Makes every later call fail.
     pub fn poison(&self) {
         self.core.poison();

@@ -84,6 +84,8 @@ pub struct Pending {
     remote: bool,
     /// Whether it may end out of turn.
     unordered: bool,
+    /// Whether it is a put with a signal behind it, which fails if it does, and reports for both.
+    signalled: bool,
     completion: Option<Completion>,
 }
 
@@ -98,6 +100,7 @@ impl Pending {
             locally_done: false,
             remote,
             unordered: false,
+            signalled: false,
             completion: None,
         }
     }

@@ -212,11 +212,22 @@ impl Engine {
         if let Some(local) = pending.local {
             self.rma.regions[local].outstanding += 1;
         }
-        let ledger = &mut self.peers[peer].ledger;
-        ledger.holding += 1;
-        if !std::mem::replace(&mut ledger.listed, true) {
+        self.peers[peer].ledger.holding += 1;
+        self.list_debtor(peer);
+    }
+
+    #[inline(always)]
+    fn list_debtor(&mut self, peer: Peer) {
+        if !std::mem::replace(&mut self.peers[peer].ledger.listed, true) {
             self.rma.indebted.push(peer);
         }
+    }
+
+    /// Has the next flush return a failure that no completion is there to hear.
+    #[cold]
+    pub fn leave_to_flush(&mut self, peer: Peer, error: Error) {
+        self.peers[peer].ledger.unreported.get_or_insert(error);
+        self.list_debtor(peer);
     }
 
     /// Sends an operation that has credit, and takes `completion` if it answers queued.
@@ -338,8 +349,8 @@ impl Engine {
     #[inline]
     fn conclude(&mut self, peer: Peer, mut pending: Pending, result: Result<()>) {
         self.end_locally(peer, &mut pending, result.is_ok());
-        if let (None, Err(error)) = (&pending.completion, &result) {
-            self.peers[peer].ledger.unreported.get_or_insert_with(|| error.clone());
+        if let (Err(error), None, false) = (&result, &pending.completion, pending.signalled) {
+            self.leave_to_flush(peer, error.clone());
         }
         self.notices.complete(pending.completion, result);
         if let Some(local) = pending.local {

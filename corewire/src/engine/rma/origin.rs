@@ -286,7 +286,8 @@ impl Engine {
                 place.path = Path::Messages;
             }
         }
-        Ok(self.submit(peer, place, Pending::new(operation, local), completion))
+        let pending = Pending { signalled: place.role == Role::Put, ..Pending::new(operation, local) };
+        Ok(self.submit(peer, place, pending, completion))
     }
 
     /// Runs an operation to its end, if its path allows. Returns an atomic's old value, or else 0.
