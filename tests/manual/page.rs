@@ -26,6 +26,7 @@ pub struct Block {
 impl Page {
     pub fn all() -> Vec<Self> {
         let docs = fs::read_dir(source("docs")).unwrap().map(|entry| entry.unwrap().path());
+        let docs = docs.filter(|path| path.is_file());
         let paths = docs.chain(["README.md", "CONTRIBUTING.md"].map(source));
         paths.map(|path| Self::read(&path)).collect()
     }
