@@ -160,6 +160,13 @@ impl<S: Source> FreeList<S> {
         }
         Ok(())
     }
+
+    /// Reverses the order of the `count` newest free entries, of which there are at least so many.
+    pub fn reverse_newest(&mut self, count: usize) {
+        let free = self.free.make_contiguous();
+        let older = free.len() - count;
+        free[older..].reverse();
+    }
 }
 
 impl<S: Source> Drop for FreeList<S> {

@@ -28,6 +28,9 @@ const PREFETCH: usize = 64 * LINE;
 const SLAB: usize = 128 << 10;
 /// A class rotates through at most this many fragments, so that the small classes stay small.
 const ROTATION: usize = 256;
+/// So many of the smallest classes go down through a slab. The reader's CPU fetches beyond the end of a full
+/// fragment, and would otherwise take the lines that the writer fills next.
+const DESCENDING: u8 = 2;
 
 /// The longest message that a fragment holds.
 pub const MAX_MESSAGE: usize = Class(PAYLOADS.len() as u8 - 1).longest_message();
@@ -193,6 +196,8 @@ impl Fragments {
         };
         if footprint + stock.per_slab * class.size() > self.budget || stock.list.grow(mark).is_err() {
             stock.warming = 0;
+        } else if class.0 < DESCENDING {
+            stock.list.reverse_newest(stock.per_slab);
         }
     }
 }
