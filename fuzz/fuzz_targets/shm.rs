@@ -38,7 +38,7 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         ("single_copy", "off"),
         ("segment_size", "256k"),
         ("ring_size", "16k"),
-        ("peer_share", "64k"),
+        ("peer_share", "128k"),
         ("rotation", "0"),
         ("tick", "1h"),
     ];

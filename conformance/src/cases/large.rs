@@ -13,7 +13,8 @@ const OFFERS: usize = 20;
 
 pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
     const COUNT: usize = 8;
-    const SHAPE: Shape = (0, 1 << 20);
+    const SHAPE: Shape = (0, 2 << 20);
+    const LONGEST_PART: usize = 64 << 10;
     let context = seat.join()?;
     let inbox = Inbox::open(&context, |_| SHAPE)?;
     for number in 0..COUNT {
@@ -31,7 +32,7 @@ pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
     let fetched = context.counter("large.fetch")?;
     assert_eq!(piped + copied + fetched, COUNT as u64);
     // A direct copy that fails is made good in messages, which only their number gives away.
-    let (messages, fewest_piped) = (seat.counter(&context, "received")?, (SHAPE.1 / limits::SMALL) as u64);
+    let (messages, fewest_piped) = (seat.counter(&context, "received")?, (SHAPE.1 / LONGEST_PART) as u64);
     let as_intended = match seat.subject.large_data {
         LargeData::Pipeline => copied + fetched == 0 && messages >= piped * fewest_piped,
         LargeData::SingleCopy => piped + fetched == 0 && messages < copied * fewest_piped / 4,

@@ -211,6 +211,23 @@ static bool rxm_crashes_on_an_offer_that_it_meets_while_closing(void)
     return false;
 }
 
+static bool rxm_crashes_if_closed_during_a_read(void)
+{
+    enum { LONG = 64 << 20 };
+    char *from = malloc(LONG), *to = calloc(LONG, 1);
+    struct fid_mr *region;
+    start("tcp;ofi_rxm", FI_RMA);
+    signal(SIGSEGV, take_crash_for_the_defect);
+    memset(from, 1, LONG);
+    MUST(fi_mr_reg(target.domain, from, LONG, FI_REMOTE_READ, 0, KEY + 1, 0, &region, NULL));
+    MUST(fi_read(origin.ep, to, LONG, NULL, origin.other, region_address ? (uintptr_t)from : 0, KEY + 1, &word));
+    while (!to[0])
+        progress(&target), progress(&origin);
+    /* It cancels and frees the read twice. */
+    fi_close(&origin.ep->fid);
+    exit(1);
+}
+
 static bool shm_never_completes_an_empty_write(void)
 {
     start("shm", FI_RMA);
@@ -253,6 +270,7 @@ int main(int argc, char **argv)
         DEFECT(rxd_drops_sends_beyond_its_queue),
         DEFECT(rxd_stalls_on_reads_among_long_sends),
         DEFECT(rxm_crashes_on_an_offer_that_it_meets_while_closing),
+        DEFECT(rxm_crashes_if_closed_during_a_read),
         DEFECT(shm_never_completes_an_empty_write),
         DEFECT(shm_holds_completions_behind_a_peer_that_does_not_poll),
     };

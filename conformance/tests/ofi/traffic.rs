@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
-use corewire::{Body, Context, Flags, Peer, Status, Tag};
+use corewire::{Body, Context, ErrorKind, Flags, Peer, Status, Tag};
 use corewire_conformance::{
     Outcome, Seat,
     letters::{Inbox, Letter, Receipts, Shape, noise},
@@ -49,6 +49,27 @@ pub fn a_send_behind_a_stalled_put_is_not_done(seat: &Seat<'_>) -> Outcome {
     seat.meet("sent")?;
     inbox.wait(&arena, seat.index as usize)?;
     arena.finish()
+}
+
+pub fn a_close_survives_a_get_that_is_half_answered(seat: &Seat<'_>) -> Outcome {
+    const LONG: usize = 64 << 20;
+    let arena: Arena = Arena::join(seat)?;
+    let regions = arena.share(&vec![seat.index as u8; LONG])?;
+    if seat.index == 1 {
+        arena.serve_until("begun")?;
+        seat.meet("still")?;
+        return seat.meet("closed");
+    }
+    assert_eq!(arena.get(regions.own.slice(..), regions.at(0))?, Status::Queued);
+    let mut first = [0];
+    while first == [0] {
+        arena.progress()?;
+        regions.own.read(0, &mut first);
+    }
+    seat.publish("begun", [])?;
+    seat.meet("still")?;
+    assert_eq!(arena.context.close().unwrap_err().kind(), ErrorKind::TimedOut);
+    seat.meet("closed")
 }
 
 pub fn a_burst_is_one_packet_unless_packing_is_off(seat: &Seat<'_>) -> Outcome {

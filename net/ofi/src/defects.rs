@@ -23,6 +23,11 @@ pub fn longest_packet(info: &Info) -> usize {
     if info.provider().ends_with(";ofi_rxm") { 16 << 10 } else { usize::MAX }
 }
 
+/// Whether it crashes if its endpoint is closed while part of the answer to a read has come.
+pub fn cannot_close_during_a_read(info: &Info) -> bool {
+    info.provider() == "tcp;ofi_rxm" && info.library().version < Version::new(1, 18)
+}
+
 /// Whether its wait descriptor stays readable when there is no work, so that sleeping on it would be spinning.
 pub fn never_sleeps(info: &Info) -> bool {
     info.provider() == "net" && info.library().version <= Version::new(1, 17)

@@ -25,7 +25,7 @@ impl Side {
     pub fn pair(rings: usize) -> [Self; 2] {
         let mut config = Config::new(PARAMS.iter().copied()).unwrap();
         config.set("shm_rings", &rings.to_string()).unwrap();
-        for (name, value) in [("shm_ring_size", "16k"), ("shm_peer_share", "64k"), ("shm_rotation", "0")] {
+        for (name, value) in [("shm_ring_size", "16k"), ("shm_peer_share", "128k"), ("shm_rotation", "0")] {
             config.set(name, value).unwrap();
         }
         let [mut first, mut second] = [(); 2].map(|()| Self::new(&config));

@@ -191,6 +191,6 @@ impl Open {
                 (!link.owed.is_empty() || link.packets > 0) && link.quiet < PARTING && !link.was_gone;
             waiting = waiting.or((link.ending().is_none() || is_parting).then_some(peer));
         }
-        waiting
+        waiting.or_else(|| self.port.awaited().find(|&peer| self.links[peer].quiet < PARTING))
     }
 }

@@ -52,7 +52,7 @@ impl Open {
                 self.links[peer].note_answer();
             }
             Task::Request(peer, token, carriage) => self.complete_request(peer, token, carriage, &mut buffer),
-            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
+            Task::Abandoned { peer, lease, .. } => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.allowance += 1;
@@ -79,7 +79,7 @@ impl Open {
                 self.lose(peer, failure);
             }
             Task::Request(peer, token, carriage) => self.fail_request(peer, token, carriage, failure),
-            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
+            Task::Abandoned { peer, lease, .. } => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.allowance += 1;

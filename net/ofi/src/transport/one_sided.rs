@@ -100,7 +100,7 @@ impl Open {
             Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
         };
         let (local, lease) = self.port.memory.lend(bytes, rights, request.device)?;
-        Ok((local, Carriage::Direct(lease)))
+        Ok((local, Carriage::Direct { lease, is_get: matches!(request.access, Access::Get(_)) }))
     }
 
     unsafe fn start(
@@ -163,7 +163,7 @@ impl Open {
     }
 
     fn unload(&mut self, carriage: Carriage) {
-        if let Carriage::Direct(Some(lease)) = carriage {
+        if let Carriage::Direct { lease: Some(lease), .. } = carriage {
             self.port.memory.cache.release(lease);
         }
     }
@@ -190,7 +190,7 @@ impl Open {
                     bytes.cast::<u8>().copy_from_nonoverlapping(staged.cast(), bytes.len())
                 }
                 Carriage::Cells(width) => old = from_cell(staged.cast::<[u64; 3]>().read()[2], width),
-                Carriage::Direct(_) | Carriage::CopiedIn => {}
+                Carriage::Direct { .. } | Carriage::CopiedIn => {}
             }
         }
         self.retire_request(peer, carriage);
@@ -221,13 +221,13 @@ impl Open {
             let Task::Request(to, token, carriage) = task else { continue };
             let lease = match carriage {
                 _ if *to != peer => continue,
-                Carriage::Direct(lease) if has_gone => lease.take(),
-                Carriage::Direct(_) => continue,
+                Carriage::Direct { lease, .. } if has_gone => lease.take(),
+                Carriage::Direct { .. } => continue,
                 _ => None,
             };
             lease.iter().for_each(|lease| self.port.memory.cache.disown(lease));
             tokens.push(*token);
-            *task = Task::Abandoned(peer, lease);
+            *task = Task::Abandoned { peer, lease, is_get: carriage.is_get() };
         }
         link.requests -= tokens.len() as u32;
         link.abandoned += tokens.len() as u32;
@@ -237,6 +237,6 @@ impl Open {
     #[cold]
     pub(super) fn retire_abandoned(&mut self, peer: Peer, lease: Option<Lease>) {
         self.links[peer].abandoned -= 1;
-        self.unload(Carriage::Direct(lease));
+        lease.into_iter().for_each(|lease| self.port.memory.cache.release(lease));
     }
 }
