@@ -211,21 +211,33 @@ static bool rxm_crashes_on_an_offer_that_it_meets_while_closing(void)
     return false;
 }
 
-static bool rxm_crashes_if_closed_during_a_read(void)
+static bool crashes_if_closed_half_way(bool is_read)
 {
     enum { LONG = 64 << 20 };
-    char *from = malloc(LONG), *to = calloc(LONG, 1);
+    char *from = malloc(LONG), *to = calloc(LONG, 1), *exposed = is_read ? from : to;
     struct fid_mr *region;
     start("tcp;ofi_rxm", FI_RMA);
     signal(SIGSEGV, take_crash_for_the_defect);
     memset(from, 1, LONG);
-    MUST(fi_mr_reg(target.domain, from, LONG, FI_REMOTE_READ, 0, KEY + 1, 0, &region, NULL));
-    MUST(fi_read(origin.ep, to, LONG, NULL, origin.other, region_address ? (uintptr_t)from : 0, KEY + 1, &word));
+    MUST(fi_mr_reg(target.domain, exposed, LONG, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY + 1, 0, &region, NULL));
+    uint64_t address = region_address ? (uintptr_t)exposed : 0;
+    MUST(is_read ? fi_read(origin.ep, to, LONG, NULL, origin.other, address, KEY + 1, NULL)
+                 : fi_writedata(origin.ep, from, LONG, NULL, 1, origin.other, address, KEY + 1, NULL));
     while (!to[0])
         progress(&target), progress(&origin);
-    /* It cancels and frees the read twice. */
-    fi_close(&origin.ep->fid);
+    /* tcp cancels an operation that has no context, and rxm follows the null pointer. */
+    fi_close(is_read ? &origin.ep->fid : &target.ep->fid);
     exit(1);
+}
+
+static bool rxm_crashes_if_closed_during_a_read(void)
+{
+    return crashes_if_closed_half_way(true);
+}
+
+static bool rxm_crashes_if_closed_during_a_write_with_data(void)
+{
+    return crashes_if_closed_half_way(false);
 }
 
 static bool shm_never_completes_an_empty_write(void)
@@ -271,6 +283,7 @@ int main(int argc, char **argv)
         DEFECT(rxd_stalls_on_reads_among_long_sends),
         DEFECT(rxm_crashes_on_an_offer_that_it_meets_while_closing),
         DEFECT(rxm_crashes_if_closed_during_a_read),
+        DEFECT(rxm_crashes_if_closed_during_a_write_with_data),
         DEFECT(shm_never_completes_an_empty_write),
         DEFECT(shm_holds_completions_behind_a_peer_that_does_not_poll),
     };

@@ -5,12 +5,13 @@ use std::process::Command;
 use corewire_conformance::Job;
 use corewire_fabric::sys::{Library, Version};
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 9] = [
     "net_has_a_descriptor_that_stays_readable",
     "net_stubs_its_atomics",
     "rxd_drops_sends_beyond_its_queue",
     "rxd_stalls_on_reads_among_long_sends",
     "rxm_crashes_if_closed_during_a_read",
+    "rxm_crashes_if_closed_during_a_write_with_data",
     "rxm_crashes_on_an_offer_that_it_meets_while_closing",
     "shm_never_completes_an_empty_write",
     "shm_holds_completions_behind_a_peer_that_does_not_poll",

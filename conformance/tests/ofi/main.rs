@@ -94,7 +94,10 @@ fn promises(provider: Provider) -> Vec<Job> {
     if is_one_of(&[RXM, NET, TCP]) {
         all.extend(jobs![provider.with_regions(subject.clone()), 2; traffic::a_send_behind_a_stalled_put_is_not_done]);
         let hasty = provider.with_regions(subject.clone()).set("CLOSE_TIMEOUT", "200ms");
-        all.extend(jobs![hasty, 2; traffic::a_close_survives_a_get_that_is_half_answered]);
+        all.extend(jobs![hasty, 2;
+            traffic::a_close_survives_half_of_its_own_get,
+            traffic::a_close_survives_half_of_a_peer_s_put,
+        ]);
         distant.extend(jobs![subject, 2; distant::one_that_computes_outlives_the_silence]);
     }
     all.extend(distant.into_iter().map(|job| job.requires(hosts::are_allowed)));

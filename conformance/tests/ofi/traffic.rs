@@ -51,16 +51,33 @@ pub fn a_send_behind_a_stalled_put_is_not_done(seat: &Seat<'_>) -> Outcome {
     arena.finish()
 }
 
-pub fn a_close_survives_a_get_that_is_half_answered(seat: &Seat<'_>) -> Outcome {
-    const LONG: usize = 64 << 20;
+pub fn a_close_survives_half_of_its_own_get(seat: &Seat<'_>) -> Outcome {
+    close_half_way(seat, 0)
+}
+
+pub fn a_close_survives_half_of_a_peer_s_put(seat: &Seat<'_>) -> Outcome {
+    close_half_way(seat, 1)
+}
+
+/// Data goes to rank 0, which closes once rank 1 has sent some of it and stopped polling.
+fn close_half_way(seat: &Seat<'_>, origin: u32) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    let regions = arena.share(&vec![seat.index as u8; LONG])?;
-    if seat.index == 1 {
-        arena.serve_until("begun")?;
-        seat.meet("still")?;
-        return seat.meet("closed");
+    let regions = arena.share(&vec![seat.index as u8; 64 << 20])?;
+    if seat.index == origin {
+        let (own, other) = (regions.own.slice(..), regions.at(0));
+        let status = if origin == 0 { arena.get(own, other)? } else { arena.put(own, other)? };
+        assert_eq!(status, Status::Queued);
     }
-    assert_eq!(arena.get(regions.own.slice(..), regions.at(0))?, Status::Queued);
+    if seat.index == 1 {
+        while !seat.has_note("begun") {
+            arena.progress()?;
+        }
+        seat.meet("still")?;
+        seat.meet("closed")?;
+        // Its own close may time out too, on a peer that has left in the middle.
+        drop(arena);
+        return Ok(());
+    }
     let mut first = [0];
     while first == [0] {
         arena.progress()?;

@@ -24,41 +24,20 @@ pub enum Task {
     /// The request with this token.
     Request(Peer, u64, Carriage),
     /// A request that has been ended already. The provider may still use the descriptor of its registration.
-    Abandoned {
-        peer: Peer,
-        lease: Option<Lease>,
-        is_get: bool,
-    },
-}
-
-impl Task {
-    /// The peer that a get reads from, if it is one.
-    pub fn source(&self) -> Option<Peer> {
-        match self {
-            Self::Request(peer, _, carriage) if carriage.is_get() => Some(*peer),
-            Self::Abandoned { peer, is_get: true, .. } => Some(*peer),
-            _ => None,
-        }
-    }
+    Abandoned(Peer, Option<Lease>),
 }
 
 /// Where the local bytes of a request are while the provider has them.
 #[derive(Debug)]
 pub enum Carriage {
     /// In the user's memory.
-    Direct { lease: Option<Lease>, is_get: bool },
+    Direct(Option<Lease>),
     /// In the buffer, for a put.
     CopiedIn,
     /// In the buffer, for a get into these bytes.
     ToCopyOut(NonNull<[u8]>),
     /// In the buffer, for an atomic of this width.
     Cells(usize),
-}
-
-impl Carriage {
-    pub fn is_get(&self) -> bool {
-        matches!(self, Self::Direct { is_get: true, .. } | Self::ToCopyOut(_))
-    }
 }
 
 #[repr(C)]

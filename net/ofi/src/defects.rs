@@ -23,8 +23,8 @@ pub fn longest_packet(info: &Info) -> usize {
     if info.provider().ends_with(";ofi_rxm") { 16 << 10 } else { usize::MAX }
 }
 
-/// Whether it crashes if its endpoint is closed while part of the answer to a read has come.
-pub fn cannot_close_during_a_read(info: &Info) -> bool {
+/// Whether it crashes if its endpoint is closed when half of a read's answer, or of a peer's write, has come.
+pub fn cannot_close_during_a_transfer(info: &Info) -> bool {
     info.provider() == "tcp;ofi_rxm" && info.library().version < Version::new(1, 18)
 }
 

@@ -90,6 +90,8 @@ pub struct Link {
     pub wants_room: bool,
     /// It broke the protocol, so even what it sent before is not delivered.
     pub is_muted: bool,
+    /// The peer has said that it is closing, or has answered this side's goodbye or failure.
+    pub has_parted: bool,
     /// Set if the peer is on this host.
     pub pulse: Option<pulse::Name>,
     /// The pulse was missing at the last tick.
@@ -118,6 +120,7 @@ impl Link {
             was_gone: false,
             wants_room: false,
             is_muted: false,
+            has_parted: false,
             pulse,
             quiet: Duration::ZERO,
             is_listed: false,
@@ -136,6 +139,11 @@ impl Link {
             State::Open | State::Doomed(_) => None,
             State::Ended(reason) | State::Forgotten(reason) => Some(reason),
         }
+    }
+
+    /// Whether the provider has any put, get or atomic of this side's.
+    pub fn has_requests(&self) -> bool {
+        self.requests + self.abandoned > 0
     }
 
     /// Whether a data packet may go to the provider now.

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use corewire_btl::{Peer, Result, error, params::Config};
+use corewire_btl::{Result, error, params::Config};
 use corewire_fabric::{Code, Descriptor, Endpoint, Info, Monitor, Options, Region, sys::*};
 use corewire_wire::params::{CONTROL_BUFFER, EAGER_BUFFER, EAGER_MAX};
 
@@ -173,28 +173,23 @@ impl Port {
         ]
     }
 
-    /// The peers whose answers to gets the provider must have before its endpoint can be closed.
-    pub fn awaited(&mut self) -> impl Iterator<Item = Peer> {
-        let waits = defects::cannot_close_during_a_read(self.endpoint.info());
-        waits.then(|| self.pools.control.tasks()).into_iter().flatten().filter_map(|task| task.source())
-    }
-
     /// Ends every operation and registration, and leaves the buffers.
-    pub fn close(mut self) -> Pools {
-        let awaited = self.awaited().next();
+    pub fn close(self) -> Pools {
         let Self { endpoint, memory, slabs, pools, .. } = self;
-        if let Some(peer) = awaited {
-            // Its progress is manual, so it does nothing more.
-            log::info!("ofi leaks its endpoint, which cannot be closed while a get from {peer} is under way");
-            mem::forget(endpoint);
-        } else if endpoint.info().demands(FI_MR_ENDPOINT) {
-            // An endpoint does not close while regions are bound to it. Otherwise it goes first, since its
-            // operations are using them.
+        // An endpoint does not close while regions are bound to it. Otherwise it goes first, since its operations
+        // are using them.
+        if endpoint.info().demands(FI_MR_ENDPOINT) {
             drop((memory, slabs, endpoint));
         } else {
             drop((endpoint, memory, slabs));
         }
         pools
+    }
+
+    /// Stops using the endpoint without closing it. Its progress is manual, so it does nothing more.
+    pub fn leak(self) -> Pools {
+        mem::forget(self.endpoint);
+        self.pools
     }
 }
 

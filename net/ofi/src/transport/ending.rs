@@ -15,7 +15,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// How long a doomed link must be quiet before all that its peer sent is taken to have arrived.
 const DRAIN: Duration = TICK.saturating_mul(2);
 /// How long the last packets of an ended link are tried. Its peer may have left without them.
-const PARTING: Duration = Duration::from_secs(1);
+pub const PARTING: Duration = Duration::from_secs(1);
 
 impl Open {
     /// Looks over the links, `elapsed` after the last time.
@@ -39,6 +39,7 @@ impl Open {
                 State::Doomed(reason) if link.quiet >= DRAIN => {
                     let reason = reason.clone();
                     self.end(peer, reason);
+                    self.links[peer].was_gone = self.has_gone(peer);
                 }
                 State::Ended(_) => self.wind_up(peer),
                 _ => {}
@@ -128,6 +129,7 @@ impl Open {
     }
 
     pub(super) fn take_farewell(&mut self, peer: Peer) {
+        self.links[peer].has_parted = true;
         if self.links[peer].sent.contains(Signals::GOODBYE) {
             self.stop(peer, error!(Cancelled, "this context has closed"));
         } else {
@@ -141,7 +143,10 @@ impl Open {
         let link = &mut self.links[peer];
         if has_gone || link.quiet >= PARTING {
             link.owed = Signals::empty();
+        } else if !link.owed.is_empty() {
+            self.links.list(peer);
         }
+        let link = &mut self.links[peer];
         // What a peer did before it went has had a tick to show.
         if std::mem::replace(&mut link.was_gone, has_gone) {
             self.abandon_requests(peer, true);
@@ -149,7 +154,8 @@ impl Open {
         let link = &mut self.links[peer];
         if let State::Ended(reason) = &link.state
             && link.quiet >= PARTING
-            && link.packets + link.requests + link.abandoned == 0
+            && link.packets == 0
+            && !link.has_requests()
         {
             // SAFETY: nothing is under way, and nothing is sent on a forgotten link.
             if let Err(code) = unsafe { self.port.endpoint.remove(link.destination) } {
@@ -191,6 +197,17 @@ impl Open {
                 (!link.owed.is_empty() || link.packets > 0) && link.quiet < PARTING && !link.was_gone;
             waiting = waiting.or((link.ending().is_none() || is_parting).then_some(peer));
         }
-        waiting.or_else(|| self.port.awaited().find(|&peer| self.links[peer].quiet < PARTING))
+        waiting
+    }
+
+    /// A peer with which a put or get, of either side's, may be half done.
+    pub(super) fn unsettled_peer(&mut self) -> Option<Peer> {
+        let own = self.directory.find(self.identity);
+        self.links.peers().find(|&peer| {
+            self.links.get(peer).is_some_and(|link| {
+                let may_be_putting = link.route.is_some() && !link.has_parted && Some(peer) != own;
+                !link.was_gone && (may_be_putting || link.has_requests())
+            })
+        })
     }
 }

@@ -52,7 +52,7 @@ impl Open {
                 self.links[peer].note_answer();
             }
             Task::Request(peer, token, carriage) => self.complete_request(peer, token, carriage, &mut buffer),
-            Task::Abandoned { peer, lease, .. } => self.retire_abandoned(peer, lease),
+            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.allowance += 1;
@@ -79,7 +79,7 @@ impl Open {
                 self.lose(peer, failure);
             }
             Task::Request(peer, token, carriage) => self.fail_request(peer, token, carriage, failure),
-            Task::Abandoned { peer, lease, .. } => self.retire_abandoned(peer, lease),
+            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
             Task::None => {}
         }
         self.allowance += 1;
@@ -145,10 +145,11 @@ impl Open {
             verdict = verdict.and(self.accept_unusual(peer, header, body));
             self.port.recycle(buffer);
         }
-        let link = &self.links[peer];
+        let link = &mut self.links[peer];
         if let Err(breach) = verdict {
             self.expel(peer, breach.within(format_args!("{peer} broke the protocol")));
         } else if link.inflow.has_ended() {
+            link.has_parted = true;
             self.end(peer, error!(PeerClosed, "{peer} has closed its context"));
         } else if link.held.is_some() || !link.owed.is_empty() {
             self.links.list(peer);

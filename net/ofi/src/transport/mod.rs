@@ -280,8 +280,16 @@ unsafe impl Btl for Ofi {
             // With no time left to wait, a goodbye may still get through.
             open.linger();
         }
+        let unsettled = open.unsettled_peer();
         let Open { port, reading, pulse, .. } = *open;
-        self.closed = Some(Closed { counters, landed, _lenders: (reading, port.close()) });
+        let pools = match unsettled {
+            Some(peer) if defects::cannot_close_during_a_transfer(port.endpoint.info()) => {
+                log::info!("ofi leaks its endpoint: {peer} has not parted, and the provider might crash");
+                port.leak()
+            }
+            _ => port.close(),
+        };
+        self.closed = Some(Closed { counters, landed, _lenders: (reading, pools) });
         // Peers take its end to mean that the endpoint can no longer answer them.
         drop(pulse);
     }

@@ -100,7 +100,7 @@ impl Open {
             Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
         };
         let (local, lease) = self.port.memory.lend(bytes, rights, request.device)?;
-        Ok((local, Carriage::Direct { lease, is_get: matches!(request.access, Access::Get(_)) }))
+        Ok((local, Carriage::Direct(lease)))
     }
 
     unsafe fn start(
@@ -163,7 +163,7 @@ impl Open {
     }
 
     fn unload(&mut self, carriage: Carriage) {
-        if let Carriage::Direct { lease: Some(lease), .. } = carriage {
+        if let Carriage::Direct(Some(lease)) = carriage {
             self.port.memory.cache.release(lease);
         }
     }
@@ -172,7 +172,10 @@ impl Open {
         self.unload(carriage);
         let link = &mut self.links[peer];
         link.requests -= 1;
-        self.in_flight -= usize::from(link.ending().is_none());
+        match link.ending() {
+            None => self.in_flight -= 1,
+            Some(_) => self.links.list(peer),
+        }
     }
 
     pub(super) fn complete_request(
@@ -190,7 +193,7 @@ impl Open {
                     bytes.cast::<u8>().copy_from_nonoverlapping(staged.cast(), bytes.len())
                 }
                 Carriage::Cells(width) => old = from_cell(staged.cast::<[u64; 3]>().read()[2], width),
-                Carriage::Direct { .. } | Carriage::CopiedIn => {}
+                Carriage::Direct(_) | Carriage::CopiedIn => {}
             }
         }
         self.retire_request(peer, carriage);
@@ -221,13 +224,13 @@ impl Open {
             let Task::Request(to, token, carriage) = task else { continue };
             let lease = match carriage {
                 _ if *to != peer => continue,
-                Carriage::Direct { lease, .. } if has_gone => lease.take(),
-                Carriage::Direct { .. } => continue,
+                Carriage::Direct(lease) if has_gone => lease.take(),
+                Carriage::Direct(_) => continue,
                 _ => None,
             };
             lease.iter().for_each(|lease| self.port.memory.cache.disown(lease));
             tokens.push(*token);
-            *task = Task::Abandoned { peer, lease, is_get: carriage.is_get() };
+            *task = Task::Abandoned(peer, lease);
         }
         link.requests -= tokens.len() as u32;
         link.abandoned += tokens.len() as u32;
@@ -237,6 +240,7 @@ impl Open {
     #[cold]
     pub(super) fn retire_abandoned(&mut self, peer: Peer, lease: Option<Lease>) {
         self.links[peer].abandoned -= 1;
-        lease.into_iter().for_each(|lease| self.port.memory.cache.release(lease));
+        self.links.list(peer);
+        self.unload(Carriage::Direct(lease));
     }
 }

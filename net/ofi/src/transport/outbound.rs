@@ -9,7 +9,7 @@ use corewire_fabric::{Code, sys::FI_TRANSMIT_COMPLETE};
 use corewire_wire::{params::CONTROL_BUFFER, record};
 use zerocopy::IntoBytes;
 
-use super::Open;
+use super::{Open, ending::PARTING};
 use crate::{
     buffer::{Buffer, Task},
     link::{Held, Signals},
@@ -187,8 +187,14 @@ impl Open {
         ];
         for (signal, kind) in kinds {
             let link = &mut self.links[peer];
-            let must_wait =
-                kind != Kind::Hello && link.route.is_none() || kind == Kind::Goodbye && link.held.is_some();
+            let must_wait = match kind {
+                Kind::Hello => false,
+                _ if link.route.is_none() => true,
+                Kind::Goodbye => link.held.is_some(),
+                // The peer closes its endpoint on hearing this.
+                Kind::Farewell => link.has_requests() && link.quiet < PARTING / 2,
+                _ => false,
+            };
             if !link.owed.contains(signal) || must_wait {
                 continue;
             }
