@@ -25,7 +25,7 @@ pub fn longest_packet(info: &Info) -> usize {
 
 /// Whether it crashes if its endpoint is closed when half of a read's answer, or of a peer's write, has come.
 pub fn cannot_close_during_a_transfer(info: &Info) -> bool {
-    info.provider() == "tcp;ofi_rxm" && info.library().version < Version::new(1, 18)
+    info.provider() == "tcp;ofi_rxm"
 }
 
 /// Whether its wait descriptor stays readable when there is no work, so that sleeping on it would be spinning.
