@@ -35,7 +35,7 @@ pub fn libfabric_has_taken_the_memory_monitor(seat: &Seat<'_>) -> Outcome {
 }
 
 pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) -> Outcome {
-    let rounds = |count: usize| -> Outcome<(usize, u64, u64)> {
+    let rounds = |count: usize| -> Outcome<(usize, u64, usize)> {
         for _ in 0..count {
             let context: Context = seat.options()?.set("TRANSPORTS", "ofi")?.open()?;
             let inbox = Inbox::open(&context, |_| SHAPE)?;
@@ -43,12 +43,15 @@ pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) ->
             inbox.wait(&context, 1)?;
             context.close()?;
         }
-        Ok((fs::read_dir("/proc/self/fd")?.count(), seat.status("Threads")?, seat.status("VmData")?))
+        // SAFETY: it only reads. The size of the heap would also count free blocks that malloc cannot give back.
+        let heap = unsafe { libc::mallinfo2() };
+        let in_use = (heap.uordblks + heap.hblkhd) >> 10;
+        Ok((fs::read_dir("/proc/self/fd")?.count(), seat.status("Threads")?, in_use))
     };
     let (warm, later) = (rounds(5)?, rounds(20)?);
     assert_eq!((later.0, later.1), (warm.0, warm.1), "descriptors and threads");
     // The buffers alone would make 28 MiB.
-    assert!(later.2 < warm.2 + (16 << 10), "memory has grown from {} to {} KiB", warm.2, later.2);
+    assert!(later.2 < warm.2 + (4 << 10), "memory has grown from {} to {} KiB", warm.2, later.2);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The user's memory: regions that peers reach, and the local ends of puts and gets. All go through the cache.
 
-use std::{collections::HashMap, io, ptr::NonNull};
+use std::{collections::HashMap, io, mem, ptr::NonNull};
 
 use corewire_btl::{Device, Exposure, Registration, Result, params::Config};
 use corewire_fabric::{Descriptor, Endpoint, Local, Region, Registrar, sys::*};
@@ -33,7 +33,11 @@ impl From<Target> for Registration {
     }
 }
 
-pub struct Regions(Registrar);
+pub struct Regions {
+    registrar: Registrar,
+    /// The endpoint has been left open, and may be using them.
+    pub are_leaked: bool,
+}
 
 impl Pinner for Regions {
     type Pin = Region;
@@ -55,12 +59,16 @@ impl Pinner for Regions {
         let access =
             grants.iter().filter(|(right, _)| rights.contains(*right)).fold(0, |all, (_, one)| all | one);
         // SAFETY: the port keeps the cache beside the endpoint, and pins nothing once that is closed.
-        unsafe { self.0.register(bytes, device, access) }.map_err(|code| {
+        unsafe { self.registrar.register(bytes, device, access) }.map_err(|code| {
             Refusal::system("register memory with libfabric", io::Error::from_raw_os_error(code.0))
         })
     }
 
-    fn unpin(&mut self, _: Region) {}
+    fn unpin(&mut self, region: Region) {
+        if self.are_leaked {
+            mem::forget(region);
+        }
+    }
 }
 
 pub struct Memory {
@@ -81,7 +89,7 @@ impl Memory {
     pub fn new(endpoint: &Endpoint, config: &Config) -> Result<Self> {
         let info = endpoint.info();
         Ok(Self {
-            cache: Cache::new(Regions(endpoint.registrar()), config)?,
+            cache: Cache::new(Regions { registrar: endpoint.registrar(), are_leaked: false }, config)?,
             exposed: HashMap::new(),
             next_number: u32::MAX - 2,
             landed: 0,
@@ -95,7 +103,7 @@ impl Memory {
 
     /// Whether the provider moves data to and from memory in that place.
     pub fn reaches(&self, device: Option<Device>) -> bool {
-        self.has_rma && device.is_none_or(|device| self.cache.pinner().0.reaches(device))
+        self.has_rma && device.is_none_or(|device| self.cache.pinner().registrar.reaches(device))
     }
 
     pub fn expose(&mut self, exposure: &Exposure) -> Result<Option<Target>> {

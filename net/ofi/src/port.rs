@@ -187,8 +187,9 @@ impl Port {
     }
 
     /// Stops using the endpoint without closing it. Its progress is manual, so it does nothing more.
-    pub fn leak(self) -> Pools {
-        mem::forget(self.endpoint);
+    pub fn leak(mut self) -> Pools {
+        self.memory.cache.pinner_mut().are_leaked = true;
+        mem::forget((self.endpoint, self.slabs));
         self.pools
     }
 }
