@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use corewire_btl::{Error, Identity, Peer, Result};
-use corewire_wire::{params::CONTROL_BUFFER, random};
+use corewire_wire::{Secret, params::CONTROL_BUFFER, random};
 
 use crate::{
     endpoint::{Address, Endpoint},
@@ -55,6 +55,8 @@ pub struct Connection {
     pub phase: Phase,
     pub identity: Identity,
     pub endpoint: Endpoint,
+    /// The peer's, if this side has called.
+    pub secret: Option<Secret>,
     sequence: u32,
     /// A send was answered `Full`.
     pub wants_room: bool,
@@ -82,6 +84,7 @@ impl Connection {
             requests: Requests::new(peer, requests, cells),
             outbox: Outbox::new(peer, messages, page, endpoint.buffer.get() as usize),
             stream: Stream::default(),
+            secret: meeting.secret,
             phase: Phase::Meeting(meeting),
             identity,
             endpoint,

@@ -1,6 +1,6 @@
-//! The datagrams by which two contexts pair their queues. No I/O.
+//! The datagrams by which two contexts pair their queues, or break with each other. No I/O.
 //!
-//! Both kinds are proved with the secret of the context that was called, since only that one is known to both.
+//! Each is proved with the secret of the context that was called, since only that one is known to both.
 
 use corewire_btl::Identity;
 use corewire_wire::{Proof, Secret};
@@ -14,6 +14,8 @@ pub enum Kind {
     Call = 1,
     /// Here are mine, and they are paired with yours.
     Answer = 2,
+    /// I have given up on you, and my queue pairs will answer no more.
+    HangUp = 3,
 }
 
 /// One end of a connection.
@@ -47,7 +49,8 @@ impl Greeting {
     /// The greeting in a datagram, with its kind and the sender that it claims.
     pub fn parse(bytes: &[u8]) -> Option<(Self, Kind, Identity)> {
         let greeting = Self::read_from_bytes(bytes).ok().filter(|greeting| greeting.version == VERSION)?;
-        let kind = [Kind::Call, Kind::Answer].into_iter().find(|&kind| kind as u8 == greeting.kind)?;
+        let kind =
+            [Kind::Call, Kind::Answer, Kind::HangUp].into_iter().find(|&kind| kind as u8 == greeting.kind)?;
         Some((greeting, kind, Identity(greeting.from)))
     }
 

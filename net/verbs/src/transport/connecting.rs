@@ -37,6 +37,7 @@ impl Verbs {
         };
         let secret = match kind {
             Kind::Call => self.address.secret,
+            Kind::HangUp => return self.hear_hang_up(&greeting, from),
             Kind::Answer => {
                 match self.directory.find(from).and_then(|peer| self.meeting_with(peer)?.secret) {
                     Some(secret) => secret,
@@ -68,6 +69,33 @@ impl Verbs {
                 Err(error) => self.fail(peer, error),
             },
             _ => {}
+        }
+    }
+
+    /// Tells `peer` that its connection is about to end, which its NIC would take a minute to find. It still does, if
+    /// this is lost.
+    #[cold]
+    pub(super) fn hang_up(&mut self, peer: Peer) {
+        let Some(connection) = self.links.connection(peer) else { return };
+        let (end, other) = (connection.end(self.address.endpoint), connection.endpoint);
+        let secret = connection.secret.unwrap_or(self.address.secret);
+        let greeting = Greeting::new(Kind::HangUp, self.identity, connection.identity, end, &secret);
+        if let Err(error) =
+            self.switchboard.send(self.port.path(&other.place), other.switchboard.get(), greeting)
+        {
+            log::debug!("verbs: cannot hang up on {peer}: {error}");
+        }
+    }
+
+    fn hear_hang_up(&mut self, greeting: &Greeting, from: Identity) {
+        let Some(peer) = self.directory.find(from) else { return };
+        let Some(connection) = self.links.connection(peer) else { return };
+        // Either side may have been called, or both.
+        let mut secrets = [self.address.secret].into_iter().chain(connection.secret);
+        if secrets.any(|secret| greeting.open(self.identity, &secret).is_some()) {
+            self.fail(peer, error!(PeerDied, "{peer} has given up on this context"));
+        } else {
+            self.counts.strangers += 1;
         }
     }
 

@@ -72,6 +72,9 @@ impl Verbs {
     /// Ends the connection to a peer that broke the protocol, and delivers nothing more of it.
     #[cold]
     pub(super) fn expel(&mut self, peer: Peer, reason: Error) {
+        if self.ending_of(peer).is_none() {
+            self.hang_up(peer);
+        }
         self.fail(peer, reason.clone());
         if let Some(ending) = self.ending_of(peer) {
             (ending.reason, ending.is_muted) = (reason, true);
