@@ -7,7 +7,7 @@
 //!   gives the writer a head start.
 
 use std::{
-    hint, mem,
+    hint,
     time::{Duration, Instant},
 };
 
@@ -15,28 +15,19 @@ use std::{
 /// A shorter burst is more likely a window whose last message is awaited.
 const STREAK: usize = 256;
 const HEAD_START: Duration = Duration::from_micros(1);
+/// An answer from a near core comes within so many looks: a bare one, and any other. Later looks spare the core's
+/// other thread.
+const BRISK_LOOKS: (u32, u32) = (6, 64);
 
-/// How to look for an answer.
-#[derive(Clone, Copy, Debug)]
-struct Gait {
-    /// Spin-loop hints before the first look. Too few gain nothing, and each one too many is added to the trip.
-    pauses: u32,
-    /// An answer from a near core comes within so many looks. Later looks spare the core's other thread.
-    brisk_looks: u32,
-}
-
-impl Gait {
-    const USUAL: Self = Self { pauses: 0, brisk_looks: 64 };
-    /// Mail with no header is answered at once.
-    const BARE: Self = Self { pauses: 1, brisk_looks: 6 };
-    /// Mail with a header goes through a runtime's protocol first.
-    const PROTOCOL: Self = Self { pauses: 3, ..Self::USUAL };
-}
-
-impl Default for Gait {
-    fn default() -> Self {
-        Self::USUAL
-    }
+/// The last mail, which says how soon the answer to its answer will come.
+#[derive(Clone, Copy, Debug, Default)]
+enum Mail {
+    #[default]
+    None,
+    /// It has no header, and is answered at once.
+    Bare,
+    /// It goes through a runtime's protocol first.
+    WithHeader,
 }
 
 #[derive(Debug, Default)]
@@ -47,8 +38,8 @@ pub struct Pace {
     sent: u64,
     streak: usize,
     brisk_looks: u32,
-    /// What follows the next send, if that is a single one.
-    next: Gait,
+    /// Since the last send.
+    mail: Mail,
 }
 
 impl Pace {
@@ -56,11 +47,18 @@ impl Pace {
     #[inline(always)]
     pub fn before_look(&mut self, sent: u64) -> bool {
         if sent != self.sent {
-            let Gait { pauses, brisk_looks } = mem::take(&mut self.next);
-            if sent == self.sent + 1 {
-                (0..pauses).for_each(|_| hint::spin_loop());
+            let mail = if sent == self.sent + 1 { self.mail } else { Mail::None };
+            (self.resume, self.sent, self.streak, self.mail) = (None, sent, 0, Mail::None);
+            self.brisk_looks = BRISK_LOOKS.1;
+            // Too few pauses gain nothing, and each one too many is added to the trip.
+            match mail {
+                Mail::Bare => {
+                    self.brisk_looks = BRISK_LOOKS.0;
+                    hint::spin_loop();
+                }
+                Mail::WithHeader => (0..3).for_each(|_| hint::spin_loop()),
+                Mail::None => {}
             }
-            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, brisk_looks);
         }
         self.resume.is_none() || self.head_start_is_over()
     }
@@ -68,7 +66,7 @@ impl Pace {
     /// Notes that a handler is about to get mail, which is `bare` if it has no header.
     #[inline(always)]
     pub fn note_mail(&mut self, bare: bool) {
-        self.next = if bare { Gait::BARE } else { Gait::PROTOCOL };
+        self.mail = if bare { Mail::Bare } else { Mail::WithHeader };
     }
 
     /// Notes that a look found so many `messages`, and whether it has `drained` every stream.
