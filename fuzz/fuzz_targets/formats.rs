@@ -174,7 +174,8 @@ fn ofi_packets(mut input: Input<'_>) {
 }
 
 fn verbs_greeting(mut input: Input<'_>) {
-    let (secret, kind) = (Secret::new_zeroed(), input.pick(&[verbs::Kind::Call, verbs::Kind::Answer, verbs::Kind::HangUp]));
+    let (secret, kind) =
+        (Secret::new_zeroed(), input.pick(&[verbs::Kind::Call, verbs::Kind::Answer, verbs::Kind::HangUp]));
     let end = verbs::End::read_from_bytes(&input.array::<{ size_of::<verbs::End>() }>()).unwrap();
     let sound = verbs::Greeting::new(kind, Identity([2; 16]), OWN, end, &secret);
     let mut bytes = sound.as_bytes().to_vec();
