@@ -22,7 +22,7 @@ static int register_parameters(void) {
     module.get_min = 256 << 10;
     mca_base_component_var_register(component, "get_min",
                                     "The shortest message that its receiver gets from the sender's buffer. "
-                                    "A shorter one is sent in fragments",
+                                    "A shorter one is sent in fragments, except in a stream on one host",
                                     MCA_BASE_VAR_TYPE_SIZE_T, NULL, 0, 0, OPAL_INFO_LVL_4,
                                     MCA_BASE_VAR_SCOPE_LOCAL, &module.get_min);
     return mca_btl_base_param_register(component, &module.base);

@@ -14,11 +14,21 @@ static uint32_t region_flags(uint32_t access) {
            (module.unattended ? CW_REGION_UNATTENDED : 0);
 }
 
-handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint UNUSED, void *base,
-                          size_t length, uint32_t access) {
+// Fragments start to flow a round trip sooner than a get. But a stream hides that round trip, and between
+// cores that share no cache a get, which may take a single copy, is then nearly three times as fast.
+static bool goes_in_fragments(endpoint_t *endpoint, size_t length) {
+    if (length >= module.get_min || module.unattended) return false;
+    if (module.threads || endpoint->on_network) return true;
+    bool in_stream = endpoint->last_middling_send == module.progress_calls;
+    endpoint->last_middling_send = module.progress_calls;
+    return !in_stream;
+}
+
+handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *base, size_t length,
+                          uint32_t access) {
     // Only ob1 asks for just this right, for a message that its receiver is to get. If it is declined, it
-    // sends fragments instead, which start to flow a round trip sooner.
-    if (access == MCA_BTL_REG_FLAG_REMOTE_READ && length < module.get_min && !module.unattended) return NULL;
+    // sends fragments instead.
+    if (access == MCA_BTL_REG_FLAG_REMOTE_READ && goes_in_fragments(endpoint, length)) return NULL;
 
     // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's
     // ends.

@@ -81,12 +81,13 @@ void module_open(bool threads) {
     check_message_size("btl_corewire_eager_limit", module.base.btl_eager_limit);
     check_message_size("btl_corewire_max_send_size", module.base.btl_max_send_size);
     module.header_limit = limit(CW_LIMIT_HEADER);
+    module.threads = threads;
     module.bursts &= !threads;
     peers_open();
 }
 
 int module_progress(void) {
-    if (module.bursts) module.progress_calls++;
+    if (!module.threads) module.progress_calls++;
     int ended = OPAL_UNLIKELY(!LIST_EMPTY(&burst_open)) ? burst_end_all() : 0;
     int32_t events = cw_progress(module.context);
     // Before the caller can take the room that progress has made.

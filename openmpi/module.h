@@ -19,8 +19,9 @@ struct mca_btl_base_endpoint_t {
     LIST_ENTRY(mca_btl_base_endpoint_t) link;
     // Only where it is not does a send either leave at once or not happen.
     bool on_network;
-    // `module.progress_calls` at the last send that could have been in a burst.
-    uint64_t last_send;
+    // `module.progress_calls` at the last send that could have been in a burst, and at the last that could
+    // have gone in fragments.
+    uint64_t last_send, last_middling_send;
     struct fragment *burst_first, *burst_last;
     LIST_ENTRY(mca_btl_base_endpoint_t) burst_link;
 };
@@ -39,7 +40,8 @@ extern struct module {
     // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
     cw_context *context;
     size_t header_limit;
-    // Counted only while there may be bursts, and from 1.
+    bool threads;
+    // Counted only without threads, and from 1.
     uint64_t progress_calls;
     // The MCA parameters.
     size_t get_min;
