@@ -15,7 +15,7 @@ PROFILE := release
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 # Many tests spend much of their time asleep: in time-outs, or while libfabric loads.
-TEST_THREADS ?= 4
+TEST_THREADS ?= 8
 FUZZ_SECONDS ?= 300
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
