@@ -164,7 +164,8 @@ static bool rxd_drops_sends_beyond_its_queue(void)
 /* The target's answers to reads and its own sends get in each other's way. This goes on until a mix shows it. */
 static bool rxd_stalls_on_reads_among_long_sends(void)
 {
-    enum { ROUNDS = 200, BURST = 100 };
+    /* About one round in 70 does. */
+    enum { ROUNDS = 2000, BURST = 100 };
     static char fetched[sizeof message];
     struct side *sides[] = {&origin, &target};
     struct fid_mr *region;
