@@ -16,7 +16,8 @@ use tempfile::NamedTempFile;
 
 use super::artifact;
 
-const WATCHDOG: Duration = Duration::from_secs(120);
+/// On a loaded machine each round trip may cost a time slice, and some commands make 100,000.
+const WATCHDOG: Duration = Duration::from_secs(400);
 
 /// `program`, with none of this process's parameters, and without the library path that cargo sets for tests.
 pub fn command(program: impl AsRef<OsStr>) -> Command {

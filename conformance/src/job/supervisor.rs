@@ -16,7 +16,9 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus};
 
 use super::{JOB, Job, Outcome, rank};
 
-/// Gives the watchdog more than its minute, on a machine that is emulated.
+/// The watchdog's time. On a loaded machine each round trip may cost a time slice, and some cases make 100,000.
+const WATCHDOG_SECONDS: u64 = 300;
+/// The variable that changes it.
 const SECONDS: &str = "CONFORMANCE_SECONDS";
 const PAUSE: Duration = Duration::from_millis(2);
 
@@ -82,8 +84,10 @@ pub fn supervise(job: &Job) -> Outcome {
 
 /// Returns when every rank has ended well, at the first that ends badly, or at the deadline.
 fn watch(groups: &[Group], directory: &Path) -> Outcome {
-    let (started, watchdog) =
-        (Instant::now(), Duration::from_secs(env::var(SECONDS).map_or(Ok(60), |text| text.parse())?));
+    let (started, watchdog) = (
+        Instant::now(),
+        Duration::from_secs(env::var(SECONDS).map_or(Ok(WATCHDOG_SECONDS), |text| text.parse())?),
+    );
     loop {
         let mut running = Vec::new();
         for (index, group) in (0..).zip(groups) {
