@@ -17,7 +17,7 @@ pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 type Body = Box<dyn Fn(&Rank) -> Outcome + Send>;
 
-/// One test. It passes if every rank succeeds, or is [killed](Rank::kill), before the watchdog's minute is up.
+/// One test. It passes if every rank succeeds, or is [killed](Rank::kill), before the watchdog's time is up.
 pub struct Job {
     name: String,
     ranks: u32,
