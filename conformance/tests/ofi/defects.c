@@ -59,10 +59,11 @@ static void open_side(struct side *side, const char *provider, uint64_t caps)
     struct fi_info *hints = fi_allocinfo();
     hints->caps = FI_MSG | caps;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
+    bool is_verbs = !strcmp(provider, "verbs;ofi_rxm");
+    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | (is_verbs ? FI_MR_ALLOCATED | FI_MR_PROV_KEY : 0);
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->fabric_attr->prov_name = strdup(provider);
-    const char *node = strcmp(provider, "shm") ? "127.0.0.1" : NULL;
+    const char *node = is_verbs || !strcmp(provider, "shm") ? NULL : "127.0.0.1";
     MUST(fi_getinfo(FI_VERSION(1, 17), node, NULL, node ? FI_SOURCE : 0, hints, &side->info));
     MUST(fi_fabric(side->info->fabric_attr, &side->fabric, NULL));
     MUST(fi_domain(side->fabric, side->info, &side->domain, NULL));
@@ -212,6 +213,19 @@ static bool rxm_crashes_on_an_offer_that_it_meets_while_closing(void)
     return false;
 }
 
+/* It needs a verbs device, and talks to that device's own address. */
+static bool rxm_on_verbs_crashes_if_closed_with_a_message_waiting(void)
+{
+    start("verbs;ofi_rxm", FI_RMA);
+    signal(SIGSEGV, take_crash_for_the_defect);
+    MUST(fi_send(origin.ep, message, 8, NULL, origin.other, NULL));
+    while (!progress(&origin))
+        continue;
+    mallopt(M_PERTURB, 0x5a);
+    fi_close(&target.ep->fid);
+    exit(1);
+}
+
 static bool crashes_if_closed_half_way(bool is_read)
 {
     enum { LONG = 64 << 20 };
@@ -285,6 +299,7 @@ int main(int argc, char **argv)
         DEFECT(rxm_crashes_on_an_offer_that_it_meets_while_closing),
         DEFECT(rxm_crashes_if_closed_during_a_read),
         DEFECT(rxm_crashes_if_closed_during_a_write_with_data),
+        DEFECT(rxm_on_verbs_crashes_if_closed_with_a_message_waiting),
         DEFECT(shm_never_completes_an_empty_write),
         DEFECT(shm_holds_completions_behind_a_peer_that_does_not_poll),
     };

@@ -52,6 +52,7 @@ fn main() {
         on_either(&ofi)
             .into_iter()
             .filter(is_wanted)
+            .chain([programs::defect()])
             .map(|job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128")),
     );
     run(all)

@@ -1,8 +1,9 @@
-//! Whole programs as jobs of four ranks. scripts/test-verbs builds them.
+//! Whole programs, most as jobs of four ranks. scripts/test-verbs builds them.
 
 use std::{env, path::PathBuf, process::Command};
 
 use corewire_conformance::{Job, Outcome, Seat, Subject, jobs};
+use corewire_fabric::sys::{Library, Version};
 
 use crate::programs;
 
@@ -18,6 +19,19 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, 1; programs::mpi_puts_gets_and_atomics_give_the_right_results]);
     }
     all
+}
+
+/// Shows that the crash which `ofi` steps around on verbs is the provider's own.
+pub fn defect() -> Job {
+    let job = Job::new("defects::rxm_on_verbs_crashes_if_closed_with_a_message_waiting", 1, |_| {
+        let mut defects = Command::new(built("verbs-tests/defects")?);
+        defects.arg("rxm_on_verbs_crashes_if_closed_with_a_message_waiting");
+        assert_eq!(defects.status()?.code(), Some(0));
+        Ok(())
+    });
+    // SAFETY: it is the system's libfabric.
+    let system = || unsafe { Library::load("libfabric.so.1") };
+    job.requires(|| system().is_ok_and(|found| found.version == Version::new(1, 17)))
 }
 
 fn built(name: &str) -> Outcome<PathBuf> {

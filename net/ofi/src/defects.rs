@@ -28,6 +28,12 @@ pub fn cannot_close_during_a_transfer(info: &Info) -> bool {
     info.provider() == "tcp;ofi_rxm"
 }
 
+/// Whether it may crash if a message is waiting as its endpoint closes: it gives the message's buffer back to the
+/// connection that it has just freed.
+pub fn cannot_close_with_mail(info: &Info) -> bool {
+    info.provider() == "verbs;ofi_rxm"
+}
+
 /// Whether its wait descriptor stays readable when there is no work, so that sleeping on it would be spinning.
 pub fn never_sleeps(info: &Info) -> bool {
     info.provider() == "net" && info.library().version <= Version::new(1, 17)

@@ -1,6 +1,9 @@
 //! The endpoint with its buffers and registrations: all that the provider holds, opened and closed in order.
 
-use std::mem;
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use corewire_btl::{Result, error, params::Config};
 use corewire_fabric::{Code, Descriptor, Endpoint, Info, Monitor, Options, Region, sys::*};
@@ -14,6 +17,8 @@ use crate::{
 
 /// How many receives are kept posted. Beyond them, the provider holds packets back.
 const RECEIVES: usize = 32;
+/// How long a close takes in stragglers, where one that is left waiting would crash the provider.
+const LAST_CALL: Duration = Duration::from_millis(20);
 
 pub struct Port {
     pub endpoint: Endpoint,
@@ -176,6 +181,14 @@ impl Port {
     /// Ends every operation and registration, and leaves the buffers.
     pub fn close(self) -> Pools {
         let Self { endpoint, memory, slabs, pools, .. } = self;
+        if defects::cannot_close_with_mail(endpoint.info()) {
+            // The provider's own messages show as no completion, so there is nothing to wait for but time.
+            let started = Instant::now();
+            while started.elapsed() < LAST_CALL {
+                endpoint.nudge();
+            }
+            endpoint.nudge();
+        }
         // An endpoint does not close while regions are bound to it. Otherwise it goes first, since its operations
         // are using them.
         if endpoint.info().demands(FI_MR_ENDPOINT) {
