@@ -46,7 +46,8 @@ pub fn is_built() -> bool {
 /// Runs `job` under the layer.
 pub fn under(demands: &str, job: Job) -> Job {
     // By default rxm clears 64 MiB for each endpoint, and more when a packet first has to wait.
-    let job = job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128");
+    // It also rotates through a completion queue of tens of MiB, unless it is told that the job is small.
+    let job = job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128").variable("FI_UNIVERSE_SIZE", "8");
     job.set("OFI_LIBRARY", &file("libstrict.so")).variable("STRICT_DEMANDS", demands).requires(is_built)
 }
 
