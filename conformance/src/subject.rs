@@ -1,6 +1,6 @@
 //! What the suite runs on, and the proof that this, and nothing else, carried a case's messages.
 
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use corewire::{Context, Mode, Options, Peer, Result};
 
@@ -238,6 +238,14 @@ impl Seat<'_> {
         assert_eq!(context.counter("backlog.bytes")?, 0, "the backlog has not drained");
         self.check_carrier(&context)?;
         Ok(context.close()?)
+    }
+
+    /// Makes progress until the note `name` exists.
+    pub(crate) fn serve_until<M: Mode>(&self, context: &Context<M>, name: &str) -> Result<()> {
+        while !self.has_note(name) {
+            context.wait(Some(Duration::from_millis(1)))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,7 +1,5 @@
 //! What only a network has: an eager limit, packing, and messages that need progress to leave.
 
-use std::time::Duration;
-
 use corewire::{Flags, Status, limits};
 
 use crate::{
@@ -59,9 +57,7 @@ pub fn two_sends_that_are_done_need_no_further_call(seat: &Seat<'_>) -> Outcome 
     } else {
         inbox.wait(&context, 2)?;
         // A rendezvous ends with a word from this side, which a provider may send only while it is polled.
-        while !seat.has_note("done") {
-            context.wait(Some(Duration::from_millis(1)))?;
-        }
+        seat.serve_until(&context, "done")?;
     }
     seat.meet("arrived")?;
     seat.finish(context)

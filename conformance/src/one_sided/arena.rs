@@ -1,6 +1,6 @@
 //! [`Arena`]: a rank's context, and regions of the kind that the subject names.
 
-use std::{ops::Deref, time::Duration};
+use std::ops::Deref;
 
 use corewire::{Context, Key, Mode, Peer, Region, RegionFlags, Result, Single, Status, Target};
 
@@ -97,10 +97,7 @@ impl<'a, M: Mode> Arena<'a, M> {
 
     /// Makes progress until the note `name` exists.
     pub fn serve_until(&self, name: &str) -> Result<()> {
-        while !self.seat.has_note(name) {
-            self.wait(Some(Duration::from_millis(1)))?;
-        }
-        Ok(())
+        self.seat.serve_until(self, name)
     }
 
     /// Ends a case in step with the other ranks.
