@@ -25,9 +25,7 @@ cw_status burst_listen(void) { return cw_on_message(module.context, END_TAG, on_
 bool burst_admits(endpoint_t *endpoint, mca_btl_base_tag_t tag, size_t length) {
     if (!module.bursts || tag != EAGER_TAG || length > LONGEST) return false;
     // The first since the last progress leaves at once, so a lone send is not delayed.
-    bool follows = endpoint->last_send == module.progress_calls;
-    endpoint->last_send = module.progress_calls;
-    return follows;
+    return is_back_to_back(&endpoint->last_send);
 }
 
 void burst_add(endpoint_t *endpoint, struct fragment *fragment) {

@@ -19,9 +19,7 @@ static uint32_t region_flags(uint32_t access) {
 static bool goes_in_fragments(endpoint_t *endpoint, size_t length) {
     if (length >= module.get_min || module.unattended) return false;
     if (module.threads || endpoint->on_network) return true;
-    bool in_stream = endpoint->last_middling_send == module.progress_calls;
-    endpoint->last_middling_send = module.progress_calls;
-    return !in_stream;
+    return !is_back_to_back(&endpoint->last_middling_send);
 }
 
 handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *base, size_t length,

@@ -19,8 +19,7 @@ struct mca_btl_base_endpoint_t {
     LIST_ENTRY(mca_btl_base_endpoint_t) link;
     // Only where it is not does a send either leave at once or not happen.
     bool on_network;
-    // `module.progress_calls` at the last send that could have been in a burst, and at the last that could
-    // have gone in fragments.
+    // For `is_back_to_back`: sends that could be in a burst, and those that could go in fragments.
     uint64_t last_send, last_middling_send;
     struct fragment *burst_first, *burst_last;
     LIST_ENTRY(mca_btl_base_endpoint_t) burst_link;
@@ -47,6 +46,13 @@ extern struct module {
     size_t get_min;
     bool unattended, bursts;
 } module;
+
+// Notes a send in `last`, and tells whether the one before it also came since the latest progress call.
+static inline bool is_back_to_back(uint64_t *last) {
+    bool follows = *last == module.progress_calls;
+    *last = module.progress_calls;
+    return follows;
+}
 
 extern mca_btl_base_component_t mca_btl_corewire_component;
 

@@ -45,6 +45,7 @@ pub struct Subject {
     pub(crate) alone: bool,
     pub(crate) network: bool,
     dies_silently: bool,
+    with_primary: bool,
     pub(crate) eager_max: Option<isize>,
     pub(crate) nic: Option<Nic>,
     pub(crate) memory: Memory,
@@ -64,6 +65,7 @@ impl Subject {
             alone: false,
             network: false,
             dies_silently: false,
+            with_primary: false,
             eager_max: None,
             nic: None,
             memory: Memory::Registered,
@@ -145,6 +147,17 @@ impl Subject {
     /// The NIC, if it runs the atomics.
     pub(crate) fn atomic_nic(&self) -> Option<Nic> {
         self.nic.filter(|_| self.native == Native::Everything)
+    }
+
+    /// Says that it is the primary of a window, though the atomics of its [`memory`](Self::memory) are not native.
+    #[must_use]
+    pub fn with_primary(self) -> Self {
+        Self { with_primary: true, ..self }
+    }
+
+    /// Whether a window has a primary.
+    pub(crate) fn has_primary(&self) -> bool {
+        self.with_primary || self.native == Native::Everything
     }
 
     /// Whether a put or a get outlasts its call.

@@ -1,5 +1,8 @@
 //! A context that outlives many peers. Their numbers are never used again, so each costs something for ever.
 
+#[path = "ofi/rxm.rs"]
+mod rxm;
+
 use std::{cell::Cell, rc::Rc};
 
 use corewire::{Context, Flags, Key, PeerEvent, RegionFlags, Tag};
@@ -27,11 +30,10 @@ fn main() {
                 if seat.index == 0 { host(seat) } else { visit(seat) }
             })
         })
+        .map(rxm::with_small_queues)
         .map(|job| {
             // What `malloc` caches for a thread would count as in use.
-            job.variable("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0")
-                .variable("FI_OFI_RXM_MSG_RX_SIZE", "128")
-                .set("SPIN", "0 us")
+            job.variable("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0").set("SPIN", "0 us")
         }))
 }
 

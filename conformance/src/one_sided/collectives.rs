@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use corewire::{AtomicOp, ChannelShape, Context, ErrorKind, Peer, RegionFlags, Signal, Status};
 
-use super::{Arena, Memory, Native, check_bytes, start};
+use super::{Arena, Memory, check_bytes, start};
 use crate::{
     Outcome, Seat,
     letters::{Receipts, noise},
@@ -132,7 +132,7 @@ pub fn a_window_reaches_every_member(seat: &Seat<'_>) -> Outcome {
         Memory::Unattended => context.register_window(&group, vec![0; len], flags | RegionFlags::UNATTENDED),
     }?;
     if !seat.subject.alone {
-        assert_eq!(window.primary().is_some(), seat.subject.native == Native::Everything, "{window}");
+        assert_eq!(window.primary().is_some(), seat.subject.has_primary(), "{window}");
     }
     for member in 0..group.len() {
         assert_eq!(window.at(member, 0).key.size(), (8 + group.len() + member) as u64);

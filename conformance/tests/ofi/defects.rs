@@ -29,7 +29,12 @@ pub fn job() -> Job {
         }
         Ok(())
     });
+    job.requires(are_expected)
+}
+
+/// Whether the system has the version of libfabric in which they were found.
+pub fn are_expected() -> bool {
     // SAFETY: it is the system's libfabric.
-    let system = || unsafe { Library::load("libfabric.so.1") };
-    job.requires(|| system().is_ok_and(|found| found.version == Version::new(1, 17)))
+    let system = unsafe { Library::load("libfabric.so.1") };
+    system.is_ok_and(|found| found.version == Version::new(1, 17))
 }

@@ -10,6 +10,7 @@ mod guest;
 #[path = "../tcp/hosts.rs"]
 mod hosts;
 mod providers;
+mod rxm;
 mod strangers;
 mod traffic;
 

@@ -7,6 +7,8 @@ use corewire_conformance::{
     one_sided::{Memory, Native},
 };
 
+use crate::rxm::with_small_queues;
+
 /// A provider of one version of libfabric.
 #[derive(Clone, Copy, Debug)]
 pub struct Provider {
@@ -45,10 +47,8 @@ impl Provider {
 
     /// `jobs`, which are ignored outside CI if the library is missing.
     pub fn gate(self, jobs: impl IntoIterator<Item = Job>) -> impl Iterator<Item = Job> {
-        // By default rxm clears 64 MiB for each endpoint, and adds 16 more when a packet first has to wait.
-        // It also rotates through a completion queue of tens of MiB, unless it is told that the job is small.
-        let lean = |job: Job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128").variable("FI_UNIVERSE_SIZE", "8");
-        jobs.into_iter().map(move |job| lean(job).requires(|| !self.is_recent || recent_library().exists()))
+        let is_installed = move || !self.is_recent || recent_library().exists();
+        jobs.into_iter().map(move |job| with_small_queues(job).requires(is_installed))
     }
 }
 

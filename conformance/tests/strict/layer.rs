@@ -11,6 +11,8 @@ use std::{
 use corewire_conformance::{Job, Outcome};
 use libloading::Library;
 
+use crate::rxm::with_small_queues;
+
 const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/strict");
 
 /// One of the files that are built with the layer.
@@ -45,9 +47,7 @@ pub fn is_built() -> bool {
 
 /// Runs `job` under the layer.
 pub fn under(demands: &str, job: Job) -> Job {
-    // By default rxm clears 64 MiB for each endpoint, and more when a packet first has to wait.
-    // It also rotates through a completion queue of tens of MiB, unless it is told that the job is small.
-    let job = job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128").variable("FI_UNIVERSE_SIZE", "8");
+    let job = with_small_queues(job);
     job.set("OFI_LIBRARY", &file("libstrict.so")).variable("STRICT_DEMANDS", demands).requires(is_built)
 }
 

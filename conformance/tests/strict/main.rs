@@ -9,6 +9,8 @@ mod dma_buf;
 mod effects;
 mod layer;
 mod matrix;
+#[path = "../ofi/rxm.rs"]
+mod rxm;
 mod unreachable;
 
 use std::{env, process::Command};

@@ -5,6 +5,9 @@
 
 mod connections;
 mod counts;
+#[allow(dead_code, reason = "ofi's tests use more of it")]
+#[path = "../ofi/defects.rs"]
+mod defects;
 mod failures;
 mod pinning;
 mod ports;
@@ -44,17 +47,13 @@ fn main() {
         all.extend(cases(&verbs));
     }
     if is_full {
-        all.extend([0, -1].into_iter().flat_map(|limit| in_the_cpus_domain(&verbs.clone().eager(limit))));
+        // The CPU runs the atomics of these regions. A window chooses its own domain, which is the NIC's.
+        let subjects = [0, -1].map(|limit| verbs.clone().eager(limit).with_primary());
+        all.extend(subjects.iter().flat_map(|subject| suites(subject, Native::Transfers)));
     }
     let is_wanted = |job: &Job| is_full || OFI_SLICE.iter().any(|part| job.name().contains(part));
-    // By default rxm clears and pins tens of MiB for each endpoint.
-    all.extend(
-        on_either(&ofi)
-            .into_iter()
-            .filter(is_wanted)
-            .chain([programs::defect()])
-            .map(|job| job.variable("FI_OFI_RXM_MSG_RX_SIZE", "128")),
-    );
+    all.extend(on_either(&ofi).into_iter().filter(is_wanted));
+    all.push(programs::defect());
     run(all)
 }
 
@@ -62,13 +61,6 @@ fn main() {
 fn on_either(subject: &Subject) -> Vec<Job> {
     let cases = [programs::all, stale::all, transfers::all].into_iter().flat_map(|cases| cases(subject));
     cases.chain(suites(subject, Native::Everything)).collect()
-}
-
-/// The suites on regions whose atomics the CPU runs. A window chooses its own domain, which here is the NIC's.
-fn in_the_cpus_domain(subject: &Subject) -> Vec<Job> {
-    let asks_for_the_primary = |job: &Job| job.name().ends_with("a_window_reaches_every_member");
-    let on_regions = suites(subject, Native::Transfers).into_iter().filter(|job| !asks_for_the_primary(job));
-    on_regions.chain(suites(subject, Native::Everything).into_iter().filter(asks_for_the_primary)).collect()
 }
 
 fn suites(subject: &Subject, native: Native) -> Vec<Job> {

@@ -3,9 +3,8 @@
 use std::{env, path::PathBuf, process::Command};
 
 use corewire_conformance::{Job, Outcome, Seat, Subject, jobs};
-use corewire_fabric::sys::{Library, Version};
 
-use crate::programs;
+use crate::{defects, programs};
 
 pub fn all(subject: &Subject) -> Vec<Job> {
     let subject = subject.clone().set("STATS", "1");
@@ -29,9 +28,7 @@ pub fn defect() -> Job {
         assert_eq!(defects.status()?.code(), Some(0));
         Ok(())
     });
-    // SAFETY: it is the system's libfabric.
-    let system = || unsafe { Library::load("libfabric.so.1") };
-    job.requires(|| system().is_ok_and(|found| found.version == Version::new(1, 17)))
+    job.requires(defects::are_expected)
 }
 
 fn built(name: &str) -> Outcome<PathBuf> {
