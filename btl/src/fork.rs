@@ -1,6 +1,6 @@
 //! Keeps a forked child from making a dead rank look alive, or a live one look closed.
 //!
-//! A child closes every [`Uninherited`] and [`Withheld`] descriptor as it starts. What it inherits of a context is
+//! A child closes every [`Uninherited`] and `Withheld` descriptor as it starts. What it inherits of a context is
 //! inert: dropping it tells no peer and removes no file.
 
 use std::{
@@ -123,6 +123,7 @@ impl Drop for Uninherited {
 /// Another library's socket, which no child of this process holds and no program inherits. That library may close
 /// it at any time: whatever then takes its number is left alone.
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct Withheld {
     entry: Entry,
     origin: Origin,

@@ -19,9 +19,8 @@ pub struct Envelope {
 }
 
 /// A message to send. It arrives as one run of bytes: the header, then the payload.
-///
-/// It may gain fields, so make one with [`new`](Self::new).
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Outgoing<'a> {
     /// Chooses the handler.
     pub tag: u16,
@@ -44,6 +43,27 @@ impl<'a> Outgoing<'a> {
     #[inline(always)]
     pub const fn new(tag: u16, header: &'a [u8], payload: &'a [u8]) -> Self {
         Self { tag, header, payload, more: false, tight: false, urgent: false }
+    }
+
+    /// The same message, with [`more`](field@Self::more) as given.
+    #[inline(always)]
+    #[must_use]
+    pub const fn more(self, more: bool) -> Self {
+        Self { more, ..self }
+    }
+
+    /// The same message, with [`urgent`](field@Self::urgent) as given.
+    #[inline(always)]
+    #[must_use]
+    pub const fn urgent(self, urgent: bool) -> Self {
+        Self { urgent, ..self }
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub const fn tight(self, tight: bool) -> Self {
+        Self { tight, ..self }
     }
 
     /// The length of header and payload together.
@@ -87,7 +107,7 @@ impl Sent {
 /// Transport memory that a caller packs a message into.
 #[derive(Debug)]
 pub struct Slot {
-    /// Aligned to 8, and writable for the length that was asked.
+    /// Aligned to 8, initialised, and writable for the length that was asked.
     pub data: NonNull<u8>,
     /// The transport's own name for this memory.
     pub token: u64,

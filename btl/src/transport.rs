@@ -87,8 +87,9 @@ pub enum SingleCopy {
 ///
 /// - The bytes of an [`Incoming`](crate::Incoming) stay valid and unchanged until the next `poll` or the
 ///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
-/// - The bytes of a [`Slot`] stay valid, and the caller's alone, until it is committed or aborted, or the
-///   transport is dropped.
+/// - The bytes of a [`Slot`] are initialised. They stay valid, and the caller's alone, until it is committed or
+///   aborted, or the transport is dropped.
+/// - The bytes of a [`Block`] are zeroed, aligned to 64, and valid until its `owner` is dropped.
 /// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, unless it
 ///   is [`reusable`](Exposure::reusable) and the peer uses a stale key.
 /// - The local bytes of a [`Request`] are untouched once it has completed or faulted, and after `close`.

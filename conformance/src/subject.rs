@@ -13,6 +13,7 @@ type MakeOptions = Arc<dyn Fn(&Rank) -> Result<Options> + Send + Sync>;
 
 /// How a transport should move large payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LargeData {
     /// In messages.
     Pipeline,

@@ -122,7 +122,7 @@ impl Key {
 
     /// The region's length in bytes.
     #[inline(always)]
-    pub fn size(&self) -> u64 {
+    pub fn region_size(&self) -> u64 {
         self.0.len.get()
     }
 
@@ -244,7 +244,7 @@ impl Key {
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Key({} bytes at {:#x}, {:?})", self.size(), self.base(), self.flags())
+        write!(f, "Key({} bytes at {:#x}, {:?})", self.region_size(), self.base(), self.flags())
     }
 }
 

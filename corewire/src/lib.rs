@@ -22,7 +22,7 @@
 //! # Ok::<(), corewire::Error>(())
 //! ```
 //!
-//! It also [puts](Context::put) to, [gets](Context::get) from and runs [atomics](Context::fetch) on its peers'
+//! It also [puts](Context::put) to, [gets](Context::get) from and runs [atomics](Context::atomic) on its peers'
 //! [`Region`]s.
 //!
 //! To add a transport, implement [`btl::Btl`] and give it to [`Options::transport`].

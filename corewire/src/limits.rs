@@ -8,7 +8,8 @@ pub const HEADER: usize = 64;
 pub const SMALL: usize = 32 << 10;
 /// The longest reservation, header included.
 pub const RESERVATION: usize = HEADER + SMALL;
-/// The private bytes that come with a reservation.
+/// The private bytes that come with a reservation in C.
+#[doc(hidden)]
 pub const SCRATCH: usize = 256;
 /// How many large messages to one peer may be unfinished. Past that, a send answers retry.
 pub const OFFERS: usize = 1 << 16;

@@ -9,13 +9,16 @@ use corewire_btl::{
 
 use crate::{Context, Mode, network, params};
 
-pub type Opener = Box<dyn FnOnce(&Setup<'_>) -> Result<Box<dyn Btl>>>;
+pub type Opener = Box<dyn FnOnce(&Setup<'_>) -> Result<Box<dyn Btl>> + Send>;
 
 /// What a context opens with: each parameter's default, then its `COREWIRE_*` variable, then [`set`](Self::set).
 pub struct Options {
     pub(crate) config: Config,
     pub(crate) openers: Vec<Opener>,
 }
+
+// One thread may prepare the options that another opens with.
+const _: fn(Options) -> Box<dyn Send> = |options| Box::new(options);
 
 impl Options {
     /// Reads the environment. A bad value is an error. An unknown name gets a warning on standard error,
@@ -53,7 +56,7 @@ impl Options {
     #[must_use]
     pub fn transport<T: Btl + 'static>(
         mut self,
-        open: impl FnOnce(&Setup<'_>) -> Result<T> + 'static,
+        open: impl FnOnce(&Setup<'_>) -> Result<T> + Send + 'static,
     ) -> Self {
         self.openers.push(Box::new(|setup| Ok(Box::new(open(setup)?))));
         self

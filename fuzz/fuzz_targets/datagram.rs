@@ -126,8 +126,7 @@ impl Run {
             7 if self.stream.len() < 1 << 16 => self.stream.extend(input.message()),
             8 | 9 if !self.is_closing => {
                 let payload = vec![0; input.size().min(LONGEST)];
-                let message =
-                    Outgoing { more: input.flag(), urgent: input.flag(), ..Outgoing::new(0, &[], &payload) };
+                let message = Outgoing::new(0, &[], &payload).more(input.flag()).urgent(input.flag());
                 for _ in 0..input.pick(&[1, 1, 3, 20]) {
                     self.taken +=
                         u32::from(self.station.send(PEER, &message).is_ok_and(|sent| sent.is_accepted()));

@@ -108,8 +108,7 @@ impl Run {
             6 | 7 => self.write_remote(input),
             8 | 9 if !self.has_failed => {
                 let payload = vec![0; input.size().min(self.shm.attributes().max_message)];
-                let message =
-                    Outgoing { more: input.flag(), tight: input.flag(), ..Outgoing::new(0, &[], &payload) };
+                let message = Outgoing::new(0, &[], &payload).more(input.flag()).tight(input.flag());
                 (0..input.pick(&[1, 1, 4, 40])).for_each(|_| _ = self.shm.send(PEER, message));
             }
             10 => self.access(input),

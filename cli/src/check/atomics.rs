@@ -59,12 +59,12 @@ where
     let (context, target, mut word) = (&exposed.round.job.context, exposed.at(offset), T::default());
     for [fetching, silent] in [operands, [operands[1], operands[0]]] {
         for &(op, rule) in rules {
-            expect(context.fetch(target, op, fetching)?, word, op)?;
+            expect(context.fetch_and_wait(target, op, fetching)?, word, op)?;
             exposed.start(|| context.atomic(target, op, silent))?;
             context.fence(Some(target.peer))?;
             word = rule(rule(word, fetching), silent);
             // Adding keeps the word from settling on a value that later operations would leave alone.
-            expect(context.fetch(target, Add, operands[0])?, word, op)?;
+            expect(context.fetch_and_wait(target, Add, operands[0])?, word, op)?;
             word = rules[0].1(word, operands[0]);
         }
     }
@@ -80,7 +80,11 @@ fn compare_swap<T: Word + PartialEq + Debug>(
 ) -> Result<()> {
     let context = &exposed.round.job.context;
     [(other, word), (word, word), (word, other)].into_iter().try_for_each(|(expected, held)| {
-        expect(context.compare_swap(exposed.at(offset), expected, other)?, held, AtomicOp::CompareSwap)
+        expect(
+            context.compare_swap_and_wait(exposed.at(offset), expected, other)?,
+            held,
+            AtomicOp::CompareSwap,
+        )
     })
 }
 

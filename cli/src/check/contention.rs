@@ -22,7 +22,7 @@ pub fn check(job: &Job, pass: u64) -> Result<()> {
             let may_refuse = !domain.is_empty();
             compete(job, may_refuse, |draw| draw_wide(job, key.at(owner, WIDE), draw)).context("64 bits")?;
             compete(job, may_refuse, |_| {
-                context.fetch(key.at(owner, NARROW), AtomicOp::Add, 1u32).map(u64::from)
+                context.fetch_and_wait(key.at(owner, NARROW), AtomicOp::Add, 1u32).map(u64::from)
             })
             .context("32 bits")?;
             Ok(context.deregister_and_wait(&region)?)
@@ -33,11 +33,11 @@ pub fn check(job: &Job, pass: u64) -> Result<()> {
 /// By an add and by a compare-and-swap in turn, since a path may run them in different ways.
 fn draw_wide(job: &Job, word: Target<'_>, draw: usize) -> corewire::Result<u64> {
     if draw.is_multiple_of(2) {
-        return job.context.fetch(word, AtomicOp::Add, 1);
+        return job.context.fetch_and_wait(word, AtomicOp::Add, 1);
     }
     let mut guess = 0;
     loop {
-        match job.context.compare_swap(word, guess, guess + 1)? {
+        match job.context.compare_swap_and_wait(word, guess, guess + 1)? {
             found if found == guess => return Ok(found),
             found => guess = found,
         }

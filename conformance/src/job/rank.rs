@@ -81,6 +81,7 @@ impl Rank {
     }
 
     /// Sends `signal` to the rank `other`.
+    #[doc(hidden)]
     pub fn signal(&self, other: u32, signal: Signal) -> Outcome {
         let pid = Pid::from_raw(self.pid(other)?).ok_or("a rank has published PID 0")?;
         Ok(process::kill_process(pid, signal)?)

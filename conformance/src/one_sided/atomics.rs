@@ -70,13 +70,15 @@ fn exercise<T: Model>(context: &Context, target: Target<'_>) -> Outcome<Vec<u8>>
         match scatter(!step) % 3 {
             0 if op == AtomicOp::CompareSwap => {
                 let wrong = word.after(AtomicOp::Xor, operand);
-                assert_eq!(context.compare_swap(target, wrong, operand)?, word);
+                assert_eq!(context.compare_swap_and_wait(target, wrong, operand)?, word);
                 continue;
             }
             1 if op == AtomicOp::CompareSwap => {
-                assert_eq!(context.compare_swap(target, word, operand)?, word)
+                assert_eq!(context.compare_swap_and_wait(target, word, operand)?, word)
             }
-            0 => assert_eq!(context.fetch(target, op, operand)?, word, "before {op:?} at step {step}"),
+            0 => {
+                assert_eq!(context.fetch_and_wait(target, op, operand)?, word, "before {op:?} at step {step}")
+            }
             1 => start(context, || context.atomic(target, op, operand))?,
             _ => {
                 expected.push((step, word));
@@ -136,10 +138,10 @@ pub fn one_that_a_type_lacks_is_refused(seat: &Seat<'_>) -> Outcome {
     let regions = arena.share(&[GUARD; 8])?;
     for &op in AtomicOp::ALL.iter().filter(|op| !FLOAT_OPS.contains(op)) {
         assert_eq!(arena.atomic(regions.at(0), op, 1f32).unwrap_err().kind(), ErrorKind::Invalid);
-        assert_eq!(arena.fetch(regions.at(0), op, 1f64).unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(arena.fetch_and_wait(regions.at(0), op, 1f64).unwrap_err().kind(), ErrorKind::Invalid);
     }
     assert_eq!(
-        arena.fetch(regions.at(0), AtomicOp::CompareSwap, 1u64).unwrap_err().kind(),
+        arena.fetch_and_wait(regions.at(0), AtomicOp::CompareSwap, 1u64).unwrap_err().kind(),
         ErrorKind::Invalid
     );
     arena.sync()?;
@@ -154,8 +156,8 @@ pub fn contenders_each_draw_different_tickets(seat: &Seat<'_>) -> Outcome {
     let (word, mut tickets) = (regions.on(Peer(0), 0), Vec::new());
     for _ in 0..DRAWS {
         let ticket = match has_narrow_atomics(seat) {
-            true => arena.fetch(word, AtomicOp::Add, 1u32)?,
-            false => arena.fetch(word, AtomicOp::Add, 1u64)?.try_into()?,
+            true => arena.fetch_and_wait(word, AtomicOp::Add, 1u32)?,
+            false => arena.fetch_and_wait(word, AtomicOp::Add, 1u64)?.try_into()?,
         };
         tickets.extend(ticket.to_ne_bytes());
     }

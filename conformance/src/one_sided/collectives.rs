@@ -135,7 +135,7 @@ pub fn a_window_reaches_every_member(seat: &Seat<'_>) -> Outcome {
         assert_eq!(window.primary().is_some(), seat.subject.has_primary(), "{window}");
     }
     for member in 0..group.len() {
-        assert_eq!(window.at(member, 0).key.size(), (8 + group.len() + member) as u64);
+        assert_eq!(window.at(member, 0).key.region_size(), (8 + group.len() + member) as u64);
         start(&context, || context.atomic(window.at(member, 0), AtomicOp::Add, 1u64))?;
         context.put_and_wait(&[own as u8 + 1], window.at(member, 8 + own))?;
     }

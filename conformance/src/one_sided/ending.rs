@@ -68,7 +68,10 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
     assert_eq!(events.await_failure(&arena, VICTIM)?, ErrorKind::PeerDied);
     let succeeded = check_deaths(seat, &receipts, queued);
     assert_eq!(arena.put(local.slice(..8), regions.at(0)).unwrap_err().kind(), ErrorKind::PeerDied);
-    assert_eq!(arena.fetch(regions.at(0), AtomicOp::Add, 1u64).unwrap_err().kind(), ErrorKind::PeerDied);
+    assert_eq!(
+        arena.fetch_and_wait(regions.at(0), AtomicOp::Add, 1u64).unwrap_err().kind(),
+        ErrorKind::PeerDied
+    );
     assert_eq!(arena.flush(Some(VICTIM)).unwrap_err().kind(), ErrorKind::PeerDied);
     if queued > 0 && succeeded == 0 {
         assert_eq!(arena.counts(None)?, Counts::default(), "what failed does not count");

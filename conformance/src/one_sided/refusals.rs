@@ -97,11 +97,11 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
         stale(arena.put_signal(local.slice(..size), target, Signal::bump(&key, 0)))?;
     }
     stale(arena.atomic(target, AtomicOp::Add, 1u64))?;
-    refused(arena.fetch(target, AtomicOp::Add, 1u64), ErrorKind::Access, "stale");
+    refused(arena.fetch_and_wait(target, AtomicOp::Add, 1u64), ErrorKind::Access, "stale");
 
     // A flush that fails has still run the callbacks.
     let (started, ran) = (arena.atomic(target, AtomicOp::Add, 1u64), Rc::new(Cell::new(false)));
-    arena.fetch(successor.at(0), AtomicOp::Add, 0u64)?;
+    arena.fetch_and_wait(successor.at(0), AtomicOp::Add, 0u64)?;
     let (own, run) = (successor.on(arena.rank(), 0), ran.clone());
     start(&arena, || {
         arena.fetch_then(own, AtomicOp::Add, 0u64, {

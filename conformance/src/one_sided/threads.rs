@@ -33,7 +33,7 @@ fn work_on_a_busy_owner<M: Mode>(
     if seat.index == 0 {
         round_trips(seat, context, regions.at(8), 1)?;
         if atomics {
-            assert_eq!(context.fetch(regions.at(0), AtomicOp::Add, 1u64)?, 0);
+            assert_eq!(context.fetch_and_wait(regions.at(0), AtomicOp::Add, 1u64)?, 0);
         }
         return seat.publish("finished", []);
     }
@@ -74,7 +74,8 @@ pub fn four_share_one_context(seat: &Seat<'_>) -> Outcome {
     let (regions, context) = (arena.share(&vec![0; 8 + THREADS * seat.longest()])?, &arena.context);
     let work = |index: usize| {
         round_trips(seat, context, regions.at(8 + index * seat.longest()), index as u64)?;
-        (0..ADDITIONS).try_for_each(|_| context.fetch(regions.at(0), AtomicOp::Add, 1u64).map(drop))?;
+        (0..ADDITIONS)
+            .try_for_each(|_| context.fetch_and_wait(regions.at(0), AtomicOp::Add, 1u64).map(drop))?;
         // The last addition wakes whichever threads are asleep here.
         context.wait_until(|| regions.own.word(0).load(Acquire) == THREADS as u64 * ADDITIONS)
     };

@@ -64,7 +64,7 @@ pub fn each_operation_takes_the_intended_path(seat: &Seat<'_>) -> Outcome {
             check(transfers, &|| arena.put_and_wait(&vec![1; size], target).and(arena.flush(None)))?;
             check(transfers, &|| arena.get_and_wait(&mut vec![0; size], target))?;
         }
-        check(atomics, &|| arena.fetch(target, AtomicOp::Add, 1u64).map(drop))?;
+        check(atomics, &|| arena.fetch_and_wait(target, AtomicOp::Add, 1u64).map(drop))?;
     }
     arena.finish()
 }

@@ -18,7 +18,7 @@ pub fn a_sleeping_owner_misses_no_change(seat: &Seat<'_>) -> Outcome {
             seat.fetch(&waiting)?;
             seat.await_state(1, 'S')?;
             match round % 3 {
-                0 => arena.fetch(regions.at(0), AtomicOp::Swap, round).map(drop),
+                0 => arena.fetch_and_wait(regions.at(0), AtomicOp::Swap, round).map(drop),
                 _ => arena.put_and_wait(&round.to_ne_bytes(), regions.at(0)),
             }?;
             arena.flush(None)?;

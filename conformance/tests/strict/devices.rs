@@ -123,7 +123,7 @@ fn a_put_goes_from_one_device_to_another_and_signals(seat: &Seat<'_>) -> Outcome
     let signal = Signal::bump(targets.at(0).key, LEN);
     start(&context, || context.put_signal(local.slice(..), targets.at(0), signal))?;
     // The NIC is the only way to the word, also for its owner.
-    while context.fetch(targets.on(own, LEN), AtomicOp::Add, 0u64)? == 0 {}
+    while context.fetch_and_wait(targets.on(own, LEN), AtomicOp::Add, 0u64)? == 0 {}
     assert!(memory.contents()[..LEN] == data_of(seat.partner(), 0));
     context.sync()?;
     Ok(context.close()?)
@@ -177,8 +177,8 @@ fn atomics_from_every_rank_are_exact(seat: &Seat<'_>) -> Outcome {
     for _ in 0..EACH {
         start(&context, || context.atomic(words.on(Peer(0), 0), AtomicOp::Add, 1u64))?;
     }
-    assert_eq!(context.compare_swap(words.at(8), 0u64, 7)?, 0);
-    assert_eq!(context.fetch(words.at(8), AtomicOp::Max, 9u64)?, 7);
+    assert_eq!(context.compare_swap_and_wait(words.at(8), 0u64, 7)?, 0);
+    assert_eq!(context.fetch_and_wait(words.at(8), AtomicOp::Max, 9u64)?, 7);
     context.sync()?;
     let sum = if seat.index == 0 { EACH * u64::from(seat.size) } else { 0 };
     assert_eq!(memory.contents(), [sum.to_ne_bytes(), 9u64.to_ne_bytes()].concat());

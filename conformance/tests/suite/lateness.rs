@@ -118,13 +118,13 @@ pub fn an_owner_that_sleeps_sees_the_nic_atomic_of_a_local_peer(seat: &Seat<'_>)
     let region = owner.allocate(8, BY_NIC)?;
     let word = region.key().at(origin.connect(owner.address())?, 0);
     owner.wait_until(|| origin.progress().is_ok() && owner.check_peer(Peer(1)).is_ok())?;
-    origin.fetch(word, AtomicOp::Add, 1u64)?;
+    origin.fetch_and_wait(word, AtomicOp::Add, 1u64)?;
     owner.flush_received()?;
     panel.deaf.store(true, Relaxed);
     thread::scope(|scope| {
         scope.spawn(|| {
             thread::sleep(DOZE);
-            origin.fetch(word, AtomicOp::Add, 1u64).unwrap();
+            origin.fetch_and_wait(word, AtomicOp::Add, 1u64).unwrap();
         });
         owner.wait_until(|| region.word(0).load(Acquire) == 2)
     })?;
@@ -142,7 +142,7 @@ pub fn a_local_peer_whose_nic_connects_first_is_still_on_shm(seat: &Seat<'_>) ->
         owner.progress()?;
     }
     let region = owner.allocate(8, BY_NIC)?;
-    origin.fetch(region.key().at(origin.connect(owner.address())?, 0), AtomicOp::Add, 1u64)?;
+    origin.fetch_and_wait(region.key().at(origin.connect(owner.address())?, 0), AtomicOp::Add, 1u64)?;
     while owner.check_peer(Peer(1)).is_err() {
         owner.progress()?;
     }

@@ -102,7 +102,7 @@ pub fn a_window_that_shm_spans_has_it_as_primary(seat: &Seat<'_>) -> Outcome {
         assert!(window.primary() == Some("shm") && window.to_string().starts_with("primary shm"), "{window}");
         let other = window.at(1 - seat.index as usize, 0);
         assert_eq!(nativeness(&context, other)?, [true; 2]);
-        assert_eq!(context.compare_swap(other, 0u64, 5)?, 0);
+        assert_eq!(context.compare_swap_and_wait(other, 0u64, 5)?, 0);
         assert_eq!(context.counter("shm.accessed")?, 1);
         context.wait_until(|| window.region().word(0).load(Acquire) == 5)?;
         context.free_window(window)?;

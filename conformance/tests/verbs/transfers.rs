@@ -78,8 +78,8 @@ fn a_window_s_atomics_all_go_through_the_nic_and_count_nowhere(seat: &Seat<'_>) 
     assert_eq!(window.primary(), Some("verbs"));
     let (doorbells, sent) = (seat.counter(&arena, "doorbells")?, seat.counter(&arena, "sent")?);
     for turn in 0..TURNS {
-        arena.fetch(window.at(0, 0), AtomicOp::Add, 1u64)?;
-        arena.fetch(window.at(0, 8), AtomicOp::Xor, 1u64 << turn << seat.index)?;
+        arena.fetch_and_wait(window.at(0, 0), AtomicOp::Add, 1u64)?;
+        arena.fetch_and_wait(window.at(0, 8), AtomicOp::Xor, 1u64 << turn << seat.index)?;
     }
     assert!(seat.counter(&arena, "doorbells")? - doorbells >= 2 * TURNS, "the CPU ran some");
     assert_eq!(seat.counter(&arena, "sent")?, sent);

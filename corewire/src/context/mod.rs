@@ -33,7 +33,7 @@ use crate::{cell::Core, engine::notices::Completion};
 /// | receive | [`on`](Self::on), [`accept`](Self::accept) |
 /// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
-/// | reach a peer's | [`put`](Self::put), [`get`](Self::get), [`fetch`](Self::fetch), [`flush`](Self::flush) |
+/// | reach a peer's | [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |
 /// | hear of failures | [`on_peer`](Self::on_peer) |
 #[repr(C)]
 pub struct Context<M: Mode = Single> {

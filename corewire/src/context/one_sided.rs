@@ -73,7 +73,7 @@ impl Signal {
 
 fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
     if op == AtomicOp::CompareSwap {
-        return Err(error!(Invalid, "a compare-and-swap needs an expected value: use compare_swap"));
+        return Err(error!(Invalid, "a compare-and-swap needs an expected value: use compare_swap_and_wait"));
     }
     Ok(Atomic { op, scalar: T::SCALAR, operand: operand.bits(), expected: 0 })
 }
@@ -146,8 +146,8 @@ impl<M: Mode> Context<M> {
     }
 
     /// Runs an atomic, making progress if it must, and returns the old value.
-    pub fn fetch<T: Word>(&self, target: Target<'_>, op: AtomicOp, operand: T) -> Result<T> {
-        self.fetch_and_wait(target, atomic(op, operand)?)
+    pub fn fetch_and_wait<T: Word>(&self, target: Target<'_>, op: AtomicOp, operand: T) -> Result<T> {
+        self.await_old_value(target, atomic(op, operand)?)
     }
 
     /// Starts an atomic. Unless it answers retry or fails, `done` runs during progress with the old value.
@@ -189,11 +189,11 @@ impl<M: Mode> Context<M> {
     }
 
     /// Stores `new` if the word holds `expected`, making progress if it must. Returns the old value.
-    pub fn compare_swap<T: Word>(&self, target: Target<'_>, expected: T, new: T) -> Result<T> {
-        self.fetch_and_wait(target, compare_swap(expected, new))
+    pub fn compare_swap_and_wait<T: Word>(&self, target: Target<'_>, expected: T, new: T) -> Result<T> {
+        self.await_old_value(target, compare_swap(expected, new))
     }
 
-    /// Starts a [`compare_swap`](Self::compare_swap), and ends as [`fetch_then`](Self::fetch_then) does.
+    /// Starts a [compare-and-swap](Self::compare_swap_and_wait), and ends as [`fetch_then`](Self::fetch_then) does.
     pub fn compare_swap_then<T: Word, F>(
         &self,
         target: Target<'_>,
@@ -340,7 +340,7 @@ impl<M: Mode> Context<M> {
         })
     }
 
-    fn fetch_and_wait<T: Word>(&self, target: Target<'_>, atomic: Atomic) -> Result<T> {
+    fn await_old_value<T: Word>(&self, target: Target<'_>, atomic: Atomic) -> Result<T> {
         let mut old = T::zero();
         let operation = Operation {
             fetch: NonNull::new((&raw mut old).cast()),

@@ -137,7 +137,7 @@ impl<M: Mode> Context<M> {
     /// receiver has it all.
     pub fn send_and_wait(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let message = Outgoing { urgent: true, ..Outgoing::new(tag.0, header, payload) };
+        let message = Outgoing::new(tag.0, header, payload).urgent(true);
         match self.push(peer, message) {
             Pushed::Yes => return Ok(()),
             Pushed::Unheard => return self.alert(peer).map(drop),

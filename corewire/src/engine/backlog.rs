@@ -215,8 +215,7 @@ impl Engine {
             }
             Storage::Buffer(_) => {
                 let (header, payload) = bytes.split_at(envelope.header_len.into());
-                let message =
-                    Outgoing { more, urgent: !more, ..Outgoing::new(envelope.tag, header, payload) };
+                let message = Outgoing::new(envelope.tag, header, payload).more(more).urgent(!more);
                 (self.transmit(peer, message)?, false)
             }
         };
@@ -225,7 +224,7 @@ impl Engine {
             let part = &bytes[gone..bytes.len().min(gone + limits.sure_message - size_of::<Piece>())];
             let last = gone + part.len() == bytes.len();
             let message = Outgoing::new(Piece::TAG, piece.as_bytes(), part);
-            match self.transmit(peer, Outgoing { more: more || !last, urgent: last && !more, ..message })? {
+            match self.transmit(peer, message.more(more || !last).urgent(last && !more))? {
                 Sent::Full | Sent::Scarce => return Ok(false),
                 accepted if last => sent = accepted,
                 _ => gone += part.len(),

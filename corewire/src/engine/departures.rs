@@ -59,7 +59,7 @@ impl Engine {
             return Ok(Sent::Full);
         }
         let urgent = message.urgent || wire::is_urgent(message.tag);
-        let sent = self.transports.send(self.peers[peer].route, peer, Outgoing { urgent, ..message });
+        let sent = self.transports.send(self.peers[peer].route, peer, message.urgent(urgent));
         self.note_sent(peer, sent)
     }
 

@@ -113,10 +113,7 @@ impl Engine {
                 // SAFETY: the buffer is at least this long, and stays where it is during the send.
                 let (header, payload) =
                     unsafe { slice::from_raw_parts(buffer.data().as_ptr(), len) }.split_at(header_len);
-                self.send_now(
-                    peer,
-                    Outgoing { more: flags.contains(Flags::MORE), ..Outgoing::new(tag, header, payload) },
-                )?
+                self.send_now(peer, Outgoing::new(tag, header, payload).more(flags.contains(Flags::MORE)))?
             }
         };
 

@@ -64,8 +64,7 @@ impl Engine {
         }
         let (key, offer) =
             self.new_outbound(peer, message.tag, message.payload.into(), Ending::Message(None));
-        let offer =
-            Outgoing { more: message.more, ..Outgoing::new(Offer::TAG, offer.as_bytes(), message.header) };
+        let offer = Outgoing::new(Offer::TAG, offer.as_bytes(), message.header).more(message.more);
         match self.send_in_order(peer, offer, Flags::empty(), &mut None) {
             Ok(Status::Done | Status::Queued) => {
                 self.large.outbound[key].ending = Ending::Message(completion.take());
@@ -227,8 +226,7 @@ impl Engine {
             let payload = &data[push.range.start..][..len];
             // Parts that are shorter than a fragment are packed, where the transport can.
             let more = len < push.range.len();
-            let part =
-                Outgoing { tight: push.tight, more, ..Outgoing::new(Data::TAG, header.as_bytes(), payload) };
+            let part = Outgoing::new(Data::TAG, header.as_bytes(), payload).tight(push.tight).more(more);
             match self.transmit(peer, part) {
                 Ok(Sent::Done | Sent::Taken) => return len,
                 Ok(Sent::Scarce) => {}

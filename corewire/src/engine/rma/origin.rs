@@ -376,7 +376,10 @@ pub unsafe fn store_fetched(access: &Access, fetch: Option<NonNull<u8>>, old: u6
 fn permits(key: &Key, address: u64, access: &Access) -> bool {
     let (offset, len) = (address.wrapping_sub(key.base()), access.size() as u64);
     let possible = !matches!(access, Access::Atomic(atomic) if address & (len - 1) != 0 || !atomic.exists());
-    possible && offset <= key.size() && len <= key.size() - offset && key.flags().contains(right_for(access))
+    possible
+        && offset <= key.region_size()
+        && len <= key.region_size() - offset
+        && key.flags().contains(right_for(access))
 }
 
 /// Says why `access` may not go to `address`.
@@ -395,7 +398,7 @@ fn breach(key: &Key, address: u64, access: Access) -> Error {
         error!(
             Access,
             "{len} bytes at {address:#x} are outside the region of {} bytes at {:#x}",
-            key.size(),
+            key.region_size(),
             key.base()
         )
     }
