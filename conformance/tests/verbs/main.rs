@@ -9,6 +9,7 @@ mod counts;
 #[path = "../ofi/defects.rs"]
 mod defects;
 mod failures;
+mod fork;
 mod pinning;
 mod ports;
 mod programs;
@@ -29,6 +30,7 @@ const OFI_SLICE: &[&str] = &[
     "transfers::twenty_mib",
     "counts::each_operation_counts_once",
     "stale::the_data_is_right_after_munmap",
+    "fork::a_child_s_close",
     "programs::corewire_check",
 ];
 
@@ -59,7 +61,8 @@ fn main() {
 
 /// What both transports must pass.
 fn on_either(subject: &Subject) -> Vec<Job> {
-    let cases = [programs::all, stale::all, transfers::all].into_iter().flat_map(|cases| cases(subject));
+    let cases =
+        [fork::all, programs::all, stale::all, transfers::all].into_iter().flat_map(|cases| cases(subject));
     cases.chain(suites(subject, Native::Everything)).collect()
 }
 

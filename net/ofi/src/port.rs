@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use corewire_btl::{Result, error, params::Config};
+use corewire_btl::{Result, error, fork::Origin, params::Config};
 use corewire_fabric::{Code, Descriptor, Endpoint, Info, Monitor, Options, Region, sys::*};
 use corewire_wire::params::{CONTROL_BUFFER, EAGER_BUFFER, EAGER_MAX};
 
@@ -36,6 +36,7 @@ pub struct Port {
     pub packet_size: usize,
     /// A put with immediate data uses up a posted receive.
     pub puts_use_receives: bool,
+    origin: Origin,
 }
 
 /// Every buffer. They must outlive the endpoint.
@@ -48,6 +49,7 @@ pub struct Pools {
 
 impl Port {
     pub fn open(info: &Info, config: &Config) -> Result<Self> {
+        defects::check_can_leak(info)?;
         let prefix = if info.raw().mode & FI_MSG_PREFIX == 0 { 0 } else { info.endpoint().msg_prefix_size };
         let wanted =
             if config.signed(&EAGER_MAX) < 0 { CONTROL_BUFFER } else { config.number(&EAGER_BUFFER) };
@@ -82,6 +84,7 @@ impl Port {
             prefix,
             packet_size,
             puts_use_receives,
+            origin: Origin::here(),
         };
         match port.stock() {
             Ok(()) => Ok(port),
@@ -180,8 +183,9 @@ impl Port {
 
     /// Ends every operation and registration, and leaves the buffers.
     pub fn close(self) -> Pools {
-        let Self { endpoint, memory, slabs, pools, .. } = self;
-        if defects::cannot_close_with_mail(endpoint.info()) {
+        let Self { endpoint, memory, slabs, pools, origin, .. } = self;
+        // A forked child would take its parent's completions.
+        if origin.is_here() && defects::cannot_close_with_mail(endpoint.info()) {
             // The provider's own messages show as no completion, so there is nothing to wait for but time.
             let started = Instant::now();
             while started.elapsed() < LAST_CALL {
