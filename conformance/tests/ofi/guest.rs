@@ -90,6 +90,12 @@ pub fn what_is_missing_is_named(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
+pub fn a_thread_that_is_forced_on_rxm_is_refused(seat: &Seat<'_>) -> Outcome {
+    let error = seat.options()?.set("TRANSPORTS", "ofi")?.open().map(|_: Context| ()).unwrap_err();
+    assert!(error.to_string().contains("FI_OFI_RXM_DATA_AUTO_PROGRESS"), "{error}");
+    Ok(())
+}
+
 pub fn a_peer_that_differs_or_has_gone_is_refused_with_the_reason(seat: &Seat<'_>) -> Outcome {
     let context: Context = seat.options()?.open()?;
     for (parameter, value, named) in

@@ -34,6 +34,8 @@ fn main() {
     all.extend(
         jobs![RXM.subject(), 2; traffic::ten_thousand_transfers_from_one_buffer_make_one_registration],
     );
+    let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
+    all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
     all.extend(TCP.gate(TCP.subject().variant("own").set("TRANSPORTS", "ofi").alone().suite()));
     run(all)
 }

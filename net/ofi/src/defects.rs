@@ -1,6 +1,9 @@
 //! Defects that a provider's attributes do not show, and that would lose data, crash or spin. Each is shown without
 //! corewire by `conformance/tests/ofi/defects.c`.
 
+use std::env;
+
+use corewire_btl::{Result, error};
 use corewire_fabric::{Info, sys::Version};
 
 fn is_rxd(info: &Info) -> bool {
@@ -26,6 +29,18 @@ pub fn longest_packet(info: &Info) -> usize {
 /// Whether it crashes if its endpoint is closed when half of a read's answer, or of a peer's write, has come.
 pub fn cannot_close_during_a_transfer(info: &Info) -> bool {
     info.provider() == "tcp;ofi_rxm"
+}
+
+/// Such an endpoint may have to be leaked. That is safe only while nothing runs on it but corewire's own calls.
+pub fn check_can_leak(info: &Info) -> Result<()> {
+    // It gives rxm a thread, which the attributes do not show.
+    const FORCED: &str = "FI_OFI_RXM_DATA_AUTO_PROGRESS";
+    let is_on = |value: String| ["1", "on", "true", "yes"].iter().any(|on| value.eq_ignore_ascii_case(on));
+    if cannot_close_during_a_transfer(info) && env::var(FORCED).is_ok_and(is_on) {
+        let provider = info.provider();
+        return Err(error!(Unsupported, "{provider} cannot be closed safely with {FORCED} on (unset it)"));
+    }
+    Ok(())
 }
 
 /// Whether it may crash if a message is waiting as its endpoint closes: it gives the message's buffer back to the
