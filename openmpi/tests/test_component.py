@@ -22,6 +22,9 @@ class Traffic(unittest.TestCase):
     def test_a_flood_of_sends_arrives_whole_and_in_order(self) -> None:
         self.passes("flood", 2)
 
+    def test_a_long_stream_into_posted_receives_arrives_whole(self) -> None:
+        self.passes("stream", 2)
+
     if SERIES == 4:  # 5.0's ob1 hangs once a BTL has refused it an acknowledgement.
 
         def test_a_flood_gets_through_a_small_backlog(self) -> None:
