@@ -43,7 +43,9 @@ pub fn job(ranks: u32) -> Command {
 /// The words that run `program` so that it fails on any memory error, and on memory that is lost.
 pub fn under_valgrind(program: &Path) -> Vec<OsString> {
     let valgrind = ["valgrind", "--quiet", "--error-exitcode=99", "--leak-check=full", "--fair-sched=yes"];
-    valgrind.into_iter().map(OsString::from).chain([program.into()]).collect()
+    // Reading where functions were inlined would nearly double its start.
+    let words = valgrind.into_iter().chain(["--read-inline-info=no"]);
+    words.map(OsString::from).chain([program.into()]).collect()
 }
 
 /// Waits until `condition` holds, and returns false if the watchdog's time passes first.
