@@ -100,9 +100,8 @@ on_every_transport!(every_pair_in_a_mix_of_namespaces_takes_its_best_path: tcp T
 fn with_dev_shm(setup: &str, script: &str) -> Command {
     let mut sandbox = command("unshare");
     let script = format!("mount -t tmpfs -o size=64m tmpfs /dev/shm\n{setup}\n{script}");
-    sandbox
-        .args(["--map-root-user", "--mount", "sh", "-ec", &script, "sh"])
-        .env("PATH", crate::launch::path());
+    sandbox.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+    sandbox.args(["--mount", "sh", "-ec", &script, "sh"]).env("PATH", crate::launch::path());
     sandbox
 }
 
@@ -113,7 +112,9 @@ const MISSING: &str = "mkdir /dev/shm/dev; touch /dev/shm/dev/null; mount --bind
 
 /// Two ranks that share nothing but /dev/shm.
 fn strangers() -> String {
-    ranks_under(&[format!("unshare --map-root-user --net {DISGUISED}").as_str(); 2])
+    // A new user namespace may mount no /proc while `scripts/isolated` hides a file of the old one.
+    let unhide = "umount /proc/kallsyms 2>/dev/null || true\n".to_owned();
+    unhide + &ranks_under(&[format!("unshare --map-root-user --net {DISGUISED}").as_str(); 2])
 }
 
 #[test]
