@@ -52,6 +52,8 @@ pub struct Subject {
     pub(crate) memory: Memory,
     pub(crate) native: Native,
     pub(crate) longest_transfer: usize,
+    /// How many letters each of many senders sends to one receiver.
+    pub(crate) incast: usize,
 }
 
 impl Subject {
@@ -73,6 +75,7 @@ impl Subject {
             native: Native::Nothing,
             // More than one pass moves.
             longest_transfer: 1_200_000,
+            incast: 500,
         }
     }
 
@@ -177,6 +180,13 @@ impl Subject {
     #[must_use]
     pub fn narrow(self) -> Self {
         Self { longest_transfer: 70_000, ..self }
+    }
+
+    /// Sets how many letters each of many senders sends to one receiver.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn incast(self, incast: usize) -> Self {
+        Self { incast, ..self }
     }
 
     /// The suite for one-sided operations, on the subject's [`memory`](Self::memory).

@@ -75,12 +75,12 @@ pub fn messages_wait_in_order_for_their_handler(seat: &Seat<'_>) -> Outcome {
 }
 
 pub fn holds_for_each_of_many_senders_to_one_receiver(seat: &Seat<'_>) -> Outcome {
-    const EACH: usize = 500;
+    let each = seat.subject.incast;
     let context = seat.join()?;
     if seat.index == 0 {
-        Inbox::open(&context, mixed)?.wait(&context, EACH * (seat.size as usize - 1))?;
+        Inbox::open(&context, mixed)?.wait(&context, each * (seat.size as usize - 1))?;
     } else {
-        (0..EACH).try_for_each(|number| send_somehow(&context, Peer(0), number))?;
+        (0..each).try_for_each(|number| send_somehow(&context, Peer(0), number))?;
     }
     seat.finish(context)
 }

@@ -44,7 +44,9 @@ fn main() {
     let ofi = network("ofi").variant("rxm").nic(Nic { autonomous: false, narrow_atomics: true });
     let ofi = ofi.set("OFI_PROVIDER", "verbs;ofi_rxm").set("OFI_DEVICE", "rxe0");
 
-    let mut all = on_either(&verbs);
+    // Soft-RoCE resends scores of packets each time that a receiver has no buffer. On a loaded host a long incast
+    // leaves the guest no time for anything else, so that the test beside it times out.
+    let mut all = on_either(&if is_full { verbs.clone() } else { verbs.clone().incast(100) });
     for cases in [connections::all, counts::all, failures::all, pinning::all, ports::all, transfers::native] {
         all.extend(cases(&verbs));
     }
