@@ -22,6 +22,9 @@ TWO_HOSTS = [str(Path(__file__).parents[2] / "scripts/hosts"), "2"]
 NO_SINGLE_COPY = {"COREWIRE_SHM_SINGLE_COPY": "off"}
 # What makes a job across hosts take each network.
 NETWORKS = {"tcp": {}, "ofi": {"COREWIRE_OFI_PROVIDER": "tcp;ofi_rxm"}}
+# mpirun may put other output in the middle of a line that is written in pieces. Ahead of a program that writes
+# so, this sends each rank's standard error to a file in the job's directory, for `take_logs`.
+SEPARATE_LOGS = ["sh", "-c", 'exec "$@" 2>"log.$OMPI_COMM_WORLD_RANK"', "sh"]
 
 STATS = re.compile(r"corewire: rank (\d+) (\w+) sent=(\d+) received=(\d+) bytes=(\d+).*\n")
 # mpirun races with its remote shell to make a process group, and now and then says so.
@@ -112,6 +115,15 @@ def run(
         log.seek(0)
         leftovers = [*Path(temporary).iterdir(), *set(Path("/dev/shm").iterdir()) - shared_before]
         return Outcome(status, HARMLESS.sub("", log.read()), leftovers)
+
+
+def take_logs(directory: Path) -> list[str]:
+    """Reads and removes what `SEPARATE_LOGS` wrote."""
+    logs = []
+    for path in sorted(directory.glob("log.*")):
+        logs.append(path.read_text(errors="replace"))
+        path.unlink()
+    return logs
 
 
 def wait(job: subprocess.Popen[bytes], seconds: int) -> int | None:

@@ -4,9 +4,10 @@ import re
 import tempfile
 import unittest
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from jobs import COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, across_hosts, run
+from jobs import COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, SEPARATE_LOGS, across_hosts, run, take_logs
 
 HPCC_EXAMPLE = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
 
@@ -38,9 +39,10 @@ class Benchmarks(unittest.TestCase):
 
     def netpipe(self, variables: Mapping[str, str], transport: str = "shm") -> None:
         largest = 8 << 20 if EVERYTHING else 1 << 20
-        command = ["NPopenmpi", "-i", "-n", "20", "-u", str(largest)]
+        command = [*SEPARATE_LOGS, "NPopenmpi", "-i", "-n", "20", "-u", str(largest)]
         launcher = COREWIRE if transport == "shm" else across_hosts(1)
         outcome = run(2, command, launcher=launcher, variables=variables, directory=self.directory)
+        outcome = replace(outcome, output=outcome.output + "".join(take_logs(self.directory)))
         outcome.check_carried(range(2), least_bytes=1 << 20, transport=transport)
         verdicts = re.findall(r"(\d+) bytes +\d+ times --> +(.*)", outcome.output)
         self.assertEqual({verdict for _, verdict in verdicts}, {"Integrity check passed"}, outcome.output)

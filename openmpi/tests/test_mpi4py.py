@@ -14,7 +14,18 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from jobs import COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, SERIES, Outcome, across_hosts, run
+from jobs import (
+    COREWIRE,
+    EVERYTHING,
+    NETWORKS,
+    NO_SINGLE_COPY,
+    SEPARATE_LOGS,
+    SERIES,
+    Outcome,
+    across_hosts,
+    run,
+    take_logs,
+)
 
 INSTALLED = Path(os.environ["TEST_MPI4PY"])
 
@@ -42,17 +53,16 @@ def run_suite(
 ) -> tuple[Outcome, list[str]]:
     """Also returns the tests that were started, up to the first that failed or that a rank did not leave."""
     with tempfile.TemporaryDirectory() as directory:
-        separate_logs = ["sh", "-c", 'exec "$@" 2>"log.$OMPI_COMM_WORLD_RANK"', "sh"]
         suite = [sys.executable, "-m", "mpi4py", str(INSTALLED / "test/main.py"), "--no-builddir", "-v", "-f"]
         outcome = run(
             ranks,
-            ["-x", "PYTHONPATH", *separate_logs, *suite, *selection],
+            ["-x", "PYTHONPATH", *SEPARATE_LOGS, *suite, *selection],
             launcher=launcher,
             variables={"PYTHONPATH": str(INSTALLED / "packages"), **variables},
             directory=Path(directory),
             seconds=seconds,
         )
-        logs = [log.read_text(errors="replace") for log in sorted(Path(directory).glob("log.*"))]
+        logs = take_logs(Path(directory))
     failed = [log for log in logs if re.search(r"^(FAIL|ERROR): ", log, re.MULTILINE)]
     started = min(filter(None, map(STARTED.findall, failed or logs)), key=len, default=[])
     return replace(outcome, output=outcome.output + "".join(log[-2000:] for log in logs)), started
