@@ -1,6 +1,10 @@
 //! The C interface, through the programs in `c/`. Their function names state what each checks.
 
-use std::path::PathBuf;
+use std::{
+    os::{fd::OwnedFd, unix::net::UnixDatagram},
+    path::PathBuf,
+    thread,
+};
 
 use crate::harness::{
     CProgram, Checker, Linkage, Run, Transport, built, command, is_full_matrix, job, on_every_transport,
@@ -187,4 +191,33 @@ fn an_unknown_variable_gets_one_warning_however_many_contexts_open() {
     let program = build("messages");
     let printed = command(program).env("COREWIRE_STAST", "1").succeed().stderr;
     assert_eq!(printed, "corewire: COREWIRE_STAST is not a parameter; the nearest is COREWIRE_STATS\n");
+}
+
+#[test]
+fn each_printed_line_is_one_write_so_that_ranks_do_not_mix_theirs() {
+    // A datagram socket keeps writes apart. An empty datagram marks the end.
+    let (reader, writer) = UnixDatagram::pair().unwrap();
+    let writes = thread::spawn(move || {
+        let mut buffer = [0; 4096];
+        let next =
+            || reader.recv(&mut buffer).map(|size| String::from_utf8_lossy(&buffer[..size]).into_owned());
+        std::iter::repeat_with(next)
+            .map(Result::unwrap)
+            .take_while(|text| !text.is_empty())
+            .collect::<Vec<_>>()
+    });
+    command("sh")
+        .args(["-c", r#"exec "$0" 2>&0"#])
+        .arg(build("messages"))
+        .envs([("COREWIRE_STAST", "1"), ("COREWIRE_STATS", "1"), ("COREWIRE_LOG", "info")])
+        .stdin(OwnedFd::from(writer.try_clone().unwrap()))
+        .succeed();
+    writer.send(&[]).unwrap();
+    let writes = writes.join().unwrap();
+    for text in &writes {
+        assert!(text.starts_with("corewire") && text.ends_with('\n'), "{text:?} is only part of a line");
+    }
+    for kind in ["is not a parameter", " sent=", ": info: "] {
+        assert!(writes.iter().any(|text| text.contains(kind)), "{kind:?} is not in {writes:?}");
+    }
 }

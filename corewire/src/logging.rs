@@ -1,14 +1,22 @@
-//! `COREWIRE_LOG`: prints the library's log records on standard error.
+//! Printing on standard error, where `COREWIRE_LOG` sends the library's log records.
 //!
-//! The records go through the `log` crate. A Rust host that has a logger of its own gets them there, and
-//! nothing here is used.
+//! The records go through the `log` crate. A Rust host that has a logger of its own gets them there instead.
 
-use std::{io::Write, process};
+use std::{
+    fmt,
+    io::{self, Write},
+    process,
+};
 
 use corewire_btl::params::Config;
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::params;
+
+/// Prints with one write, so that the lines of different ranks do not mix.
+pub fn print_line(line: impl fmt::Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
 
 struct StandardError;
 
@@ -20,9 +28,7 @@ impl Log for StandardError {
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
             let level = record.level().as_str().to_ascii_lowercase();
-            let line = format!("corewire[{}]: {level}: {}\n", process::id(), record.args());
-            // One write, so that the lines of different ranks do not mix.
-            let _ = std::io::stderr().write_all(line.as_bytes());
+            print_line(format_args!("corewire[{}]: {level}: {}", process::id(), record.args()));
         }
     }
 

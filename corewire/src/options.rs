@@ -1,13 +1,13 @@
 //! [`Options`]: the parameters and transports that a context opens with.
 
-use std::{env, fmt, io::Write, sync::Once};
+use std::{env, fmt, sync::Once};
 
 use corewire_btl::{
     Btl, Result, Setup,
     params::{Config, Param},
 };
 
-use crate::{Context, Mode, network, params};
+use crate::{Context, Mode, logging, network, params};
 
 pub type Opener = Box<dyn FnOnce(&Setup<'_>) -> Result<Box<dyn Btl>> + Send>;
 
@@ -40,7 +40,7 @@ impl Options {
         let warnings = config.load(env::vars_os())?;
         if !warnings.is_empty() {
             WARN.call_once(|| {
-                warnings.iter().for_each(|text| _ = writeln!(std::io::stderr(), "corewire: {text}"))
+                warnings.iter().for_each(|text| logging::print_line(format_args!("corewire: {text}")));
             });
         }
         Ok(Self { config, openers: Vec::new() })

@@ -2,7 +2,6 @@
 
 use std::{
     fmt::Write as _,
-    io::Write as _,
     marker::PhantomData,
     sync::atomic::Ordering::Relaxed,
     thread,
@@ -16,7 +15,7 @@ use crate::{
     Options,
     cell::Core,
     engine::Engine,
-    params,
+    logging, params,
     start::{Launch, Newcomer},
 };
 
@@ -123,8 +122,7 @@ impl<M: Mode> Context<M> {
             {
                 let mut line = format!("corewire: rank {rank} {transport}");
                 counters.iter().for_each(|(name, count)| _ = write!(line, " {name}={count}"));
-                // One write, so that the lines of different ranks do not mix.
-                let _ = std::io::stderr().write_all((line + "\n").as_bytes());
+                logging::print_line(line);
             }
         }
         Ok(())
