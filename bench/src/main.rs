@@ -19,7 +19,8 @@ mod slices;
 mod suites;
 
 use std::{
-    env, fs, io,
+    env, fs,
+    io::{self, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -67,7 +68,8 @@ fn main() -> ExitCode {
     match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("corewire-bench: {error:#}");
+            // One write, so that the lines of different ranks do not mix.
+            let _ = io::stderr().write_all(format!("corewire-bench: {error:#}\n").as_bytes());
             ExitCode::FAILURE
         }
     }
