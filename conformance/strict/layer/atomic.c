@@ -9,7 +9,7 @@ static size_t width(enum fi_datatype type) {
         [FI_INT8] = 1,   [FI_UINT8] = 1, [FI_INT16] = 2,  [FI_UINT16] = 2, [FI_INT32] = 4,
         [FI_UINT32] = 4, [FI_INT64] = 8, [FI_UINT64] = 8, [FI_FLOAT] = 4,  [FI_DOUBLE] = 8,
     };
-    if (type >= count_of(WIDTHS)) uncovered();
+    if (type >= sizeof WIDTHS / sizeof *WIDTHS) uncovered();
     return WIDTHS[type];
 }
 

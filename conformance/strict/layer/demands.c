@@ -22,6 +22,7 @@ static const struct word {
     NUMBER(key),      NUMBER(pinned),    SWITCH(device),           SWITCH(hmem),        SWITCH(context),
     SWITCH(context2), NUMBER(prefix),    SWITCH(reorder),          SWITCH(overtake),    NUMBER(eagain),
     SWITCH(no_wait),  NUMBER(data),      SWITCH(no_empty_receive), NUMBER(max_message), SWITCH(rx_cq_data),
+    SWITCH(bare_data),
 };
 
 static const struct profile {

@@ -9,7 +9,7 @@
 extern struct demands {
     size_t local, virt_addr, allocated, prov_key, endpoint, key, pinned;
     size_t device, hmem;
-    size_t context, context2, prefix, rx_cq_data;
+    size_t context, context2, prefix, rx_cq_data, bare_data;
     size_t reorder, overtake, eagain;
     size_t no_empty_receive, no_wait, data, max_message;
 } demands;

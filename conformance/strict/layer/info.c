@@ -54,7 +54,7 @@ static void state_demands(struct fi_info *info, uint64_t asked) {
     tx->msg_order &= kept_order();
     rx->msg_order &= kept_order();
     if (~kept_order()) {
-        tx->comp_order = rx->comp_order = FI_ORDER_NONE;
+        tx->comp_order = rx->comp_order = 0;
         // What is held back leaves only when the user reads a completion queue.
         domain->data_progress = FI_PROGRESS_MANUAL;
     }

@@ -18,6 +18,7 @@ static const size_t ENTRY_SIZES[] = {
 static bool translate(struct fi_cq_tagged_entry *entry, int error) {
     struct operation *operation = operation_of(entry->op_context);
     entry->op_context = operation ? operation->context : NULL;
+    if (!operation && demands.bare_data) entry->flags &= ~(FI_RMA | FI_REMOTE_WRITE);
     if (!operation) return true;
 
     if (operation->kind & FI_RECV) {

@@ -14,6 +14,8 @@ enum {
     MAX_REFUSALS = 100000,
 };
 
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
 // Successive operations wait for so many reads. The length is odd, so that no traffic stays in step with it.
 static const uint64_t SEND_DELAYS[] = {3, 0, 0, 5, 2, 0, 1};
 static const uint64_t ONE_SIDED_DELAYS[] = {16, 8, 12};
@@ -44,9 +46,9 @@ bool schedule_refuses(const struct operation *operation) {
 
 static uint64_t delay(const struct operation *operation) {
     static size_t sends, one_sided;
-    if (demands.reorder && operation->kind & FI_SEND) return SEND_DELAYS[sends++ % count_of(SEND_DELAYS)];
+    if (demands.reorder && operation->kind & FI_SEND) return SEND_DELAYS[sends++ % COUNT(SEND_DELAYS)];
     if (demands.overtake && operation->kind & (FI_RMA | FI_ATOMIC))
-        return ONE_SIDED_DELAYS[one_sided++ % count_of(ONE_SIDED_DELAYS)];
+        return ONE_SIDED_DELAYS[one_sided++ % COUNT(ONE_SIDED_DELAYS)];
     return 0;
 }
 

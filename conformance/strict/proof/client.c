@@ -94,14 +94,14 @@ struct buffer new_buffer(size_t len) {
 }
 
 void progress(void) {
-    ssize_t count = fi_cq_read(client.queue, &completions[found % count_of(completions)], 1);
+    ssize_t count = fi_cq_read(client.queue, &completions[found % (sizeof completions / sizeof *completions)], 1);
     EXPECT(count == 1 || count == -FI_EAGAIN);
     found += count == 1;
 }
 
 struct fi_cq_tagged_entry next_completion(void) {
     while (taken == found) progress();
-    return completions[taken++ % count_of(completions)];
+    return completions[taken++ % (sizeof completions / sizeof *completions)];
 }
 
 void complete(int count) {

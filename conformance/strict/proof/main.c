@@ -70,7 +70,7 @@ int main(void) {
     start_libfabric();
     const struct claim *lists[] = {OFFER_CLAIMS, MESSAGE_CLAIMS, ORDER_CLAIMS, MEMORY_CLAIMS, DEVICE_CLAIMS};
     bool all_hold = true;
-    for (size_t i = 0; i < count_of(lists); i++)
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
         for (const struct claim *claim = lists[i]; claim->name; claim++) all_hold &= holds(claim);
     return all_hold ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -54,10 +54,18 @@ static void a_write_with_data_uses_up_a_receive(void) {
     EXPECT(write.data == 77 && write.op_context == &client.contexts[1]);
 }
 
+static void a_write_with_data_has_no_other_flag(void) {
+    struct buffer in = connected();
+    POST(fi_inject_writedata(client.ep, "w", 1, 77, client.self, in.address, in.key));
+    struct fi_cq_tagged_entry write = next_completion();
+    EXPECT(write.data == 77 && write.flags == FI_REMOTE_CQ_DATA);
+}
+
 const struct claim ORDER_CLAIMS[] = {
     CLAIM(sends_pass_each_other_and_all_arrive, "reorder", NULL),
     CLAIM(a_send_passes_a_write, "overtake", NULL),
     CLAIM(a_refusal_lasts_until_the_queue_is_read, "eagain=3", "no queue is read"),
     CLAIM(a_write_with_data_uses_up_a_receive, "rx_cq_data", NULL),
+    CLAIM(a_write_with_data_has_no_other_flag, "bare_data", NULL),
     {0},
 };

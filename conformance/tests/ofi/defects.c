@@ -1,4 +1,4 @@
-/* Shows defects of libfabric 1.17's providers, without corewire. docs/ofi.md says what ofi does about each.
+/* Shows defects of libfabric's providers, without corewire. docs/ofi.md says what ofi does about each.
  *
  * Usage: defects NAME. It opens two endpoints on loopback, and exits with 0 if it sees the defect, 1 if it does
  * not, and 2 if it cannot tell.
@@ -226,7 +226,7 @@ static bool rxm_on_verbs_crashes_if_closed_with_a_message_waiting(void)
     exit(1);
 }
 
-static bool crashes_if_closed_half_way(bool is_read)
+static void stop_half_way(bool is_read)
 {
     enum { LONG = 64 << 20 };
     char *from = malloc(LONG), *to = calloc(LONG, 1), *exposed = is_read ? from : to;
@@ -240,6 +240,11 @@ static bool crashes_if_closed_half_way(bool is_read)
                  : fi_writedata(origin.ep, from, LONG, NULL, 1, origin.other, address, KEY + 1, NULL));
     while (!to[0])
         progress(&target), progress(&origin);
+}
+
+static bool crashes_if_closed_half_way(bool is_read)
+{
+    stop_half_way(is_read);
     /* tcp cancels an operation that has no context, and rxm follows the null pointer. */
     fi_close(is_read ? &origin.ep->fid : &target.ep->fid);
     exit(1);
@@ -253,6 +258,18 @@ static bool rxm_crashes_if_closed_during_a_read(void)
 static bool rxm_crashes_if_closed_during_a_write_with_data(void)
 {
     return crashes_if_closed_half_way(false);
+}
+
+/* From 1.18. */
+static bool rxm_crashes_if_a_peer_leaves_during_a_write_with_data(void)
+{
+    stop_half_way(false);
+    signal(SIGSEGV, SIG_DFL);
+    MUST(fi_close(&origin.ep->fid));
+    signal(SIGSEGV, take_crash_for_the_defect);
+    for (double since = now(); now() - since < 2;)
+        fi_cq_read(target.cq, &(struct fi_cq_entry){0}, 1);
+    exit(1);
 }
 
 static bool shm_never_completes_an_empty_write(void)
@@ -299,6 +316,7 @@ int main(int argc, char **argv)
         DEFECT(rxm_crashes_on_an_offer_that_it_meets_while_closing),
         DEFECT(rxm_crashes_if_closed_during_a_read),
         DEFECT(rxm_crashes_if_closed_during_a_write_with_data),
+        DEFECT(rxm_crashes_if_a_peer_leaves_during_a_write_with_data),
         DEFECT(rxm_on_verbs_crashes_if_closed_with_a_message_waiting),
         DEFECT(shm_never_completes_an_empty_write),
         DEFECT(shm_holds_completions_behind_a_peer_that_does_not_poll),

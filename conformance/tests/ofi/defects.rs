@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use corewire_conformance::Job;
-use corewire_fabric::sys::{Library, Version};
+
+use crate::system;
 
 const NAMES: [&str; 9] = [
     "net_has_a_descriptor_that_stays_readable",
@@ -29,12 +30,5 @@ pub fn job() -> Job {
         }
         Ok(())
     });
-    job.requires(are_expected)
-}
-
-/// Whether the system has the version of libfabric in which they were found.
-pub fn are_expected() -> bool {
-    // SAFETY: it is the system's libfabric.
-    let system = unsafe { Library::load("libfabric.so.1") };
-    system.is_ok_and(|found| found.version == Version::new(1, 17))
+    job.requires(system::is_1_17)
 }

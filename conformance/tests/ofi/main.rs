@@ -12,13 +12,14 @@ mod hosts;
 mod providers;
 mod rxm;
 mod strangers;
+mod system;
 mod traffic;
 
 use std::env;
 
 use corewire_conformance::{Job, jobs, one_sided::Native, run};
 
-use self::providers::{ALL, NET, Provider, RXD, RXM, SHM, SOCKETS, TCP};
+use self::providers::{ALL, NET, Provider, RXD, RXM, RXM2, SHM, SOCKETS, TCP};
 
 fn main() {
     let mut all = vec![defects::job()];
@@ -36,6 +37,8 @@ fn main() {
     );
     let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
     all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
+    let endings = RXM2.with_regions(RXM2.subject()).one_sided_suite().into_iter();
+    all.extend(RXM2.gate(endings.filter(|job| job.name().contains("::ending::"))));
     all.extend(TCP.gate(TCP.subject().variant("own").set("TRANSPORTS", "ofi").alone().suite()));
     run(all)
 }

@@ -7,7 +7,7 @@ use corewire_conformance::{
     one_sided::{Memory, Native},
 };
 
-use crate::rxm::with_small_queues;
+use crate::{rxm::with_small_queues, system};
 
 /// A provider of one version of libfabric.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,7 @@ pub const SOCKETS: Provider = Provider { label: "sockets", name: "sockets", ..RX
 pub const RXD: Provider = Provider { label: "rxd", name: "udp;ofi_rxd", native: Native::Nothing, ..RXM };
 pub const SHM: Provider = Provider { label: "shm", name: "shm", ..NET };
 pub const TCP: Provider = Provider { label: "tcp2", name: "tcp", is_recent: true, ..NET };
+pub const RXM2: Provider = Provider { label: "rxm2", is_recent: true, ..RXM };
 pub const ALL: [Provider; 6] = [RXM, NET, SOCKETS, RXD, SHM, TCP];
 
 impl Provider {
@@ -45,10 +46,25 @@ impl Provider {
         subject.nic(Nic { autonomous: false, narrow_atomics: true }).memory(Memory::Registered, self.native)
     }
 
-    /// `jobs`, which are ignored outside CI if the library is missing.
+    /// `jobs`, which are ignored outside CI if the library is missing, or is not the version that they describe.
     pub fn gate(self, jobs: impl IntoIterator<Item = Job>) -> impl Iterator<Item = Job> {
         let is_installed = move || !self.is_recent || recent_library().exists();
-        jobs.into_iter().map(move |job| with_small_queues(job).requires(is_installed))
+        jobs.into_iter().map(move |job| {
+            let needs_1_17 = self.needs_1_17(job.name());
+            with_small_queues(job).requires(|| is_installed() && (!needs_1_17 || system::is_1_17()))
+        })
+    }
+
+    fn needs_1_17(self, job: &str) -> bool {
+        match self.label {
+            // It became `tcp` in 1.18.
+            "net" => true,
+            // Counted puts are emulated from 1.18.
+            "rxm" => job.ends_with("each_operation_takes_the_intended_path"),
+            // It has atomics in 2.1, and so is a window's primary.
+            "shm" => job.ends_with("a_window_reaches_every_member"),
+            _ => false,
+        }
     }
 }
 

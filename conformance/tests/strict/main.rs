@@ -11,6 +11,8 @@ mod layer;
 mod matrix;
 #[path = "../ofi/rxm.rs"]
 mod rxm;
+#[path = "../ofi/system.rs"]
+mod system;
 mod unreachable;
 
 use std::{env, process::Command};

@@ -7,7 +7,7 @@ use corewire_conformance::{
     one_sided::{Memory, Native},
 };
 
-use crate::layer::under;
+use crate::{layer::under, system};
 
 /// These always get both suites whole.
 const PROFILES: [&str; 2] = ["efa", "cxi"];
@@ -65,24 +65,32 @@ fn suites(subject: Subject, demands: &str, native: Native) -> Vec<Job> {
 
 fn on_ofi(subject: Subject, demands: &str) -> Vec<Job> {
     let nic = Nic { autonomous: false, narrow_atomics: true };
-    let mut jobs = suites(subject.large_data(LargeData::Fetch).nic(nic), demands, Native::Everything);
-    // The suite's regions are counted, so with no immediate data its puts are emulated and its gets are not.
-    jobs.retain(|job| demands != "data=0" || !job.name().ends_with("each_operation_takes_the_intended_path"));
-    jobs
+    let jobs = suites(subject.large_data(LargeData::Fetch).nic(nic), demands, Native::Everything).into_iter();
+    jobs.filter(|job| demands != "data=0" || !needs_immediate_data(job))
+        .map(|job| if needs_immediate_data(&job) { job.requires(system::is_1_17) } else { job })
+        .collect()
+}
+
+/// The suite's regions are counted, so with no immediate data its puts are emulated and its gets are not. ofi
+/// uses none on the `tcp;ofi_rxm` of later versions than 1.17.
+fn needs_immediate_data(job: &Job) -> bool {
+    job.name().ends_with("each_operation_takes_the_intended_path")
 }
 
 pub fn all() -> Vec<Job> {
     let datagram = Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo");
     let mut rest = Vec::from(DEMANDS.map(|demands| on_ofi(ofi(), demands)));
     rest.extend([0, -1].map(|limit| on_ofi(ofi().eager(limit), "efa")));
-    rest.extend(
-        PROFILES.map(|demands| on_ofi(ofi().variant("2"), demands).into_iter().map(on_version_2).collect()),
-    );
+    rest.extend(PROFILES.map(|demands| {
+        let jobs = on_ofi(ofi().variant("2"), demands).into_iter();
+        jobs.filter(|job| !needs_immediate_data(job)).map(on_version_2).collect()
+    }));
     rest.extend(DATAGRAM_DEMANDS.map(|demands| suites(datagram.clone(), demands, Native::Nothing)));
 
     // Each of the rest starts at another case, so that between them they still run every one.
     let step = if env::var_os("FULL_MATRIX").is_some() { 1 } else { rest.len() };
     let slices =
         rest.into_iter().enumerate().flat_map(|(row, jobs)| jobs.into_iter().skip(row % step).step_by(step));
-    PROFILES.into_iter().flat_map(|demands| on_ofi(ofi(), demands)).chain(slices).collect()
+    let counts = on_ofi(ofi(), "bare_data").into_iter().filter(|job| job.name().contains("::counts::"));
+    PROFILES.into_iter().flat_map(|demands| on_ofi(ofi(), demands)).chain(slices).chain(counts).collect()
 }

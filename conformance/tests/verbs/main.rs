@@ -5,15 +5,14 @@
 
 mod connections;
 mod counts;
-#[allow(dead_code, reason = "ofi's tests use more of it")]
-#[path = "../ofi/defects.rs"]
-mod defects;
 mod failures;
 mod fork;
 mod pinning;
 mod ports;
 mod programs;
 mod stale;
+#[path = "../ofi/system.rs"]
+mod system;
 mod transfers;
 
 use std::env;

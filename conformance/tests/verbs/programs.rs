@@ -4,7 +4,7 @@ use std::{env, path::PathBuf, process::Command};
 
 use corewire_conformance::{Job, Outcome, Seat, Subject, jobs};
 
-use crate::{defects, programs};
+use crate::{programs, system};
 
 pub fn all(subject: &Subject) -> Vec<Job> {
     let subject = subject.clone().set("STATS", "1");
@@ -28,7 +28,7 @@ pub fn defect() -> Job {
         assert_eq!(defects.status()?.code(), Some(0));
         Ok(())
     });
-    job.requires(defects::are_expected)
+    job.requires(system::is_1_17)
 }
 
 fn built(name: &str) -> Outcome<PathBuf> {

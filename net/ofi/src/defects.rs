@@ -43,6 +43,11 @@ pub fn check_can_leak(info: &Info) -> Result<()> {
     Ok(())
 }
 
+/// Whether it crashes if a peer dies when half of its write with immediate data has come.
+pub fn has_broken_immediate_data(info: &Info) -> bool {
+    info.provider() == "tcp;ofi_rxm" && info.library().version >= Version::new(1, 18)
+}
+
 /// Whether it may crash if a message is waiting as its endpoint closes: it gives the message's buffer back to the
 /// connection that it has just freed.
 pub fn cannot_close_with_mail(info: &Info) -> bool {

@@ -6,7 +6,7 @@ use corewire_btl::{Device, Exposure, Registration, Result, params::Config};
 use corewire_fabric::{Descriptor, Endpoint, Local, Region, Registrar, sys::*};
 use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights};
 
-use crate::atomics::Atomics;
+use crate::{atomics::Atomics, defects};
 
 /// The words of a [`Registration`].
 #[derive(Clone, Copy, Debug)]
@@ -95,7 +95,8 @@ impl Memory {
             landed: 0,
             atomics: Atomics::of(endpoint),
             has_rma: info.can(FI_RMA),
-            has_immediate_data: info.domain().cq_data_size >= size_of::<u32>(),
+            has_immediate_data: info.domain().cq_data_size >= size_of::<u32>()
+                && !defects::has_broken_immediate_data(info),
             pins_host_buffers: info.demands(FI_MR_LOCAL),
             pins_device_buffers: info.demands(FI_MR_HMEM),
         })

@@ -32,7 +32,8 @@ impl Open {
 
     #[inline]
     fn succeed(&mut self, Completion { op_context, flags, len, data, .. }: Completion) {
-        if flags & FI_REMOTE_WRITE != 0 {
+        // A peer's put. Before 2.5, shm may give it no flag but that of its data.
+        if flags & FI_REMOTE_WRITE != 0 || op_context.is_null() {
             return self
                 .count_put(op_context.cast(), (flags & FI_REMOTE_CQ_DATA != 0).then_some(data as u32));
         }
