@@ -126,7 +126,7 @@ fn put_to_both(arena: &Arena<'_>, regions: &Regions) -> Outcome {
 
 fn a_death_fails_each_posted_put_once_and_no_other_peer_s(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
-    let regions = arena.share(&[0; 1000])?;
+    let (regions, events) = (arena.share(&[0; 1000])?, Events::listen(&arena)?);
     arena.sync()?;
     seat.meet("idle")?;
     match seat.index {
@@ -138,6 +138,7 @@ fn a_death_fails_each_posted_put_once_and_no_other_peer_s(seat: &Seat<'_>) -> Ou
         }
         1 => _ = seat.fetch("never")?,
         _ => {
+            assert_eq!(events.await_failure(&arena, VICTIM)?, ErrorKind::PeerDied);
             arena.serve_until("ended")?;
             check_bytes(&regions.own, 0, &[5; 1000]);
         }
