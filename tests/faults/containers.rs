@@ -193,12 +193,15 @@ fn without_memfd_segments_are_named_and_a_useless_dev_shm_is_an_error_at_open() 
 #[test]
 fn named_segments_in_a_dev_shm_of_any_size_work_or_give_an_error() {
     let program = build("all_pairs");
-    let script = r#"for size in 8 16 20 24 28 32 36 40 48 64 128 512 65536; do
-            mount -o remount,size=${size}k /dev/shm
-            corewire run -n 3 "$1" >/dev/null 2>&1 && echo $size works || echo $size fails with $?
-        done"#;
-    let report =
-        with_dev_shm("", script).arg(program.path()).env("COREWIRE_SHM_BACKING", "named").succeed().stdout;
+    // Each size has a watchdog of its own: with room for small rings alone, a job is 50,000 fragments a rank.
+    let outcome = |kib: u32| {
+        let script = format!(
+            r#"corewire run -n 3 "$1" >/dev/null 2>&1 && echo {kib} works || echo {kib} fails with $?"#
+        );
+        let mut job = with_dev_shm(&format!("mount -o remount,size={kib}k /dev/shm"), &script);
+        job.arg(program.path()).env("COREWIRE_SHM_BACKING", "named").succeed().stdout
+    };
+    let report = [8, 16, 20, 24, 28, 32, 36, 40, 48, 64, 128, 512, 65536].map(outcome).concat();
     let outcomes: Vec<_> = report.lines().filter_map(|line| Some(line.split_once(' ')?.1)).collect();
     let runs: Vec<_> = outcomes.chunk_by(|one, next| one == next).map(|run| run[0]).collect();
     assert_eq!(runs, ["fails with 1", "works"], "{report}");
