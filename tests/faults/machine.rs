@@ -18,7 +18,8 @@ fn a_token_ring_of_eight_ranks_on_two_cpus_loses_no_wake_up(transport: Transport
 }
 on_every_transport!(a_token_ring_of_eight_ranks_on_two_cpus_loses_no_wake_up);
 
-/// Each host's name resolves to loopback, and its docker0 has a carrier, as a running container would give it.
+/// Each host's name resolves to loopback, and its docker0 has a carrier, as a running container would give it. The
+/// kernel may take a second to say so.
 const MISLEADING: &str = "printf '127.0.0.1 localhost host0 host1\\n' >/etc/hosts
     for host in host0 host1; do hosts on $host ip -batch - <<END
         link add docker0 type bridge
@@ -27,6 +28,9 @@ const MISLEADING: &str = "printf '127.0.0.1 localhost host0 host1\\n' >/etc/host
         address add 172.17.0.1/16 dev docker0
         link set docker0 up
 END
+    done
+    for host in host0 host1; do
+        until hosts on $host ip link show docker0 | grep -q 'state UP'; do sleep 0.05; done
     done";
 
 fn a_bridge_with_one_address_everywhere_is_passed_over_or_named(network: Transport) {
