@@ -1,5 +1,5 @@
 // Joins its job three times, and prints what that has added to the process. With WITH_MPI it is an MPI
-// program, which joins once before MPI_Init.
+// program, which joins once before MPI_Init where Open MPI allows it.
 
 #define _GNU_SOURCE
 #include <netinet/in.h>
@@ -54,9 +54,13 @@ static cw_context *join(void) {
 }
 
 int main(void) {
+#if OMPI_MAJOR_VERSION >= 5
+    // It fails if anything has opened PMIx before it.
+    MPI_Init(NULL, NULL);
+#endif
     cw_context *contexts[JOINS] = {join()};
     int rank = cw_rank(contexts[0]), size = cw_size(contexts[0]);
-#ifdef WITH_MPI
+#if defined WITH_MPI && OMPI_MAJOR_VERSION < 5
     MPI_Init(NULL, NULL);
 #endif
     for (int i = 1; i < JOINS; i++) {

@@ -5,7 +5,7 @@ use crate::harness::{CProgram, Linkage, Run, compiler, corewire};
 
 #[test]
 fn on_one_host_a_program_joins_again_and_again_and_has_pmix_s_thread_but_no_port_or_libfabric() {
-    let report = on_head("mpirun -n 3 $0").arg(joins().path()).envs([OFI]).succeed().stdout;
+    let report = on_head("mpirun --oversubscribe -n 3 $0").arg(joins().path()).envs([OFI]).succeed().stdout;
     assert_joined(&report, 3, "port=0 libfabric=0 threads=2");
 }
 
@@ -19,13 +19,20 @@ fn on_two_hosts_a_program_joins_again_and_again() {
 fn an_mpi_program_joins_before_and_after_mpi_init() {
     let mut mpicc = compiler("mpicc");
     let program = CProgram::build_with(mpicc.arg("-DWITH_MPI"), "tests/launch/joins.c", Linkage::Shared);
-    let script = "mpirun --mca pml ob1 --mca btl self,tcp --mca osc pt2pt --host host0:2,host1:1 $0";
-    assert_joined(&on_head(script).arg(program.path()).succeed().stdout, 3, "");
+    // Open MPI 5's own tcp finds no way between the test hosts.
+    let is_version_4 = on_head("mpirun --version").succeed().stdout.contains("(Open MPI) 4.");
+    let ranks = if is_version_4 {
+        "--mca btl self,tcp --host host0:2,host1:1"
+    } else {
+        "--mca btl self,sm --oversubscribe -n 3"
+    };
+    let script = format!("mpirun --mca pml ob1 --mca osc ^ucx {ranks} $0");
+    assert_joined(&on_head(&script).arg(program.path()).succeed().stdout, 3, "");
 }
 
 #[test]
 fn the_check_passes_on_one_host_and_on_two() {
-    let report = on_head("mpirun -n 3 corewire check").succeed().stdout;
+    let report = on_head("mpirun --oversubscribe -n 3 corewire check").succeed().stdout;
     assert_eq!((report.matches(": shm: ").count(), report.matches(" of 3: ok").count()), (6, 3), "{report}");
     assert_checked(&on_head("mpirun --host host0:2,host1:2 corewire check").succeed().stdout, "tcp");
 }
@@ -48,7 +55,7 @@ fn a_rendezvous_directory_comes_before_the_launcher() {
 
 #[test]
 fn a_rank_that_never_joins_is_waited_for_only_so_long() {
-    on_head("mpirun -n 1 corewire check : -n 1 sleep 400")
+    on_head("mpirun -n 2 sh -c '[ $PMIX_RANK = 1 ] && exec sleep 400; exec corewire check'")
         .env("COREWIRE_JOIN_TIMEOUT", "300 ms")
         .fail(1, "not all 2 ranks joined within 300ms (COREWIRE_JOIN_TIMEOUT)");
 }

@@ -60,7 +60,9 @@ impl Provider {
             // It became `tcp` in 1.18.
             "net" => true,
             // Counted puts are emulated from 1.18.
-            "rxm" => job.ends_with("each_operation_takes_the_intended_path"),
+            "rxm" => ["takes_the_intended_path", "::traffic::a_put_is_complete", "behind_a_stalled_put"]
+                .iter()
+                .any(|case| job.contains(case)),
             // It has atomics in 2.1, and so is a window's primary.
             "shm" => job.ends_with("a_window_reaches_every_member"),
             _ => false,
