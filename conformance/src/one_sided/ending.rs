@@ -183,6 +183,23 @@ pub fn nothing_lands_after_the_owner_has_closed(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
+/// Rank 0 always has more puts and gets waiting, so rank 1 is never without one to serve.
+pub fn a_peer_s_endless_operations_do_not_hold_up_a_close(seat: &Seat<'_>) -> Outcome {
+    let (arena, data): (Arena, _) = (Arena::join(seat)?, vec![1; seat.longest()]);
+    let (events, regions, local) = (Events::listen(&arena)?, arena.share(&data)?, arena.holding(&data)?);
+    if seat.index == 0 {
+        let (bytes, target) = (|| local.slice(..), regions.at(0));
+        let pair =
+            || start(&arena, || arena.put(bytes(), target)).and(start(&arena, || arena.get(bytes(), target)));
+        let error = std::iter::repeat_with(pair).find_map(Result::err);
+        assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::PeerClosed));
+        assert_eq!(events.await_failure(&arena, Peer(1))?, ErrorKind::PeerClosed);
+    } else {
+        arena.wait_counts(Some(&regions.own), Counts { sent: 0, received: 3 }, None)?;
+    }
+    Ok(arena.context.close()?)
+}
+
 /// Rank 0 is in a barrier when rank 1 aborts, and rank 2 waits for a count.
 pub fn an_abort_gives_every_peer_its_code(seat: &Seat<'_>) -> Outcome {
     const ABORTED: ErrorKind = ErrorKind::Aborted(-42);

@@ -80,6 +80,9 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             ending::a_death_fails_a_gather,
         ]);
         all.extend(jobs![subject.mortal(), 4; ending::no_flush_or_close_waits_for_a_dead_target]);
+        if subject.native == Native::Nothing {
+            all.extend(jobs![subject, 2; ending::a_peer_s_endless_operations_do_not_hold_up_a_close]);
+        }
         if subject.native != Native::Nothing && subject.nic.is_none_or(|nic| nic.autonomous) {
             all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
         }

@@ -57,6 +57,8 @@ pub struct Engine {
     /// The transport that the pass has reached.
     polling: Route,
     closing: bool,
+    /// The close takes up no more puts, gets or atomics of peers. They fail when it ends.
+    has_stopped_serving: bool,
     /// The transports are taking their leave, so nothing more is sent.
     lingering: bool,
     pace: pace::Pace,
@@ -97,6 +99,7 @@ impl Engine {
             peers: Peers::default(),
             polling: Route::SHM,
             closing: false,
+            has_stopped_serving: false,
             lingering: false,
             pace: pace::Pace::default(),
             halt: None,
@@ -228,7 +231,12 @@ impl Engine {
     }
 
     /// A peer that a close must still wait for.
-    pub fn unfinished_peer(&self) -> Option<Peer> {
+    ///
+    /// Peers are served while this context awaits an answer, since they may need that to give it. Any longer, and
+    /// one that always has another request would hold up the close.
+    pub fn unfinished_peer(&mut self) -> Option<Peer> {
+        self.has_stopped_serving |=
+            !self.large.has_own_offers() && self.peers.all().all(|(_, state)| !state.ledger.is_open());
         self.awaited_peer().or_else(|| {
             self.peers
                 .all()

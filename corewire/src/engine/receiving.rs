@@ -228,6 +228,7 @@ impl Engine {
     pub(super) fn hear_one_sided(&mut self, incoming: Incoming) -> Result<()> {
         let (peer, (header, payload)) = (incoming.peer, parts(&incoming));
         match incoming.envelope.tag {
+            Put::TAG | Get::TAG | Modify::TAG if self.has_stopped_serving => {}
             Put::TAG => self.hear_put(peer, parse(header)?, payload),
             Get::TAG => self.hear_get(peer, parse(header)?),
             Modify::TAG => self.hear_modify(peer, parse(header)?, payload)?,

@@ -76,6 +76,11 @@ pub struct Large {
 }
 
 impl Large {
+    /// Whether a transfer is leaving that is this context's own: not a parcel, nor the answer to a peer's get.
+    pub fn has_own_offers(&self) -> bool {
+        self.outbound.values().any(Outbound::is_own)
+    }
+
     pub fn has_unanswered(&self) -> bool {
         self.unanswered > 0
     }

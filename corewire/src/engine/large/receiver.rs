@@ -60,6 +60,9 @@ impl Engine {
             .zip(u16::try_from(offer.tag).ok())
             .filter(|_| in_limits)
             .ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
+        if tag == Put::TAG && self.has_stopped_serving {
+            return Ok(None);
+        }
         let by_messages = self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG);
         let source = if by_messages || tag == Parcel::TAG { 0 } else { offer.source };
         // A loan means something only to the transport that it came by.

@@ -33,6 +33,12 @@ pub struct Outbound {
     ending: Ending,
 }
 
+impl Outbound {
+    pub fn is_own(&self) -> bool {
+        !matches!(self.ending, Ending::Served { .. } | Ending::ParcelSent)
+    }
+}
+
 /// A range that the receiver has asked for.
 pub struct Push {
     outbound: OutboundKey,
