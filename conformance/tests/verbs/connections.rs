@@ -132,13 +132,17 @@ fn an_idle_rank_sleeps(seat: &Seat<'_>) -> Outcome {
     let inbox = Inbox::open(&context, |_| SHAPE)?;
     context.barrier()?;
     if seat.index == 0 {
+        seat.fetch("waiting")?;
+        seat.await_state(1, 'S')?;
         std::thread::sleep(Duration::from_secs(1));
         Letter::new(Peer(0), 0, SHAPE).send(&context, Peer(1))?;
     } else {
-        let before = seat.status("voluntary_ctxt_switches")?;
+        let (before, started) = (seat.status("voluntary_ctxt_switches")?, std::time::Instant::now());
+        seat.publish("waiting", [])?;
         inbox.wait(&context, 1)?;
-        let sleeps = seat.status("voluntary_ctxt_switches")? - before;
-        assert!((1..20).contains(&sleeps), "it fell asleep {sleeps} times");
+        let (sleeps, millis) =
+            (seat.status("voluntary_ctxt_switches")? - before, started.elapsed().as_millis());
+        assert!((1..millis / 50).contains(&sleeps.into()), "it fell asleep {sleeps} times in {millis} ms");
     }
     seat.finish(context)
 }
