@@ -32,13 +32,13 @@ impl Open {
 
     #[inline]
     fn succeed(&mut self, Completion { op_context, flags, len, data, .. }: Completion) {
-        // A peer's put. Before 2.5, shm may give it no flag but that of its data.
-        if flags & FI_REMOTE_WRITE != 0 || op_context.is_null() {
+        let own = if flags & FI_REMOTE_WRITE == 0 { op_context } else { std::ptr::null_mut() };
+        // SAFETY: every operation's context is its buffer's.
+        let Some(mut buffer) = (unsafe { Buffer::returned(own.cast()) }) else {
+            // A peer's put. Before 2.5, shm may give it no flag but that of its data.
             return self
                 .count_put(op_context.cast(), (flags & FI_REMOTE_CQ_DATA != 0).then_some(data as u32));
-        }
-        // SAFETY: every operation's context is its buffer's.
-        let Some(mut buffer) = (unsafe { Buffer::returned(op_context.cast()) }) else { return };
+        };
         match buffer.replace_task(Task::None) {
             Task::Receive => return self.receive(buffer, len),
             Task::Data(peer, sequence) => {
