@@ -429,6 +429,9 @@ cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_co
 // operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
 // the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
 // for a local peer that was stopped in the middle of a write to this process.
+//
+// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
+// Those fail at their origin with `CW_ERROR_PEER_CLOSED` when the close ends.
 cw_status cw_close(struct cw_context *context);
 
 // Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with

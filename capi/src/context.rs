@@ -114,6 +114,9 @@ pub unsafe extern "C" fn cw_join(
 /// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
 /// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
 /// for a local peer that was stopped in the middle of a write to this process.
+///
+/// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
+/// Those fail at their origin with `CW_ERROR_PEER_CLOSED` when the close ends.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract, and the context came from `start`.

@@ -81,6 +81,9 @@ impl<M: Mode> Context<M> {
     /// It declines the offers that are open, and delivers no more messages. It waits, for up to
     /// `COREWIRE_CLOSE_TIMEOUT`, until live peers have taken what is queued for them. Every operation that is
     /// still unfinished then completes with an error.
+    ///
+    /// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
+    /// Those fail at their origin with [`PeerClosed`](crate::ErrorKind::PeerClosed) when the close ends.
     pub fn close(self) -> Result<()> {
         self.shut_down()
     }
