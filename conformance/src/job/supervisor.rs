@@ -20,13 +20,18 @@ use super::{JOB, Job, Outcome, rank};
 const WATCHDOG_SECONDS: u64 = 300;
 /// The variable that changes it.
 const SECONDS: &str = "CONFORMANCE_SECONDS";
+/// The most that the library's time-outs accept.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(86_400);
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// A rank, and whatever it has forked. It is reaped only when dropped, so until then its PID is its own.
 struct Group(Child);
 
 impl Group {
-    fn start(job: &Job, index: u32, directory: &Path) -> Outcome<Self> {
+    fn start(job: &Job, index: u32, directory: &Path, watchdog: Duration) -> Outcome<Self> {
+        // A join or a close has about as long as any other wait: its default would assert a speed. It ends
+        // before the watchdog, because its error names the peer.
+        let patience = format!("{} ms", (watchdog * 4 / 5).min(LONGEST_PATIENCE).as_millis());
         let log = File::create(log_file(directory, index))?;
         let mut command = Command::new(env::current_exe()?);
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"COREWIRE_"))
@@ -40,6 +45,8 @@ impl Group {
             .env(rank::SIZE, job.ranks.to_string())
             .env("COREWIRE_RENDEZVOUS", directory.join(rank::RENDEZVOUS))
             .env("COREWIRE_LOG", "info")
+            .env("COREWIRE_JOIN_TIMEOUT", &patience)
+            .env("COREWIRE_CLOSE_TIMEOUT", &patience)
             .envs(job.variables.iter().cloned())
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -65,9 +72,11 @@ impl Drop for Group {
 
 /// Runs `job` to its end. The error has what each rank wrote.
 pub fn supervise(job: &Job) -> Outcome {
+    let watchdog = Duration::from_secs(env::var(SECONDS).map_or(Ok(WATCHDOG_SECONDS), |text| text.parse())?);
     let directory = tempfile::Builder::new().prefix("corewire-test-").tempdir()?;
-    let groups = (0..job.ranks).map(|index| Group::start(job, index, directory.path()));
-    let verdict = groups.collect::<Outcome<Vec<_>>>().and_then(|groups| watch(&groups, directory.path()));
+    let groups = (0..job.ranks).map(|index| Group::start(job, index, directory.path(), watchdog));
+    let verdict =
+        groups.collect::<Outcome<Vec<_>>>().and_then(|groups| watch(&groups, directory.path(), watchdog));
     // Opening a context removes the named segments of ranks that were killed.
     let _: Result<Context, _> = Options::new().and_then(Options::open);
     verdict.map_err(|error| {
@@ -83,11 +92,8 @@ pub fn supervise(job: &Job) -> Outcome {
 }
 
 /// Returns when every rank has ended well, at the first that ends badly, or at the deadline.
-fn watch(groups: &[Group], directory: &Path) -> Outcome {
-    let (started, watchdog) = (
-        Instant::now(),
-        Duration::from_secs(env::var(SECONDS).map_or(Ok(WATCHDOG_SECONDS), |text| text.parse())?),
-    );
+fn watch(groups: &[Group], directory: &Path, watchdog: Duration) -> Outcome {
+    let started = Instant::now();
     loop {
         let mut running = Vec::new();
         for (index, group) in (0..).zip(groups) {
