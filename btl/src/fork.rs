@@ -14,16 +14,19 @@ use std::{
     },
 };
 
+use crate::stdio::{Placeholders, StdioGuard};
+
 /// A descriptor, and if another library owns it, the file that it must still name.
 type Entry = (RawFd, Option<FileId>);
 type FileId = (libc::dev_t, libc::ino_t);
+type Locks = (MutexGuard<'static, Vec<Entry>>, MutexGuard<'static, Placeholders>);
 
 static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    /// Holds the list across a fork, so that the child finds it whole.
-    static FORKING: RefCell<Option<MutexGuard<'static, Vec<Entry>>>> = const { RefCell::new(None) };
+    /// Holds the list and the placeholders across a fork, so that the child finds them whole.
+    static FORKING: RefCell<Option<Locks>> = const { RefCell::new(None) };
 }
 
 fn open() -> MutexGuard<'static, Vec<Entry>> {
@@ -31,7 +34,7 @@ fn open() -> MutexGuard<'static, Vec<Entry>> {
 }
 
 extern "C" fn before_fork() {
-    let _ = FORKING.try_with(|held| held.replace(Some(open())));
+    let _ = FORKING.try_with(|held| held.replace(Some((open(), Placeholders::lock()))));
 }
 
 extern "C" fn in_parent() {
@@ -40,7 +43,8 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
-    if let Ok(Some(mut descriptors)) = FORKING.try_with(RefCell::take) {
+    if let Ok(Some((mut descriptors, mut placeholders))) = FORKING.try_with(RefCell::take) {
+        placeholders.clear();
         for (descriptor, file) in descriptors.drain(..) {
             if file.is_none() || file == file_behind(descriptor) {
                 // SAFETY: it is open, and its owner will not close it in this process.
@@ -93,9 +97,9 @@ pub struct Uninherited {
 }
 
 impl Uninherited {
-    /// Makes a descriptor with `create`, while no thread can fork.
+    /// Makes a descriptor with `create`, while no thread can fork, and under a [`StdioGuard`].
     pub fn new(create: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Self> {
-        let origin = Origin::here();
+        let (origin, _stdio) = (Origin::here(), StdioGuard::new());
         let mut open = open();
         let descriptor = create()?;
         open.push((descriptor.as_raw_fd(), None));
@@ -152,7 +156,7 @@ impl Withheld {
     pub fn shut_down(&self) {
         // SAFETY: the calls touch no memory. Unlike the number, a copy cannot come to name another socket.
         unsafe {
-            let copy = libc::fcntl(self.entry.0, libc::F_DUPFD_CLOEXEC, 0);
+            let copy = libc::fcntl(self.entry.0, libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1);
             if copy >= 0 {
                 if file_behind(copy) == self.entry.1 {
                     libc::shutdown(copy, libc::SHUT_RDWR);

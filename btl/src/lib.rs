@@ -2,8 +2,8 @@
 //!
 //! Only the author of a transport needs this crate, which `corewire` exports as `corewire::btl`.
 //!
-//! It does no I/O. It also holds what every transport needs: [parameter declarations](params), and descriptors
-//! that a [forked](fork) child does not keep.
+//! It does no I/O. It also holds what every transport needs: [parameter declarations](params), descriptors
+//! that a [forked](fork) child does not keep, and a [guard](StdioGuard) for the numbers of the standard streams.
 
 mod access;
 mod atomic;
@@ -16,6 +16,7 @@ mod message;
 pub mod params;
 mod peer;
 mod sleep;
+mod stdio;
 #[doc(hidden)]
 pub mod thread;
 mod transport;
@@ -27,4 +28,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
 pub use peer::{Directory, Identity, Peer};
 pub use sleep::Sleep;
+pub use stdio::StdioGuard;
 pub use transport::{Attributes, Btl, Setup, SingleCopy};
