@@ -6,13 +6,14 @@
 use std::{collections::VecDeque, ptr::NonNull};
 
 use corewire_btl::{Access, Error, Peer, Posted, Request, Result};
-use slotmap::{Key, SlotMap, new_key_type};
+use slotmap::{Key, new_key_type};
 
 use super::{
     Engine, key_named,
     large::InboundKey,
     rma::{Pending, Place},
     swaps::{Turns, as_compare_swap},
+    table::Table,
     transports::Route,
 };
 
@@ -45,7 +46,7 @@ struct Flight {
 
 #[derive(Default)]
 pub struct Flights {
-    all: SlotMap<FlightKey, Flight>,
+    all: Table<FlightKey, Flight>,
     /// The peers that have flights to post at the end of a pass.
     held: Vec<Peer>,
 }

@@ -23,6 +23,7 @@ pub mod reservations;
 pub mod rma;
 mod sending;
 mod swaps;
+mod table;
 mod transports;
 mod vigil;
 pub mod wire;

@@ -4,7 +4,7 @@
 use std::{ptr::NonNull, slice};
 
 use corewire_btl::{Envelope, Outgoing, Peer, Result, Sent, error};
-use slotmap::{DefaultKey, Key, SlotMap};
+use slotmap::{DefaultKey, Key};
 
 use super::{
     Engine,
@@ -12,6 +12,7 @@ use super::{
     key_named,
     notices::Completion,
     sending::check_label,
+    table::Table,
 };
 use crate::{Flags, Status, buffers::Buffer, limits};
 
@@ -50,7 +51,7 @@ pub struct Reservation {
     unsent: Option<Unsent>,
 }
 
-pub type Reservations = SlotMap<DefaultKey, Reservation>;
+pub type Reservations = Table<DefaultKey, Reservation>;
 
 impl Engine {
     /// `None` means retry.

@@ -20,7 +20,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use corewire_btl::{Envelope, Error, Peer, Result};
 use crossbeam_queue::SegQueue;
-use slotmap::{SlotMap, new_key_type};
+use slotmap::new_key_type;
 
 use self::{
     chooser::{Chooser, Method},
@@ -31,6 +31,7 @@ use super::{
     Engine,
     notices::Completion,
     rma::{Pending, RegionKey},
+    table::Table,
 };
 use crate::buffers::Buffer;
 
@@ -64,8 +65,8 @@ pub type DroppedOffers = Arc<SegQueue<u64>>;
 /// Every unfinished transfer.
 #[derive(Default)]
 pub struct Large {
-    outbound: SlotMap<OutboundKey, Outbound>,
-    inbound: SlotMap<InboundKey, Inbound>,
+    outbound: Table<OutboundKey, Outbound>,
+    inbound: Table<InboundKey, Inbound>,
     /// How many offers the user has yet to answer.
     unanswered: usize,
     dropped: DroppedOffers,
