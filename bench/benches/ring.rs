@@ -18,7 +18,8 @@ struct Ring {
 
 impl Ring {
     fn new() -> Self {
-        let pool = internals::mpool(1 << 20).unwrap();
+        // SAFETY: the ring keeps it, and stays on this thread.
+        let pool = unsafe { internals::mpool(1 << 20) }.unwrap();
         let take = |size| pool.take(Layout::from_size_align(size, 128).unwrap()).unwrap();
         let (ring, cursor) = (take(RING_SIZE), take(8).word(0));
         Self { writer: Writer::new(ring, cursor), reader: Reader::new(ring, cursor), _pool: pool }

@@ -92,6 +92,8 @@ pub enum SingleCopy {
 /// - The bytes of a [`Block`] are zeroed, aligned to 64, and valid until its `owner` is dropped.
 /// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, unless it
 ///   is [`reusable`](Exposure::reusable) and the peer uses a stale key.
+/// - [`access`](Self::access) and [`post`](Self::post) touch only what the peer has registered, and only with its
+///   rights, whatever registration and offset they are given.
 /// - The local bytes of a [`Request`] are untouched once it has completed or faulted, and after `close`.
 /// - No method calls into the context that owns the transport.
 /// - After a peer's [`Event::Failed`], nothing in this process reads or writes memory on its behalf, but
@@ -231,7 +233,7 @@ pub unsafe trait Btl: Send {
     ///
     /// # Safety
     ///
-    /// The local bytes are valid. `peer` made the registration, and the operation is within it and aligned.
+    /// The local bytes are valid. Nothing is promised of `registration` and `offset`, which come from a key.
     unsafe fn access(
         &mut self,
         peer: Peer,

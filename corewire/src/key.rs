@@ -74,6 +74,9 @@ struct Fields {
 }
 
 /// Names a region to peers. It is plain bytes: send them in any way.
+///
+/// Each access is checked against the owner's own record of the region, so a key that has been altered or made up
+/// reaches nothing that the owner has not granted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Key(Fields);

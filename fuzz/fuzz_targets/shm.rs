@@ -84,7 +84,8 @@ impl Run {
         (identity.0[0], peer.0[0]) = input.pick(&[(1, 0), (0, 1)]);
         let directory = Directory::default();
         directory.number(peer);
-        let mut shm = Shm::open(&Setup::new(identity, &directory, &CONFIG)).unwrap();
+        // SAFETY: its peer is no context.
+        let mut shm = unsafe { Shm::open(&Setup::new(identity, &directory, &CONFIG)) }.unwrap();
         let segment = Segment::create(Name::of(peer), FILE, Backing::Memfd).unwrap();
         segment.span().part(SIZE, FILE - SIZE).fill(&[GUARD; FILE - SIZE], &[]);
         let socket = Socket::bind(Name::of(peer)).unwrap();
@@ -200,7 +201,7 @@ impl Run {
         }
     }
 
-    /// A get through a key whose cell, serial number and flags are anything. Its range is within the peer's file.
+    /// A get through a key whose cell and grant are anything. Its range is within the peer's file.
     fn access(&mut self, input: &mut Input<'_>) {
         let buffer = Guarded::new(input.size().min(FILE / 2));
         let registration =

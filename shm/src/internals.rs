@@ -13,6 +13,10 @@ use crate::{
 };
 
 /// An mpool over a segment of `size` bytes that belongs to no context.
-pub fn mpool(size: usize) -> Result<Mpool> {
+///
+/// # Safety
+///
+/// Its spans, and what is made of them, are used on one thread, and only while it lasts.
+pub unsafe fn mpool(size: usize) -> Result<Mpool> {
     Mpool::new(Segment::create(Name::of(Identity([0; 16])), size, Backing::Memfd)?)
 }

@@ -2,8 +2,6 @@
 //!
 //! Words that different sides write, or that one side polls, are 128 bytes apart: CPUs fetch lines in pairs.
 
-use std::ptr::NonNull;
-
 use crate::{
     doorbell::{self, Doorbell},
     mailbox,
@@ -11,7 +9,7 @@ use crate::{
 };
 
 /// The version of the segment layout and of the notes on the socket.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The first page of a segment. The rest belongs to the mpool.
 #[derive(Clone, Copy, Debug)]
@@ -31,48 +29,28 @@ impl Front {
         self.0.word(0)
     }
 
+    /// The bytes in the owner's [table of cells](crate::cells). It only grows.
+    #[inline(always)]
+    pub fn cells_size(self) -> Word {
+        self.span().word(8)
+    }
+
     /// How many counted puts have landed in all the owner's registrations.
     #[inline(always)]
     pub fn landed(self) -> Word {
-        self.0.word(1024)
+        self.span().word(1024)
     }
 
     /// The owner's doorbell.
     #[inline(always)]
     pub fn doorbell(self) -> Doorbell {
-        Doorbell::new(self.0.part(128, doorbell::SIZE))
+        Doorbell::new(self.span().part(128, doorbell::SIZE))
     }
-}
 
-/// What an owner sets aside for one registration.
-#[derive(Clone, Copy, Debug)]
-pub struct Cell(Span);
-
-impl Cell {
-    /// The bytes in it.
-    pub const SIZE: usize = 16;
-
-    /// The cell at `offset` in `segment`, if it is in bounds.
     #[inline(always)]
-    pub fn at(segment: Span, offset: usize) -> Option<Self> {
-        segment.get(offset, Self::SIZE).map(Self)
-    }
-
-    /// Its first byte.
-    pub fn base(self) -> NonNull<u8> {
-        self.0.base()
-    }
-
-    /// The registration's serial number, or 0 once it has ended.
-    #[inline(always)]
-    pub fn serial(self) -> Word {
-        self.0.word(0)
-    }
-
-    /// How many counted puts have landed in it.
-    #[inline(always)]
-    pub fn landed(self) -> Word {
-        self.0.word(8)
+    fn span(self) -> Span {
+        // SAFETY: it was made this long. Restating that lets the bounds checks fold away.
+        unsafe { self.0.part_unchecked(0, Self::SIZE) }
     }
 }
 
@@ -129,7 +107,7 @@ impl Channel {
         self.span().word(144)
     }
 
-    /// From the sender: it may be using the receiver's memory. The offset of a [`Cell`] says which, and 1
+    /// From the sender: it may be using the receiver's memory. The offset of a [`Cell`](crate::cells::Cell) says which, and 1
     /// means a message's buffer.
     #[inline(always)]
     pub fn writing(self) -> Word {

@@ -7,6 +7,7 @@
 
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
+mod cells;
 mod cma;
 mod doorbell;
 mod fastbox;

@@ -1,6 +1,6 @@
 //! The mpool: hands out, takes back and reuses all of a segment beyond its front.
 //!
-//! The pages in use stay a short prefix of a sparse file. They
+//! The pages in use stay a short prefix of a sparse file, but for the table of cells at its end. They
 //! are committed before they are handed out, so a full tmpfs is an error and never a `SIGBUS`.
 
 use std::{
@@ -9,14 +9,18 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use corewire_btl::{Result, error, free_list::Source};
+use corewire_btl::{Error, Result, error, free_list::Source};
+use rustix::param::page_size;
 
 use crate::{layout::Front, memory::Span, params, ranges::Ranges, segment::Segment};
 
 #[derive(Debug)]
 struct Books {
     free: Ranges,
+    /// Where the pages that are committed at the start end.
     committed: usize,
+    /// The bytes that [`Mpool::take_last_page`] has given.
+    tail: usize,
     used: usize,
 }
 
@@ -29,7 +33,7 @@ impl Mpool {
     pub fn new(segment: Segment) -> Result<Self> {
         let committed = segment.commit(0..Front::SIZE)?;
         let free = Ranges::new(Front::SIZE..segment.span().size());
-        Ok(Self(Arc::new((segment, Mutex::new(Books { free, committed, used: 0 })))))
+        Ok(Self(Arc::new((segment, Mutex::new(Books { free, committed, tail: 0, used: 0 })))))
     }
 
     /// The segment.
@@ -41,10 +45,7 @@ impl Mpool {
     pub fn take(&self, layout: Layout) -> Result<Span> {
         let (segment, layout) = (self.segment(), whole_words(layout));
         let mut books = self.books();
-        let range = books.free.take(layout.size(), layout.align()).ok_or_else(|| {
-            let (size, name) = (segment.span().size(), params::SEGMENT_SIZE.name);
-            error!(Limit, "cannot find {} bytes in a shared segment of {size} (raise {name})", layout.size())
-        })?;
+        let range = books.free.take(layout.size(), layout.align()).ok_or_else(|| self.lack(layout.size()))?;
         if range.end > books.committed {
             books.committed = segment
                 .commit(books.committed..range.end)
@@ -52,6 +53,17 @@ impl Mpool {
         }
         books.used += range.len();
         Ok(segment.span().part(range.start, range.len()))
+    }
+
+    /// The page below those that this has given, starting from the segment's end. It is never given back, and holds
+    /// whatever its last user left.
+    pub fn take_last_page(&self) -> Result<Span> {
+        let (segment, page, mut books) = (self.segment(), page_size(), self.books());
+        let end = segment.span().size() - books.tail;
+        let range = books.free.take_at(end - page..end).ok_or_else(|| self.lack(page))?;
+        segment.commit(range.clone()).inspect_err(|_| _ = books.free.give(range.clone()))?;
+        (books.tail, books.used) = (books.tail + page, books.used + page);
+        Ok(segment.span().part(range.start, page))
     }
 
     /// Takes back a range that [`take`](Self::take) gave, and that no peer still uses.
@@ -64,12 +76,18 @@ impl Mpool {
 
     /// The bytes that have pages behind them.
     pub fn committed(&self) -> usize {
-        self.books().committed
+        let books = self.books();
+        (books.committed + books.tail).min(self.segment().span().size())
     }
 
     /// The bytes that are handed out.
     pub fn used(&self) -> usize {
         self.books().used
+    }
+
+    fn lack(&self, len: usize) -> Error {
+        let (size, name) = (self.segment().span().size(), params::SEGMENT_SIZE.name);
+        error!(Limit, "cannot find {len} bytes in a shared segment of {size} (raise {name})")
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {

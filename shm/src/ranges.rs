@@ -19,9 +19,14 @@ impl Ranges {
             let start = first.next_multiple_of(align);
             (size <= last.checked_sub(start)?).then_some((first, start, last))
         })?;
-        self.0.remove(&first);
-        self.0.extend([(first, start), (start + size, last)].into_iter().filter(|(start, end)| start < end));
-        Some(start..start + size)
+        Some(self.cut(first..last, start..start + size))
+    }
+
+    /// Takes exactly `part`, if it is all free.
+    pub fn take_at(&mut self, part: Range<usize>) -> Option<Range<usize>> {
+        let (&first, &last) =
+            self.0.range(..=part.start).next_back().filter(|&(_, &last)| part.end <= last)?;
+        Some(self.cut(first..last, part))
     }
 
     /// Frees a part that was taken, and returns the free part that it has merged into.
@@ -31,5 +36,12 @@ impl Ranges {
         let start = before.map_or(start, |(&first, _)| first);
         self.0.insert(start, end);
         start..end
+    }
+
+    fn cut(&mut self, free: Range<usize>, part: Range<usize>) -> Range<usize> {
+        self.0.remove(&free.start);
+        let rest = [(free.start, part.start), (part.end, free.end)];
+        self.0.extend(rest.into_iter().filter(|(start, end)| start < end));
+        part
     }
 }

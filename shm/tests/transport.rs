@@ -38,7 +38,9 @@ impl Rank {
         let mut config = Config::new(PARAMS.iter().copied()).unwrap();
         config.set("shm_backing", backing).unwrap();
         config.set("shm_tick", "100 s").unwrap();
-        Self { shm: Shm::open(&Setup::new(identity, &directory, &config)).unwrap(), identity, directory }
+        // SAFETY: no peer is a context.
+        let shm = unsafe { Shm::open(&Setup::new(identity, &directory, &config)) }.unwrap();
+        Self { shm, identity, directory }
     }
 
     fn peer(&self, other: &Self) -> Peer {

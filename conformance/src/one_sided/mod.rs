@@ -8,6 +8,7 @@ mod collectives;
 mod completion;
 mod counts;
 mod ending;
+mod forgeries;
 mod order;
 mod refusals;
 mod threads;
@@ -49,7 +50,9 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
     ]);
     if subject.active_nic().is_none() {
         all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
+            forgeries::no_word_of_a_key_leads_to_other_memory,
             refusals::a_stale_key_fails_and_spares_the_region_s_successor,
+            forgeries::the_bounds_and_the_rights_are_the_owner_s,
             refusals::no_put_lands_after_a_deregistration,
         ]);
     }

@@ -70,7 +70,8 @@ impl Transports {
     pub fn open(setup: &Setup<'_>, openers: Vec<Opener>) -> Result<Self> {
         let wanted = |name| setup.config.has(&params::TRANSPORTS, name);
         let mut all = Self {
-            shm: wanted(Shm::NAME).then(|| Shm::open(setup)).transpose()?,
+            // SAFETY: the engine is its only sender.
+            shm: wanted(Shm::NAME).then(|| unsafe { Shm::open(setup) }).transpose()?,
             own: wanted(Loopback::NAME).then(|| Loopback::new(setup.identity)).transpose()?,
             added: Vec::new(),
             shm_traffic: Traffic::default(),

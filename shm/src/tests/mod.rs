@@ -2,6 +2,8 @@
 //! then be touched outside one.
 
 #[cfg(not(loom))]
+mod cells;
+#[cfg(not(loom))]
 mod fragment;
 #[cfg(not(loom))]
 mod heap;

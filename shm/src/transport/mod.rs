@@ -16,9 +16,10 @@ use corewire_btl::{
     fork::{Origin, Uninherited},
 };
 
-use self::{chores::Schedule, poll::Pass, regions::Cells};
+use self::{chores::Schedule, poll::Pass};
 pub use self::{glance::Glance, send::Pushed};
 use crate::{
+    cells::Cells,
     cma::{self, Direction},
     doorbell::Doorbell,
     fragment::MAX_MESSAGE,
@@ -52,6 +53,8 @@ pub struct Shm {
     unsent_refusals: Vec<(Endpoint, Vec<u8>)>,
     supplies: Supplies,
     cells: Cells,
+    /// The serial number of the latest registration.
+    last_serial: u64,
     heap: Heap,
     socket: Socket,
     /// On the heap, where a peer reads it to prove that it has the right process.
@@ -72,7 +75,18 @@ impl Shm {
     pub const NAME: &str = "shm";
 
     /// Opens the transport. `setup.config` declares [`PARAMS`](crate::PARAMS).
-    pub fn open(setup: &Setup<'_>) -> Result<Self> {
+    ///
+    /// # Safety
+    ///
+    /// A context that is a peer copies to and from this process at the addresses that messages name. So only a
+    /// context chooses what is sent to one.
+    ///
+    /// ```compile_fail,E0133
+    /// fn open(setup: &corewire_btl::Setup<'_>) {
+    ///     let _ = corewire_shm::Shm::open(setup);
+    /// }
+    /// ```
+    pub unsafe fn open(setup: &Setup<'_>) -> Result<Self> {
         let (config, name) = (setup.config, Name::of(setup.identity));
         let size = config.number(&params::SEGMENT_SIZE);
         let memfd = || Ok((None, Segment::create(name, size, Backing::Memfd)?));
@@ -106,7 +120,8 @@ impl Shm {
             schedule: Schedule::new(config.time(&params::TICK)),
             ungreeted: Vec::new(),
             unsent_refusals: Vec::new(),
-            cells: Cells::new(pool.clone())?,
+            cells: Cells::new(pool.clone()),
+            last_serial: 0,
             heap: Heap::new(pool.clone()),
             supplies: Supplies::new(pool, config)?,
             socket,

@@ -1,88 +1,106 @@
 //! One-sided access: straight to a peer's heap, or by CMA to its private memory.
 //!
-//! Each registration has a cell in the owner's segment, which holds its serial number while it lasts. An
-//! origin marks the cell as in use, and then checks the number. The owner clears the number, and then
-//! checks the marks. Both are sequentially consistent, so one of them sees the other.
+//! Each registration has a [cell](crate::cells) in the owner's segment, with its bounds, and while it lasts with its
+//! grant: a serial number and the rights. A key only says which cell, and what to expect there. An origin marks the
+//! cell as in use, and then checks the grant. The owner clears the grant, and then checks the marks. Both are
+//! sequentially consistent, so one of them sees the other.
 
 use std::{
     ptr::NonNull,
     sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
 
-use corewire_btl::{
-    Access, Accessed, Exposure, Peer, Registration, Result, SingleCopy,
-    free_list::{FreeList, Shape},
-};
+use corewire_btl::{Access, Accessed, Exposure, Peer, Registration, Result, SingleCopy};
 
 use super::Shm;
 use crate::{
+    cells::Cell,
     cma::Direction,
-    layout::{Cell, Front},
+    layout::Front,
     link::{Remote, State},
     memory::fence,
-    mpool::Mpool,
 };
 
-const MAPPED: u64 = 1;
-const COUNTED: u64 = 2;
+// The low bits of a grant. Its serial number lies above them.
+const READ: u64 = 1;
+const WRITE: u64 = 2;
+const ATOMIC: u64 = 4;
+const MAPPED: u64 = 8;
+const COUNTED: u64 = 16;
+const SERIAL_SHIFT: u32 = 5;
 
-/// What a [`Registration`] says.
+/// What a [`Registration`] claims. Nothing is done on its word until the cell has been found to agree.
 #[derive(Clone, Copy)]
 struct Entry {
     cell: u64,
-    serial: u64,
-    /// Where the region starts: in the owner's file if it is mapped, and otherwise in its memory.
+    grant: u64,
+    /// It repeats the cell's, so that an owner that scribbles on its segment cannot send an origin astray.
     start: u64,
-    flags: u64,
 }
 
 impl From<&Registration> for Entry {
     #[inline(always)]
-    fn from(&[cell, serial, start, flags]: &Registration) -> Self {
-        Self { cell, serial, start, flags }
+    fn from(&[cell, grant, start, _]: &Registration) -> Self {
+        Self { cell, grant, start }
+    }
+}
+
+impl Entry {
+    #[inline(always)]
+    fn agrees_with(self, cell: Cell) -> bool {
+        cell.grant().load(SeqCst) == self.grant && cell.start().load(Relaxed) == self.start
+    }
+
+    /// Whether a `cell` that agrees, and that is marked, allows `access` at `offset`. One that is free allows nothing.
+    #[inline(always)]
+    fn allows(self, cell: Cell, offset: u64, access: &Access) -> bool {
+        let size = access.size() as u64;
+        let (right, is_aligned) = match access {
+            Access::Get(_) => (READ, true),
+            Access::Put(_) => (WRITE, true),
+            Access::Atomic(_) => (ATOMIC, self.start.wrapping_add(offset) & (size - 1) == 0),
+        };
+        self.grant & right != 0
+            && is_aligned
+            && cell.length().load(Relaxed).checked_sub(size).is_some_and(|last| offset <= last)
     }
 }
 
 /// Whether peers map the region, and do not reach it through the kernel.
 pub fn is_mapped(registration: &Registration) -> bool {
-    Entry::from(registration).flags & MAPPED != 0
-}
-
-/// This context's cells.
-#[derive(Debug)]
-pub struct Cells {
-    free: FreeList<Mpool>,
-    last_serial: u64,
-}
-
-impl Cells {
-    pub fn new(pool: Mpool) -> Result<Self> {
-        Ok(Self {
-            free: FreeList::new(Shape { size: Cell::SIZE, align: 8, per_slab: 256 }, pool)?,
-            last_serial: 0,
-        })
-    }
+    Entry::from(registration).grant & MAPPED != 0
 }
 
 impl Shm {
     pub(super) fn expose(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
-        let (start, mapped) = match exposure.place {
-            Some(place) => (place, MAPPED),
+        let start = match exposure.place {
+            Some(place) => place,
             None if exposure.unattended && self.single_copy != SingleCopy::No => {
-                (exposure.bytes.as_ptr().expose_provenance() as u64, 0)
+                exposure.bytes.as_ptr().expose_provenance() as u64
             }
             None => return Ok(None),
         };
-        let offset = self.segment().span().offset_of(self.cells.free.take()?) as u64;
-        self.cells.last_serial += 1;
-        self.own_cell(offset).landed().store(0, Relaxed);
-        self.own_cell(offset).serial().store(self.cells.last_serial, Release);
-        Ok(Some([offset, self.cells.last_serial, start, mapped | if exposure.counted { COUNTED } else { 0 }]))
+        let flags = [
+            (exposure.readable, READ),
+            (exposure.writable, WRITE),
+            (exposure.atomics, ATOMIC),
+            (exposure.place.is_some(), MAPPED),
+            (exposure.counted, COUNTED),
+        ];
+        let offset = self.cells.take()?;
+        self.last_serial += 1;
+        let flags: u64 = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum();
+        let (cell, grant) = (self.cells.get(offset), self.last_serial << SERIAL_SHIFT | flags);
+        cell.start().store(start, Relaxed);
+        cell.length().store(exposure.bytes.len() as u64, Relaxed);
+        cell.landed().store(0, Relaxed);
+        cell.grant().store(grant, Release);
+        Ok(Some([offset as u64, grant, start, 0]))
     }
 
     pub(super) fn withdraw(&mut self, registration: &Registration) -> bool {
         let offset = Entry::from(registration).cell;
-        self.own_cell(offset).serial().store(0, Relaxed);
+        self.cells.get(offset as usize).grant().store(0, Relaxed);
         fence(SeqCst);
         // A peer whose hello is still in the socket has a mark that this side cannot see yet.
         if self.links.all().any(|link| link.remote.is_none()) {
@@ -92,8 +110,8 @@ impl Shm {
         let in_use =
             self.links.all().any(|link| link.remote.as_ref().is_some_and(marks) && link.lives(&self.socket));
         if !in_use {
-            // SAFETY: the cell came from this list, and a peer that marks it from now on finds no number.
-            unsafe { self.cells.free.give(self.own_cell(offset).base()) };
+            // A peer that marks it from now on finds no grant.
+            self.cells.give(offset as usize);
         }
         !in_use
     }
@@ -101,14 +119,15 @@ impl Shm {
     pub(super) fn count_landed(&self, registration: Option<&Registration>) -> u64 {
         let total = Front::of(self.segment().span()).landed();
         registration
-            .map_or(total, |registration| self.own_cell(Entry::from(registration).cell).landed())
+            .map_or(total, |registration| self.cells.get(Entry::from(registration).cell as usize).landed())
             .load(Acquire)
     }
 
     pub(super) fn can_access(&mut self, peer: Peer, registration: &Registration, atomic: bool) -> bool {
         let entry = Entry::from(registration);
-        match self.links.get(peer).filter(|link| link.greeted).and_then(|link| link.remote.as_mut()) {
-            Some(remote) if entry.flags & MAPPED != 0 => remote.reach(entry.start, 0).is_some(),
+        let remote = self.links.get(peer).filter(|link| link.greeted).and_then(|link| link.remote.as_mut());
+        match remote.filter(|remote| remote.cell(entry).is_some_and(|cell| entry.agrees_with(cell))) {
+            Some(remote) if entry.grant & MAPPED != 0 => remote.reach(entry.start, 0).is_some(),
             Some(remote) => !atomic && remote.cma.check().is_ok(),
             None => false,
         }
@@ -130,22 +149,24 @@ impl Shm {
         let Some(link) = link else { return Accessed::Declined };
         let (entry, mark) = (Entry::from(entry), link.stream.own().writing());
         let Some(remote) = &mut link.remote else { return Accessed::Declined };
-        let Some(cell) = Cell::at(remote.mapping.span(), entry.cell as usize) else { return Accessed::Stale };
+        let Some(cell) = remote.cell(entry) else { return Accessed::Stale };
 
         mark.swap(entry.cell, SeqCst);
         let accessed = if remote.channel.farewell().load(SeqCst) != 0 {
             Accessed::Declined
-        } else if cell.serial().load(SeqCst) != entry.serial {
+        } else if !entry.agrees_with(cell) {
             Accessed::Stale
-        } else if entry.flags & MAPPED != 0 {
+        } else if !entry.allows(cell, offset, access) {
+            Accessed::Declined
+        } else if entry.grant & MAPPED != 0 {
             let target = remote.reach(entry.start.wrapping_add(offset), access.size());
-            // SAFETY: the caller has checked the bounds and the alignment, and the mark holds the region.
+            // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
             target.map_or(Accessed::Declined, |target| Accessed::Done(unsafe { access.apply(target) }))
         } else {
             // SAFETY: as above.
             unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), *access) }
         };
-        if entry.flags & COUNTED != 0 && matches!((accessed, access), (Accessed::Done(_), Access::Put(_))) {
+        if entry.grant & COUNTED != 0 && matches!((accessed, access), (Accessed::Done(_), Access::Put(_))) {
             remote.front.landed().fetch_add(1, Release);
             cell.landed().fetch_add(1, Release);
         }
@@ -159,13 +180,14 @@ impl Shm {
         }
         accessed
     }
-
-    fn own_cell(&self, offset: u64) -> Cell {
-        Cell::at(self.segment().span(), offset as usize).expect("the registration is this transport's own")
-    }
 }
 
 impl Remote {
+    #[inline(always)]
+    fn cell(&self, entry: Entry) -> Option<Cell> {
+        Cell::at(self.mapping.span(), self.front, entry.cell as usize)
+    }
+
     /// Where `len` bytes at `offset` in the peer's file are in this process.
     #[inline(always)]
     fn reach(&mut self, offset: u64, len: usize) -> Option<NonNull<u8>> {

@@ -107,7 +107,7 @@ impl Engine {
         let sound = self.peers.is_direct(peer)
             && key.is_sound()
             && key.owner() == state.mark
-            && permits(key, address, &access);
+            && !matches!(access, Access::Atomic(atomic) if !atomic.exists());
         if !sound
             || local != 0
             || access.size() > AT_ONCE
@@ -120,6 +120,7 @@ impl Engine {
         let by_messages =
             self.rma.emulate || (matches!(access, Access::Atomic(_)) && key.has_emulated_atomics());
         let Some(native) = key.shm_registration().filter(|_| !by_messages) else {
+            permits(key, address, &access).then_some(())?;
             return self.launch_at_once(
                 peer,
                 key.region(),
@@ -129,7 +130,7 @@ impl Engine {
             );
         };
         let shm = self.transports.shm.as_mut()?;
-        // SAFETY: the caller's promise, and the key says that shm made the registration.
+        // SAFETY: the caller's promise. shm takes the bounds and the rights from the owner.
         let Accessed::Done(old) = (unsafe { shm.access(peer, &native, offset, &access) }) else {
             return None;
         };
@@ -314,7 +315,7 @@ impl Engine {
             Path::Native(native) => native,
         };
         let route = self.peers[peer].route;
-        // SAFETY: the caller's promise, and the key says that this peer's transport made the registration.
+        // SAFETY: the caller's promise.
         let accessed = unsafe {
             match &mut self.transports.shm {
                 Some(shm) if route == Route::SHM => shm.access(peer, native, place.offset, access),
@@ -371,7 +372,8 @@ pub unsafe fn store_fetched(access: &Access, fetch: Option<NonNull<u8>>, old: u6
     }
 }
 
-/// Whether `access` is one that exists, and that `key` allows at `address`.
+/// Whether `access` is one that exists, and that `key` allows at `address`. It lets the call report a mistake, and
+/// guards nothing: a key may have been altered.
 #[inline(always)]
 fn permits(key: &Key, address: u64, access: &Access) -> bool {
     let (offset, len) = (address.wrapping_sub(key.base()), access.size() as u64);
