@@ -27,6 +27,8 @@ use crate::{
 const SINGLE: u8 = 0;
 const SHARED: u8 = 1;
 const POISONED: u8 = 2;
+/// Is added to the state during a call on the engine that may log. A logger is the user's code, and may call back.
+const ENTERED: u8 = 4;
 
 /// Who sleeps on a shared context, and so must hear of work that another thread starts.
 #[derive(Debug, Default)]
@@ -122,14 +124,15 @@ impl Core {
             Some(self.lock_if_sound()?)
         };
         // SAFETY: the context has one thread, or the lock is held.
-        let result = unsafe { self.enter(work) };
+        let result = unsafe { self.enter_and_bar(work) };
         if let Some(sleepers) = lock {
             self.unlock(sleepers);
         }
         result
     }
 
-    /// As [`with`](Self::with), for `work` that gives a pass nothing more to do, and so need not end a calm.
+    /// As [`with`](Self::with), for `work` that does not log, and that gives a pass nothing more to do, and so need
+    /// not end a calm.
     #[inline(always)]
     pub fn query<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
         let _lock = if self.is_single() { None } else { Some(self.lock_if_sound()?) };
@@ -149,7 +152,7 @@ impl Core {
         }
     }
 
-    /// Runs `work` on a calm engine, which it leaves calm.
+    /// Runs `work`, which does not log, on a calm engine, which it leaves calm.
     ///
     /// # Safety
     ///
@@ -160,7 +163,14 @@ impl Core {
         unsafe { self.enter(work) }
     }
 
-    /// Runs `work` on the engine if that needs no lock. It does not end a calm.
+    /// Runs `work`, which may log, on the engine if that needs no lock. It does not end a calm.
+    #[inline(always)]
+    pub fn step_if_single<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
+        // SAFETY: the context has one thread.
+        if self.is_single() { Some(unsafe { self.enter_and_bar(work) }) } else { None }
+    }
+
+    /// The same, for `work` that does not log.
     #[inline(always)]
     pub fn with_if_single<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> Option<T> {
         // SAFETY: the context has one thread.
@@ -172,7 +182,7 @@ impl Core {
         let mut sleepers = self.lock_if_sound()?;
         self.stir();
         // SAFETY: the lock is held.
-        Ok(unsafe { self.enter(|engine| work(engine, &mut sleepers)) })
+        Ok(unsafe { self.enter_and_bar(|engine| work(engine, &mut sleepers)) })
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Sleepers> {
@@ -187,10 +197,13 @@ impl Core {
         unsafe { self.poison_locked() }
     }
 
-    /// Fails once the context is poisoned.
+    /// Fails once the context is poisoned, and inside the engine of one that has one thread.
     pub fn check_sound(&self) -> Result<()> {
         match self.state.load(Relaxed) {
             POISONED => Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed")),
+            state if state == SINGLE | ENTERED => {
+                Err(error!(Invalid, "a logger or a panic hook may not call the context that it reports on"))
+            }
             _ => Ok(()),
         }
     }
@@ -206,9 +219,24 @@ impl Core {
         self.state.load(Relaxed) == SINGLE
     }
 
+    /// Runs `work`, during which this thread is refused the engine. On a shared context, the lock does that.
+    ///
     /// # Safety
     ///
-    /// No other thread can reach the engine. This one is not inside it, since the engine never calls out.
+    /// As [`enter`](Self::enter).
+    #[inline(always)]
+    unsafe fn enter_and_bar<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+        let state = self.state.load(Relaxed);
+        self.state.store(state | ENTERED, Relaxed);
+        // SAFETY: the caller's promise.
+        let result = unsafe { self.enter(work) };
+        self.state.store(state, Relaxed);
+        result
+    }
+
+    /// # Safety
+    ///
+    /// No other thread can reach the engine, and this one is not inside it.
     #[inline(always)]
     unsafe fn enter<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
         struct PoisonOnUnwind<'a>(&'a Core);
@@ -242,6 +270,8 @@ impl Core {
 
     #[inline(never)]
     fn lock_if_sound(&self) -> Result<MutexGuard<'_, Sleepers>> {
+        // This thread may hold the lock of a context that it has entered.
+        self.check_sound()?;
         let lock = self.lock();
         self.check_sound().map(|()| lock)
     }

@@ -116,7 +116,7 @@ impl Turn<'_> {
         self.0.stir();
         let core = self.0;
         loop {
-            let step = match core.with_if_single(
+            let step = match core.step_if_single(
                 #[inline(always)]
                 |engine| engine.step(),
             ) {

@@ -49,7 +49,8 @@ impl Turn<'_> {
                     }
                     glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
                         let mail = matches!(glance, Glance::Mail(..));
-                        let notices = core.with_calm(|engine| engine.serve_glance(incoming, mail));
+                        let notices =
+                            core.step_if_single(|engine| engine.serve_glance(incoming, mail)).flatten();
                         let last = core.with_calm(|engine| engine.watched_streams()) == stream + 1;
                         core.stir();
                         if let Some(count @ 1..) = notices {
