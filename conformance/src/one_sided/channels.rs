@@ -88,6 +88,9 @@ pub fn misuse_is_refused(seat: &Seat<'_>) -> Outcome {
     ];
     if seat.size > 1 {
         impossible.push((everyone.clone(), ChannelShape { capacity: 1 + seat.index as usize, ..SHAPE }));
+        let mut reordered = everyone.clone();
+        reordered.rotate_left(usize::from(context.rank() == CONSUMER));
+        impossible.push((reordered, SHAPE));
     }
     for (producers, shape) in impossible {
         assert_eq!(context.channel(CONSUMER, &producers, shape).unwrap_err().kind(), ErrorKind::Invalid);

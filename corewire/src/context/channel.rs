@@ -73,12 +73,14 @@ impl<M: Mode> Context<M> {
             if self.rank == consumer { whole } else { lane_size },
             RegionFlags::ALL_RIGHTS,
         )?;
-        let own = [shape.capacity, shape.item_size, producers.len()].map(usize::to_ne_bytes).concat();
+        // The group has the order of the other producers, but not the consumer's place among them.
+        let place = producers.iter().position(|&peer| peer == consumer).unwrap_or(usize::MAX);
+        let own = [shape.capacity, shape.item_size, producers.len(), place].map(usize::to_ne_bytes).concat();
         let mut all = own.repeat(group.len());
         let agreed = self.allgatherv(&group, &own, &vec![own.len(); group.len()], &mut all).and_then(|()| {
             (all == own.repeat(group.len()))
                 .then_some(())
-                .ok_or_else(|| error!(Invalid, "the members give a channel different shapes"))
+                .ok_or_else(|| error!(Invalid, "the members give a channel different shapes or producers"))
         });
         if let Err(error) = agreed {
             return self.deregister_and_wait(window.region()).and(Err(error));
@@ -159,6 +161,8 @@ impl Channel {
                 self.shape.item_size
             ));
         }
+        // Through another context, the producers would never hear of the room.
+        context.core.query(|engine| engine.own_id(self.window.region().key()))?;
         for _ in 0..self.lanes.len() {
             let index = self.next;
             self.next = (index + 1) % self.lanes.len();
