@@ -25,8 +25,17 @@ impl fmt::Display for Version {
     }
 }
 
-/// The exported functions of one libfabric.
+/// The exported functions of one libfabric. Safe code trusts them, so only [`load`](Self::load) makes one:
+///
+/// ```compile_fail,E0639
+/// use corewire_libfabric_sys::Library;
+///
+/// fn forge(real: &Library) -> Library {
+///     Library { ..*real }
+/// }
+/// ```
 #[derive(Debug)]
+#[non_exhaustive]
 #[allow(missing_docs, reason = "each has a manual page")]
 pub struct Library {
     pub version: Version,
