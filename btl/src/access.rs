@@ -2,7 +2,7 @@
 
 use std::{any::Any, ptr::NonNull};
 
-use crate::{Atomic, Device, Peer};
+use crate::{Atomic, Device, Peer, racy};
 
 /// Zeroed memory that a transport has allocated so that peers can map it. Dropping it frees it, and it
 /// may outlive the transport.
@@ -25,7 +25,7 @@ unsafe impl Sync for Block {}
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Exposure {
-    /// The memory.
+    /// The memory. No peer may reach a byte outside it, whatever it makes of the [`Registration`].
     pub bytes: NonNull<[u8]>,
     /// Its [`Block::place`], if this transport allocated it.
     pub place: Option<u64>,
@@ -67,10 +67,11 @@ impl Exposure {
     }
 }
 
-/// A transport's part of a key: plain words that mean something to the same transport at a peer.
+/// A transport's part of a key: plain words that mean something to the same transport at a peer. Safe code can
+/// alter them on the way, so they prove nothing: the bounds and the rights are the owner's to say.
 pub type Registration = [u64; 4];
 
-/// A one-sided operation.
+/// A one-sided operation. Other threads may be using the bytes on either side, so make no reference to them.
 #[derive(Clone, Copy, Debug)]
 pub enum Access {
     /// Writes these local bytes.
@@ -99,15 +100,13 @@ impl Access {
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn apply(&self, target: NonNull<u8>) -> u64 {
-        // SAFETY: the caller's promise. A single word is by far the commonest size, and is spared a call.
-        let copy = |from: NonNull<u8>, to: NonNull<u8>, len| unsafe {
-            if len == 8 { from.copy_to(to, 8) } else { from.copy_to(to, len) }
-        };
-        match *self {
-            Self::Put(local) => copy(local.cast(), target, local.len()),
-            Self::Get(local) => copy(target, local.cast(), local.len()),
-            // SAFETY: the caller's promise.
-            Self::Atomic(atomic) => return unsafe { atomic.apply(target) },
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *self {
+                Self::Put(local) => racy::copy(local.cast(), target, local.len()),
+                Self::Get(local) => racy::copy(target, local.cast(), local.len()),
+                Self::Atomic(atomic) => return atomic.apply(target),
+            }
         }
         0
     }
@@ -122,7 +121,8 @@ pub enum Accessed {
     Done(u64),
     /// The region has been deregistered. Nothing happened.
     Stale,
-    /// The transport cannot do this one at once, so the context [posts](crate::Btl::post) or emulates it.
+    /// The transport cannot do this one at once, or the owner has not granted it. The context
+    /// [posts](crate::Btl::post) or emulates it.
     Declined,
 }
 

@@ -2,10 +2,10 @@
 
 use std::{
     ptr::NonNull,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
 
-use crate::{Result, error};
+use crate::{Result, error, racy};
 
 /// What an atomic does to a word. Floats have only [`Add`](Self::Add), [`Min`](Self::Min) and [`Max`](Self::Max).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,36 +102,51 @@ impl Atomic {
     ///
     /// # Safety
     ///
-    /// `word` is valid and aligned for the type, and no reference to it exists.
+    /// `word` is valid and aligned for the type, and whatever else uses it meanwhile is atomic.
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn apply(&self, word: NonNull<u8>) -> u64 {
-        macro_rules! apply {
-            ($atomic:ty, $unsigned:ty) => {{
-                // SAFETY: the caller's promise.
-                let word = unsafe { <$atomic>::from_ptr(word.as_ptr().cast()) };
-                let operand = self.operand as $unsigned;
-                let either = |result: Result<$unsigned, $unsigned>| result.unwrap_or_else(|old| old);
-                u64::from(match self.op {
-                    AtomicOp::Add if !matches!(self.scalar, Scalar::F32 | Scalar::F64) => {
-                        word.fetch_add(operand, SeqCst)
+        if self.scalar.width() == 4 {
+            // SAFETY: the caller's promise.
+            return u64::from(unsafe {
+                match self.op {
+                    AtomicOp::Add if self.scalar != Scalar::F32 => {
+                        racy::add_u32(word.cast(), self.operand as u32)
                     }
-                    AtomicOp::And => word.fetch_and(operand, SeqCst),
-                    AtomicOp::Or => word.fetch_or(operand, SeqCst),
-                    AtomicOp::Xor => word.fetch_xor(operand, SeqCst),
-                    AtomicOp::Swap => word.swap(operand, SeqCst),
-                    AtomicOp::CompareSwap => {
-                        either(word.compare_exchange(self.expected as _, operand, SeqCst, SeqCst))
-                    }
-                    _ => either(word.fetch_update(SeqCst, SeqCst, |old| Some(self.combine(old.into()) as _))),
-                })
-            }};
+                    _ => racy::update_u32(word.cast(), |old| self.combine(old.into()) as u32),
+                }
+            });
         }
-        if self.scalar.width() == 8 { apply!(AtomicU64, u64) } else { apply!(AtomicU32, u32) }
+        // SAFETY: the caller's promise.
+        let (word, operand) = (unsafe { AtomicU64::from_ptr(word.as_ptr().cast()) }, self.operand);
+        match self.op {
+            AtomicOp::Add if self.scalar != Scalar::F64 => word.fetch_add(operand, SeqCst),
+            AtomicOp::And => word.fetch_and(operand, SeqCst),
+            AtomicOp::Or => word.fetch_or(operand, SeqCst),
+            AtomicOp::Xor => word.fetch_xor(operand, SeqCst),
+            AtomicOp::Swap => word.swap(operand, SeqCst),
+            AtomicOp::CompareSwap => {
+                word.compare_exchange(self.expected, operand, SeqCst, SeqCst).unwrap_or_else(|old| old)
+            }
+            _ => word.update(SeqCst, SeqCst, |old| self.arithmetic(old)),
+        }
     }
 
-    /// The new value, for the operations that a CPU has no instruction for.
+    /// The new value of a 32-bit word, in the low half.
+    #[inline(always)]
     fn combine(&self, old: u64) -> u64 {
+        match self.op {
+            AtomicOp::And => old & self.operand,
+            AtomicOp::Or => old | self.operand,
+            AtomicOp::Xor => old ^ self.operand,
+            AtomicOp::CompareSwap if old as u32 != self.expected as u32 => old,
+            AtomicOp::Swap | AtomicOp::CompareSwap => self.operand,
+            AtomicOp::Add | AtomicOp::Min | AtomicOp::Max => self.arithmetic(old),
+        }
+    }
+
+    /// The new value after an addition, a minimum or a maximum.
+    fn arithmetic(&self, old: u64) -> u64 {
         macro_rules! pick {
             ($from_bits:expr, $add:expr) => {{
                 let (a, b) = ($from_bits(old), $from_bits(self.operand));

@@ -15,6 +15,8 @@ pub mod free_list;
 mod message;
 pub mod params;
 mod peer;
+#[doc(hidden)]
+pub mod racy;
 mod sleep;
 mod stdio;
 #[doc(hidden)]

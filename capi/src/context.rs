@@ -125,7 +125,7 @@ pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
         (*owner).context.check_not_in_callback()?;
         (*owner).thread = None;
         // A panic is caught here, so that the context is freed all the same.
-        let status = call(context, Context::close_in_place);
+        let status = call(context, |context| context.close_in_place());
         drop(Box::from_raw(owner));
         Ok(status)
     };

@@ -188,7 +188,8 @@ pub(crate) unsafe fn call<T: Outcome>(
         Ok(context) => boundary(
             #[inline(always)]
             || body(context),
-            || context.poison(),
+            // SAFETY: the panic has left the engine.
+            || unsafe { context.poison() },
         ),
         Err(error) => record(error),
     }

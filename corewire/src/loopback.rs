@@ -1,10 +1,14 @@
 //! The `self` transport: a bounded queue from a context to itself.
 
-use std::{collections::VecDeque, ptr, time::Duration};
+use std::{
+    collections::VecDeque,
+    ptr::{self, NonNull},
+    time::Duration,
+};
 
 use corewire_btl::{
-    Attributes, Btl, Envelope, Error, Event, Identity, Incoming, Outgoing, Peer, Result, Sent, SingleCopy,
-    Sleep, error,
+    Access, Attributes, Btl, Envelope, Error, Event, Identity, Incoming, Outgoing, Peer, Result, Sent,
+    SingleCopy, Sleep, error,
 };
 
 use crate::buffers::{self, Buffer, Buffers};
@@ -49,6 +53,12 @@ impl Loopback {
     pub fn is_stirred(&self) -> bool {
         self.stirred
     }
+}
+
+/// The byte at an address that this context has lent to itself.
+fn at(address: u64) -> Result<NonNull<u8>> {
+    NonNull::new(ptr::with_exposed_provenance_mut(address as usize))
+        .ok_or_else(|| error!(Protocol, "it has lent the address 0"))
 }
 
 // SAFETY: a lent buffer is given back by the next poll, and the only peer is this context.
@@ -124,13 +134,13 @@ unsafe impl Btl for Loopback {
 
     unsafe fn read(&mut self, _: Peer, local: *mut [u8], remote: u64) -> Result<()> {
         // SAFETY: the caller's promise, and the peer's memory is this process's.
-        unsafe { local.cast::<u8>().copy_from(ptr::with_exposed_provenance(remote as usize), local.len()) };
+        unsafe { Access::Get(NonNull::new_unchecked(local)).apply(at(remote)?) };
         Ok(())
     }
 
     unsafe fn write(&mut self, _: Peer, local: *const [u8], remote: u64) -> Result<()> {
         // SAFETY: as in `read`.
-        unsafe { local.cast::<u8>().copy_to(ptr::with_exposed_provenance_mut(remote as usize), local.len()) };
+        unsafe { Access::Put(NonNull::new_unchecked(local.cast_mut())).apply(at(remote)?) };
         Ok(())
     }
 

@@ -49,7 +49,8 @@ fn each_tile(region: &Region, edition: u64, action: fn(&Region, usize, &[u8])) {
 }
 
 pub fn five_gibibytes_move_in_one_put_and_one_get_in_flat_memory(seat: &Seat<'_>) -> Outcome {
-    let context = Context::<Foreign>::start_foreign(seat.options()?, false, true)?;
+    // SAFETY: barriers lie between the writes and the transfers.
+    let context = unsafe { Context::<Foreign>::start_foreign(seat.options()?, false, true) }?;
     // SAFETY: the range is never unmapped.
     let own = unsafe { context.register_raw(tiled()?, RegionFlags::ALL_RIGHTS | RegionFlags::COUNTED) }?;
     let regions = Regions::share(&context, own.clone())?;

@@ -100,12 +100,25 @@ impl<M: Mode> Context<M> {
 #[doc(hidden)]
 impl Context<Foreign> {
     /// Opens or joins.
-    pub fn start_foreign(options: Options, shared: bool, join: bool) -> Result<Self> {
-        Self::start(options, shared, join)
+    ///
+    /// # Safety
+    ///
+    /// Nothing writes the bytes of a region while a put or a get is reading them.
+    pub unsafe fn start_foreign(options: Options, shared: bool, join: bool) -> Result<Self> {
+        let context = Self::start(options, shared, join)?;
+        context.core.with(|engine| {
+            engine.rule_out_races();
+            Ok(())
+        })?;
+        Ok(context)
     }
 
     /// Closes the context where it is, since its callbacks know it by its address.
-    pub fn close_in_place(&self) -> Result<()> {
+    ///
+    /// # Safety
+    ///
+    /// No handler of it is running, since a peer may then reuse the bytes of the message.
+    pub unsafe fn close_in_place(&self) -> Result<()> {
         self.shut_down()
     }
 
@@ -122,7 +135,11 @@ impl Context<Foreign> {
     }
 
     /// Makes every later call fail.
-    pub fn poison(&self) {
+    ///
+    /// # Safety
+    ///
+    /// This thread is not inside the engine, as a logger would be.
+    pub unsafe fn poison(&self) {
         self.core.poison();
     }
 

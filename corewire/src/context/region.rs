@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Block, Device, Result};
+use corewire_btl::{Block, Device, Result, racy};
 
 use super::{Context, Fits, Mode};
 use crate::{
@@ -18,8 +18,9 @@ use crate::{
 /// Memory that peers can reach. Clones are handles on the same memory, which lasts until it is
 /// [deregistered](Context::deregister), or its context closes, and every handle has gone.
 ///
-/// Peers may write it at any moment, so it lends no slice. Bytes that are read while they are written may
-/// be torn: order the two with a signal, a count or a flush.
+/// Peers and other threads may write it at any moment, so it lends no slice. [`read`](Self::read),
+/// [`write`](Self::write), puts and gets act as relaxed atomics on single bytes: they are no data race, and have no
+/// order. To see all of a write, wait for a signal, a count or a flush.
 #[derive(Clone, Debug)]
 pub struct Region {
     key: Key,
@@ -85,8 +86,9 @@ impl Region {
     /// If they are out of bounds, or the region is on a device.
     #[inline]
     pub fn read(&self, offset: usize, buffer: &mut [u8]) {
-        // SAFETY: the range is within the block, to which no reference is ever made.
-        unsafe { self.part(offset, buffer.len()).copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) }
+        let (len, buffer) = (buffer.len(), NonNull::from(buffer));
+        // SAFETY: the range is within the block, every access to which is of this kind, or atomic.
+        unsafe { racy::copy(self.part(offset, len), buffer.cast(), len) }
     }
 
     /// Copies `bytes` to `offset`.
@@ -97,7 +99,7 @@ impl Region {
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: as in `read`.
-        unsafe { self.part(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        unsafe { racy::copy(NonNull::from(bytes).cast(), self.part(offset, bytes.len()), bytes.len()) }
     }
 
     /// The aligned word at `offset`: a signal, for instance. It is atomic against peers' atomics, unless
@@ -111,13 +113,13 @@ impl Region {
         let word = self.part(offset, 8).cast::<u64>();
         assert!(word.is_aligned(), "the word at offset {offset} is misaligned");
         // SAFETY: it is aligned, and within a block that this handle keeps.
-        unsafe { AtomicU64::from_ptr(word) }
+        unsafe { AtomicU64::from_ptr(word.as_ptr()) }
     }
 
     #[inline]
-    fn part(&self, offset: usize, len: usize) -> *mut u8 {
+    fn part(&self, offset: usize, len: usize) -> NonNull<u8> {
         assert!(!self.key.is_on_device(), "the CPU must not touch device memory");
-        self.slice(offset..offset.saturating_add(len)).bytes.as_ptr().cast()
+        self.slice(offset..offset.saturating_add(len)).bytes.cast()
     }
 
     pub(super) fn with_key(self, key: Key) -> Self {

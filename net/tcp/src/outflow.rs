@@ -93,7 +93,10 @@ impl Outflow {
     ) -> io::Result<Flow> {
         let (front, size) = (record::prefix(MESSAGE, message.envelope()), record::size(message.size()));
         let padding = &[0; 8][..size - PREFIX - message.size()];
-        let result = socket.write_parts([&front, message.header, message.payload, padding]);
+        // SAFETY: they are slices.
+        let result = unsafe {
+            socket.write_parts([&front, message.header, message.payload, padding].map(NonNull::from))
+        };
         let count = *result.as_ref().unwrap_or(&0);
         if count == size {
             return Ok(Flow::Drained);
@@ -149,12 +152,13 @@ impl Outflow {
     /// Goes on with the first answer's next frame. Returns whether all of it has gone.
     fn write_chunk(&mut self, socket: &Socket, written: &mut Written) -> io::Result<bool> {
         let rest = &mut self.answers[0].rest;
-        // SAFETY: lent memory stays valid and unchanged for as long as an answer reads it.
-        let chunk = rest.map_or(&[][..], |rest| unsafe { first(rest, LONGEST_CHUNK).as_ref() });
+        let chunk = rest.map_or(NonNull::from(&[][..]), |rest| first(rest, LONGEST_CHUNK));
         let front = frame::prefix(if rest.is_some() { CHUNK } else { REFUSAL }, chunk.len());
         written.calls += 1;
-        self.begun += socket
-            .write_parts([&front[self.begun.min(PREFIX)..], &chunk[self.begun.saturating_sub(PREFIX)..]])?;
+        let parts =
+            [front[self.begun.min(PREFIX)..].into(), beyond(chunk, self.begun.saturating_sub(PREFIX))];
+        // SAFETY: lent memory stays valid for as long as an answer reads it.
+        self.begun += unsafe { socket.write_parts(parts) }?;
         if self.begun < PREFIX + chunk.len() {
             return Ok(false);
         }

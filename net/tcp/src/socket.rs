@@ -1,11 +1,10 @@
 //! A TCP socket that never blocks, raises no signal, and stays out of child processes.
 
 use std::{
-    io::{self, IoSlice},
+    io,
     net::{IpAddr, SocketAddr},
     os::fd::{AsFd, AsRawFd, BorrowedFd},
     ptr::NonNull,
-    slice,
     time::Duration,
 };
 
@@ -13,7 +12,7 @@ use corewire_btl::fork::Uninherited;
 use libc::c_int;
 use rustix::{
     io::Errno,
-    net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
+    net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
 };
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -84,23 +83,30 @@ impl Socket {
         or_nothing(net::send(self, bytes, SendFlags::NOSIGNAL))
     }
 
-    /// As [`write`](Self::write).
-    pub fn write_parts<const N: usize>(&self, parts: [&[u8]; N]) -> io::Result<usize> {
-        or_nothing(net::sendmsg(self, &parts.map(IoSlice::new), &mut Default::default(), SendFlags::NOSIGNAL))
+    /// As [`write`](Self::write). A part may lie in a region, to which no reference may be made.
+    ///
+    /// # Safety
+    ///
+    /// The parts are readable.
+    pub unsafe fn write_parts<const N: usize>(&self, parts: [NonNull<[u8]>; N]) -> io::Result<usize> {
+        let mut parts = parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
+        // SAFETY: zeroes are a valid `msghdr`, and the caller's promise.
+        or_nothing(counted(unsafe {
+            let mut message: libc::msghdr = std::mem::zeroed();
+            (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), N as _);
+            libc::sendmsg(self.as_fd().as_raw_fd(), &message, libc::MSG_NOSIGNAL)
+        }))
     }
 
     /// Returns how many bytes have come, which may be none. The end of the stream is an error.
     ///
     /// # Safety
     ///
-    /// `room` is writable and not empty, and nothing else uses it during the call.
+    /// `room` is writable and not empty. It may lie in a region.
     #[inline]
     pub unsafe fn read(&self, room: NonNull<[u8]>) -> io::Result<usize> {
-        // SAFETY: the caller's promise. The bytes need not be initialised.
-        let room = unsafe {
-            slice::from_raw_parts_mut(room.cast::<std::mem::MaybeUninit<u8>>().as_ptr(), room.len())
-        };
-        match net::recv(self, room, RecvFlags::empty()).map(|(_, count)| count) {
+        // SAFETY: the caller's promise.
+        match counted(unsafe { libc::recv(self.as_fd().as_raw_fd(), room.as_ptr().cast(), room.len(), 0) }) {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             result => or_nothing(result),
         }
@@ -137,6 +143,12 @@ impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+#[inline]
+fn counted(returned: isize) -> rustix::io::Result<usize> {
+    usize::try_from(returned)
+        .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
 
 #[inline]

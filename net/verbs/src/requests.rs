@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ptr::NonNull};
 
 use corewire_btl::{
-    Access, Atomic, AtomicOp, Error, ErrorKind, Event, Peer, Posted, Request, Result, Scalar,
+    Access, Atomic, AtomicOp, Error, ErrorKind, Event, Peer, Posted, Request, Result, Scalar, racy,
 };
 use corewire_rcache::{Cache, Lease, Rights};
 
@@ -107,7 +107,7 @@ impl Requests {
             // SAFETY: as above.
             Tie::Old => old = unsafe { cell.read() },
             // SAFETY: as above, and the promise given to `post`.
-            Tie::Short(bytes) => unsafe { bytes.cast::<u8>().copy_from(cell.cast(), bytes.len()) },
+            Tie::Short(bytes) => unsafe { racy::copy(cell.cast(), bytes.cast(), bytes.len()) },
             tie => untie(tie, cache),
         }
         Some(Event::Completed(token, old))

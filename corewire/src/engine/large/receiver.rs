@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr::NonNull, time::Instant};
 
-use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error};
+use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error, racy};
 use slotmap::Key;
 
 use super::{BUDGET, Ending, InboundKey, chooser::Method};
@@ -211,11 +211,7 @@ impl Engine {
         }
         // SAFETY: the range is within the buffer, which the user has lent until the transfer completes.
         unsafe {
-            buffer
-                .cast::<u8>()
-                .add(data.offset as usize)
-                .as_ptr()
-                .copy_from_nonoverlapping(payload.as_ptr(), payload.len())
+            racy::copy(NonNull::from(payload).cast(), buffer.cast().add(data.offset as usize), payload.len())
         };
         self.count_arrived(key, payload.len());
         Ok(())

@@ -37,6 +37,13 @@ impl Outbound {
     pub fn is_own(&self) -> bool {
         !matches!(self.ending, Ending::Served { .. } | Ending::ParcelSent)
     }
+
+    fn is_in_region(&self) -> bool {
+        match &self.ending {
+            Ending::Operation(pending) => pending.has_local_region(),
+            ending => matches!(ending, Ending::Served { .. }),
+        }
+    }
 }
 
 /// A range that the receiver has asked for.
@@ -47,6 +54,15 @@ pub struct Push {
     /// Where byte 0 goes in the receiver's memory, while this side writes there.
     target: Option<u64>,
     tight: bool,
+}
+
+impl Push {
+    /// Up to `most` of its next bytes, in the transfer's `data`.
+    fn next(&self, data: NonNull<[u8]>, most: usize) -> NonNull<[u8]> {
+        // SAFETY: a pull is refused unless its range is within the data.
+        let first = unsafe { data.cast().add(self.range.start) };
+        NonNull::slice_from_raw_parts(first, self.range.len().min(most))
+    }
 }
 
 /// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
@@ -184,16 +200,13 @@ impl Engine {
     pub(super) fn pump_pushes(&mut self, peer: Peer) -> bool {
         let mut budget = BUDGET;
         while let Some(mut push) = self.peers[peer].lanes.pushes.pop_front() {
-            let Some(data) = self.large.outbound.get(push.outbound).map(|outbound| outbound.data) else {
-                continue;
-            };
-            // SAFETY: the sender has lent the data until the transfer completes.
-            let data = unsafe { data.as_ref() };
+            let Some(outbound) = self.large.outbound.get(push.outbound) else { continue };
+            let (data, in_region) = (outbound.data, outbound.is_in_region());
             while !push.range.is_empty() {
                 let moved = match push.target {
                     _ if budget == 0 || self.peers[peer].stalled => 0,
                     Some(target) => self.write_part(peer, &mut push, data, target),
-                    None => self.send_part(peer, &push, data),
+                    None => self.send_part(peer, &push, data, in_region),
                 };
                 if moved == 0 {
                     self.peers[peer].lanes.pushes.push_front(push);
@@ -208,11 +221,11 @@ impl Engine {
     }
 
     /// Writes the next part straight to the receiver, or else turns the rest over to the pipeline.
-    fn write_part(&mut self, peer: Peer, push: &mut Push, data: &[u8], target: u64) -> usize {
-        let part = &data[push.range.start..push.range.end.min(push.range.start + BUDGET)];
+    fn write_part(&mut self, peer: Peer, push: &mut Push, data: NonNull<[u8]>, target: u64) -> usize {
+        let part = push.next(data, BUDGET);
         let (btl, traffic) = self.transports.with_traffic(self.peers[peer].route);
-        // SAFETY: the receiver has lent this range with its pull.
-        if unsafe { btl.write(peer, part, target.wrapping_add(push.range.start as u64)) }.is_err() {
+        // SAFETY: the sender has lent the data, and the receiver this range with its pull.
+        if unsafe { btl.write(peer, part.as_ptr(), target.wrapping_add(push.range.start as u64)) }.is_err() {
             push.target = None;
             return 0;
         }
@@ -222,18 +235,23 @@ impl Engine {
     }
 
     /// Sends the next fragment. Data needs no order, so it passes the backlog, and is never copied into it.
-    fn send_part(&mut self, peer: Peer, push: &Push, data: &[u8]) -> usize {
+    fn send_part(&mut self, peer: Peer, push: &Push, data: NonNull<[u8]>, in_region: bool) -> usize {
         let limits = *self.transports.attributes(self.peers[peer].route);
         let header = Data { inbound: push.inbound, offset: push.range.start as u64 };
         let wanted = push.range.len().min(fragment_size(data.len(), self.peers[peer].lanes.sending));
         // A transport that is short of memory for its longest messages may still have some for half of that.
         for longest in [limits.max_message, limits.max_message / 2, limits.sure_message] {
             let len = wanted.min(longest.max(limits.sure_message) - size_of::<Data>());
-            let payload = &data[push.range.start..][..len];
             // Parts that are shorter than a fragment are packed, where the transport can.
             let more = len < push.range.len();
-            let part = Outgoing::new(Data::TAG, header.as_bytes(), payload).tight(push.tight).more(more);
-            match self.transmit(peer, part) {
+            let transmit = |engine: &mut Self, payload: &[u8]| {
+                engine.transmit(
+                    peer,
+                    Outgoing::new(Data::TAG, header.as_bytes(), payload).tight(push.tight).more(more),
+                )
+            };
+            // SAFETY: the sender has lent the data until the transfer completes.
+            match unsafe { self.with_steady(push.next(data, len), in_region, transmit) } {
                 Ok(Sent::Done | Sent::Taken) => return len,
                 Ok(Sent::Scarce) => {}
                 Ok(Sent::Full) | Err(_) => break,

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use corewire_btl::{Access, AtomicOp, Outgoing, Peer, Result, error};
+use corewire_btl::{Access, AtomicOp, Outgoing, Peer, Result, error, racy};
 use zerocopy::IntoBytes;
 
 use super::{
@@ -17,34 +17,41 @@ use crate::engine::{
     wire::{Answer, Control, Get, Modify, Put},
 };
 
-/// Gives `send` the message for any operation but a large put.
-#[inline(always)]
-pub fn with_request(
-    region: u64,
-    offset: u64,
-    pending: &Pending,
-    send: impl FnOnce(Outgoing<'_>) -> bool,
-) -> bool {
-    match pending.access {
-        Access::Put(data) => {
+impl Engine {
+    /// Gives `send` the message for any operation but a large put.
+    #[inline(always)]
+    pub(super) fn with_request(
+        &mut self,
+        region: u64,
+        offset: u64,
+        pending: &Pending,
+        send: impl FnOnce(&mut Self, Outgoing<'_>) -> bool,
+    ) -> bool {
+        match pending.access {
             // SAFETY: the user has lent the data until the operation is locally complete.
-            send(Outgoing::new(Put::TAG, Put { region, offset }.as_bytes(), unsafe { data.as_ref() }))
-        }
-        Access::Get(buffer) => {
-            send(Outgoing::new(Get::TAG, Get { region, offset, len: buffer.len() as u64 }.as_bytes(), &[]))
-        }
-        Access::Atomic(atomic) => {
-            let expected = if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
-            send(Outgoing::new(
-                Modify::TAG,
-                Modify::new(region, offset, &atomic, pending.fetch.is_some()).as_bytes(),
-                expected,
-            ))
+            Access::Put(data) => unsafe {
+                self.with_steady(
+                    data,
+                    pending.has_local_region(),
+                    #[inline(always)]
+                    |engine, data| {
+                        send(engine, Outgoing::new(Put::TAG, Put { region, offset }.as_bytes(), data))
+                    },
+                )
+            },
+            Access::Get(buffer) => {
+                let get = Get { region, offset, len: buffer.len() as u64 };
+                send(self, Outgoing::new(Get::TAG, get.as_bytes(), &[]))
+            }
+            Access::Atomic(atomic) => {
+                let modify = Modify::new(region, offset, &atomic, pending.fetch.is_some());
+                let expected =
+                    if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
+                send(self, Outgoing::new(Modify::TAG, modify.as_bytes(), expected))
+            }
         }
     }
-}
 
-impl Engine {
     pub(super) fn offer_put(&mut self, peer: Peer, place: &Place, data: NonNull<[u8]>, pending: Pending) {
         let put = Put { region: place.region, offset: place.offset };
         // SAFETY: the user has lent the data until the operation ends.
@@ -69,7 +76,7 @@ impl Engine {
             match (pending.access, payload.first_chunk()) {
                 _ if answer.outcome != 0 => {}
                 (Access::Get(buffer), _) => {
-                    buffer.cast::<u8>().as_ptr().copy_from(payload.as_ptr(), payload.len())
+                    racy::copy(NonNull::from(payload).cast(), buffer.cast(), payload.len())
                 }
                 (_, Some(&old)) => store_fetched(&pending.access, pending.fetch, u64::from_ne_bytes(old)),
                 (_, None) => {}

@@ -13,12 +13,13 @@ mod order;
 mod origin;
 mod primary;
 mod regions;
+mod staging;
 mod target;
 
 use std::ptr::NonNull;
 
 use corewire_btl::{Access, Error, Peer, error};
-use slotmap::{SlotMap, new_key_type};
+use slotmap::new_key_type;
 
 use self::regions::Region;
 pub use self::{
@@ -27,7 +28,7 @@ pub use self::{
     origin::{Operation, Path, Place},
     regions::Registered,
 };
-use super::{notices::Completion, wire};
+use super::{notices::Completion, table::Table, wire};
 use crate::{Counts, RegionFlags};
 
 new_key_type! {
@@ -39,13 +40,17 @@ new_key_type! {
 pub struct Rma {
     /// Whether every operation goes by messages.
     pub emulate: bool,
+    /// Whether the user answers for races on regions, as in C. Their bytes are then sent in place.
+    race_free: bool,
+    /// Otherwise they are copied here first.
+    stage: Vec<u8>,
     /// This context's own mark, as its keys have it.
     mark: u64,
     /// Numbers the operations that outlast their call.
     next_serial: u64,
     /// The peers whose ledgers hold an operation or an error.
     indebted: Vec<Peer>,
-    regions: SlotMap<RegionKey, Region>,
+    regions: Table<RegionKey, Region>,
     /// Deregistered regions that only a transport may still be using.
     retiring: Vec<RegionKey>,
     /// The regions that are device memory.
@@ -103,6 +108,12 @@ impl Pending {
             signalled: false,
             completion: None,
         }
+    }
+
+    /// Whether its local bytes are in a region.
+    #[inline(always)]
+    pub fn has_local_region(&self) -> bool {
+        self.local.is_some()
     }
 
     /// Whether its answer brings data.

@@ -9,7 +9,6 @@ use corewire_btl::{Access, Error, ErrorKind, Peer, Result};
 
 use super::{
     Pending,
-    emulation::with_request,
     origin::{Path, Place, store_fetched},
 };
 use crate::{
@@ -181,12 +180,12 @@ impl Engine {
         let queued = awaits_data || pending.remote;
         let fits = self.peers[peer].ledger.spent + cost <= CREDIT;
         if !fits
-            || !with_request(
+            || !self.with_request(
                 region,
                 offset,
                 &pending,
                 #[inline(always)]
-                |request| self.push_directly(peer, request),
+                |engine, request| engine.push_directly(peer, request),
             )
         {
             return None;
@@ -277,8 +276,8 @@ impl Engine {
             self.offer_put(peer, place, data, Pending { completion: completion.take(), ..pending });
             return Status::Queued;
         }
-        let has_left = with_request(place.region, place.offset, &pending, |request| {
-            self.send_reply(peer, request, None)
+        let has_left = self.with_request(place.region, place.offset, &pending, |engine, request| {
+            engine.send_reply(peer, request, None)
         });
         if has_left && !pending.awaits_data() {
             self.end_locally(peer, &mut pending, true);

@@ -50,8 +50,10 @@ impl Engine {
     pub(in crate::engine) fn hear_get(&mut self, peer: Peer, get: Get) {
         match self.locate(get.region, get.offset, get.len, RegionFlags::READ) {
             Err(outcome) => self.answer(peer, outcome, &[]),
-            // SAFETY: the bytes are within a live region, and are copied before this returns.
-            Ok((_, data)) if data.len() <= limits::SMALL => self.answer(peer, 0, unsafe { data.as_ref() }),
+            // SAFETY: the bytes are within a live region.
+            Ok((_, data)) if data.len() <= limits::SMALL => unsafe {
+                self.with_steady(data, true, |engine, data| engine.answer(peer, 0, data))
+            },
             Ok((region, data)) => {
                 self.rma.regions[region].serving += 1;
                 let answer = Answer { passed: std::mem::take(&mut self.peers[peer].ledger.owed), outcome: 0 };

@@ -1,7 +1,7 @@
 //! Starts and ends puts, gets and atomics. Each completes only when it has taken effect at the target.
 
-use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error};
-use corewire_fabric::{Code, Failure, Local, Remote, Word};
+use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error, racy};
+use corewire_fabric::{Code, Failure, Local, Remote, Word, sys::FI_MR_VIRT_ADDR};
 use corewire_rcache::{Lease, Rights};
 use corewire_wire::params::CONTROL_BUFFER;
 
@@ -36,6 +36,11 @@ impl Open {
             Access::Get(_) => self.port.memory.reaches(request.device),
             Access::Atomic(atomic) => self.is_native(target, Some(atomic)),
         };
+        // The owner's provider checks the bounds by sums that must not wrap, and it may add the region's address.
+        let is_absolute = self.port.endpoint.info().demands(FI_MR_VIRT_ADDR);
+        let address = target.address.wrapping_add(request.offset);
+        let end = address.checked_add(request.access.size() as u64);
+        let is_possible = is_possible && end.is_some_and(|end| is_absolute || end < 1 << 63);
         let Some(link) = self.links.get(peer).filter(|_| is_possible) else { return Ok(Posted::Declined) };
         if let Some(reason) = link.ending() {
             return Err(reason.clone());
@@ -50,7 +55,6 @@ impl Open {
             self.report(Event::Completed(request.token, 0));
             return Ok(Posted::Started);
         }
-        let address = target.address.wrapping_add(request.offset);
         let remote = Remote { peer: link.destination, address, key: target.key };
         let Ok(mut buffer) = self.port.take(CONTROL_BUFFER) else { return Ok(self.stall()) };
         // SAFETY: the caller's promise.
@@ -92,7 +96,7 @@ impl Open {
             Access::Put(bytes) if is_copied => {
                 let copy = buffer.first(len);
                 // SAFETY: the caller's promise.
-                unsafe { copy.bytes.cast::<u8>().copy_from_nonoverlapping(bytes.cast(), len) };
+                unsafe { racy::copy(bytes.cast(), copy.bytes.cast(), len) };
                 return Ok((copy, Carriage::CopiedIn));
             }
             Access::Get(bytes) if is_copied => return Ok((buffer.first(len), Carriage::ToCopyOut(bytes))),
@@ -189,9 +193,7 @@ impl Open {
         // SAFETY: `load` chose these places, and the request has yet to end.
         unsafe {
             match carriage {
-                Carriage::ToCopyOut(bytes) => {
-                    bytes.cast::<u8>().copy_from_nonoverlapping(staged.cast(), bytes.len())
-                }
+                Carriage::ToCopyOut(bytes) => racy::copy(staged.cast(), bytes.cast(), bytes.len()),
                 Carriage::Cells(width) => old = from_cell(staged.cast::<[u64; 3]>().read()[2], width),
                 Carriage::Direct(_) | Carriage::CopiedIn => {}
             }

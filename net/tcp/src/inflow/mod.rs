@@ -5,7 +5,7 @@
 
 use std::{collections::VecDeque, mem, ptr::NonNull};
 
-use corewire_btl::{Envelope, Result, error};
+use corewire_btl::{Envelope, Result, error, racy};
 use corewire_wire::record::PREFIX;
 use zerocopy::IntoBytes;
 
@@ -168,7 +168,7 @@ impl Intake {
         };
         let here = len.min(self.unparsed().len());
         // SAFETY: the promise given to `expect`, and the get has room for the whole chunk.
-        unsafe { rest.cast::<u8>().as_ptr().copy_from_nonoverlapping(self.unparsed().as_ptr(), here) };
+        unsafe { racy::copy(NonNull::from(self.unparsed()).cast(), rest.cast(), here) };
         self.start += here;
         if !self.start.is_multiple_of(8) {
             self.move_to_front();
