@@ -62,7 +62,7 @@ impl Options {
         self
     }
 
-    /// Every parameter, with its value as it was typed.
+    /// Every parameter, with its value: without quotes, and a list as it was parsed.
     pub fn params(&self) -> impl Iterator<Item = (&Param, &str)> {
         self.config.iter()
     }

@@ -67,6 +67,29 @@ fn a_network_lists_its_devices_and_says_why_one_is_not_used() {
 }
 
 #[test]
+fn a_list_is_read_as_people_type_it_and_shown_as_it_was_parsed() {
+    for (transports, parsed, interfaces, as_parsed) in [
+        ("'SHM; tcp'", "shm,tcp", "\"eth0\";\"10.9.0.0/16\"", "eth0,10.9.0.0/16"),
+        ("\"^ofi,verbs;datagram\"", "self,shm,tcp", "'^lo, ^docker0'", "^lo,docker0"),
+    ] {
+        let variables = [("COREWIRE_TRANSPORTS", transports), ("COREWIRE_INTERFACES", interfaces)];
+        let report = parse(
+            on_host(&["--json"])
+                .envs(variables)
+                .envs([("COREWIRE_SPIN", "'1 ms'"), ("COREWIRE_LOG", "\"\"")]),
+        );
+        let value = |name| &entry(&report, "parameters", name)["value"];
+        let names = ["COREWIRE_TRANSPORTS", "COREWIRE_INTERFACES", "COREWIRE_SPIN", "COREWIRE_LOG"];
+        assert_eq!(names.map(value), [parsed, as_parsed, "1 ms", "off"]);
+        let tcp = entry(&report, "transports", "tcp");
+        assert!(tcp["usable"] == true && entry(tcp, "devices", "eth0")["unused"].is_null(), "{tcp}");
+        assert!(entry(tcp, "devices", "lo")["unused"].to_string().contains("COREWIRE_INTERFACES"), "{tcp}");
+        assert_eq!(entry(&report, "transports", "ofi")["reason"], "COREWIRE_TRANSPORTS leaves it out");
+    }
+    corewire(&["info"]).env("COREWIRE_INTERFACES", "eth0,^lo").fail(1, "or ^ and those to leave out");
+}
+
+#[test]
 fn libfabric_without_hardware_is_usable_but_not_preferred() {
     let text = on_host(&[]).succeed().stdout;
     let ofi = text.split_once("  ofi       usable ").unwrap_or_else(|| panic!("{text}")).1;

@@ -45,6 +45,8 @@ fn a_bridge_with_one_address_everywhere_is_passed_over_or_named(network: Transpo
         let report = on(interfaces).succeed().stdout;
         assert!(path(&report, 0, 1).starts_with(&name(network)), "{report}");
     }
+    let report = on("^docker0").succeed().stdout;
+    assert!(path(&report, 0, 1).starts_with(&name(network)), "{report}");
     let complaints = on("docker0").fail(1, "172.17.0.1").stderr;
     assert!(complaints.contains("CW_ERROR_UNREACHABLE"), "{complaints}");
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, time::Duration};
 
+use super::list::List;
+
 /// A parameter's type and range. It displays as what the parameter accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,8 +43,11 @@ pub enum Kind {
     },
     /// One of these words.
     Choice(&'static [&'static str]),
-    /// One or more of these words, with commas or spaces between.
+    /// One or more of these words, with commas, semicolons or spaces between. After a leading `^`, all the others.
     List(&'static [&'static str]),
+    /// Any words, written as a [`List`](Self::List) is. Its [text](super::Config::text) has them with commas between,
+    /// after the `^` if there was one.
+    Names,
     /// Any text.
     Text,
 }
@@ -54,6 +59,7 @@ pub(super) enum Value {
     Negative,
     Time(Duration),
     Words(Vec<&'static str>),
+    Names(String),
     Text,
 }
 
@@ -99,26 +105,35 @@ impl Kind {
                 .filter(|time| (min..=max).contains(time))
                 .map(Value::Time),
             Self::Choice(words) => known(words, text).map(|word| Value::Words(vec![word])),
-            Self::List(words) => text
-                .split([',', ' '])
-                .filter(|word| !word.is_empty())
-                .map(|word| known(words, word))
-                .collect::<Option<Vec<_>>>()
-                .filter(|words| !words.is_empty())
-                .map(Value::Words),
+            Self::List(all) => {
+                let List { excludes, words } = List::parse(text)?;
+                let mut words = words.iter().map(|word| known(all, word)).collect::<Option<Vec<_>>>()?;
+                if excludes {
+                    words = all.iter().copied().filter(|word| !words.contains(word)).collect();
+                }
+                (!words.is_empty()).then_some(Value::Words(words))
+            }
+            Self::Names => {
+                let List { excludes, words } = List::parse(text)?;
+                Some(Value::Names(format!("{}{}", if excludes { "^" } else { "" }, words.join(","))))
+            }
             Self::Text => Some(Value::Text),
         }
     }
 }
 
-/// Reads a number and its unit.
+/// Reads a number and its unit, to the nearest whole. It uses no floating point, which the host may trap.
 fn scaled(text: &str, units: &[Unit]) -> Option<u64> {
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (scale, _) =
         units.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(unit.trim())))?;
-    let value = number.parse::<f64>().ok()? * *scale as f64;
-    (value < u64::MAX as f64).then_some(value.round() as u64)
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = |text: &str| text.bytes().map(|c| char::from(c).to_digit(10)).collect::<Option<Vec<_>>>();
+    // Twice the fraction's worth, rounded down, so that a half rounds up.
+    let halves = digits(fraction)?.iter().rfold(0, |rest, &digit| (2 * scale * u64::from(digit) + rest) / 10);
+    let whole: u64 = if whole.is_empty() && !fraction.is_empty() { 0 } else { whole.parse().ok()? };
+    whole.checked_mul(*scale)?.checked_add(halves.div_ceil(2))
 }
 
 /// Prints `value` in the largest unit that divides it.
@@ -142,7 +157,8 @@ impl fmt::Display for Kind {
             Self::SignedSize { max } => write!(f, "-1, or {}", Self::Size { min: 0, max }),
             Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
-            Self::List(words) => write!(f, "a list from {}", words.join(", ")),
+            Self::List(words) => write!(f, "a list from {}, or ^ and those to leave out", words.join(", ")),
+            Self::Names => write!(f, "a list of names, or ^ and those to leave out"),
             Self::Text => write!(f, "any text"),
         }
     }
@@ -162,6 +178,9 @@ mod tests {
             assert_eq!(SIZE.parse(text), Some(Value::Number(8192)), "{text}");
         }
         assert_eq!(SIZE.parse("1.5M"), Some(Value::Number(3 << 19)));
+        for (text, bytes) in [(".5k", 512), ("2.k", 2048), ("0.1k", 102), ("1.49", 1), ("1.5", 2)] {
+            assert_eq!(SIZE.parse(text), Some(Value::Number(bytes)), "{text}");
+        }
         assert_eq!(TIME.parse("0.25 s"), Some(Value::Time(Duration::from_millis(250))));
         assert_eq!(Kind::SignedSize { max: 8 }.parse(" -1"), Some(Value::Negative));
         assert_eq!(TIME.parse("0"), Some(Value::Time(Duration::ZERO)));
@@ -171,12 +190,13 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused() {
-        for text in ["", "k", "-1", "8x", "1.2.3", "2T", "99999999999999999999999"] {
+        for text in ["", "k", ".", "-1", "8x", "1.2.3", "2T", "99999999999999999999999"] {
             assert_eq!(SIZE.parse(text), None, "{text}");
         }
         assert_eq!(Kind::SignedSize { max: 8 }.parse("-2"), None);
         assert_eq!(TIME.parse("5"), None);
-        assert_eq!(LIST.parse(","), None);
-        assert_eq!(LIST.parse("shm,udp"), None);
+        for text in [",", "shm,udp", "^", "^udp", "^shm,tcp", "shm,^tcp", "^^tcp"] {
+            assert_eq!(LIST.parse(text), None, "{text}");
+        }
     }
 }

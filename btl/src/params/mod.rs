@@ -2,11 +2,13 @@
 //! reference page all come from that declaration.
 
 mod kind;
+mod list;
 
 use std::{ffi::OsString, time::Duration};
 
 pub use kind::Kind;
 use kind::Value;
+use list::unquoted;
 
 use crate::{Result, error};
 
@@ -34,10 +36,15 @@ struct Setting {
 
 impl Setting {
     fn new(param: Param, text: &str) -> Result<Self> {
-        let value = param.kind.parse(text).ok_or_else(|| {
+        let value = param.kind.parse(unquoted(text)).ok_or_else(|| {
             error!(Parameter, "{}={text:?} is not valid: it accepts {}", param.name, param.kind)
         })?;
-        Ok(Self { param, text: text.trim().to_owned(), value })
+        let text = match &value {
+            Value::Words(words) => words.join(","),
+            Value::Names(names) => names.clone(),
+            _ => unquoted(text).to_owned(),
+        };
+        Ok(Self { param, text, value })
     }
 }
 
@@ -60,7 +67,8 @@ impl Config {
     pub fn load(&mut self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (name, text) in variables {
-            let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX) && !text.is_empty()) else {
+            let is_empty = || text.to_str().is_some_and(|text| unquoted(text).is_empty());
+            let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX) && !is_empty()) else {
                 continue;
             };
             match (self.position(name), text.to_str()) {
@@ -82,7 +90,7 @@ impl Config {
         Ok(())
     }
 
-    /// Every parameter, with its value as it was typed.
+    /// Every parameter, with its [text](Self::text).
     #[doc(hidden)]
     pub fn iter(&self) -> impl Iterator<Item = (&Param, &str)> {
         self.0.iter().map(|setting| (&setting.param, setting.text.as_str()))
@@ -128,7 +136,7 @@ impl Config {
         }
     }
 
-    /// The value of any parameter, as it was typed.
+    /// The value of any parameter, without quotes. A choice or a list is as it was parsed, with commas between.
     pub fn text(&self, param: &Param) -> &str {
         &self.setting(param).text
     }

@@ -16,10 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// How the transport `name` reached a test peer, or why it did not. `allowed` is the value of [`TRANSPORTS`].
 pub fn probe(name: &str, allowed: &str) -> Result<String> {
-    ensure!(
-        allowed.split([',', ' ']).any(|word| word.eq_ignore_ascii_case(name)),
-        "{TRANSPORTS} leaves it out"
-    );
+    ensure!(allowed.split(',').any(|word| word == name), "{TRANSPORTS} leaves it out");
     let open =
         || Options::new()?.set(TRANSPORTS, name)?.set("stats", "off")?.set("close_timeout", "0")?.open();
     let (near, far): (Context, Context) = (open()?, open()?);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, fmt, fs, net::IpAddr, os::unix::fs::MetadataExt, path::Path};
 
-use corewire_btl::{Error, Result, error, params::Config};
+use corewire_btl::{Error, Result, StdioGuard, error, params::Config};
 use ipnet::IpNet;
 use nix::{ifaddrs, net::if_::InterfaceFlags, sys::socket::SockaddrStorage};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -57,7 +57,11 @@ enum Wish {
 
 /// What `COREWIRE_INTERFACES` asks for.
 #[derive(Clone, Debug)]
-pub struct Choice(Vec<Wish>);
+pub struct Choice {
+    wishes: Vec<Wish>,
+    /// Whether the wishes name what is not to be used.
+    excludes: bool,
+}
 
 impl Choice {
     /// Reads the parameter.
@@ -72,12 +76,13 @@ impl Choice {
             }
             Err(_) => Ok(Wish::Name(word.to_owned())),
         };
-        text.split([',', ' ']).filter(|word| !word.is_empty()).map(wish).collect::<Result<_>>().map(Self)
+        let wishes = text.trim_start_matches('^').split_terminator(',').map(wish).collect::<Result<_>>()?;
+        Ok(Self { wishes, excludes: text.starts_with('^') })
     }
 
     /// Whether the user has named nothing, so that any interface will do.
     pub fn is_open(&self) -> bool {
-        self.0.is_empty()
+        self.wishes.is_empty()
     }
 
     /// The place in the list of an interface or device that has this name or address. `None` rules it out.
@@ -86,7 +91,8 @@ impl Choice {
             Wish::Name(wanted) => wanted == name,
             Wish::Subnet(subnet) => address.is_some_and(|address| subnet.contains(&address)),
         };
-        self.0.iter().position(is_met).or(self.is_open().then_some(0))
+        let place = self.wishes.iter().position(is_met);
+        if self.excludes || self.is_open() { place.is_none().then_some(0) } else { place }
     }
 
     /// The place of `interface` in the list, or why it is not used.
@@ -100,6 +106,7 @@ impl Choice {
     }
 
     fn select(&self, all: &[Interface]) -> Vec<Interface> {
+        let _stdio = StdioGuard::new();
         let mut usable: Vec<_> =
             all.iter().filter(|interface| self.judge(interface).is_ok()).cloned().collect();
         usable.sort_by_cached_key(|interface| (self.judge(interface), interface.merit()));
@@ -120,6 +127,7 @@ pub fn all() -> Result<Vec<Interface>> {
             is_up: entry.flags.contains(InterfaceFlags::IFF_UP),
         })
     };
+    let _stdio = StdioGuard::new();
     let entries = ifaddrs::getifaddrs().map_err(|cause| Error::system("list the interfaces", cause))?;
     Ok(entries.filter_map(interface).collect())
 }
@@ -159,6 +167,7 @@ pub struct Site(pub [u8; 16]);
 impl Site {
     /// The calling thread's.
     pub fn here() -> Self {
+        let _stdio = StdioGuard::new();
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let boot = u128::from_str_radix(&boot.trim().replace('-', ""), 16).unwrap_or(0);
         let namespace = fs::metadata("/proc/thread-self/ns/net").map_or(0, |file| file.ino());
@@ -236,6 +245,12 @@ mod tests {
             ["fd00:1::7", "127.0.0.1", "10.2.0.7"]
         );
         assert!(select("down0,absent0,192.168.0.0/24").unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_caret_leaves_out_every_name_and_subnet_after_it() {
+        assert_eq!(select("^bridge0;fd00::/16").unwrap(), ["10.1.0.7", "10.2.0.7", "127.0.0.1"]);
+        assert!(select("fast0,^slow0").is_err());
     }
 
     #[test]

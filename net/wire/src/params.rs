@@ -32,9 +32,10 @@ pub const PACKING: Param = Param {
 /// The choice of interfaces.
 pub const INTERFACES: Param = Param {
     name: "COREWIRE_INTERFACES",
-    kind: Kind::Text,
+    kind: Kind::Names,
     default: "",
-    help: "The network interfaces to use, best first, by name or subnet: `eth0,10.1.0.0/16`. By default, all.",
+    help: "The network interfaces to use, best first, by name or subnet: `eth0,10.1.0.0/16`. Or those not \
+           to use: `^docker0`. By default, all.",
 };
 
 /// The silence that counts as death.
