@@ -162,8 +162,17 @@ impl Atomic {
             Scalar::I32 => pick!(|bits| bits as i32, i32::wrapping_add) as u64,
             Scalar::U64 => pick!(|bits: u64| bits, u64::wrapping_add),
             Scalar::I64 => pick!(|bits| bits as i64, i64::wrapping_add) as u64,
-            Scalar::F32 => pick!(|bits| f32::from_bits(bits as u32), std::ops::Add::add).to_bits().into(),
-            Scalar::F64 => pick!(f64::from_bits, std::ops::Add::add).to_bits(),
+            Scalar::F32 => {
+                apart(|| pick!(|bits| f32::from_bits(bits as u32), std::ops::Add::add).to_bits().into())
+            }
+            Scalar::F64 => apart(|| pick!(f64::from_bits, std::ops::Add::add).to_bits()),
         }
     }
+}
+
+/// Keeps floating-point work out of line. The compiler holds it to be free of effects, and could otherwise do it ahead
+/// of the branch, on an integer's bits, which may trap.
+#[inline(never)]
+fn apart(work: impl FnOnce() -> u64) -> u64 {
+    work()
 }

@@ -27,7 +27,7 @@ impl Silence {
 
     /// Sets up a new socket.
     pub fn begin_handshake(self, socket: &Socket) -> io::Result<()> {
-        let seconds = self.0.as_secs_f64().ceil() as u64;
+        let seconds = self.0.as_secs() + u64::from(self.0.subsec_nanos() > 0);
         let (idle, interval) = (seconds.div_ceil(2).min(LONGEST), seconds.div_ceil(8));
         sockopt::set_tcp_keepidle(socket, Duration::from_secs(idle))?;
         sockopt::set_tcp_keepintvl(socket, Duration::from_secs(interval))?;

@@ -6,6 +6,8 @@
 //!
 //! A change of method drains the pipeline and finds cold caches. So a method warms up before it is timed, and
 //! neither noise nor a near tie unseats the best.
+//!
+//! It reckons in integers, since the host may trap floating-point exceptions.
 
 use std::time::Duration;
 
@@ -17,10 +19,12 @@ const RUN: usize = 2 << 20;
 const PATIENCE: (u32, u32) = (2, 64);
 /// That is multiplied by the square of how much slower it was, up to so many runs.
 const LONGEST_WAIT: u32 = 1024;
-/// A challenger wins only if its cost is below this share of the best's.
-const MARGIN: f64 = 0.97;
-/// How far a run moves the best's cost toward its own.
-const SMOOTHING: f64 = 0.25;
+/// A challenger wins only if its cost is below so many hundredths of the best's.
+const MARGIN: u128 = 97;
+/// The best's cost is a moving average, in which a run has one part in so many.
+const SMOOTHING: u64 = 4;
+/// The highest cost, at which a mebibyte takes over a quarter of an hour. It keeps the arithmetic in range.
+const HIGHEST_COST: u128 = 1 << 40;
 /// Each class holds sizes four times those of the last, from 128 KiB or less to above 8 MiB.
 const CLASSES: usize = 5;
 
@@ -52,8 +56,8 @@ impl Method {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Record {
-    /// Seconds for a byte, lately. 0 before the first, so that each method gets one.
-    cost: f64,
+    /// Nanoseconds for a mebibyte, lately. 0 before the first run, so that each method gets one.
+    cost: u64,
     patience: u32,
     wait: u32,
 }
@@ -115,27 +119,29 @@ impl Chooser {
 impl Contest {
     fn end_run(&mut self) {
         let Self { field, running, best: former, cold, records, .. } = self;
-        let (seen, known) =
-            (self.time.as_secs_f64() / self.bytes as f64, &mut records[*running as usize].cost);
+        let seen = ((self.time.as_nanos() << 20) / self.bytes as u128).clamp(1, HIGHEST_COST) as u64;
+        let known = &mut records[*running as usize].cost;
         (self.bytes, self.time) = (0, Duration::ZERO);
         // One run in which a rank lost its CPU may take any time at all.
-        *known = if running == former && *known > 0.0 {
-            *known + SMOOTHING * (seen.min(2.0 * *known) - *known)
+        *known = if running == former && *known > 0 {
+            ((SMOOTHING - 1) * *known + seen.min(2 * *known)).div_ceil(SMOOTHING)
         } else {
             seen
         };
 
-        let cost = |method| records[method as usize].cost * if method == *former { MARGIN } else { 1.0 };
-        let best = field.iter().copied().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or_default();
+        let cost =
+            |method| u128::from(records[method as usize].cost) * if method == *former { MARGIN } else { 100 };
+        let best = field.iter().copied().min_by_key(|&method| cost(method)).unwrap_or_default();
         if best != *former {
             // One bad run may have been noise, so it soon gets another.
             let record = &mut records[*former as usize];
             (record.patience, record.wait) = (PATIENCE.0, PATIENCE.0);
         } else if *running != best {
-            let ratio = cost(*running) / cost(best);
+            let (slow, fast) = (cost(*running), cost(best).max(1));
             let record = &mut records[*running as usize];
             record.patience = (record.patience * 4).clamp(PATIENCE.0, PATIENCE.1);
-            record.wait = ((f64::from(record.patience) * ratio * ratio) as u32).min(LONGEST_WAIT);
+            record.wait =
+                (u128::from(record.patience) * slow.pow(2) / fast.pow(2)).min(LONGEST_WAIT.into()) as u32;
         } else {
             records.iter_mut().for_each(|record| record.wait = record.wait.saturating_sub(1));
         }
@@ -200,6 +206,18 @@ mod tests {
             chooser.record(1 << 20, method, Duration::from_micros(micros));
         }
         assert_eq!(chooser.contest(1 << 20).best, Method::Pipeline);
+    }
+
+    #[test]
+    fn a_run_may_take_no_time_or_a_year() {
+        for times in [[0, 0], [0, 1 << 25], [1 << 25, 0]] {
+            let mut chooser = Chooser::default();
+            for _ in 0..1000 {
+                let method = chooser.choose(1 << 20, SingleCopy::No);
+                chooser.record(1 << 20, method, Duration::from_secs(times[method as usize]));
+            }
+            assert_eq!(times[chooser.contest(1 << 20).best as usize], 0);
+        }
     }
 
     #[test]
