@@ -749,9 +749,9 @@ cw_status cw_wait_word(struct cw_context *context,
 // which may be 0. No memory need be registered, and `part` may lie within `all`.
 //
 // This call is collective, and makes progress until it has ended. Every member of a group makes such a call
-// with the same `count` members in the same order, itself among them. A null `group` is the whole job. Any two
-// ranks make the calls that they share in the same order, one at a time. A member whose group is valid takes
-// part even if its other arguments are not, and every member then fails.
+// with the same `count` members in the same order, itself among them. A null `group`, with a `count` of 0 or
+// the job's size, is the whole job. Any two ranks make the calls that they share in the same order, one at a
+// time. A member whose group is valid takes part even if its other arguments are not, and every member then fails.
 cw_status cw_allgatherv(struct cw_context *context,
                         const cw_peer *group,
                         size_t count,

@@ -19,7 +19,7 @@ pub struct cw_channel(Channel);
 ///
 /// The header's contract.
 unsafe fn members(context: &Context, group: *const cw_peer, count: usize, name: &str) -> Result<Vec<Peer>> {
-    if group.is_null() && count == context.size() as usize {
+    if group.is_null() && (count == 0 || count == context.size() as usize) {
         return Ok(context.job());
     }
     // SAFETY: the caller's promise.
@@ -35,9 +35,9 @@ fn checked<T>(context: &Context, group: &[Peer], check: impl FnOnce() -> Result<
 /// which may be 0. No memory need be registered, and `part` may lie within `all`.
 ///
 /// This call is collective, and makes progress until it has ended. Every member of a group makes such a call
-/// with the same `count` members in the same order, itself among them. A null `group` is the whole job. Any two
-/// ranks make the calls that they share in the same order, one at a time. A member whose group is valid takes
-/// part even if its other arguments are not, and every member then fails.
+/// with the same `count` members in the same order, itself among them. A null `group`, with a `count` of 0 or
+/// the job's size, is the whole job. Any two ranks make the calls that they share in the same order, one at a
+/// time. A member whose group is valid takes part even if its other arguments are not, and every member then fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_allgatherv(
     context: *mut cw_context,
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn cw_allgatherv(
         call(context, |context| {
             let group = members(context, group, count, "group")?;
             let (part, lengths, all) = checked(context, &group, || {
-                let lengths = arguments::array(lengths, count, "lengths")?;
+                let lengths = arguments::array(lengths, group.len(), "lengths")?;
                 let total = lengths.iter().fold(0, |total, &len| len.saturating_add(total));
                 Ok((
                     arguments::range(part, part_length, "part")?,

@@ -56,11 +56,26 @@ static void a_part_that_is_longer_than_was_said_is_an_error_and_no_overrun(void)
     EXPECT(all[1] == (rank == 0 ? 'b' : 0));
 }
 
+static void a_null_group_with_no_count_is_the_whole_job(void) {
+    size_t ones[MOST_RANKS];
+    char all[MOST_RANKS], own = 'a' + rank;
+    cw_window *window;
+    const void *key;
+    uint64_t base;
+    for (size_t i = 0; i < MOST_RANKS; i++) ones[i] = 1;
+    OK(cw_allgatherv(context, NULL, 0, &own, 1, ones, all));
+    EXPECT(!memcmp(all, "abcdefgh", ranks));
+    OK(cw_window_allocate(context, NULL, 0, 8, CW_REGION_ALL_RIGHTS, &window));
+    OK(cw_window_member(context, window, ranks - 1, &key, &base));
+    OK(cw_window_free(context, window));
+}
+
 int main(void) {
     join_job();
     parts_of_any_length_arrive_in_the_groups_order(0);
     parts_of_any_length_arrive_in_the_groups_order(1);
     a_refused_call_does_not_count_as_a_gather();
     a_part_that_is_longer_than_was_said_is_an_error_and_no_overrun();
+    a_null_group_with_no_count_is_the_whole_job();
     leave_job();
 }
