@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Error, Result, Sleep};
+use corewire_btl::{Error, Result, Sleep, StdioGuard};
 use rustix::{
     event::{self, EventfdFlags, PollFd, PollFlags, epoll},
     io::{self, Errno},
@@ -39,6 +39,7 @@ pub struct Alarm {
 
 impl Alarm {
     pub fn new() -> Result<Self> {
+        let _stdio = StdioGuard::new();
         let bell = event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         let bell = bell.map_err(|cause| Error::system("create an eventfd", cause))?;
         Ok(Self {
@@ -108,6 +109,7 @@ impl Alarm {
 
 impl Bundle {
     fn new() -> Result<Self, Errno> {
+        let _stdio = StdioGuard::new();
         let timer =
             time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
         let bundle = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, timer };

@@ -12,10 +12,15 @@ use std::{
 use corewire_btl::{Block, Result, error, fork::Origin};
 use rustix::param::page_size;
 
-use crate::{memory::Span, mpool::Mpool, ranges::Ranges, segment::Mapping};
+use crate::{
+    memory::Span,
+    mpool::Mpool,
+    ranges::Ranges,
+    segment::{Mapping, Segment},
+};
 
 const LINE: usize = 64;
-/// The file grows by at least this much at a time.
+/// The file grows by at least this much at a time, as far as `ulimit -f` allows.
 const CHUNK: usize = 64 << 20;
 
 #[derive(Debug)]
@@ -66,7 +71,8 @@ impl Heap {
                 break found;
             }
             let start = chunks.last().map_or(segment.span().size(), |chunk| chunk.offsets.end);
-            let offsets = start..start + size.next_power_of_two().max(CHUNK);
+            let room = Segment::most_size().saturating_sub(start).max(size.next_multiple_of(page_size()));
+            let offsets = start..start + size.next_power_of_two().max(CHUNK).min(room);
             chunks.push(Chunk {
                 mapping: segment.extend(offsets.clone())?,
                 free: Ranges::new(offsets.clone()),

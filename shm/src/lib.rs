@@ -18,6 +18,7 @@ mod heap;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod launcher;
 mod layout;
 mod link;
 mod mailbox;

@@ -12,7 +12,7 @@ use std::{
     path::PathBuf,
 };
 
-use corewire_btl::{Error, Identity, Result, fork::Uninherited};
+use corewire_btl::{Error, Identity, Result, StdioGuard, fork::Uninherited};
 use rustix::fs::statvfs;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -105,6 +105,7 @@ fn directory_mark() -> u64 {
     let (Ok(directory), Ok(system)) = (fs::metadata(DIRECTORY), statvfs(DIRECTORY)) else { return 0 };
     // A tmpfs has had a random id since Linux 5.13. Before that, only the boot sets hosts apart.
     let boot = || {
+        let _stdio = StdioGuard::new();
         let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         u128::from_str_radix(&id.trim().replace('-', ""), 16).ok()
     };
@@ -114,6 +115,7 @@ fn directory_mark() -> u64 {
 
 /// Removes the files of contexts that no longer exist, as far as this user may.
 pub fn remove_stale_files() {
+    let _stdio = StdioGuard::new();
     let (Ok(directory), Ok(entries)) = (fs::File::open(DIRECTORY), fs::read_dir(DIRECTORY)) else { return };
     for entry in entries.flatten() {
         let Some(name) = entry.file_name().to_str().and_then(Name::parse) else { continue };

@@ -21,11 +21,30 @@ pub const SINGLE_COPY: Param = Param {
            pipeline for each peer and size. cma takes it wherever the kernel allows.",
 };
 
+pub const PTRACER: Param = Param {
+    name: "COREWIRE_SHM_PTRACER",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Name the job's launcher as this process's ptracer, so that the other ranks may use CMA under Yama's \
+           `ptrace_scope=1`. That replaces a ptracer that the program has named itself.",
+};
+
+pub const LAUNCHER_PID: Param = Param {
+    name: "COREWIRE_LAUNCHER_PID",
+    kind: Kind::Count { min: 0, max: i32::MAX as u64 },
+    default: "0",
+    help: "The process that starts the job's ranks on this host, as `corewire run` sets it. It counts only if it is \
+           an ancestor, and not PID 1. Open MPI's, Slurm's and MPICH's launchers are found without it.",
+};
+
+pub const LEAST_SEGMENT_SIZE: usize = 64 << 10;
+
 pub const SEGMENT_SIZE: Param = Param {
     name: "COREWIRE_SHM_SEGMENT_SIZE",
-    kind: Kind::Size { min: 64 << 10, max: 2 << 30 },
+    kind: Kind::Size { min: LEAST_SEGMENT_SIZE as u64, max: 2 << 30 },
     default: "32 MiB",
-    help: "The most shared memory that a context uses for messages. Pages are committed only as needed.",
+    help: "The most shared memory that a context uses for messages. Pages are committed only as needed. It \
+           shrinks to half of `ulimit -f`, which leaves the other half for allocated regions.",
 };
 
 pub const RING_SIZE: Param = Param {
@@ -66,5 +85,15 @@ pub const TICK: Param = Param {
 };
 
 /// Every parameter of the shared-memory transport.
-pub const PARAMS: &[Param] =
-    &[BACKING, SINGLE_COPY, SEGMENT_SIZE, RING_SIZE, RINGS, PEER_SHARE, ROTATION, TICK];
+pub const PARAMS: &[Param] = &[
+    BACKING,
+    SINGLE_COPY,
+    PTRACER,
+    LAUNCHER_PID,
+    SEGMENT_SIZE,
+    RING_SIZE,
+    RINGS,
+    PEER_SHARE,
+    ROTATION,
+    TICK,
+];

@@ -8,7 +8,7 @@ use std::{
     ptr::{self, NonNull},
 };
 
-use corewire_btl::{Error, Result, error, fork::Origin};
+use corewire_btl::{Error, Result, StdioGuard, error, fork::Origin};
 use memfd::{FileSeal, MemfdOptions};
 use rustix::{
     fs::{self, FallocateFlags, SealFlags},
@@ -122,10 +122,22 @@ pub struct Segment {
 unsafe impl Sync for Segment {}
 
 impl Segment {
-    /// A segment of `size` bytes, none of them committed. A named one's `name` must have been claimed.
+    /// `wanted`, or less under a limit on the size of files. Half of that limit is left for the heap.
+    pub fn size_within_limit(wanted: usize) -> Result<usize> {
+        let (least, limit) = (params::LEAST_SEGMENT_SIZE.next_multiple_of(page_size()), file_limit());
+        if limit < least {
+            return Err(error!(
+                Limit,
+                "cannot make a segment of {least} bytes: files are limited to {limit} (raise ulimit -f)"
+            ));
+        }
+        Ok(wanted.min(limit / 2 / page_size() * page_size()).max(least))
+    }
+
+    /// A segment of `size` bytes, [within the limit](Self::size_within_limit), with none of them committed. A named one's `name` must have been claimed.
     pub fn create(name: Name, size: usize, backing: Backing) -> Result<Self> {
         let size = size.next_multiple_of(page_size());
-        check_file_limit(size)?;
+        let _stdio = StdioGuard::new();
         let (file, named) = match backing {
             Backing::Memfd => create_memfd(name, size).map(|file| (file, None)),
             Backing::Named => create_named(name, size).map(|(file, named)| (file, Some(named))),
@@ -150,9 +162,20 @@ impl Segment {
         self.commit_at(range.start, self.span().part(range.start, end - range.start)).map(|()| end)
     }
 
+    /// How far the file may grow.
+    pub fn most_size() -> usize {
+        file_limit() / page_size() * page_size()
+    }
+
     /// Grows the file to hold `offsets`, which lie beyond the segment, and maps them.
     pub fn extend(&self, offsets: Range<usize>) -> Result<Mapping> {
-        check_file_limit(offsets.end)?;
+        let (end, limit) = (offsets.end, file_limit());
+        if end > limit {
+            return Err(error!(
+                Limit,
+                "cannot grow a segment to {end} bytes: files are limited to {limit} (raise ulimit -f)"
+            ));
+        }
         retry_on_intr(|| fs::ftruncate(&self.file, offsets.end as u64))
             .map_err(|cause| Error::system(format_args!("grow a segment to {} bytes", offsets.end), cause))?;
         Mapping::new(self.file.as_fd(), offsets)
@@ -193,15 +216,8 @@ impl std::fmt::Debug for Segment {
 }
 
 /// Past this limit the kernel answers with a signal.
-fn check_file_limit(size: usize) -> Result<()> {
-    match getrlimit(Resource::Fsize).current.filter(|&limit| limit < size as u64) {
-        None => Ok(()),
-        Some(limit) => Err(error!(
-            Limit,
-            "cannot make a segment of {size} bytes: files are limited to {limit} (raise ulimit -f, or lower {})",
-            params::SEGMENT_SIZE.name
-        )),
-    }
+fn file_limit() -> usize {
+    getrlimit(Resource::Fsize).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 fn create_memfd(name: Name, size: usize) -> io::Result<File> {

@@ -12,13 +12,13 @@ use std::{
 };
 
 use corewire_btl::{
-    Error, Result,
+    Error, Result, StdioGuard,
     fork::{Origin, Uninherited},
 };
 use rustix::{
     io::{Errno, retry_on_intr},
     net::{
-        self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
+        self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix,
         SocketFlags, SocketType, sockopt,
     },
 };
@@ -173,13 +173,19 @@ impl Socket {
     /// This calls libc because rustix cannot represent the PID 0 of a sender in another namespace.
     pub fn receive<'a>(&self, place: Place, buffer: &'a mut [u8]) -> Option<Datagram<'a>> {
         let socket = self.at(place)?;
+        // A descriptor takes its number as it is received. A wake-up, which is one byte, is given no room for one, and so
+        // is spared the guard.
+        let (len, _) = net::recv(socket, &mut [0; 2], RecvFlags::PEEK).ok()?;
+        let stdio = (len > 1).then(StdioGuard::new);
         let mut control = [0u64; 8];
         let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         // SAFETY: all zeroes is a valid `msghdr`.
         let mut message: libc::msghdr = unsafe { mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (&raw mut vector, 1);
-        (message.msg_control, message.msg_controllen) =
-            (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        if stdio.is_some() {
+            (message.msg_control, message.msg_controllen) =
+                (control.as_mut_ptr().cast(), size_of_val(&control) as _);
+        }
         // SAFETY: the message describes two live buffers. The socket does not block, so no signal interrupts it.
         let len = unsafe { libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC) };
         let mut datagram = Datagram {
@@ -219,6 +225,7 @@ impl Drop for Socket {
 }
 
 fn unbound() -> Result<OwnedFd, Errno> {
+    let _stdio = StdioGuard::new();
     net::socket_with(
         AddressFamily::UNIX,
         SocketType::DGRAM,

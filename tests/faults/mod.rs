@@ -1,6 +1,7 @@
 //! Faults that users of other transports report, met through the C interface.
 
 mod containers;
+mod guest;
 mod limits;
 mod machine;
 mod programs;

@@ -2,6 +2,7 @@
 
 use std::{fs, path::Path};
 
+use corewire_btl::StdioGuard;
 use corewire_fabric::Info;
 
 /// Linux's default for the receive buffer of a socket.
@@ -12,6 +13,7 @@ const IN_BLOCK: usize = 512;
 const BESIDE_BLOCK: usize = 256;
 
 fn read_number(file: impl AsRef<Path>) -> Option<usize> {
+    let _stdio = StdioGuard::new();
     fs::read_to_string(file).ok()?.trim().parse().ok()
 }
 

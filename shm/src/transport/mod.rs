@@ -24,6 +24,7 @@ use crate::{
     doorbell::Doorbell,
     fragment::MAX_MESSAGE,
     heap::Heap,
+    launcher,
     layout::Front,
     link::Links,
     mpool::Mpool,
@@ -88,7 +89,7 @@ impl Shm {
     /// ```
     pub unsafe fn open(setup: &Setup<'_>) -> Result<Self> {
         let (config, name) = (setup.config, Name::of(setup.identity));
-        let size = config.number(&params::SEGMENT_SIZE);
+        let size = Segment::size_within_limit(config.number(&params::SEGMENT_SIZE))?;
         let memfd = || Ok((None, Segment::create(name, size, Backing::Memfd)?));
         let named = || Ok((Some(name.claim()?), Segment::create(name, size, Backing::Named)?));
         names::remove_stale_files();
@@ -109,6 +110,7 @@ impl Shm {
             false if config.has(&params::SINGLE_COPY, "cma") => SingleCopy::Preferred,
             false => SingleCopy::No,
         };
+        launcher::admit_siblings(config);
         let pool = Mpool::new(segment)?;
         Ok(Self {
             links: Links::default(),

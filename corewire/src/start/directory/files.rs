@@ -8,8 +8,11 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use corewire_btl::{Error, Result};
-use rustix::{fs::OFlags, process::geteuid};
+use corewire_btl::{Error, Result, StdioGuard, error};
+use rustix::{
+    fs::OFlags,
+    process::{Resource, geteuid, getrlimit},
+};
 
 use super::card::Card;
 
@@ -51,17 +54,21 @@ impl Files {
     }
 
     pub fn write(&mut self, card: &Card) -> Result<()> {
+        let (bytes, _stdio) = (card.encode(), StdioGuard::new());
+        // Past this limit the kernel answers with a signal.
+        if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| limit < bytes.len() as u64) {
+            let directory = self.directory.display();
+            return Err(error!(
+                Limit,
+                "cannot write to {directory}: files are limited to {limit} bytes (raise ulimit -f)"
+            ));
+        }
         // Not the PID, which a process on another host may have too.
         let draft = self.path(self.rank).with_added_extension(format!("{:08x}", card.token as u32));
         let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
             // A network file system shows other hosts the bytes only once the file is closed.
-            OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&draft)?
-                .write_all(&card.encode())?;
+            OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?.write_all(&bytes)?;
             fs::rename(&draft, self.path(self.rank))
         };
         write().map_err(|cause| {
@@ -73,6 +80,7 @@ impl Files {
     }
 
     pub fn read(&self, rank: u32) -> Result<Found> {
+        let _stdio = StdioGuard::new();
         let read = || {
             let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
             let file = OpenOptions::new().read(true).custom_flags(flags).open(self.path(rank))?;

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Result, error, fork::Origin, params::Config};
+use corewire_btl::{Result, StdioGuard, error, fork::Origin, params::Config};
 
 use self::sys::{Api, ByteObject, Data, Info, Proc, Status, Value};
 use super::Exchange;
@@ -28,6 +28,8 @@ pub struct Pmix {
     size: u32,
     timeout: Duration,
     gathers: MutexGuard<'static, u64>,
+    /// PMIx opens sockets and files from its own thread, whenever it is asked for something.
+    _stdio: StdioGuard,
 }
 
 /// What a fence needs until it ends, which may be after its caller has stopped waiting.
@@ -44,6 +46,7 @@ impl Pmix {
 
     pub fn connect(config: &Config) -> Result<Self> {
         let gathers = GATHERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let _stdio = StdioGuard::new();
         let api = Api::load(config.text(&params::PMIX_LIBRARY)).map_err(|cause| {
             let name = params::PMIX_LIBRARY.name;
             error!(
@@ -56,7 +59,8 @@ impl Pmix {
         let is_first_user = unsafe { (api.initialized)() } == 0;
         // SAFETY: it fills in `own`.
         check(&api, "reach the launcher", unsafe { (api.init)(&raw mut own, ptr::null_mut(), 0) })?;
-        let mut pmix = Self { api, own, size: 0, timeout: config.time(&params::JOIN_TIMEOUT), gathers };
+        let mut pmix =
+            Self { api, own, size: 0, timeout: config.time(&params::JOIN_TIMEOUT), gathers, _stdio };
         if is_first_user {
             keep_open(api);
         }
@@ -159,6 +163,7 @@ fn keep_open(api: Api) {
     static KEPT: OnceLock<(Api, Origin)> = OnceLock::new();
     extern "C" fn close() {
         if let Some((api, _)) = KEPT.get().filter(|(_, origin)| origin.is_here()) {
+            let _stdio = StdioGuard::new();
             // SAFETY: it undoes the init below.
             unsafe { (api.finalize)(ptr::null(), 0) };
         }
