@@ -1,7 +1,7 @@
 //! Programs that know nothing of MPI, under Open MPI's mpirun.
 
 use super::{OFI, assert_checked, assert_joined, joins, on_head};
-use crate::harness::{CProgram, Linkage, Run, compiler, corewire};
+use crate::harness::{CProgram, Linkage, Run, artifact, compiler, corewire, job};
 
 #[test]
 fn on_one_host_a_program_joins_again_and_again_and_has_pmix_s_thread_but_no_port_or_libfabric() {
@@ -77,4 +77,15 @@ fn a_launcher_that_has_gone_is_an_error() {
 #[test]
 fn ranks_from_a_launcher_without_pmix_do_not_each_run_alone() {
     corewire(&["check"]).env("SLURM_STEP_NUM_TASKS", "4").fail(1, "srun --mpi=pmix");
+}
+
+#[test]
+fn torchruns_workers_do_not_each_run_alone() {
+    let worker = |size| {
+        [("RANK", "0"), ("WORLD_SIZE", size), ("LOCAL_WORLD_SIZE", size), ("TORCHELASTIC_RUN_ID", "none")]
+    };
+    corewire(&["check"]).envs(worker("2")).fail(1, "WORLD_SIZE=2, but the launcher offers no PMIx");
+    on_head("mpirun -n 1 corewire check").envs(worker("2")).fail(1, "under torchrun");
+    corewire(&["check"]).envs(worker("1")).succeed();
+    job(2).arg(artifact("corewire")).arg("check").envs(worker("2")).succeed();
 }

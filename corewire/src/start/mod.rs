@@ -13,8 +13,13 @@ use corewire_shm::Shm;
 use self::{directory::Directory, pmix::Pmix};
 use crate::{address::Address, params};
 
-/// In which launchers give the size of a job even where they offer no PMIx: Slurm's srun, and MPICH's mpiexec.
-const FOREIGN_SIZES: [&str; 2] = ["SLURM_STEP_NUM_TASKS", "PMI_SIZE"];
+/// In which launchers give the size of a job even where they offer no PMIx, and what to do about it: torchrun, which
+/// may itself run under the others, Slurm's srun, and MPICH's mpiexec.
+const FOREIGN_SIZES: [(&str, &str); 3] = [
+    ("WORLD_SIZE", "under torchrun, pass RANK and WORLD_SIZE on:"),
+    ("SLURM_STEP_NUM_TASKS", "use `srun --mpi=pmix`, or"),
+    ("PMI_SIZE", "use `srun --mpi=pmix`, or"),
+];
 
 /// Stands in for an address that has not changed.
 const UNCHANGED: &[u8] = b"=";
@@ -55,7 +60,7 @@ impl Launch {
     pub fn find(config: &Config, identity: Identity) -> Result<Self> {
         let timeout = config.time(&params::JOIN_TIMEOUT);
         let has_directory = !config.text(&params::RENDEZVOUS).is_empty();
-        if !has_directory && Pmix::is_offered() {
+        if !has_directory && Pmix::is_offered() && !is_one_of_torchruns_workers() {
             let pmix = Pmix::connect(config)?;
             return Ok(Self { rank: pmix.rank(), size: pmix.size(), timeout, exchange: Box::new(pmix) });
         }
@@ -126,15 +131,25 @@ fn lack_of_exchange(size: u32) -> Option<Error> {
     if size > 1 {
         return Some(error!(Parameter, "a job of {size} ranks needs a directory in {directory}"));
     }
-    FOREIGN_SIZES.into_iter().find_map(|name| {
-        let size = env::var(name).ok()?.parse().ok().filter(|&size: &u32| size > 1)?;
+    FOREIGN_SIZES.into_iter().find_map(|(name, advice)| {
+        let size = several(name)?;
         Some(error!(
             Parameter,
-            "{name}={size}, but the launcher offers no PMIx: use `srun --mpi=pmix`, or set {}, {} and {directory}",
+            "{name}={size}, but the launcher offers no PMIx: {advice} set {}, {} and {directory}",
             params::RANK.name,
             params::SIZE.name
         ))
     })
+}
+
+/// Those on one host all inherit the place that PMIx gave to torchrun itself.
+fn is_one_of_torchruns_workers() -> bool {
+    env::var_os("TORCHELASTIC_RUN_ID").is_some() && several("LOCAL_WORLD_SIZE").is_some()
+}
+
+/// The number in the variable `name`, if it is above 1.
+fn several(name: &str) -> Option<u32> {
+    env::var(name).ok()?.parse().ok().filter(|&count| count > 1)
 }
 
 struct Alone;
