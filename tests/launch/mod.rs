@@ -2,6 +2,7 @@
 
 mod hosts;
 mod pmix;
+mod ptracer;
 
 use std::{env, ffi::OsString, process::Command};
 

@@ -8,7 +8,7 @@ mod board;
 use std::{
     cell::OnceCell,
     collections::HashMap,
-    io, panic, process,
+    env, io, panic, process,
     time::{Duration, Instant},
 };
 
@@ -113,6 +113,8 @@ fn serve<T: Serialize>(
 ) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     ensure!(getppid() == Some(launcher), "the launcher has already ended");
+    // SAFETY: a rank has one thread so far.
+    unsafe { env::set_var("COREWIRE_LAUNCHER_PID", launcher.to_string()) };
     let outcome: Outcome<T> =
         work(seat).map_err(|error| (epoch.elapsed(), format!("rank {}: {error:#}", seat.rank)));
     seat.board.post(seat.rank, Topic::Outcome, &serde_json::to_vec(&outcome)?)

@@ -62,14 +62,15 @@ pub fn keep(arguments: &Arguments, rendezvous: &Path, launcher: Pid, signals: &S
 
 fn start(arguments: &Arguments, rank: u32, rendezvous: &Path, signals: &Signals) -> Result<Pid> {
     let program = &arguments.command[0];
-    let mut command = Command::new(program);
+    let (mut command, keeper) = (Command::new(program), Pid::this());
     command
         .args(&arguments.command[1..])
         .env("COREWIRE_RANK", rank.to_string())
         .env("COREWIRE_SIZE", arguments.ranks.to_string())
         .env("COREWIRE_RENDEZVOUS", rendezvous)
+        .env("COREWIRE_LAUNCHER_PID", keeper.to_string())
         .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
-    let (keeper, mask) = (Pid::this(), signals.original_mask());
+    let mask = signals.original_mask();
     let prepare = move || {
         // The last resort, for when the launcher and the keeper are killed together.
         set_pdeathsig(Signal::SIGKILL)?;

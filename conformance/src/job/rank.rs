@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{self, PTracer, Pid, Signal};
+use rustix::process::{self, Pid, Signal};
 
 use super::Outcome;
 
@@ -31,8 +31,6 @@ pub struct Rank {
 
 impl Rank {
     pub(super) fn from_environment() -> Outcome<Self> {
-        // Yama would keep siblings out of each other's memory. Without Yama this fails, and is not needed.
-        let _ = process::set_ptracer(process::getppid().map_or(PTracer::None, PTracer::ProcessID));
         let rank = Self {
             index: env::var(INDEX)?.parse()?,
             size: env::var(SIZE)?.parse()?,

@@ -44,6 +44,7 @@ impl Group {
             .env(rank::INDEX, index.to_string())
             .env(rank::SIZE, job.ranks.to_string())
             .env("COREWIRE_RENDEZVOUS", directory.join(rank::RENDEZVOUS))
+            .env("COREWIRE_LAUNCHER_PID", std::process::id().to_string())
             .env("COREWIRE_LOG", "info")
             .env("COREWIRE_JOIN_TIMEOUT", &patience)
             .env("COREWIRE_CLOSE_TIMEOUT", &patience)
