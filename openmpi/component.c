@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "module.h"
+#include "ob1.h"
 
 static int register_parameters(void) {
     if (!series_matches()) return OPAL_ERR_NOT_AVAILABLE;
@@ -34,6 +34,7 @@ static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED, b
     if (!modules) failure_exit("cannot start: out of memory");
     // `progress_threads` only allows them. A component that starts one says so through `opal_using_threads`.
     module_open(mpi_threads || opal_using_threads());
+    ob1_rule_out_puts(&module.base);
     modules[0] = &module.base;
     *count = 1;
     return modules;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "module.h"
+#include "ob1.h"
 
 _Static_assert(CW_KEY_SIZE <= MCA_BTL_REG_HANDLE_MAX_SIZE, "a key must fit Open MPI's headers");
 
@@ -27,6 +27,10 @@ handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoin
     // Only ob1 asks for just this right, for a message that its receiver is to get. If it is declined, it
     // sends fragments instead.
     if (access == MCA_BTL_REG_FLAG_REMOTE_READ && goes_in_fragments(endpoint, length)) return NULL;
+    // Only ob1 asks for just these, for the buffer that it gets into. No peer is given that key, and `length`
+    // is the message's, which may reach past the buffer.
+    const uint32_t to_receive = MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE;
+    if ((access & MCA_BTL_REG_FLAG_ACCESS_ANY) == to_receive) return &ob1_receive_handle;
 
     // osc/rdma updates a narrow item by compare-and-swap on the whole word around it, even at a window's
     // ends.
@@ -49,6 +53,7 @@ handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoin
 
 // Open MPI deregisters only once its peers are done with the memory, so CW_QUEUED is as good as done.
 int memory_deregister(mca_btl_base_module_t *btl UNUSED, handle_t *handle) {
+    if (handle == &ob1_receive_handle) return OPAL_SUCCESS;
     cw_status status = cw_deregister(module.context, handle->region, NULL);
     free(handle);
     return status >= 0 ? OPAL_SUCCESS : failure_report("deregister memory", NULL);

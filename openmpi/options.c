@@ -4,19 +4,21 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 // From ompi/proc/proc.h, which needs far more of Open MPI's headers than a BTL does.
 int ompi_proc_world_size(void);
 
-static bool is_unset(const char *variable) {
-    const char *value = getenv(variable);
-    return !value || !*value;
+// Like the library, it passes over the spaces and quotes around a value.
+static bool is_set_to(const char *variable, const char *word) {
+    const char *padding = " \t\r\n\"'", *value = getenv(variable);
+    value = value ? value + strspn(value, padding) : "";
+    size_t length = strlen(word);
+    return !strncasecmp(value, word, length) && !value[length + strspn(value + length, padding)];
 }
 
-static bool is_set_to(const char *variable, const char *word) {
-    return !is_unset(variable) && !strcasecmp(getenv(variable), word);
-}
+static bool is_unset(const char *variable) { return is_set_to(variable, ""); }
 
 bool options_leave_out_network(void) {
     bool one_host = (int)opal_process_info.num_local_peers + 1 == ompi_proc_world_size();

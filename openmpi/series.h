@@ -35,6 +35,13 @@ bool series_matches(void);
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
 
+// This series gives device memory only to a BTL that says it takes it.
+static inline bool series_is_on_device(const void *address UNUSED) { return false; }
+
+static inline int series_copy_with_device(void *to UNUSED, const void *from UNUSED, size_t length UNUSED) {
+    return OPAL_ERR_NOT_SUPPORTED;
+}
+
 static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
                                   mca_btl_base_segment_t *segment) {
     const mca_btl_active_message_callback_t *receiver = &mca_btl_base_active_message_trigger[tag];
@@ -47,12 +54,27 @@ static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t
 
 #elif OPAL_MAJOR_VERSION == 5 && OPAL_MINOR_VERSION == 0
 
+#include <opal/mca/accelerator/accelerator.h>
 #include <opal/mca/pmix/pmix-internal.h>
 #include <string.h>
 
 #define SERIES_GLOBAL_SCOPE PMIX_GLOBAL
 #define SERIES_DEVICE_MEMORY CONVERTOR_ACCELERATOR
 #define SERIES_REMOTE_COMPLETION MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION
+
+// The other series lacks this, and has to load the component in order to be refused.
+#pragma weak opal_accelerator
+
+static inline bool series_is_on_device(const void *address) {
+    int device;
+    uint64_t flags;
+    return opal_accelerator.check_addr(address, &device, &flags) > 0;
+}
+
+static inline int series_copy_with_device(void *to, const void *from, size_t length) {
+    return opal_accelerator.mem_copy(MCA_ACCELERATOR_NO_DEVICE_ID, MCA_ACCELERATOR_NO_DEVICE_ID, to, from,
+                                     length, MCA_ACCELERATOR_TRANSFER_UNSPEC);
+}
 
 static inline void series_deliver(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
                                   mca_btl_base_segment_t *segment) {

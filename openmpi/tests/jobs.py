@@ -68,13 +68,12 @@ class Outcome:
 
 
 @functools.cache
-def program(name: str) -> Path:
+def program(name: str, *link_flags: str) -> Path:
     """Builds one of programs/."""
     source, built = Path(__file__).parent / "programs" / f"{name}.c", BUILD / "openmpi-tests" / name
     built.parent.mkdir(exist_ok=True)
-    subprocess.run(
-        ["mpicc", "-O2", "-Wall", "-Wextra", "-Werror", "-pthread", source, "-o", built], check=True
-    )
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    subprocess.run(["mpicc", *flags, source, "-o", built, *link_flags], check=True)
     return built
 
 

@@ -30,6 +30,31 @@ class Traffic(unittest.TestCase):
         def test_a_flood_gets_through_a_small_backlog(self) -> None:
             run(2, [program("flood")], variables={"COREWIRE_BACKLOG": "64k"}).check_carried(range(2))
 
+    def test_a_truncated_receive_changes_nothing_but_its_buffer(self) -> None:
+        self.passes("truncated", 2)
+        outcome = run(1, [program("truncated")])
+        self.assertEqual(outcome.status, 0, outcome.describe())
+
+    def test_no_parameter_lets_a_truncated_receive_overrun(self) -> None:
+        settings = {
+            "get_min": "0",
+            "get_limit": "70000",
+            "unattended": "1",
+            "flags": "send,put",
+            "min_rdma_pipeline_size": "0",
+        }
+        for name, value in settings.items():
+            with self.subTest(name):
+                options = ["--mca", f"btl_corewire_{name}", value]
+                run(2, [*options, program("truncated")]).check_carried(range(2))
+
+    if SERIES == 5:  # 4.1 keeps device memory from a BTL that does not ask for it.
+
+        def test_messages_puts_and_gets_reach_device_memory(self) -> None:
+            for variables in ({}, {"OMPI_MCA_btl_corewire_unattended": "1"}):
+                with self.subTest(variables):
+                    run(2, [program("device", "-lopen-pal")], variables=variables).check_carried(range(2))
+
     def test_puts_gets_and_atomics_give_the_right_results(self) -> None:
         self.passes("one_sided", 3)
 
@@ -39,6 +64,11 @@ class Traffic(unittest.TestCase):
         # Debian links Open MPI 5.0 itself with libfabric.
         expected = "ports=0 hooks=0 libfabric=0" if SERIES == 4 else "ports=0 hooks=0"
         self.assertEqual(outcome.output.count(expected), 2, outcome.output)
+
+    def test_each_rank_names_mpirun_as_its_ptracer(self) -> None:
+        outcome = run(2, [program("ptracer", "-rdynamic")])
+        launcher = "orterun" if SERIES == 4 else "prte"
+        self.assertEqual(outcome.output.count(f"ptracer {launcher}\n"), 2, outcome.describe())
 
     def test_threads_communicate_at_once(self) -> None:
         self.passes("threads", 2)

@@ -40,6 +40,9 @@ class OverTcp(unittest.TestCase):
     def test_a_flood_of_sends_arrives_whole_and_in_order(self) -> None:
         self.run_job("flood", slots=1).check_tidy()
 
+    def test_a_truncated_receive_changes_nothing_but_its_buffer(self) -> None:
+        self.run_job("truncated", slots=1).check_tidy()
+
     def test_threads_communicate_at_once(self) -> None:
         self.run_job("threads", slots=1).check_tidy()
 
