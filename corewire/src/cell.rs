@@ -9,6 +9,7 @@ use std::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    thread,
     time::Duration,
 };
 
@@ -27,6 +28,8 @@ use crate::{
 const SINGLE: u8 = 0;
 const SHARED: u8 = 1;
 const POISONED: u8 = 2;
+/// It will be poisoned once no callback runs.
+const DOOMED: u8 = 3;
 /// Is added to the state during a call on the engine that may log. A logger is the user's code, and may call back.
 const ENTERED: u8 = 4;
 
@@ -197,10 +200,27 @@ impl Core {
         unsafe { self.poison_locked() }
     }
 
+    /// As [`poison`](Self::poison), once no other thread is in a handler. A peer that sees the close reuses the
+    /// memory that the handler's message lies in.
+    #[cold]
+    pub fn poison_between_callbacks(&self) {
+        let sleepers = self.lock();
+        if self.state.compare_exchange(SHARED, DOOMED, Relaxed, Relaxed).is_ok() {
+            self.alarm.rouse(&sleepers);
+        }
+        drop(sleepers);
+        while let Ok(None) = self.take_turn() {
+            thread::yield_now();
+        }
+        self.poison();
+    }
+
     /// Fails once the context is poisoned, and inside the engine of one that has one thread.
     pub fn check_sound(&self) -> Result<()> {
         match self.state.load(Relaxed) {
-            POISONED => Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed")),
+            POISONED | DOOMED => {
+                Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed"))
+            }
             state if state == SINGLE | ENTERED => {
                 Err(error!(Invalid, "a logger or a panic hook may not call the context that it reports on"))
             }

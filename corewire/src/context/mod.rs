@@ -9,6 +9,8 @@ pub mod receive;
 pub mod region;
 pub mod reserve;
 pub mod send;
+#[cfg(test)]
+mod tests;
 pub mod thread;
 mod wait;
 pub mod window;

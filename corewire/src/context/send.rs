@@ -176,7 +176,7 @@ impl<M: Mode> Context<M> {
         struct Lending<'a>(&'a Core);
         impl Drop for Lending<'_> {
             fn drop(&mut self) {
-                self.0.poison();
+                self.0.poison_between_callbacks();
             }
         }
         let (lending, mut ended) = (Lending(self.exposed()), Ok(false));
