@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Result, error, fork::Origin};
+use corewire_btl::{Error, Result, error, fork::Origin};
 use crossbeam_queue::SegQueue;
 
 use crate::{
@@ -32,6 +32,7 @@ const POISONED: u8 = 2;
 const DOOMED: u8 = 3;
 /// Is added to the state during a call on the engine that may log. A logger is the user's code, and may call back.
 const ENTERED: u8 = 4;
+const SINGLE_ENTERED: u8 = SINGLE | ENTERED;
 
 /// Who sleeps on a shared context, and so must hear of work that another thread starts.
 #[derive(Debug, Default)]
@@ -216,14 +217,10 @@ impl Core {
     }
 
     /// Fails once the context is poisoned, and inside the engine of one that has one thread.
+    #[inline(always)]
     pub fn check_sound(&self) -> Result<()> {
         match self.state.load(Relaxed) {
-            POISONED | DOOMED => {
-                Err(error!(Poisoned, "a panic has poisoned this context: it can only be closed"))
-            }
-            state if state == SINGLE | ENTERED => {
-                Err(error!(Invalid, "a logger or a panic hook may not call the context that it reports on"))
-            }
+            state @ (POISONED | DOOMED | SINGLE_ENTERED) => Err(refusal(state)),
             _ => Ok(()),
         }
     }
@@ -245,7 +242,7 @@ impl Core {
     ///
     /// As [`enter`](Self::enter).
     #[inline(always)]
-    unsafe fn enter_and_bar<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
+    pub unsafe fn enter_and_bar<T>(&self, work: impl FnOnce(&mut Engine) -> T) -> T {
         let state = self.state.load(Relaxed);
         self.state.store(state | ENTERED, Relaxed);
         // SAFETY: the caller's promise.
@@ -302,5 +299,15 @@ impl Core {
         if (sleepers.waiter || sleepers.event_loop) && unsafe { self.enter(|engine| engine.needs_pass()) } {
             self.alarm.rouse(&mem::take(&mut sleepers));
         }
+    }
+}
+
+#[cold]
+fn refusal(state: u8) -> Error {
+    match state {
+        SINGLE_ENTERED => {
+            error!(Invalid, "a logger or a panic hook may not call the context that it reports on")
+        }
+        _ => error!(Poisoned, "a panic has poisoned this context: it can only be closed"),
     }
 }

@@ -49,8 +49,7 @@ impl Turn<'_> {
                     }
                     glance @ (Glance::Mail(None, incoming) | Glance::Record(None, incoming)) => {
                         let mail = matches!(glance, Glance::Mail(..));
-                        let notices =
-                            core.step_if_single(|engine| engine.serve_glance(incoming, mail)).flatten();
+                        let notices = core.enter_and_bar(|engine| engine.serve_glance(incoming, mail));
                         let last = core.with_calm(|engine| engine.watched_streams()) == stream + 1;
                         core.stir();
                         if let Some(count @ 1..) = notices {

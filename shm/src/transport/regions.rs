@@ -159,9 +159,11 @@ impl Shm {
         } else if !entry.allows(cell, offset, access) {
             Accessed::Declined
         } else if entry.grant & MAPPED != 0 {
-            let target = remote.reach(entry.start.wrapping_add(offset), access.size());
-            // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
-            target.map_or(Accessed::Declined, |target| Accessed::Done(unsafe { access.apply(target) }))
+            match remote.reach(entry.start.wrapping_add(offset), access.size()) {
+                // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
+                Some(target) => Accessed::Done(unsafe { access.apply(target) }),
+                None => Accessed::Declined,
+            }
         } else {
             // SAFETY: as above.
             unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), *access) }
@@ -212,14 +214,30 @@ impl Remote {
     /// # Safety
     ///
     /// The local bytes are valid, and the remote ones are in a region that is marked.
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn access_by_kernel(&mut self, address: u64, access: Access) -> Accessed {
         let (direction, local) = match access {
             Access::Put(local) => (Direction::Write, local),
             Access::Get(local) => (Direction::Read, local),
             Access::Atomic(_) => return Accessed::Declined,
         };
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_by_kernel(direction, local, address) }
+    }
+
+    /// It takes no [`Access`]: one that any call takes must be in memory, so its kind and size do not fold away.
+    ///
+    /// # Safety
+    ///
+    /// As [`access_by_kernel`](Self::access_by_kernel).
+    #[cold]
+    #[inline(never)]
+    unsafe fn copy_by_kernel(
+        &mut self,
+        direction: Direction,
+        local: NonNull<[u8]>,
+        address: u64,
+    ) -> Accessed {
         // SAFETY: the caller's promise.
         unsafe { self.cma.copy(direction, local.as_ptr(), address) }
             .map_or(Accessed::Declined, |()| Accessed::Done(0))
