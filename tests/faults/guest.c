@@ -63,8 +63,8 @@ static void use_every_path(void) {
     join_job();
     OK(cw_descriptor(context, &descriptor));
     EXPECT(descriptor >= STREAMS);
-    exchange_letters();
     ON_EACH_MEMORY(access_memory);
+    exchange_letters();
     leave_job();
 }
 

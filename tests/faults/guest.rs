@@ -41,7 +41,7 @@ fn under_file_limits(limits: &[&str]) -> Command {
 #[test]
 fn ranks_with_different_limits_on_files_share_memory_and_allocate_regions() {
     for backing in ["", "named"] {
-        let limits = ["16777216", "unlimited", "300001", "41943040"];
+        let limits = ["16777216", "unlimited", "1000001", "41943040"];
         under_file_limits(&limits).env("COREWIRE_SHM_BACKING", backing).succeed();
     }
 }

@@ -68,7 +68,9 @@ fn every_name_is_in_the_header_or_is_a_parameter() {
 fn every_setting_is_one_that_its_parameter_accepts() {
     for page in Page::all() {
         let words = page.text.split([' ', '\n', '`']).filter(|word| word.starts_with("COREWIRE_"));
-        for (name, value) in words.filter_map(|word| word.split_once('=')) {
+        // What a shell's variable holds cannot be known here.
+        for (name, value) in words.filter(|word| !word.contains("=$")).filter_map(|word| word.split_once('='))
+        {
             if let Err(error) = Options::new().unwrap().set(name, value.trim_matches(['"', '\''])) {
                 panic!("{}: {error}", page.path.display());
             }
