@@ -112,7 +112,7 @@ typedef int32_t cw_status;
 // How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
 #define CW_LIMIT_OPERATIONS 6
 
-// A context that this one did not know has connected to it.
+// A context that this one did not know has connected to it. This comes before any of its messages.
 #define CW_PEER_CONNECTED 0
 
 // A call for the peer that was answered `CW_RETRY` is worth making again.
@@ -424,14 +424,20 @@ cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_co
 
 // Closes and frees a context, which no other thread may be using.
 //
-// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
-// until live peers have taken what is queued for them, so they must be making progress. Unfinished
-// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
-// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
-// for a local peer that was stopped in the middle of a write to this process.
+// It declines the open offers, and delivers no more messages. It waits until what was accepted for each live peer
+// would survive this process's exit, but not until handlers have run.
 //
-// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
-// Those fail at their origin with `CW_ERROR_PEER_CLOSED` when the close ends.
+// For the ranks of its job there is no deadline. Any other peer is given up after 30 s without a sign of progress,
+// and so is a rank that leaves an offer unanswered, or any rank after an abort, or while this process is also in
+// another job. `COREWIRE_CLOSE_TIMEOUT` sets one deadline for all. When one passes, the status is
+// `CW_ERROR_TIMED_OUT`, the peer sees a death, and unfinished operations complete with `CW_ERROR_CANCELLED`.
+//
+// Every buffer is the caller's again afterwards, and the context is gone whatever the status, unless that is
+// `CW_ERROR_INVALID`. So it also waits, with no limit, for a local peer that was stopped in the middle of a write to
+// this process.
+//
+// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic. A peer
+// that asks for one sees the close at once.
 cw_status cw_close(struct cw_context *context);
 
 // Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
@@ -476,8 +482,10 @@ cw_status cw_reaches(struct cw_context *context, const void *address, size_t len
 // The peer at `address`, if either side has connected, and otherwise `CW_ERROR_UNREACHABLE`.
 cw_status cw_find_peer(struct cw_context *context, const void *address, size_t length, cw_peer *peer);
 
-// `CW_OK`, or the error that `peer` is known to have failed with.
-cw_status cw_check_peer(struct cw_context *context, cw_peer peer);
+// `CW_OK`, or the error that `peer` is known to have failed with. Of the peers outside the job, only the last 256 to
+// end keep their own error, and earlier ones give `CW_ERROR_PEER_CLOSED`.
+cw_status cw_check_peer(struct cw_context *context,
+                        cw_peer peer);
 
 // For people: the name of the transport that reaches `peer`, a colon, and why. The text is cut to fit
 // `capacity`, and always terminated.
@@ -493,7 +501,8 @@ cw_status cw_dump(struct cw_context *context,
 // there was none, as they may during `cw_join`.
 //
 // While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not.
+// `cw_wait_until`, so that a simple program does not wait for ever. For the same reason, in a job of several
+// ranks, a wait fails with `CW_ERROR_PEER_CLOSED` once every peer has ended and nothing is pending.
 cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void *arg);
 
 // Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
@@ -529,7 +538,7 @@ cw_status cw_send_and_wait(struct cw_context *context,
                            size_t payload_length);
 
 // Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
-// is one, up to `COREWIRE_UNCLAIMED_MAX`.
+// is one. Past `COREWIRE_UNCLAIMED_MAX`, their senders get `CW_RETRY` for such messages.
 cw_status cw_on_message(struct cw_context *context, uint32_t tag, cw_handler handler, void *arg);
 
 // Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.

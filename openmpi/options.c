@@ -33,6 +33,9 @@ cw_status options_adjust(cw_options *options) {
     // The backlog is bounded anyway, by the sends that the program has started. ob1's own queue for those
     // that are refused takes quadratic time, and in 5.0 loses acknowledgements.
     if (!status && is_unset("COREWIRE_BACKLOG")) status = cw_options_set(options, "backlog", "1 TiB");
+    // The context has joined no job, so the library cannot tell that its peers are ranks.
+    if (!status && (is_unset("COREWIRE_CLOSE_TIMEOUT") || is_set_to("COREWIRE_CLOSE_TIMEOUT", "auto")))
+        status = cw_options_set(options, "close_timeout", "never");
     if (status) return status;
 
     if (options_leave_out_network()) return cw_options_set(options, "transports", "self,shm");

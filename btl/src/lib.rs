@@ -15,6 +15,7 @@ pub mod free_list;
 mod message;
 pub mod params;
 mod peer;
+mod peer_map;
 #[doc(hidden)]
 pub mod racy;
 mod sleep;
@@ -29,6 +30,8 @@ pub use device::{Device, Gpu};
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
 pub use peer::{Directory, Identity, Peer};
+#[doc(hidden)]
+pub use peer_map::PeerMap;
 pub use sleep::Sleep;
 pub use stdio::StdioGuard;
 pub use transport::{Attributes, Btl, Setup, SingleCopy};

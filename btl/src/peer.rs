@@ -1,9 +1,9 @@
-//! Names for the other end: a global [`Identity`], and the dense local [`Peer`] number it is given.
+//! Names for the other end: a global [`Identity`], and the local [`Peer`] number it is given.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 /// Names one context among all that ever exist. It is random: host names and PIDs are not identity.
@@ -33,28 +33,50 @@ impl fmt::Display for Peer {
 /// Numbers peers. A context and its transports share one, so that they agree on who is who
 /// whichever side connects first.
 #[derive(Clone, Debug, Default)]
-pub struct Directory(Arc<Mutex<Both>>);
+pub struct Directory(Arc<Mutex<Entries>>);
 
-/// The numbers by identity, and the identities by number.
-type Both = (HashMap<Identity, Peer>, Vec<Identity>);
+#[derive(Debug, Default)]
+struct Entries {
+    numbers: BTreeMap<Identity, Peer>,
+    identities: BTreeMap<Peer, Identity>,
+    next: u32,
+}
 
 impl Directory {
     /// The number of `identity`: the next free one, if it is new.
     pub fn number(&self, identity: Identity) -> Peer {
-        let (numbers, identities) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Entries { numbers, identities, next } = &mut *self.entries();
         *numbers.entry(identity).or_insert_with(|| {
-            identities.push(identity);
-            Peer(identities.len() as u32 - 1)
+            // The two highest numbers are left out: interfaces use them for "all" and "none".
+            let peer =
+                (*next..u32::MAX - 1).chain(0..*next).map(Peer).find(|peer| !identities.contains_key(peer));
+            let peer = peer.expect("no memory holds an entry for every number");
+            *next = peer.0 + 1;
+            identities.insert(peer, identity);
+            peer
         })
     }
 
     /// The number of `identity`, if it has one.
     pub fn find(&self, identity: Identity) -> Option<Peer> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).0.get(&identity).copied()
+        self.entries().numbers.get(&identity).copied()
     }
 
     /// Who has the number `peer`.
     pub fn identity(&self, peer: Peer) -> Option<Identity> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).1.get(peer.index()).copied()
+        self.entries().identities.get(&peer).copied()
+    }
+
+    /// Frees the entry of `peer`.
+    #[doc(hidden)]
+    pub fn forget(&self, peer: Peer) {
+        let Entries { numbers, identities, .. } = &mut *self.entries();
+        if let Some(identity) = identities.remove(&peer) {
+            numbers.remove(&identity);
+        }
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -113,8 +113,14 @@ pub unsafe trait Btl: Send {
     /// `peer` may be this context itself, or one that has connected already.
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()>;
 
-    /// Gives up on a peer that broke the protocol. [`Event::Failed`] follows, with `reason`.
+    /// Gives up on a peer, which must not take that for a clean close. [`Event::Failed`] follows, with `reason`.
     fn disconnect(&mut self, peer: Peer, reason: Error);
+
+    /// Frees what is left of a peer that has ended long ago, here or on another transport. The context will not name
+    /// it again, and ignores any event that does. It is called between passes.
+    fn forget(&mut self, peer: Peer) {
+        let _ = peer;
+    }
 
     /// Sends all of `message` or nothing. An error means that [`Event::Failed`] has come, or will.
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent>;
@@ -270,6 +276,13 @@ pub unsafe trait Btl: Send {
     /// Prepares to close: nothing more will be sent. Returns a live peer that would lose what was sent, or take
     /// the close for a death, if it came now. The context polls, and asks again, until there is none.
     fn linger(&mut self) -> Option<Peer> {
+        None
+    }
+
+    /// How many bytes that were sent to `peer` are not known to have arrived, if the transport can tell. A close takes
+    /// any change for a sign of progress. At 0, a peer that it gives up on has lost no message.
+    fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
+        let _ = peer;
         None
     }
 

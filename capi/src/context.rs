@@ -109,14 +109,20 @@ pub unsafe extern "C" fn cw_join(
 
 /// Closes and frees a context, which no other thread may be using.
 ///
-/// It declines the open offers, and delivers no more messages. It waits, for up to `COREWIRE_CLOSE_TIMEOUT`,
-/// until live peers have taken what is queued for them, so they must be making progress. Unfinished
-/// operations then complete with `CW_ERROR_CANCELLED`. Every buffer is the caller's again afterwards, and
-/// the context is gone whatever the status, unless that is `CW_ERROR_INVALID`. So it also waits, with no limit,
-/// for a local peer that was stopped in the middle of a write to this process.
+/// It declines the open offers, and delivers no more messages. It waits until what was accepted for each live peer
+/// would survive this process's exit, but not until handlers have run.
 ///
-/// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
-/// Those fail at their origin with `CW_ERROR_PEER_CLOSED` when the close ends.
+/// For the ranks of its job there is no deadline. Any other peer is given up after 30 s without a sign of progress,
+/// and so is a rank that leaves an offer unanswered, or any rank after an abort, or while this process is also in
+/// another job. `COREWIRE_CLOSE_TIMEOUT` sets one deadline for all. When one passes, the status is
+/// `CW_ERROR_TIMED_OUT`, the peer sees a death, and unfinished operations complete with `CW_ERROR_CANCELLED`.
+///
+/// Every buffer is the caller's again afterwards, and the context is gone whatever the status, unless that is
+/// `CW_ERROR_INVALID`. So it also waits, with no limit, for a local peer that was stopped in the middle of a write to
+/// this process.
+///
+/// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic. A peer
+/// that asks for one sees the close at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract, and the context came from `start`.

@@ -9,7 +9,7 @@ use crate::{CW_OK, Context, arguments, call, cw_context, cw_status, handle, repo
 /// A context's own number for a peer. Numbers count from 0 and are never used again.
 pub type cw_peer = u32;
 
-/// A context that this one did not know has connected to it.
+/// A context that this one did not know has connected to it. This comes before any of its messages.
 pub const CW_PEER_CONNECTED: u32 = 0;
 /// A call for the peer that was answered `CW_RETRY` is worth making again.
 pub const CW_PEER_ROOM: u32 = 1;
@@ -82,7 +82,8 @@ pub unsafe extern "C" fn cw_find_peer(
     }
 }
 
-/// `CW_OK`, or the error that `peer` is known to have failed with.
+/// `CW_OK`, or the error that `peer` is known to have failed with. Of the peers outside the job, only the last 256 to
+/// end keep their own error, and earlier ones give `CW_ERROR_PEER_CLOSED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_check_peer(context: *mut cw_context, peer: cw_peer) -> cw_status {
     // SAFETY: the header's contract.
@@ -118,7 +119,8 @@ pub unsafe extern "C" fn cw_dump(
 /// there was none, as they may during `cw_join`.
 ///
 /// While there is none, a peer's death is instead returned, once, from `cw_progress`, `cw_wait` or
-/// `cw_wait_until`, so that a simple program does not wait for ever. A peer's close is not.
+/// `cw_wait_until`, so that a simple program does not wait for ever. For the same reason, in a job of several
+/// ranks, a wait fails with `CW_ERROR_PEER_CLOSED` once every peer has ended and nothing is pending.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_on_peer(
     context: *mut cw_context,

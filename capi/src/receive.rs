@@ -33,7 +33,7 @@ pub type cw_handler =
     Option<unsafe extern "C" fn(context: *mut cw_context, message: *const cw_message, arg: *mut c_void)>;
 
 /// Sets the handler for `tag`, or with null removes it. Messages that find no handler are kept until there
-/// is one, up to `COREWIRE_UNCLAIMED_MAX`.
+/// is one. Past `COREWIRE_UNCLAIMED_MAX`, their senders get `CW_RETRY` for such messages.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_on_message(
     context: *mut cw_context,

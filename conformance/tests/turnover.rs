@@ -1,11 +1,11 @@
-//! A context that outlives many peers. Their numbers are never used again, so each costs something for ever.
+//! A context that outlives many peers. Each is announced before its messages, and costs nothing for good.
 
 #[path = "ofi/rxm.rs"]
 mod rxm;
 
 use std::{cell::Cell, rc::Rc};
 
-use corewire::{Context, Flags, Key, PeerEvent, RegionFlags, Tag};
+use corewire::{Context, ErrorKind, Flags, Key, Peer, PeerEvent, RegionFlags, Tag};
 use corewire_conformance::{
     Outcome, Seat, Subject,
     letters::{self, Inbox, Letter, Receipts, Shape},
@@ -13,12 +13,15 @@ use corewire_conformance::{
     run,
 };
 
-/// The bytes that the documentation allows a peer that has gone.
-const MOST: usize = 2 << 10;
-/// The heap is measured after each batch.
-const BATCH: usize = 8;
+/// Less than any record of a peer, and more than the noise in the heap.
+const MOST: usize = 32;
+/// How many peers that have gone a context remembers.
+const REMEMBERED: usize = 256;
+/// The heap is measured after each batch of those that follow.
+const BATCH: usize = 16;
 const BATCHES: usize = 10;
-const BURST: usize = 40;
+const VISITORS: usize = REMEMBERED + 32 + BATCH * BATCHES;
+const BURST: usize = 6;
 
 fn main() {
     let networks =
@@ -26,7 +29,7 @@ fn main() {
     let subjects = networks.into_iter().chain([Subject::new("shm").set("TRANSPORTS", "self,shm")]);
     run(subjects
         .map(|subject| {
-            subject.job("a_peer_that_has_gone_costs_little", 2, |seat| {
+            subject.job("clients_are_announced_first_and_leave_nothing", 2, |seat| {
                 if seat.index == 0 { host(seat) } else { visit(seat) }
             })
         })
@@ -44,19 +47,24 @@ fn shape(number: usize) -> Shape {
 /// Fills the queues that the host keeps for each visitor, and sees what is left of them.
 fn host(seat: &Seat<'_>) -> Outcome {
     let (context, caller, gone) = (Context::open()?, Rc::new(Cell::new(None)), Rc::new(Cell::new(0)));
-    let (noted, counted) = (caller.clone(), gone.clone());
+    let (noted, counted, announced) = (caller.clone(), gone.clone(), Rc::new(Cell::new(None)));
+    let latest = announced.clone();
     context.on(Tag(0), move |_, message| {
+        assert_eq!(latest.get(), Some(message.peer), "a message has come before its sender was announced");
         noted.set(message.data().map(|key| (message.peer, Key::from_bytes(key))))
     })?;
-    context.on_peer(move |_, _, event| {
-        counted.update(|count| count + usize::from(matches!(event, PeerEvent::Failed(_))));
+    context.on_peer(move |_, peer, event| match event {
+        PeerEvent::Connected => announced.set(Some(peer)),
+        PeerEvent::Failed(_) => counted.update(|count| count + 1),
+        _ => {}
     })?;
     let source = context.register(vec![0; 8], RegionFlags::empty())?;
     seat.publish("address", context.address())?;
 
-    let mut heaps = Vec::with_capacity(BATCHES);
-    for visitor in 1..=BATCH * BATCHES {
+    let mut heaps = Vec::with_capacity(VISITORS / BATCH);
+    for visitor in 1..=VISITORS {
         let (peer, key) = letters::persist(&context, || Ok(caller.take()))?;
+        assert_eq!(peer.index(), visitor, "numbers are never used again");
         let (key, receipts) = (key?, Receipts::default());
         for _ in 0..BURST {
             start(&context, || {
@@ -65,22 +73,28 @@ fn host(seat: &Seat<'_>) -> Outcome {
         }
         context.flush(Some(peer))?;
         // Each visitor calls the host by the same number.
-        (0..BURST)
-            .try_for_each(|n| Letter::new(corewire::Peer(1), n, shape(n)).post(&context, peer, &receipts))?;
+        (0..BURST).try_for_each(|n| Letter::new(Peer(1), n, shape(n)).post(&context, peer, &receipts))?;
         context.wait_until(|| gone.get() >= visitor)?;
         drop(receipts);
         heaps.extend(visitor.is_multiple_of(BATCH).then(heap));
     }
     // Tables and pools grow in steps, which the median leaves out.
-    let mut costs: Vec<_> = heaps.windows(2).map(|pair| pair[1].saturating_sub(pair[0]) / BATCH).collect();
+    let last = &heaps[heaps.len() - BATCHES..];
+    let mut costs: Vec<_> = last.windows(2).map(|pair| pair[1].saturating_sub(pair[0]) / BATCH).collect();
     costs.sort_unstable();
     assert!(costs[costs.len() / 2] <= MOST, "in each batch, a peer has cost this many bytes: {costs:?}");
+
+    let first = Peer(1);
+    let refusals = [context.check_peer(first), context.send(first, Tag(0), &[], &[]).map(drop)];
+    assert_eq!(refusals.map(|refusal| refusal.unwrap_err().kind()), [ErrorKind::PeerClosed; 2]);
+    assert_eq!(context.describe(first).unwrap_err().kind(), ErrorKind::PeerClosed);
+    assert_eq!(context.check_peer(Peer(VISITORS as u32 + 1)).unwrap_err().kind(), ErrorKind::Invalid);
     Ok(())
 }
 
 fn visit(seat: &Seat<'_>) -> Outcome {
     let address = seat.fetch("address")?;
-    for _ in 0..BATCH * BATCHES {
+    for _ in 0..VISITORS {
         let context = Context::open()?;
         let (inbox, region) =
             (Inbox::open(&context, shape)?, context.register(vec![0; 8], RegionFlags::ALL_RIGHTS)?);

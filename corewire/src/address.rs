@@ -9,7 +9,7 @@ use corewire_btl::{Identity, Result, error};
 
 const MAGIC: &[u8] = b"cw";
 /// The version of this format and of the protocol between contexts.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 /// A context's identity, and its address on each of its transports.
 #[derive(Debug, PartialEq, Eq)]

@@ -51,6 +51,8 @@ pub struct Core {
     pub shared: bool,
     /// Whether any death awaits a caller to report it to.
     pub has_unheard: AtomicBool,
+    /// Whether the job has been seen to have no live peer left.
+    pub was_alone: AtomicBool,
     /// The thread that is in progress, or 0.
     pub runner: AtomicUsize,
     /// Grows with each pass in which something happened.
@@ -98,6 +100,7 @@ impl Core {
             calm: AtomicBool::new(false),
             shared,
             has_unheard: AtomicBool::new(false),
+            was_alone: AtomicBool::new(false),
             runner: AtomicUsize::new(0),
             activity: AtomicU64::new(0),
             idle_passes: AtomicU64::new(0),
@@ -279,6 +282,10 @@ impl Core {
         if self.state.swap(POISONED, Relaxed) != POISONED {
             // SAFETY: the caller's promise.
             let engine = unsafe { &mut *self.engine.get() };
+            // These two are all that a poisoned engine is trusted with.
+            if !engine.has_closed_transports() {
+                let _ = panic::catch_unwind(AssertUnwindSafe(|| engine.disown_backlogs()));
+            }
             let _ = panic::catch_unwind(AssertUnwindSafe(|| engine.close_transports()));
             // A ring would have the next wait succeed.
             self.alarm.rouse(&Sleepers { waiter: true, event_loop: true });

@@ -33,6 +33,7 @@ mod address;
 mod alarm;
 mod buffers;
 mod cell;
+mod census;
 mod context;
 mod crowding;
 mod deliver;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use corewire_btl::params::{Kind, Param};
 
 const MOST_RANKS: u64 = 1 << 24;
-const ANY_TIME: Kind = Kind::Time { min: Duration::ZERO, max: Duration::from_secs(86_400) };
+const LONGEST: Duration = Duration::from_secs(86_400);
+const ANY_TIME: Kind = Kind::Time { min: Duration::ZERO, max: LONGEST };
 
 pub const TRANSPORTS: Param = Param {
     name: "COREWIRE_TRANSPORTS",
@@ -60,9 +61,10 @@ pub const JOIN_TIMEOUT: Param = Param {
 
 pub const CLOSE_TIMEOUT: Param = Param {
     name: "COREWIRE_CLOSE_TIMEOUT",
-    kind: ANY_TIME,
-    default: "30 s",
-    help: "How long a close waits for live peers to take what is still queued for them.",
+    kind: Kind::TimeOr { max: LONGEST, words: &["auto", "never"] },
+    default: "auto",
+    help: "How long a close waits for a live peer that shows no progress, before it fails and messages are lost. \
+           With auto, the job's ranks have no deadline, and other peers have 30 s.",
 };
 
 pub const BACKLOG: Param = Param {
@@ -77,7 +79,8 @@ pub const UNCLAIMED_MAX: Param = Param {
     name: "COREWIRE_UNCLAIMED_MAX",
     kind: Kind::Size { min: 0, max: 1 << 40 },
     default: "64 MiB",
-    help: "The most memory for messages whose tag has no handler yet. The peer that exceeds it fails.",
+    help: "The memory for messages whose tag has no handler yet. Past it, a sender that is over an equal share gets \
+           retry for such messages.",
 };
 
 pub const SPIN: Param = Param {

@@ -88,6 +88,17 @@ impl Core {
         if self.has_unheard.load(Relaxed) { self.next_unheard() } else { Ok(()) }
     }
 
+    /// Whether nothing can happen any more: see [`Engine::is_deserted`](crate::engine::Engine::is_deserted).
+    #[inline(always)]
+    pub fn is_deserted(&self) -> Result<bool> {
+        if !self.was_alone.load(Relaxed) {
+            return Ok(false);
+        }
+        self.query(|engine| {
+            Ok(engine.is_deserted() && self.notices_run.load(Acquire) >= engine.notices.pushed())
+        })
+    }
+
     #[cold]
     fn next_unheard(&self) -> Result<()> {
         self.with(|engine| {
@@ -126,6 +137,10 @@ impl Turn<'_> {
             match step {
                 // SAFETY: a handler is dropped or run only by the thread that has the turn, and not just now.
                 Step::Deliver(mut handler, message) => unsafe { handler.as_mut() }.handle(core, &message),
+                Step::Notify { notices } => {
+                    self.run_notices(notices)?;
+                    events += notices;
+                }
                 Step::End { busy, notices } => {
                     if notices > 0 {
                         self.run_notices(notices)?;
@@ -166,6 +181,7 @@ impl Turn<'_> {
                     let listener = core.with(|engine| {
                         let listener = engine.listener_for(peer, &event);
                         core.has_unheard.store(!engine.unheard.is_empty(), Relaxed);
+                        core.was_alone.store(engine.is_alone(), Relaxed);
                         Ok(listener)
                     })?;
                     if let Some(mut listener) = listener {

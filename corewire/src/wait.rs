@@ -22,7 +22,7 @@ const STRIDE: u32 = 16;
 /// After this long with nothing happening, the awaited peer may be waiting for this CPU.
 const YIELD_AFTER: Duration = Duration::from_micros(2);
 /// After this long, the log says what the context is waiting for.
-const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
+pub const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
 
 /// Ends a nap, also when a callback panics.
 struct Nap<'a>(&'a Core);
@@ -95,7 +95,7 @@ impl Core {
     }
 
     #[cold]
-    fn explain_wait(&self) -> Result<()> {
+    pub fn explain_wait(&self) -> Result<()> {
         if log::log_enabled!(log::Level::Info) {
             let dump = self.with(|engine| Ok(engine.dump()))?;
             log::info!("nothing has happened in a wait for {EXPLAIN_AFTER:?}\n{}", dump.trim_end());

@@ -5,7 +5,7 @@ use std::sync::atomic::{
     compiler_fence,
 };
 
-use corewire_btl::{Error, Identity, Peer, Result, error};
+use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
 
 use crate::{
     cma::{Cma, Direction},
@@ -23,15 +23,30 @@ use crate::{
 pub enum Farewell {
     /// Its context has closed.
     Closed = 1,
-    /// It has given up on the other side.
+    /// It has read nonsense from the other side.
     Severed = 2,
+    /// Its close has run out of time, with messages unsent.
+    Abandoned = 3,
+    /// It has given up for some other reason.
+    Failed = 4,
 }
 
 impl Farewell {
+    /// The one for a link that is severed for `reason`.
+    pub fn after(reason: &Error) -> Self {
+        match reason.kind() {
+            ErrorKind::Protocol => Self::Severed,
+            ErrorKind::TimedOut => Self::Abandoned,
+            _ => Self::Failed,
+        }
+    }
+
     /// Any other word is a scribble, and no promise that its side has let go.
     #[inline]
     fn decode(word: u64) -> Option<Self> {
-        [Self::Closed, Self::Severed].into_iter().find(|&farewell| farewell as u64 == word)
+        [Self::Closed, Self::Severed, Self::Abandoned, Self::Failed]
+            .into_iter()
+            .find(|&farewell| farewell as u64 == word)
     }
 }
 
@@ -96,6 +111,8 @@ pub struct Link {
     pub active: bool,
     /// Whether this side's hello has been sent.
     pub greeted: bool,
+    /// Whether the context has forgotten the peer.
+    is_forgotten: bool,
     /// How often the peer has rung since the last tick.
     pub rings: u32,
     /// Where the link is in its life.
@@ -126,6 +143,7 @@ impl Link {
             attention: Attention::None,
             active: false,
             greeted: false,
+            is_forgotten: false,
             rings: 0,
             state: State::Open,
             blocked: None,
@@ -188,6 +206,13 @@ impl Link {
             Farewell::Severed => {
                 error!(Protocol, "{peer} has broken off the connection, having read nonsense from it")
             }
+            Farewell::Abandoned => {
+                error!(
+                    PeerDied,
+                    "{peer} has closed before this context took all that it sent: messages were lost"
+                )
+            }
+            Farewell::Failed => error!(PeerDied, "{peer} has given up on this context"),
         })
     }
 
@@ -267,17 +292,23 @@ impl Link {
 /// The links, by peer and by doorbell button.
 #[derive(Debug, Default)]
 pub struct Links {
-    by_peer: Vec<Option<Box<Link>>>,
+    by_peer: PeerMap<Box<Link>>,
     by_button: Vec<Option<Peer>>,
-    /// By peer: whether its link has been removed.
-    ended: Vec<bool>,
+    /// The peers whose links have been removed, until the context forgets them.
+    ended: PeerMap<()>,
 }
 
 impl Links {
     /// The link to `peer`.
     #[inline(always)]
     pub fn get(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.by_peer.get_mut(peer.index())?.as_deref_mut()
+        self.by_peer.get_mut(peer).map(Box::as_mut)
+    }
+
+    /// As [`get`](Self::get), but it may miss: see [`PeerMap::peek`].
+    #[inline(always)]
+    pub fn peek(&mut self, peer: Peer) -> Option<&mut Link> {
+        self.by_peer.peek_mut(peer).map(Box::as_mut)
     }
 
     /// The link to `peer`, or an error.
@@ -294,7 +325,7 @@ impl Links {
 
     /// Every link.
     pub fn all(&self) -> impl Iterator<Item = &Link> {
-        self.by_button.iter().flatten().filter_map(|peer| self.by_peer[peer.index()].as_deref())
+        self.by_button.iter().flatten().filter_map(|&peer| self.by_peer.get(peer).map(Box::as_ref))
     }
 
     /// One more than the highest button in use.
@@ -314,21 +345,29 @@ impl Links {
     pub fn insert(&mut self, peer: Peer, link: Link) {
         self.by_button.resize(self.by_button.len().max(link.button + 1), None);
         self.by_button[link.button] = Some(peer);
-        self.by_peer.resize_with(self.by_peer.len().max(peer.index() + 1), || None);
-        self.by_peer[peer.index()] = Some(Box::new(link));
+        self.by_peer.insert(peer, Box::new(link));
     }
 
-    /// Removes a link.
+    /// Removes a link. Unless its peer [is forgotten](Self::forget), it stays known to have ended.
     pub fn remove(&mut self, peer: Peer) -> Option<Box<Link>> {
-        let link = self.by_peer.get_mut(peer.index())?.take()?;
+        let link = self.by_peer.remove(peer)?;
         self.by_button[link.button] = None;
-        self.ended.resize(self.by_peer.len(), false);
-        self.ended[peer.index()] = true;
+        if !link.is_forgotten {
+            self.ended.insert(peer, ());
+        }
         Some(link)
     }
 
     /// Whether `peer` has had a link that was removed.
     pub fn has_ended(&self, peer: Peer) -> bool {
-        self.ended.get(peer.index()) == Some(&true)
+        self.ended.get(peer).is_some()
+    }
+
+    /// Keeps nothing of `peer` once its link has been removed.
+    pub fn forget(&mut self, peer: Peer) {
+        self.ended.remove(peer);
+        if let Some(link) = self.get(peer) {
+            link.is_forgotten = true;
+        }
     }
 }

@@ -41,6 +41,14 @@ pub enum Kind {
         /// The most allowed.
         max: Duration,
     },
+    /// A [`Time`](Self::Time) from 0, or one of some words.
+    #[doc(hidden)]
+    TimeOr {
+        /// The most allowed.
+        max: Duration,
+        /// The words.
+        words: &'static [&'static str],
+    },
     /// One of these words.
     Choice(&'static [&'static str]),
     /// One or more of these words, with commas, semicolons or spaces between. After a leading `^`, all the others.
@@ -104,6 +112,9 @@ impl Kind {
                 .map(Duration::from_nanos)
                 .filter(|time| (min..=max).contains(time))
                 .map(Value::Time),
+            Self::TimeOr { max, words } => Self::Choice(words)
+                .parse(text)
+                .or_else(|| Self::Time { min: Duration::ZERO, max }.parse(text)),
             Self::Choice(words) => known(words, text).map(|word| Value::Words(vec![word])),
             Self::List(all) => {
                 let List { excludes, words } = List::parse(text)?;
@@ -156,6 +167,9 @@ impl fmt::Display for Kind {
             Self::SignedCount { max } => write!(f, "-1, or {}", Self::Count { min: 0, max }),
             Self::SignedSize { max } => write!(f, "-1, or {}", Self::Size { min: 0, max }),
             Self::Time { min, max } => write!(f, "a time with its unit, from {} to {}", time(min), time(max)),
+            Self::TimeOr { max, words } => {
+                write!(f, "{}, or {}", words.join(", "), Self::Time { min: Duration::ZERO, max })
+            }
             Self::Choice(words) => write!(f, "one of {}", words.join(", ")),
             Self::List(words) => write!(f, "a list from {}, or ^ and those to leave out", words.join(", ")),
             Self::Names => write!(f, "a list of names, or ^ and those to leave out"),

@@ -120,6 +120,15 @@ impl Config {
         }
     }
 
+    /// The value of a [`Kind::TimeOr`].
+    #[doc(hidden)]
+    pub fn time_or_word(&self, param: &Param) -> Result<Duration, &'static str> {
+        match self.value(param) {
+            Value::Words(words) => Err(words[0]),
+            _ => Ok(self.time(param)),
+        }
+    }
+
     /// The value of a [`Kind::Switch`].
     pub fn is_on(&self, param: &Param) -> bool {
         match self.value(param) {

@@ -26,7 +26,12 @@ pub fn room_follows_each_retry(seat: &Seat<'_>) -> Outcome {
         assert!(flags == Flags::NO_QUEUE || sent > before, "an empty backlog took nothing");
         // A message that goes in pieces or by rendezvous can only go from the backlog, so one is let in.
         let waiting = context.counter("backlog.bytes")? as usize;
-        assert_eq!(waiting < TWO_LETTERS, flags == Flags::NO_QUEUE, "the backlog has {waiting} bytes");
+        let is_as_expected = match flags {
+            Flags::NO_QUEUE => waiting < TWO_LETTERS,
+            // A transport may take so much that the credit ends first.
+            _ => waiting >= TWO_LETTERS || (sent - before) * SHAPE.1 > 2 << 20,
+        };
+        assert!(is_as_expected, "the backlog has {waiting} bytes");
         let due = swap(seat, &format!("sent-{round}"), sent)?;
         context.wait_until(|| events.rooms(peer) > rooms && inbox.count() == due)?;
         context.flush_sent()?;

@@ -82,7 +82,9 @@ fn follow(context: &Context, script: Rc<Script>) -> Result<()> {
 }
 
 fn play(seat: &Seat<'_>, shape: fn(usize) -> Shape, deed: fn(usize) -> Deed) -> Outcome {
-    let (writer, reader): (Context, Context) = (seat.options()?.open()?, seat.options()?.open()?);
+    // With so much credit, the letters are all that the reader receives.
+    let open = || seat.options()?.set("BACKLOG", "1 GiB")?.open();
+    let (writer, reader): (Context, Context) = (open()?, open()?);
     befriend(&writer, &reader)?;
     let script = Rc::new(Script { shape, deed, handled: 0.into(), replies: 0.into(), generation: 0.into() });
     follow(&reader, script.clone())?;

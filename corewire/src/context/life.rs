@@ -1,21 +1,15 @@
-//! Opening, joining and closing.
+//! Opening and joining.
 
-use std::{
-    fmt::Write as _,
-    marker::PhantomData,
-    sync::atomic::Ordering::Relaxed,
-    thread,
-    time::{Duration, Instant},
-};
+use std::marker::PhantomData;
 
 use corewire_btl::{Identity, Peer, Result, error};
 
-use super::{Context, Mode, Single};
+use super::{Context, Mode, Single, close};
 use crate::{
     Options,
     cell::Core,
     engine::Engine,
-    logging, params,
+    params,
     start::{Launch, Newcomer},
 };
 
@@ -48,16 +42,19 @@ impl<M: Mode> Context<M> {
             core,
             rank: Peer(launch.as_ref().map_or(0, |job| job.rank)),
             size: launch.as_ref().map_or(1, |job| job.size),
-            close_timeout: Duration::ZERO,
+            patience: close::NO_PATIENCE,
             stats: config.is_on(&params::STATS).then_some(stats_rank),
             closed: false.into(),
             mode: PhantomData,
         };
-        match launch {
-            Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job"))?,
-            None => context.core.with(|engine| engine.form_job(0, std::slice::from_ref(&context.address)))?,
-        }
-        context.close_timeout = config.time(&params::CLOSE_TIMEOUT);
+        context.enter_census();
+        let formed = match launch {
+            Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job")),
+            None => context.core.with(|engine| engine.form_job(0, std::slice::from_ref(&context.address))),
+        };
+        // The user has sent nothing, so the close has no loss to add to this error.
+        formed.inspect_err(|_| _ = context.shut_down())?;
+        context.patience = close::patience(&config);
         Ok(context)
     }
 
@@ -74,61 +71,6 @@ impl<M: Mode> Context<M> {
                 params::JOIN_TIMEOUT.name
             ))
         })
-    }
-
-    /// Closes the context, as dropping it does, and says whether all that was sent has left.
-    ///
-    /// It declines the offers that are open, and delivers no more messages. It waits, for up to
-    /// `COREWIRE_CLOSE_TIMEOUT`, until live peers have taken what is queued for them. Every operation that is
-    /// still unfinished then completes with an error.
-    ///
-    /// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic.
-    /// Those fail at their origin with [`PeerClosed`](crate::ErrorKind::PeerClosed) when the close ends.
-    pub fn close(self) -> Result<()> {
-        self.shut_down()
-    }
-
-    pub(super) fn shut_down(&self) -> Result<()> {
-        if self.closed.swap(true, Relaxed) || !self.core.origin.is_here() {
-            return Ok(());
-        }
-        self.core.with(|engine| {
-            engine.begin_close();
-            Ok(())
-        })?;
-        let timeout = if thread::panicking() { Duration::ZERO } else { self.close_timeout };
-        let started = Instant::now();
-        let unfinished = self.wait_for_peers(Some(timeout), |engine| Ok(engine.unfinished_peer()));
-        let left = timeout.saturating_sub(started.elapsed());
-        let unaware = self.wait_for_peers(Some(left), |engine| Ok(engine.linger()));
-        self.core.with(|engine| {
-            engine.close_transports();
-            engine.cancel_all();
-            Ok(())
-        })?;
-        while let count @ 1.. = self.core.with(|engine| Ok(engine.notices.count()))? {
-            self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
-        }
-        self.print_stats()?;
-        unfinished?.or(unaware?).map_or(Ok(()), |peer| {
-            let name = params::CLOSE_TIMEOUT.name;
-            Err(error!(TimedOut, "{peer} did not take what was queued for it within {timeout:?} ({name})"))
-        })
-    }
-
-    fn print_stats(&self) -> Result<()> {
-        let Some(rank) = self.stats else { return Ok(()) };
-        for (transport, counters) in self.core.with(|engine| Ok(engine.counters()))? {
-            if counters
-                .iter()
-                .any(|&(name, count)| matches!(name, "sent" | "received" | "accessed") && count > 0)
-            {
-                let mut line = format!("corewire: rank {rank} {transport}");
-                counters.iter().for_each(|(name, count)| _ = write!(line, " {name}={count}"));
-                logging::print_line(line);
-            }
-        }
-        Ok(())
     }
 }
 
@@ -147,11 +89,5 @@ impl Newcomer for Core {
 
     fn open_network(&self) -> Result<()> {
         self.with(Engine::open_network)
-    }
-}
-
-impl<M: Mode> Drop for Context<M> {
-    fn drop(&mut self) {
-        let _ = self.shut_down();
     }
 }

@@ -1,6 +1,7 @@
 //! [`Context`]: the safe interface. Each module here holds one group of its methods.
 
 pub mod channel;
+mod close;
 mod life;
 pub mod mode;
 pub mod one_sided;
@@ -15,12 +16,15 @@ pub mod thread;
 mod wait;
 pub mod window;
 
-use std::{fmt, marker::PhantomData, sync::atomic::AtomicBool, time::Duration};
+use std::{fmt, marker::PhantomData, sync::atomic::AtomicBool};
 
 use corewire_btl::{Error, Peer, Result};
 
 use self::mode::{Fits, Mode, Shared, Single};
-use crate::{cell::Core, engine::notices::Completion};
+use crate::{
+    cell::Core,
+    engine::{closing::Patience, notices::Completion},
+};
 
 /// One end of any number of connections. It belongs to one thread, unless `M` is [`Shared`].
 ///
@@ -44,7 +48,7 @@ pub struct Context<M: Mode = Single> {
     address: Vec<u8>,
     rank: Peer,
     size: u32,
-    close_timeout: Duration,
+    patience: Patience,
     /// The rank to print statistics under, if they are wanted.
     stats: Option<usize>,
     closed: AtomicBool,
@@ -60,7 +64,7 @@ unsafe impl Sync for Context<Shared> {}
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PeerEvent {
-    /// A context that this one did not know has connected to it.
+    /// A context that this one did not know has connected to it. This comes before any of its messages.
     Connected,
     /// A call that was answered with retry is worth making again.
     Room,
@@ -121,7 +125,8 @@ impl<M: Mode> Context<M> {
     /// may during a join.
     ///
     /// While there is none, a peer's death is instead returned, once, from [`progress`](Self::progress) or
-    /// a wait, so that a simple program does not wait for ever. A peer's close is not.
+    /// a wait, so that a simple program does not wait for ever. For the same reason, in a job of several ranks, a wait
+    /// fails with [`PeerClosed`](crate::ErrorKind::PeerClosed) once every peer has ended and nothing is pending.
     pub fn on_peer<F>(&self, mut listener: F) -> Result<()>
     where
         F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,

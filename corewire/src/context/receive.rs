@@ -77,8 +77,8 @@ impl Drop for Offer {
 }
 
 impl<M: Mode> Context<M> {
-    /// Sets the handler for `tag`, in place of any other. Messages that came before it are kept for it, up to
-    /// `COREWIRE_UNCLAIMED_MAX`.
+    /// Sets the handler for `tag`, in place of any other. Messages that came before it are kept for it. Past
+    /// `COREWIRE_UNCLAIMED_MAX`, their senders get [retry](Status::Retry) for such messages.
     pub fn on<F>(&self, tag: Tag, mut handler: F) -> Result<()>
     where
         F: FnMut(&Self, Message<'_>) + Fits<M>,

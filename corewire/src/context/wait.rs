@@ -3,7 +3,7 @@
 use std::{
     os::fd::BorrowedFd,
     sync::atomic::Ordering::{Acquire, Relaxed},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use corewire_btl::{Peer, Result, error};
@@ -41,7 +41,7 @@ impl<M: Mode> Context<M> {
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
         let (core, before) = (self.exposed(), self.core.activity.load(Acquire));
         let woken = || core.alarm.woken.load(Relaxed) && core.alarm.woken.swap(false, Acquire);
-        core.wait_until(timeout, &mut || {
+        self.wait_in_company(timeout, || {
             core.report_unheard().map(|()| core.activity.load(Acquire) != before || woken())
         })
     }
@@ -122,10 +122,42 @@ impl<M: Mode> Context<M> {
         timeout: Option<Duration>,
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
-        let mut done = || if done()? { Ok(true) } else { self.core.report_unheard().map(|()| false) };
-        match self.exposed().wait_until(timeout, &mut done)? {
+        let done = || if done()? { Ok(true) } else { self.core.report_unheard().map(|()| false) };
+        match self.wait_in_company(timeout, done)? {
             true => Ok(()),
             false => Err(error!(TimedOut, "the wait did not end within {:?}", timeout.unwrap_or_default())),
+        }
+    }
+
+    /// As [`Core::wait_until`], but it fails once no peer is left that could end the wait.
+    #[inline]
+    fn wait_in_company(
+        &self,
+        mut timeout: Option<Duration>,
+        mut done: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            let mut is_deserted = false;
+            // Asked first, so that `done` sees all that came before the last peer's end.
+            let ended = self.exposed().wait_until(timeout, &mut || {
+                let was_deserted = self.core.is_deserted()?;
+                let is_done = done()?;
+                is_deserted = was_deserted && !is_done;
+                Ok(is_done || is_deserted)
+            })?;
+            if !is_deserted {
+                return Ok(ended);
+            }
+            // What this context has sent to itself may be in a transport, and so may a new peer's call.
+            self.flush_received()?;
+            match (self.core.is_deserted()?, done()?) {
+                (_, true) => return Ok(true),
+                (true, false) => {
+                    return Err(error!(PeerClosed, "every other rank has ended, so the wait never would"));
+                }
+                (false, false) => timeout = deadline.map(|deadline| deadline - Instant::now()),
+            }
         }
     }
 

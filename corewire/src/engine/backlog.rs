@@ -95,6 +95,11 @@ impl Backlog {
         self.left + self.lines[Line::Ordered as usize].len() as u64
     }
 
+    /// How many ordered entries have left.
+    pub fn gone(&self) -> u64 {
+        self.left
+    }
+
     pub fn has_passed(&self, end: u64) -> bool {
         self.left >= end && self.is_clear(Line::Express)
     }
@@ -176,7 +181,7 @@ impl Engine {
 
     /// Sends from the backlog until nothing more can go.
     pub(super) fn pump_backlog(&mut self, peer: Peer) {
-        self.peers[peer].stalled |= self.lingering;
+        self.peers[peer].stalled |= self.is_leaving(self.peers[peer].route);
         while let Some(line) = self.peers[peer].backlog.due().filter(|_| !self.peers[peer].stalled) {
             let Entry { envelope, storage, .. } = &self.peers[peer].backlog.lines[line as usize][0];
             let (envelope, data) = (*envelope, storage.data());

@@ -26,6 +26,10 @@ impl Departures {
         self.departed == self.taken
     }
 
+    pub fn departed(&self) -> u64 {
+        self.departed
+    }
+
     pub fn in_transit(&self) -> usize {
         (self.taken - self.departed) as usize
     }
@@ -55,11 +59,12 @@ impl Engine {
     /// Gives `message` to the peer's transport.
     #[inline]
     pub(super) fn transmit(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        if self.lingering {
+        let route = self.peers[peer].route;
+        if self.is_leaving(route) {
             return Ok(Sent::Full);
         }
         let urgent = message.urgent || wire::is_urgent(message.tag);
-        let sent = self.transports.send(self.peers[peer].route, peer, message.urgent(urgent));
+        let sent = self.transports.send(route, peer, message.urgent(urgent));
         self.note_sent(peer, sent)
     }
 
@@ -118,7 +123,7 @@ impl Peers {
     /// Keeps the `tickets` whose messages have yet to leave.
     pub(super) fn retain_unsent(&self, tickets: &mut Vec<(Peer, Ticket)>) {
         tickets.retain_mut(|(peer, ticket)| {
-            let state = &self[*peer];
+            let Some(state) = self.find(*peer) else { return false };
             *ticket = ticket.advanced(state);
             !matches!(*ticket, Ticket::Transport(count) if state.departures.departed >= count)
         });

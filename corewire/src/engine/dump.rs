@@ -14,10 +14,10 @@ impl Engine {
             self.halt.as_ref().map(|reason| format!("halted: {reason}")),
             self.job.dump(),
             self.gather.as_ref().map(super::Gather::dump),
-            self.handlers.dump(),
+            self.handlers.unclaimed.dump(),
             count(self.notices.count(), "callbacks are due"),
         ]));
-        for peer in self.peers.all().map(|(peer, _)| peer).collect::<Vec<_>>() {
+        for peer in self.peers.numbers() {
             self.dump_peer(peer, &mut lines);
         }
         lines.join("\n") + "\n"
@@ -33,6 +33,7 @@ impl Engine {
         });
         lines.extend(indented([
             state.backlog.dump(),
+            state.credit.dump(),
             state.stalled.then(|| "its transport is full".to_owned()),
             count(state.departures.in_transit(), "messages need progress to arrive"),
             state.lanes.dump(),

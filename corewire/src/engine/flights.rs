@@ -208,7 +208,7 @@ impl Engine {
     fn post_next_request(&mut self, key: FlightKey) -> Result<Posted> {
         let flight = &self.flights.all[key];
         self.peers[flight.peer].check()?;
-        if self.lingering {
+        if self.is_leaving(flight.route) {
             return Ok(Posted::Full);
         }
         let request = flight.next_request(self.transports.attributes(flight.route).max_post);

@@ -1,21 +1,19 @@
-//! The handlers by tag, and the messages that came before their tag had one.
+//! The handlers by tag, the listener, and the messages that have waited for their handler.
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{Envelope, Error, ErrorKind, Incoming, Outgoing, Peer, Result, error};
+use corewire_btl::{Envelope, Error, ErrorKind, Incoming, Outgoing, Peer, Result};
 use corewire_shm::Run;
 
 use super::{
     Engine,
+    credit::Tags,
+    departed::REMEMBERED,
     notices::{Notice, Notices},
     sending::check_label,
+    unclaimed::{Kept, Unclaimed},
 };
-use crate::{
-    PeerEvent,
-    buffers::{Buffer, Buffers},
-    cell::Core,
-    limits, params,
-};
+use crate::{PeerEvent, cell::Core, limits};
 
 /// A user's handler.
 pub trait Handler {
@@ -82,11 +80,9 @@ pub struct Handlers {
     listener: Option<Installed<Listener>>,
     /// The failures that came while there was no listener.
     missed: Vec<(Peer, Error)>,
-    unclaimed: VecDeque<(Arrived, Buffer)>,
+    pub(super) unclaimed: Unclaimed,
     /// Unclaimed messages whose handler has come, oldest first.
-    claimed: VecDeque<(Arrived, Buffer)>,
-    waiting_bytes: usize,
-    limit: usize,
+    claimed: VecDeque<Kept>,
 }
 
 impl Handlers {
@@ -96,10 +92,8 @@ impl Handlers {
             installed: (0..limits::TAGS).map(|_| None).collect(),
             listener: None,
             missed: Vec::new(),
-            unclaimed: VecDeque::new(),
+            unclaimed: Unclaimed::new(limit),
             claimed: VecDeque::new(),
-            waiting_bytes: 0,
-            limit,
         }
     }
 
@@ -114,24 +108,43 @@ impl Handlers {
         !self.claimed.is_empty()
     }
 
-    pub fn dump(&self) -> Option<String> {
-        let ((oldest, _), count) = (self.unclaimed.front()?, self.unclaimed.len());
-        Some(format!(
-            "{count} messages have no handler, the oldest with tag {} from {}",
-            oldest.tag, oldest.peer
-        ))
+    pub fn has_listener(&self) -> bool {
+        self.listener.is_some()
+    }
+
+    pub(super) fn unhandled(&self) -> Tags {
+        (0..limits::TAGS as u16).filter(|&tag| self.installed(tag).is_none()).collect()
+    }
+
+    /// Keeps the failure of `peer` from any later listener.
+    pub(super) fn forget(&mut self, peer: Peer) {
+        self.missed.retain(|&(failed, _)| failed != peer);
     }
 
     fn installed(&self, tag: u16) -> Option<NonNull<dyn Handler>> {
         self.installed[usize::from(tag)].as_ref().map(|handler| handler.0)
     }
 
-    /// Sorts the waiting messages by whether they have a handler, and readies the handlers that have none.
-    fn sort(&mut self) {
-        let waiting =
-            std::mem::take(&mut self.claimed).into_iter().chain(std::mem::take(&mut self.unclaimed));
-        (self.claimed, self.unclaimed) =
-            waiting.partition(|(message, _)| self.installed(message.tag).is_some());
+    /// Sorts the waiting messages by whether they have a handler, once `tag` has gained one or any has lost one.
+    fn sort(&mut self, tag: u16) {
+        for kept in std::mem::take(&mut self.claimed) {
+            self.keep(kept);
+        }
+        if self.installed(tag).is_some() {
+            self.claimed.extend(self.unclaimed.claim(tag));
+        }
+        self.make_ready();
+    }
+
+    fn keep(&mut self, kept: Kept) {
+        match self.installed(kept.0.tag) {
+            Some(_) => self.claimed.push_back(kept),
+            None => self.unclaimed.push(kept),
+        }
+    }
+
+    /// Readies the handlers that no message is waiting for.
+    fn make_ready(&mut self) {
         self.ready = std::array::from_fn(|tag| self.installed(tag as u16));
         self.claimed.iter().for_each(|(message, _)| self.ready[usize::from(message.tag)] = None);
     }
@@ -143,7 +156,8 @@ impl Engine {
         check_label(tag, 0)?;
         self.check_running()?;
         Installed::replace(&mut self.handlers.installed[usize::from(tag)], handler.take(), &mut self.notices);
-        self.handlers.sort();
+        self.handlers.sort(tag);
+        self.review_holds();
         Ok(())
     }
 
@@ -163,14 +177,20 @@ impl Engine {
         let PeerEvent::Failed(error) = event else { return listener };
         match listener {
             // The peer's last messages may be among these, and a flush runs notices without a pass.
-            Some(_) if self.handlers.has_claimed() => self.notices.push(Notice::Peer(peer, event.clone())),
-            Some(_) => return listener,
+            Some(_) if self.handlers.has_claimed() => {
+                self.notices.push(Notice::Peer(peer, event.clone()));
+                return None;
+            }
+            Some(_) => {}
             None => {
                 self.handlers.missed.push((peer, error.clone()));
-                self.unheard.extend((error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
+                let has_room = self.job.has_rank(peer) || self.unheard.len() < REMEMBERED;
+                self.unheard
+                    .extend((has_room && error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
             }
         }
-        None
+        self.note_departure(peer);
+        listener
     }
 
     /// Stops delivering messages, for a close.
@@ -178,28 +198,17 @@ impl Engine {
         for slot in &mut self.handlers.installed {
             Installed::replace(slot, None, &mut self.notices);
         }
-        self.handlers.sort();
+        self.handlers.sort(0);
     }
 
     /// Keeps a copy of a message whose handler is not ready.
     #[cold]
     pub(super) fn keep_unclaimed(&mut self, message: Arrived) -> Result<()> {
-        let handlers = &mut self.handlers;
-        let claimed = handlers.installed(message.tag).is_some();
-        let bytes = handlers.waiting_bytes + Buffers::capacity_for(message.lent_len());
-        if bytes > handlers.limit && !claimed {
-            let (tag, limit, name) = (message.tag, handlers.limit, params::UNCLAIMED_MAX.name);
-            return Err(error!(
-                Limit,
-                "tag {tag} has no handler, and unclaimed messages exceed {limit} bytes ({name})"
-            ));
-        }
         // SAFETY: so many bytes are lent.
         let lent = unsafe { std::slice::from_raw_parts(message.data.as_ptr(), message.lent_len()) };
         let buffer = self.buffers.copy(Outgoing::new(message.tag, &[], lent))?;
-        let queue = if claimed { &mut handlers.claimed } else { &mut handlers.unclaimed };
-        queue.push_back((Arrived { data: buffer.data(), ..message }, buffer));
-        handlers.waiting_bytes = bytes;
+        self.handlers.keep((Arrived { data: buffer.data(), ..message }, buffer));
+        self.check_share(message.peer);
         Ok(())
     }
 
@@ -207,10 +216,9 @@ impl Engine {
     #[cold]
     pub(super) fn take_claimed(&mut self) -> Option<(NonNull<dyn Handler>, Arrived)> {
         let (message, buffer) = self.handlers.claimed.pop_front()?;
-        self.handlers.waiting_bytes -= buffer.capacity();
         self.lend(buffer);
         if self.handlers.claimed.is_empty() {
-            self.handlers.sort();
+            self.handlers.make_ready();
         }
         Some((self.handlers.installed(message.tag)?, message))
     }

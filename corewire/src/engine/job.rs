@@ -1,8 +1,7 @@
 //! The job that a context belongs to: who has joined, the barrier, and an abort.
 //!
 //! The barrier is a dissemination: in round `r` a rank tells the rank `2^r` above it, and waits to be told
-//! by the one `2^r` below. Every rank learns of a death by itself. Of a rank that closed without arriving,
-//! only those who wait for it learn, and they pass the word on in place of their own arrival.
+//! by the one `2^r` below. A rank that finds another gone passes the word on in place of its own arrival.
 
 use corewire_btl::{Error, ErrorKind, Peer, Result, error};
 
@@ -15,7 +14,8 @@ use super::{
 #[derive(Clone, Copy, Default)]
 struct Round {
     arrivals: u64,
-    absent: Option<Peer>,
+    /// A rank that never will arrive, and whether it has died.
+    absent: Option<(Peer, bool)>,
 }
 
 #[derive(Default)]
@@ -31,12 +31,26 @@ pub struct Job {
     /// The messages of the join or the barrier that must leave before it ends.
     unsent: Vec<(Peer, Ticket)>,
     broken: Option<Error>,
+    /// By this rank or by another.
+    pub is_aborted: bool,
 }
 
 impl Job {
     pub fn new(rank: u32, size: u32) -> Self {
         let rounds = vec![Round::default(); size.next_power_of_two().trailing_zeros() as usize];
         Self { rank, size, joined: vec![false; size as usize], rounds, ..Self::default() }
+    }
+
+    pub fn own(&self) -> Peer {
+        Peer(self.rank)
+    }
+
+    pub fn has_rank(&self, peer: Peer) -> bool {
+        peer.0 < self.size
+    }
+
+    pub fn has_others(&self) -> bool {
+        self.size > 1
     }
 
     pub fn hear_joined(&mut self, peer: Peer, joined: Joined) -> Result<()> {
@@ -59,7 +73,7 @@ impl Job {
         }
         match arrival.absent {
             NOBODY => self.rounds[round].arrivals += 1,
-            absent => self.rounds[round].absent = Some(Peer(absent)),
+            absent => self.rounds[round].absent = Some((Peer(absent), arrival.died != 0)),
         }
         Ok(())
     }
@@ -88,21 +102,22 @@ impl Engine {
     /// Tells every peer to give up on this context, and refuses new operations.
     pub fn abort_job(&mut self, code: i32) -> Result<()> {
         self.check_running()?;
-        for peer in self.peers.all().map(|(peer, _)| peer).collect::<Vec<_>>() {
+        for peer in self.peers.numbers() {
             self.send_control(peer, &Abort { code });
         }
         self.job.broken.get_or_insert_with(|| aborted(code));
+        self.job.is_aborted = true;
         self.halt(aborted(code));
         Ok(())
     }
 
     /// Breaks the barrier for a rank that has failed other than by closing.
     pub(super) fn lose_rank(&mut self, peer: Peer, reason: &Error) {
-        if peer.0 < self.job.size && self.job.broken.is_none() {
+        if self.job.has_rank(peer) && self.job.broken.is_none() {
             self.job.broken = Some(reason.within("the barrier is broken"));
-            // Every rank sees a death or an abort for itself, but not a quarrel between two others.
-            if !matches!(reason.kind(), ErrorKind::PeerDied | ErrorKind::Aborted(_)) {
-                self.report_absent(peer);
+            // Every rank sees an abort for itself. What looks like a death may be a cut link, or a close that failed.
+            if self.halt.is_none() && !matches!(reason.kind(), ErrorKind::Aborted(_)) {
+                self.report_absent(peer, reason.kind() == ErrorKind::PeerDied);
             }
         }
     }
@@ -113,15 +128,18 @@ impl Engine {
             self.job.broken.get_or_insert_with(|| {
                 error!(Cancelled, "the barrier is broken: a wait in it was cut short")
             });
-            self.report_absent(Peer(self.job.rank));
+            self.report_absent(self.job.own(), false);
         }
     }
 
     /// Sends word of `absent` in place of this rank's arrivals: in every round, since a rank that has passed
     /// this barrier waits in the next.
-    fn report_absent(&mut self, absent: Peer) {
+    fn report_absent(&mut self, absent: Peer, died: bool) {
         for round in 0..self.job.rounds.len() {
-            self.send_control(self.job.above(round), &Arrival { round: round as u32, absent: absent.0 });
+            self.send_control(
+                self.job.above(round),
+                &Arrival { round: round as u32, absent: absent.0, died: died.into() },
+            );
         }
     }
 
@@ -167,8 +185,10 @@ impl Engine {
             } else if let Some(error) = &self.job.broken {
                 self.job.round = None;
                 return Err(error.clone());
-            } else if let Some(absent) = absent.or(self.peers[below].check().is_err().then_some(below)) {
-                return Err(self.break_barrier(absent));
+            } else if let Some((absent, died)) =
+                absent.or(self.peers[below].check().is_err().then_some((below, false)))
+            {
+                return Err(self.break_barrier(absent, died));
             } else {
                 return Ok(false);
             }
@@ -184,16 +204,20 @@ impl Engine {
         self.job.round = Some(round);
         if round < self.job.rounds.len() {
             let above = self.job.above(round);
-            self.send_control(above, &Arrival { round: round as u32, absent: NOBODY });
+            self.send_control(above, &Arrival { round: round as u32, absent: NOBODY, died: 0 });
             self.job.unsent.push(self.ticket(above));
         }
     }
 
     #[cold]
-    fn break_barrier(&mut self, absent: Peer) -> Error {
-        self.report_absent(absent);
+    fn break_barrier(&mut self, absent: Peer, died: bool) -> Error {
         let known = self.peers.find(absent).and_then(|state| state.check().err());
-        let reason = known.unwrap_or_else(|| error!(PeerClosed, "{absent} has left the job"));
+        let reason = match known {
+            Some(known) if !died || known.kind() == ErrorKind::PeerDied => known,
+            _ if died => error!(PeerDied, "{absent} has died, or another rank has lost it"),
+            _ => error!(PeerClosed, "{absent} has left the job"),
+        };
+        self.report_absent(absent, reason.kind() == ErrorKind::PeerDied);
         self.job.round = None;
         self.job.broken.insert(reason.within("the barrier is broken")).clone()
     }

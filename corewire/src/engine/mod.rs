@@ -4,6 +4,10 @@
 //! to one caller at a time.
 
 mod backlog;
+pub mod closing;
+mod credit;
+mod cutoff;
+mod departed;
 mod departures;
 mod dump;
 mod flights;
@@ -25,6 +29,7 @@ mod sending;
 mod swaps;
 mod table;
 mod transports;
+mod unclaimed;
 mod vigil;
 pub mod wire;
 
@@ -40,7 +45,7 @@ use self::{
     job::Job,
     large::Large,
     notices::Notices,
-    peers::{Health, Peers},
+    peers::Peers,
     reservations::Reservations,
     rma::Rma,
     transports::{Route, Transports},
@@ -57,11 +62,6 @@ pub struct Engine {
     peers: Peers,
     /// The transport that the pass has reached.
     polling: Route,
-    closing: bool,
-    /// The close takes up no more puts, gets or atomics of peers. They fail when it ends.
-    has_stopped_serving: bool,
-    /// The transports are taking their leave, so nothing more is sent.
-    lingering: bool,
     pace: pace::Pace,
     /// Why no operation may start any more.
     halt: Option<Error>,
@@ -79,6 +79,9 @@ pub struct Engine {
     pub handlers: Handlers,
     reservations: Reservations,
     job: Job,
+    close: closing::Close,
+    /// The peers outside the job that have ended and are not forgotten yet, oldest first.
+    departed: VecDeque<Peer>,
     /// Holds the last message that was delivered from the engine's own memory.
     lent: Option<Buffer>,
     /// A parcel that has just arrived.
@@ -99,9 +102,6 @@ impl Engine {
         Ok(Self {
             peers: Peers::default(),
             polling: Route::SHM,
-            closing: false,
-            has_stopped_serving: false,
-            lingering: false,
             pace: pace::Pace::default(),
             halt: None,
             gather: None,
@@ -114,6 +114,8 @@ impl Engine {
             handlers: Handlers::new(config.number(&params::UNCLAIMED_MAX)),
             reservations: Reservations::default(),
             job: Job::default(),
+            close: closing::Close::default(),
+            departed: VecDeque::new(),
             lent: None,
             unpacked: None,
             vigil: vigil::Vigil::new(),
@@ -220,62 +222,26 @@ impl Engine {
             .routes()
             .into_iter()
             .map(|route| (transports.attributes(route).name, transports.counters(route)));
-        groups.chain([("backlog", backlog), ("large", self.large.counters())]).collect()
+        let (large, unclaimed) = (self.large.counters(), self.handlers.unclaimed.counters());
+        groups.chain([("backlog", backlog), ("large", large), ("unclaimed", unclaimed)]).collect()
     }
 
-    /// Refuses new operations and messages. Those that have started go on.
-    pub fn begin_close(&mut self) {
-        self.closing = true;
-        self.halt(error!(Cancelled, "the context is closing"));
-        self.remove_handlers();
-        self.decline_all_offers();
+    pub fn has_closed_transports(&self) -> bool {
+        self.transports.closed
     }
 
-    /// A peer that a close must still wait for.
-    ///
-    /// Peers are served while this context awaits an answer, since they may need that to give it. Any longer, and
-    /// one that always has another request would hold up the close.
-    pub fn unfinished_peer(&mut self) -> Option<Peer> {
-        self.has_stopped_serving |=
-            !self.large.has_own_offers() && self.peers.all().all(|(_, state)| !state.ledger.is_open());
-        self.awaited_peer().or_else(|| {
-            self.peers
-                .all()
-                .find(|(_, state)| state.lanes.is_receiving() || state.ledger.is_open())
-                .map(|(peer, _)| peer)
-        })
+    /// Whether this is a rank of a job of several, and every peer but itself has ended.
+    pub fn is_alone(&self) -> bool {
+        self.job.has_others() && self.peers.live() <= 1
     }
 
-    /// Has the transports take their leave. Returns a peer that one of them is still waiting for.
-    pub fn linger(&mut self) -> Option<Peer> {
-        self.lingering = true;
-        self.end_network_rest();
-        self.transports
-            .routes()
-            .into_iter()
-            .fold(None, |peer, route| self.transports.get(route).linger().or(peer))
-    }
-
-    /// Cuts every peer off from this process's memory. It is all that a poisoned engine is trusted with.
-    pub fn close_transports(&mut self) {
-        self.transports.closed = true;
-        for route in self.transports.routes() {
-            self.transports.get(route).close();
-        }
-    }
-
-    /// Fails whatever is unfinished, after the transports have closed.
-    pub fn cancel_all(&mut self) {
-        let reason = error!(Cancelled, "the context was closed before the operation ended");
-        let peers: Vec<_> = self.peers.all().map(|(peer, _)| peer).collect();
-        peers.iter().for_each(|&peer| _ = self.peers[peer].doom(&reason));
-        self.cancel_flights(&reason);
-        for peer in peers {
-            if !matches!(self.peers[peer].health, Health::Failed(_)) {
-                self.fail(peer, &reason);
-            }
-        }
-        self.pump_retiring();
+    /// Whether it is also without a listener, and has nothing under way.
+    pub fn is_deserted(&self) -> bool {
+        self.is_alone()
+            && !self.handlers.has_listener()
+            && !self.needs_pass()
+            && self.awaited_peer().is_none()
+            && !self.peers[self.job.own()].ledger.is_open()
     }
 
     #[inline]

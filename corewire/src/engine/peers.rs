@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
-use corewire_btl::{Error, ErrorKind, Identity, Peer, Result, error};
+use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
 use corewire_shm::Shm;
 
 use super::{
     Engine,
     backlog::Backlog,
+    closing::Dismissal,
+    credit::{Credit, quantum},
     departures::Departures,
     flights::Runway,
     gather::Contribution,
@@ -39,6 +41,7 @@ pub struct PeerState {
     pub ledger: Ledger,
     pub contributions: VecDeque<Contribution>,
     pub backlog: Backlog,
+    pub credit: Credit,
     pub departures: Departures,
     pub runway: Runway,
     /// Its address, if a network is open that is not its route.
@@ -55,9 +58,34 @@ pub struct PeerState {
     pub active: bool,
     /// The user was told to retry, and is owed a word.
     pub wants_room: bool,
+    pub dismissal: Dismissal,
 }
 
 impl PeerState {
+    fn new(route: Route, health: Health, mark: u64, transport_mark: u64) -> Self {
+        Self {
+            route,
+            health,
+            mark,
+            transport_mark,
+            ledger: Ledger::default(),
+            contributions: VecDeque::new(),
+            backlog: Backlog::default(),
+            credit: Credit::default(),
+            departures: Departures::default(),
+            runway: Runway::default(),
+            address: Box::default(),
+            asides: Vec::new(),
+            unpacking: false,
+            lanes: Lanes::default(),
+            assembly: None,
+            stalled: false,
+            active: false,
+            wants_room: false,
+            dismissal: Dismissal::None,
+        }
+    }
+
     #[inline]
     pub fn check(&self) -> Result<()> {
         match &self.health {
@@ -75,7 +103,7 @@ impl PeerState {
         open
     }
 
-    /// Frees what a failed peer has no more use for. Its number is never used again, so the rest stays for ever.
+    /// Frees what a failed peer has no more use for.
     fn shed(&mut self) {
         (self.address, self.asides, self.stalled) = Default::default();
         self.runway.shrink();
@@ -89,93 +117,124 @@ pub fn mark_of(identity: Identity) -> u64 {
     u128::from_le_bytes(identity.0) as u64
 }
 
-#[derive(Default)]
-pub struct Peers {
+/// A peer's state, and beside it all that the fast path reads.
+struct Entry {
+    /// What is left of the present quantum of [credit](super::credit).
+    credit: isize,
+    /// A user's message may go straight to shm while the credit is above this: 0, or else out of reach.
+    floor: isize,
     /// Whether a message may go straight to shm: that is the route, and nothing is queued ahead of it.
-    direct: Vec<bool>,
-    states: Vec<Option<Box<PeerState>>>,
+    direct: bool,
+    state: Box<PeerState>,
+}
+
+pub struct Peers {
+    entries: PeerMap<Entry>,
+    /// Stands for every peer that has been forgotten.
+    tombstone: Box<PeerState>,
+    /// The highest number that has had an entry.
+    highest: Peer,
+    /// How many have not failed.
+    live: usize,
     /// Every operation needs the whole engine's checks.
     wary: bool,
 }
 
+impl Default for Peers {
+    fn default() -> Self {
+        let reason =
+            error!(PeerClosed, "the peer has ended, so long ago that this context no longer knows how");
+        let tombstone = Box::new(PeerState::new(Route::END, Health::Failed(reason), 0, 0));
+        Self { entries: PeerMap::default(), tombstone, highest: Peer(0), live: 0, wary: false }
+    }
+}
+
 impl Peers {
+    /// It may say no of a peer that is direct, which then takes the general path.
     #[inline(always)]
     pub fn is_direct(&self, peer: Peer) -> bool {
-        self.direct.get(peer.index()).is_some_and(|&direct| direct)
+        self.entries.peek(peer).is_some_and(|entry| entry.direct)
     }
 
-    /// Brings [`is_direct`](Self::is_direct) up to date.
+    /// The credit of a peer that a user's message may go straight to, whatever its tag.
+    #[inline(always)]
+    pub fn direct_credit(&mut self, peer: Peer) -> Option<&mut isize> {
+        self.entries.peek_mut(peer).filter(|entry| entry.credit > entry.floor).map(|entry| &mut entry.credit)
+    }
+
+    /// The credit of a peer that has not failed.
+    #[inline]
+    pub fn credit_left(&mut self, peer: Peer) -> &mut isize {
+        &mut self.entries.get_mut(peer).expect("the peer was checked").credit
+    }
+
+    /// Brings what the fast path reads up to date.
     #[inline]
     pub fn review(&mut self, peer: Peer) {
-        let state = &self[peer];
-        self.direct[peer.index()] = !self.wary
+        let Some(Entry { floor, direct, state, .. }) = self.entries.get_mut(peer) else { return };
+        *direct = !self.wary
             && state.route == Route::SHM
             && state.backlog.is_empty()
             && matches!(state.health, Health::Open);
+        *floor = if *direct && state.credit.held.is_empty() { 0 } else { isize::MAX };
     }
 
     pub fn allow_direct_sends(&mut self, allowed: bool) {
         self.wary = !allowed;
-        for peer in self.all().map(|(peer, _)| peer).collect::<Vec<_>>() {
-            self.review(peer);
-        }
+        self.numbers().into_iter().for_each(|peer| self.review(peer));
     }
 
     #[inline]
     pub fn find(&self, peer: Peer) -> Option<&PeerState> {
-        self.states.get(peer.index())?.as_deref()
+        self.entries.get(peer).map(|entry| &*entry.state)
     }
 
     /// The state of a peer that a user has named.
     #[inline]
     pub fn known(&self, peer: Peer) -> Result<&PeerState> {
-        self.find(peer).ok_or_else(|| error!(Invalid, "there is no {peer} in this context"))
+        let state = self.find(peer).or_else(|| (peer <= self.highest).then_some(&self.tombstone));
+        state.ok_or_else(|| error!(Invalid, "there is no {peer} in this context"))
     }
 
+    /// In no particular order.
     pub fn all(&self) -> impl Iterator<Item = (Peer, &PeerState)> {
-        (0..).map(Peer).zip(&self.states).filter_map(|(peer, state)| Some((peer, state.as_deref()?)))
+        self.entries.iter().map(|(peer, entry)| (peer, &*entry.state))
     }
 
-    fn add(&mut self, peer: Peer, route: Route, mark: u64, transport_mark: u64) {
-        let len = self.states.len().max(peer.index() + 1);
-        self.states.resize_with(len, || None);
-        self.direct.resize(len, false);
-        self.states[peer.index()] = Some(Box::new(PeerState {
-            route,
-            health: Health::Open,
-            mark,
-            transport_mark,
-            ledger: Ledger::default(),
-            contributions: VecDeque::new(),
-            backlog: Backlog::default(),
-            departures: Departures::default(),
-            runway: Runway::default(),
-            address: Box::default(),
-            asides: Vec::new(),
-            unpacking: false,
-            lanes: Lanes::default(),
-            assembly: None,
-            stalled: false,
-            active: false,
-            wants_room: false,
-        }));
+    /// In order.
+    pub fn numbers(&self) -> Vec<Peer> {
+        self.entries.peers()
+    }
+
+    pub fn live(&self) -> usize {
+        self.live
+    }
+
+    pub fn remove(&mut self, peer: Peer) -> Option<Box<PeerState>> {
+        self.entries.remove(peer).map(|entry| entry.state)
+    }
+
+    fn add(&mut self, peer: Peer, state: PeerState, credit: isize) {
+        self.entries.insert(peer, Entry { credit, floor: isize::MAX, direct: false, state: Box::new(state) });
+        (self.highest, self.live) = (self.highest.max(peer), self.live + 1);
         self.review(peer);
     }
 }
 
+/// The number of a forgotten peer may be left in a list or an offer, and finds a peer that has failed.
 impl std::ops::Index<Peer> for Peers {
     type Output = PeerState;
 
     #[inline]
     fn index(&self, peer: Peer) -> &PeerState {
-        self.find(peer).expect("the peer was checked")
+        self.find(peer).unwrap_or(&self.tombstone)
     }
 }
 
 impl std::ops::IndexMut<Peer> for Peers {
     #[inline]
     fn index_mut(&mut self, peer: Peer) -> &mut PeerState {
-        self.states[peer.index()].as_deref_mut().expect("the peer was checked")
+        self.entries.get_mut(peer).map_or(&mut self.tombstone, |entry| &mut entry.state)
     }
 }
 
@@ -213,7 +272,8 @@ impl Engine {
         }
         let Choice { route, part, passed_over } = choice?;
         let peer = self.directory.number(address.identity);
-        self.transports.get(route).connect(peer, address.identity, part)?;
+        let connected = self.transports.get(route).connect(peer, address.identity, part);
+        connected.inspect_err(|_| self.note_departure(peer))?;
         self.add_peer(peer, route);
         let name = self.transports.attributes(route).name;
         passed_over.iter().for_each(|why| log::info!("{peer} is not on {why}"));
@@ -247,14 +307,22 @@ impl Engine {
 
     /// The transport that reaches `peer`, and why.
     pub fn describe(&mut self, peer: Peer) -> Result<String> {
-        let route = self.peers.known(peer)?.route;
+        let route = self.route_of(peer)?;
         let (name, why) = (self.transports.attributes(route).name, self.transports.get(route).describe(peer));
         Ok(if why.is_empty() { name.to_owned() } else { format!("{name}: {why}") })
     }
 
     /// The name of the transport that reaches `peer`.
     pub fn transport_name(&self, peer: Peer) -> Result<&'static str> {
-        Ok(self.transports.attributes(self.peers.known(peer)?.route).name)
+        Ok(self.transports.attributes(self.route_of(peer)?).name)
+    }
+
+    /// It fails for a peer that has been forgotten.
+    pub(super) fn route_of(&self, peer: Peer) -> Result<Route> {
+        match self.peers.known(peer)? {
+            PeerState { route: Route::END, health: Health::Failed(reason), .. } => Err(reason.clone()),
+            state => Ok(state.route),
+        }
     }
 
     /// Succeeds if an operation to `peer` may start.
@@ -266,11 +334,12 @@ impl Engine {
 
     fn add_peer(&mut self, peer: Peer, route: Route) {
         self.vigil.note_peer(route);
+        let (mark, transport_mark) =
+            (self.directory.identity(peer).map_or(0, mark_of), self.transports.mark(route));
         self.peers.add(
             peer,
-            route,
-            self.directory.identity(peer).map_or(0, mark_of),
-            self.transports.mark(route),
+            PeerState::new(route, Health::Open, mark, transport_mark),
+            quantum(self.backlog_limit),
         );
     }
 
@@ -287,17 +356,6 @@ impl Engine {
         }
     }
 
-    /// Gives up on a peer. Its operations fail once its transport has let go of their memory.
-    #[cold]
-    pub(super) fn give_up_on(&mut self, peer: Peer, reason: Error) {
-        let state = &mut self.peers[peer];
-        if state.doom(&reason) {
-            self.transports.get(state.route).disconnect(peer, reason);
-            self.peers.review(peer);
-            self.end_network_rest();
-        }
-    }
-
     #[cold]
     pub(super) fn hear_failed(&mut self, peer: Peer, route: Route, reason: Error) {
         match self.peers.find(peer) {
@@ -310,7 +368,16 @@ impl Engine {
             }
             Some(state) => {
                 let aborted = self.halt.clone().filter(|halt| matches!(halt.kind(), ErrorKind::Aborted(_)));
-                let reason = state.check().err().or(aborted).unwrap_or(reason);
+                let reason = state.check().err().or(aborted).unwrap_or_else(|| match reason.kind() {
+                    _ if state.dismissal == Dismissal::Sent => {
+                        error!(PeerClosed, "{peer} has hung up, as this context is closing")
+                    }
+                    // On a network, a close that has run out of time may have found no room to say so.
+                    ErrorKind::PeerDied if route >= Route::FIRST_ADDED => {
+                        error!(PeerDied, "{reason}; messages from it may have been lost")
+                    }
+                    _ => reason,
+                });
                 for &aside in &state.asides {
                     self.transports.get(aside).disconnect(peer, reason.clone());
                 }
@@ -331,11 +398,15 @@ impl Engine {
             let reason = reason.clone();
             self.fail(peer, &reason);
             self.peers[peer].shed();
-            if reason.kind() == ErrorKind::PeerClosed {
-                log::debug!("{peer} has closed");
-            } else {
-                log::warn!("{peer} has failed: {reason}");
-                self.lose_rank(peer, &reason);
+            self.bequeath_unclaimed(peer);
+            match reason.kind() {
+                // It is this context that has ended.
+                ErrorKind::Cancelled if self.halt.is_some() => return,
+                ErrorKind::PeerClosed => log::debug!("{peer} has closed"),
+                _ => {
+                    log::warn!("{peer} has failed: {reason}");
+                    self.lose_rank(peer, &reason);
+                }
             }
             self.notices.push(Notice::Peer(peer, PeerEvent::Failed(reason)));
         }
@@ -344,6 +415,7 @@ impl Engine {
     /// Ends every operation with a peer that can no longer touch this process's memory.
     pub(super) fn fail(&mut self, peer: Peer, reason: &Error) {
         self.peers[peer].health = Health::Failed(reason.clone());
+        self.peers.live -= 1;
         self.fail_departures(peer, reason);
         // A parcel's transfer goes before the backlog that holds its data.
         self.fail_transfers(peer, reason);

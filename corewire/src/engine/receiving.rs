@@ -6,14 +6,15 @@ use corewire_btl::{Btl, Envelope, Event, Incoming, Peer, Result, error};
 
 use super::{
     Engine,
+    closing::Stage,
     flights::Landing,
     gather::Contribution,
     handlers::{Arrived, Handler},
     peers::Health,
     transports::Route,
     wire::{
-        Abort, Arrival, Control, Data, Finish, Get, Joined, Modify, Offer, Part, Piece, Pull, Put, WITHDRAWN,
-        Written, is_one_sided, parse,
+        Abort, Arrival, Ask, Control, Cutoff, Data, Finish, Get, Grant, Hold, Inquiry, Joined, Modify,
+        Neglect, Offer, Part, Piece, Pull, Put, WITHDRAWN, Written, is_one_sided, parse,
     },
 };
 use crate::limits;
@@ -22,6 +23,8 @@ use crate::limits;
 pub enum Step {
     /// Run a handler, and ask again.
     Deliver(NonNull<dyn Handler>, Arrived),
+    /// Run so many notices, which must come before the next message, and ask again.
+    Notify { notices: usize },
     /// The pass is over. The engine did so many things by itself, and owes so many notices.
     End { busy: usize, notices: usize },
 }
@@ -101,6 +104,11 @@ impl Engine {
     #[inline(always)]
     fn follow(&mut self, event: Option<Event>) -> Option<Step> {
         let delivery = match event {
+            Some(Event::Connected(peer)) => {
+                self.vigil.used |= self.polling >= Route::FIRST_ADDED;
+                self.hear_connected(peer, self.polling);
+                return Some(Step::Notify { notices: self.notices.count() });
+            }
             Some(event) => {
                 self.vigil.used |= self.polling >= Route::FIRST_ADDED;
                 let delivery = self.hear(event).or_else(|| self.hear_unpacked());
@@ -168,7 +176,6 @@ impl Engine {
                     self.announce_room(peer);
                 }
             }
-            Event::Connected(peer) => self.hear_connected(peer, self.polling),
             Event::Failed(peer, reason) => self.hear_failed(peer, self.polling, reason),
             _ => {}
         }
@@ -218,6 +225,13 @@ impl Engine {
             Abort::TAG => return Err(super::job::aborted(parse::<Abort>(header)?.code)),
             Arrival::TAG => self.job.hear_arrival(peer, parse(header)?)?,
             Joined::TAG => self.job.hear_joined(peer, parse(header)?)?,
+            Ask::TAG if self.close.stage >= Stage::Refusing => self.refuse_service(peer),
+            Ask::TAG => self.hear_ask(peer),
+            Grant::TAG => self.hear_grant(peer),
+            Hold::TAG => self.hear_hold(peer, parse(header)?),
+            Inquiry::TAG => self.hear_inquiry(peer),
+            Neglect::TAG => self.hear_neglect(peer, parse(header)?),
+            Cutoff::TAG => self.hear_cutoff(peer, parse(header)?, payload),
             _ => return Err(error!(Protocol, "a message has the unknown tag {tag}")),
         }
         Ok(None)
@@ -228,7 +242,9 @@ impl Engine {
     pub(super) fn hear_one_sided(&mut self, incoming: Incoming) -> Result<()> {
         let (peer, (header, payload)) = (incoming.peer, parts(&incoming));
         match incoming.envelope.tag {
-            Put::TAG | Get::TAG | Modify::TAG if self.has_stopped_serving => {}
+            Put::TAG | Get::TAG | Modify::TAG if self.close.stage >= Stage::Refusing => {
+                self.refuse_service(peer)
+            }
             Put::TAG => self.hear_put(peer, parse(header)?, payload),
             Get::TAG => self.hear_get(peer, parse(header)?),
             Modify::TAG => self.hear_modify(peer, parse(header)?, payload)?,
@@ -241,7 +257,7 @@ impl Engine {
     fn route(&mut self, message: Arrived) -> Result<Option<(NonNull<dyn Handler>, Arrived)>> {
         match self.handlers.ready(message.tag) {
             Some(handler) => Ok(Some((handler, message))),
-            None if self.closing => Ok(None),
+            None if self.close.stage != Stage::Open => Ok(None),
             None => self.keep_unclaimed(message).map(|()| None),
         }
     }
@@ -260,6 +276,7 @@ impl Engine {
                 self.pump_peer(peer);
             }
         }
+        self.forget_departed();
     }
 
     fn pump_peer(&mut self, peer: Peer) {

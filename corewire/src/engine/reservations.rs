@@ -60,6 +60,9 @@ impl Engine {
         if len > limits::RESERVATION {
             return Err(error!(Limit, "cannot reserve {len} bytes: the limit is {}", limits::RESERVATION));
         }
+        if !self.admits_reservation(peer) {
+            return Ok(None);
+        }
         let Some(charge) = self.charge(peer, len) else { return Ok(None) };
         let scratch = self.buffers.take(limits::SCRATCH).inspect_err(|_| self.refund(peer, charge))?;
         let route = self.peers[peer].route;
@@ -118,6 +121,7 @@ impl Engine {
             }
         };
 
+        self.charge_commit(peer, tag, len);
         let Unsent { storage, charge, .. } =
             self.reservations[key].unsent.take().expect("it was found above");
         if !flags.contains(Flags::KEEP_SCRATCH) {

@@ -6,6 +6,7 @@ use corewire_shm::Pushed;
 use super::{
     Engine,
     backlog::{Entry, Storage, Then},
+    credit::cost,
     notices::Completion,
 };
 use crate::{Flags, Status, limits};
@@ -31,7 +32,17 @@ impl Engine {
     #[inline(always)]
     pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
         let allowed = usize::from(message.tag) < limits::TAGS && message.header.len() <= limits::HEADER;
-        if allowed { self.push_any(peer, message) } else { Pushed::No }
+        let (true, Some(shm), Some(credit)) =
+            (allowed, &mut self.transports.shm, self.peers.direct_credit(peer))
+        else {
+            return Pushed::No;
+        };
+        let pushed = shm.push(peer, message);
+        if pushed != Pushed::No {
+            *credit -= cost(message.size());
+            self.transports.shm_traffic.count_sent(message.size());
+        }
+        pushed
     }
 
     /// Follows [`Pushed::Unheard`].
@@ -45,23 +56,17 @@ impl Engine {
     /// Gives a short message to shm, if nothing stands in the way. Returns whether it did.
     #[inline(always)]
     pub(super) fn push_directly(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
-        let pushed = self.push_any(peer, message);
-        if pushed == Pushed::Unheard {
-            self.alert(peer);
-        }
-        pushed != Pushed::No
-    }
-
-    #[inline(always)]
-    fn push_any(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
         let pushed = match &mut self.transports.shm {
             Some(shm) if self.peers.is_direct(peer) => shm.push(peer, message),
             _ => Pushed::No,
         };
-        if pushed != Pushed::No {
-            self.transports.shm_traffic.count_sent(message.size());
+        match pushed {
+            Pushed::No => return false,
+            Pushed::Yes => {}
+            Pushed::Unheard => self.alert(peer),
         }
-        pushed
+        self.transports.shm_traffic.count_sent(message.size());
+        true
     }
 
     /// Sends a message of any size. It takes `completion` if, and only if, it answers queued.
@@ -82,18 +87,26 @@ impl Engine {
             .into_iter()
             .try_for_each(|part| self.check_host_memory(part.into()))?;
         message.more = flags.contains(Flags::MORE);
-        if message.payload.len() <= limits::SMALL {
-            self.send_in_order(peer, message, flags, completion)
-        } else if flags.contains(Flags::NO_QUEUE) {
+        let is_small = message.payload.len() <= limits::SMALL;
+        if !is_small && flags.contains(Flags::NO_QUEUE) {
             let (len, limit) = (message.payload.len(), limits::SMALL);
-            Err(error!(
+            return Err(error!(
                 Limit,
                 "a payload of {len} bytes has to be queued: the limit for an immediate send is {limit}"
-            ))
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { self.offer(peer, message, completion) }
+            ));
         }
+        if !self.admits(peer, &message) {
+            return Ok(Status::Retry);
+        }
+        let (status, kept) = match is_small {
+            true => (self.send_in_order(peer, message, flags, completion)?, message.size()),
+            // SAFETY: the caller's promise.
+            false => (unsafe { self.offer(peer, message, completion) }?, message.header.len()),
+        };
+        if status != Status::Retry {
+            *self.peers.credit_left(peer) -= cost(kept);
+        }
+        Ok(status)
     }
 
     /// The status of a user's message that the transport has just accepted. One with `more` may be held.

@@ -123,6 +123,8 @@ controls! {
         round: u32,
         /// [`NOBODY`], or the rank whose absence breaks the barrier.
         absent: u32,
+        /// Not 0 if that rank has died.
+        died: u32,
     }
     /// The sender has read every address of the job.
     Joined = 7 {
@@ -166,6 +168,25 @@ controls! {
     /// The header of an offer whose data is a whole message, which is above the eager limit.
     Parcel = 14 {
         label: Label,
+    }
+    /// The sender has used up a quantum of credit.
+    Ask = 15 {}
+    /// The sender has read as far as the last ask.
+    Grant = 16 {}
+    /// The sender wants no messages with these tags, until its next hold says otherwise.
+    Hold = 17 {
+        tags: [u64; limits::TAGS / 64],
+    }
+    /// The sender is closing, and wants to know what becomes of its offers.
+    Inquiry = 18 {}
+    /// Answers an inquiry, and again at each change.
+    Neglect = 19 {
+        /// Not 0 while some offers are unanswered, and none is being received.
+        neglected: u64,
+    }
+    /// The sender ends the connection. The payload is its reason in words, if any.
+    Cutoff = 20 {
+        cause: u64,
     }
 }
 

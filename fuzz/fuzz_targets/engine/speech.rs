@@ -132,9 +132,15 @@ fn any_front(input: &mut Input<'_>) -> Front {
         }
         12 => front(Part { len: input.number() }),
         13 => front(Parcel { label: label(input) }),
-        14 => match input.below(3) {
-            0 => front(Arrival { round: input.number() as u32, absent: input.number() as u32 }),
+        14 => match input.below(9) {
+            0 => front(Arrival { round: input.number() as u32, absent: input.number() as u32, died: 0 }),
             1 => front(Joined { size: input.number() }),
+            2 => front(Ask {}),
+            3 => front(Grant {}),
+            4 => front(Hold { tags: [input.number(); 4] }),
+            5 => front(Inquiry {}),
+            6 => front(Neglect { neglected: input.number() }),
+            7 => front(Cutoff { cause: input.number() }),
             _ => front(Abort { code: input.number() as i32 }),
         },
         _ => {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use corewire_btl::{Peer, Result};
+use corewire_btl::{Peer, PeerMap, Result};
 use corewire_fabric::{Code, Info, sys::fi_addr_t};
 
 use crate::{
@@ -17,7 +17,7 @@ pub struct Nic {
     pub ports: [Port; 2],
     pub whereabouts: Whereabouts,
     /// For each peer, what each port calls the peer's port of the same channel.
-    destinations: Vec<Option<[fi_addr_t; 2]>>,
+    destinations: PeerMap<[fi_addr_t; 2]>,
     opened: Instant,
     /// Packets that the provider has refused, as it does for want of a route or at a firewall's word.
     pub refused: u64,
@@ -30,7 +30,7 @@ impl Nic {
         let receives = 2 * window + 16;
         let ports = [Port::open(info, SMALL, receives)?, Port::open(info, packet, receives)?];
         let whereabouts = Whereabouts::new(info, [ports[0].endpoint().name()?, ports[1].endpoint().name()?])?;
-        Ok(Self { ports, whereabouts, destinations: Vec::new(), opened: Instant::now(), refused: 0 })
+        Ok(Self { ports, whereabouts, destinations: PeerMap::default(), opened: Instant::now(), refused: 0 })
     }
 
     pub fn info(&self) -> &Info {
@@ -57,14 +57,23 @@ impl Network for Nic {
         self.whereabouts.reaches(theirs)?;
         let [priority, data] =
             Channel::BOTH.map(|channel| self.ports[channel as usize].endpoint().insert(theirs.name(channel)));
-        self.destinations.resize(self.destinations.len().max(peer.index() + 1), None);
-        self.destinations[peer.index()] = Some([priority?, data?]);
+        self.destinations.insert(peer, [priority?, data?]);
         Ok(())
+    }
+
+    fn forget(&mut self, peer: Peer) {
+        for (port, destination) in self.ports.iter().zip(self.destinations.remove(peer).into_iter().flatten())
+        {
+            // SAFETY: that port has inserted it, and the last packet to it left long ago.
+            if let Err(code) = unsafe { port.endpoint().remove(destination) } {
+                log::debug!("libfabric cannot forget {peer}: {code}");
+            }
+        }
     }
 
     #[inline]
     fn transmit(&mut self, peer: Peer, channel: Channel, packet: &[u8]) -> bool {
-        let destinations = self.destinations[peer.index()].expect("a peer is learned before it is sent to");
+        let destinations = *self.destinations.get(peer).expect("a peer is learned before it is sent to");
         // SAFETY: that port has inserted it.
         match unsafe { self.ports[channel as usize].send(destinations[channel as usize], packet) } {
             Ok(()) => {}

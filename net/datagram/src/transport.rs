@@ -115,6 +115,10 @@ unsafe impl Btl for Datagram {
         self.station.disconnect(peer, reason);
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.station.forget(peer);
+    }
+
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
         self.station.send(peer, &message)
     }
@@ -174,6 +178,10 @@ unsafe impl Btl for Datagram {
 
     fn linger(&mut self) -> Option<Peer> {
         self.station.linger()
+    }
+
+    fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
+        self.station.unacknowledged(peer)
     }
 
     fn close(&mut self) {

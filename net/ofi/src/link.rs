@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Error, Outgoing, Peer};
+use corewire_btl::{Error, Outgoing, Peer, PeerMap};
 use corewire_fabric::sys::fi_addr_t;
 use corewire_wire::record;
 
@@ -165,24 +165,28 @@ impl Link {
 /// The links by peer, and a list of those that have something to send or report.
 #[derive(Debug, Default)]
 pub struct Links {
-    all: Vec<Option<Box<Link>>>,
+    all: PeerMap<Box<Link>>,
     listed: Vec<Peer>,
 }
 
 impl Links {
     #[inline(always)]
     pub fn get(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.all.get_mut(peer.index())?.as_deref_mut()
+        self.all.get_mut(peer).map(Box::as_mut)
     }
 
     pub fn insert(&mut self, peer: Peer, link: Link) {
-        self.all.resize_with(self.all.len().max(peer.index() + 1), || None);
-        self.all[peer.index()] = Some(Box::new(link));
+        self.all.insert(peer, Box::new(link));
     }
 
-    /// Every number that may have a link.
+    pub fn remove(&mut self, peer: Peer) {
+        self.listed.retain(|&listed| listed != peer);
+        self.all.remove(peer);
+    }
+
+    /// Every peer that has a link.
     pub fn peers(&self) -> impl Iterator<Item = Peer> + use<> {
-        (0..self.all.len() as u32).map(Peer)
+        self.all.peers().into_iter()
     }
 
     /// Puts a link on the list.
@@ -210,13 +214,13 @@ impl Index<Peer> for Links {
 
     #[inline(always)]
     fn index(&self, peer: Peer) -> &Link {
-        self.all[peer.index()].as_deref().expect("a link is never removed")
+        self.all.get(peer).expect("a link outlasts its operations")
     }
 }
 
 impl IndexMut<Peer> for Links {
     #[inline(always)]
     fn index_mut(&mut self, peer: Peer) -> &mut Link {
-        self.get(peer).expect("a link is never removed")
+        self.get(peer).expect("a link outlasts its operations")
     }
 }

@@ -6,7 +6,7 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use corewire_btl::{Error, Peer, Result};
+use corewire_btl::{Error, Peer, PeerMap, Result};
 use corewire_wire::{Secret, Vigil};
 
 use crate::{dial::Dial, inflow::Inflow, outflow::Outflow, socket::Socket};
@@ -75,19 +75,22 @@ impl Link {
     }
 }
 
-/// The links, by peer. None is ever removed.
+/// The links, by peer.
 #[derive(Debug, Default)]
-pub struct Links(Vec<Option<Box<Link>>>);
+pub struct Links(PeerMap<Box<Link>>);
 
 impl Links {
     #[inline]
     pub fn find(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.0.get_mut(peer.index())?.as_deref_mut()
+        self.0.get_mut(peer).map(Box::as_mut)
     }
 
     pub fn add(&mut self, peer: Peer, stage: Stage) {
-        self.0.resize_with(self.0.len().max(peer.index() + 1), || None);
-        self.0[peer.index()] = Some(Box::new(Link::new(stage)));
+        self.0.insert(peer, Box::new(Link::new(stage)));
+    }
+
+    pub fn remove(&mut self, peer: Peer) {
+        self.0.remove(peer);
     }
 
     /// The peers whose links are `wanted`.
@@ -101,8 +104,7 @@ impl Links {
     }
 
     fn filter(&self, wanted: impl Fn(&Link) -> bool) -> impl Iterator<Item = Peer> {
-        let all = (0..).map(Peer).zip(&self.0);
-        all.filter(move |(_, link)| link.as_deref().is_some_and(&wanted)).map(|(peer, _)| peer)
+        self.0.iter().filter(move |(_, link)| wanted(link)).map(|(peer, _)| peer)
     }
 }
 
@@ -111,7 +113,7 @@ impl Index<Peer> for Links {
 
     #[inline]
     fn index(&self, peer: Peer) -> &Link {
-        self.0[peer.index()].as_deref().expect("the peer has a link")
+        self.0.get(peer).expect("the peer has a link")
     }
 }
 

@@ -124,10 +124,15 @@ impl Socket {
 
     /// Whether the peer's kernel has acknowledged all that was written.
     pub fn is_settled(&self) -> bool {
+        self.unacknowledged() == 0
+    }
+
+    /// How many of the bytes that were written it has not.
+    pub fn unacknowledged(&self) -> u64 {
         let mut owed: c_int = 0;
         // SAFETY: this request writes one integer.
         unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut owed) };
-        owed == 0
+        owed as u64
     }
 
     /// Sets a TCP option that the transport can do without, and that a kernel may lack.

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use corewire_btl::{Error, Identity, Peer, Result};
+use corewire_btl::{Error, Identity, Peer, PeerMap, Result};
 use corewire_wire::{Secret, params::CONTROL_BUFFER, random};
 
 use crate::{
@@ -128,19 +128,26 @@ impl Connection {
 
 /// The links, by peer.
 #[derive(Default)]
-pub struct Links(Vec<Link>);
+pub struct Links(PeerMap<Link>);
 
 impl Links {
     pub fn get(&mut self, peer: Peer) -> &mut Link {
-        if peer.index() >= self.0.len() {
-            self.0.resize_with(peer.index() + 1, Link::default);
+        if self.0.get(peer).is_none() {
+            self.0.insert(peer, Link::Unknown);
         }
-        &mut self.0[peer.index()]
+        self.0.get_mut(peer).expect("it was just inserted")
+    }
+
+    /// Frees a link, unless it has a connection.
+    pub fn forget(&mut self, peer: Peer) {
+        if self.connection(peer).is_none() {
+            self.0.remove(peer);
+        }
     }
 
     #[inline(always)]
     pub fn connection(&mut self, peer: Peer) -> Option<&mut Connection> {
-        match self.0.get_mut(peer.index()) {
+        match self.0.get_mut(peer) {
             Some(Link::Open(connection)) => Some(connection),
             _ => None,
         }
@@ -148,10 +155,6 @@ impl Links {
 
     /// Those that have a connection.
     pub fn open(&self) -> Vec<Peer> {
-        (0..)
-            .zip(&self.0)
-            .filter(|(_, link)| matches!(link, Link::Open(_)))
-            .map(|(peer, _)| Peer(peer))
-            .collect()
+        self.0.iter().filter(|(_, link)| matches!(link, Link::Open(_))).map(|(peer, _)| peer).collect()
     }
 }

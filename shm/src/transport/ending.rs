@@ -101,9 +101,9 @@ impl Shm {
     /// Says farewell to every peer, and waits until none is writing to this process.
     pub(super) fn leave_all(&mut self) {
         for link in self.links.all() {
-            match link.state {
+            match &link.state {
                 State::Open => link.say_farewell(Farewell::Closed, &self.socket),
-                State::Severed(_) => link.say_farewell(Farewell::Severed, &self.socket),
+                State::Severed(reason) => link.say_farewell(Farewell::after(reason), &self.socket),
                 State::Draining(_) | State::Quarantined(_) => {}
             }
         }

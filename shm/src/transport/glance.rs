@@ -53,7 +53,7 @@ impl Shm {
     #[inline(always)]
     pub fn glance<H>(&mut self, stream: usize, wanted: impl FnOnce(u16) -> Option<H>) -> Glance<H> {
         let Some(&peer) = self.polled.get(stream) else { return Glance::End };
-        let Some(link) = self.links.get(peer) else { return Glance::Unusual };
+        let Some(link) = self.links.peek(peer) else { return Glance::Unusual };
         if link.stream.owes_cursor() {
             give_back(link, &self.socket);
         }

@@ -181,6 +181,10 @@ unsafe impl Btl for Shm {
         self.sever(peer, reason);
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.links.forget(peer);
+    }
+
     #[inline(always)]
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
         match self.push(peer, message) {

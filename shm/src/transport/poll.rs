@@ -55,7 +55,7 @@ impl Shm {
     #[inline(always)]
     pub fn continue_burst(&mut self) -> Option<Incoming> {
         let Pass { peer, burst: 1.., .. } = self.pass else { return None };
-        let Lent { envelope, data } = self.links.get(peer)?.stream.receive_inline()?;
+        let Lent { envelope, data } = self.links.peek(peer)?.stream.receive_inline()?;
         self.pass.burst -= 1;
         Some(Incoming { peer, envelope, data })
     }
@@ -177,11 +177,11 @@ impl Shm {
     fn retire(&mut self, index: usize) -> bool {
         let peer = self.polled[index];
         let link = self.links.get(peer).expect("a polled peer has a link");
-        let stays = match link.state {
+        let stays = match &link.state {
             // A peer that has not had this side's hello cannot ring.
             State::Open => link.attention == Attention::Lingering || !link.greeted,
-            State::Severed(_) => {
-                link.say_farewell(Farewell::Severed, &self.socket);
+            State::Severed(reason) => {
+                link.say_farewell(Farewell::after(reason), &self.socket);
                 link.is_being_written_by_peer(&self.socket)
             }
             State::Draining(_) | State::Quarantined(_) => false,

@@ -29,7 +29,7 @@ impl Shm {
     /// It calls nothing but a copy.
     #[inline(always)]
     pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
-        let Some(link) = self.links.get(peer) else { return Pushed::No };
+        let Some(link) = self.links.peek(peer) else { return Pushed::No };
         let header = Header::message(Kind::Inline, message.envelope());
         if message.size() > LONGEST_INLINE
             || !link.is_watched()

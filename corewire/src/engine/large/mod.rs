@@ -13,6 +13,7 @@
 //! whatever a get or a direct copy fails to.
 
 mod chooser;
+mod neglect;
 mod receiver;
 mod sender;
 
@@ -122,6 +123,9 @@ pub struct Lanes {
     clock: Option<Instant>,
     chooser: Option<Box<Chooser>>,
     goes_first: bool,
+    /// Grows as transfers in either direction move on.
+    progress: u64,
+    neglect: neglect::Watch,
 }
 
 impl Lanes {
@@ -131,6 +135,10 @@ impl Lanes {
 
     pub fn is_receiving(&self) -> bool {
         self.started.is_some() || self.fetching > 0 || !self.waiting.is_empty()
+    }
+
+    pub fn progress(&self) -> u64 {
+        self.progress
     }
 
     pub fn dump(&self) -> Option<String> {

@@ -9,6 +9,7 @@ use super::{BUDGET, Ending, InboundKey, chooser::Method};
 use crate::{
     engine::{
         Engine,
+        closing::Stage,
         flights::Purpose,
         gather::Contribution,
         handlers::Arrived,
@@ -60,7 +61,9 @@ impl Engine {
             .zip(u16::try_from(offer.tag).ok())
             .filter(|_| in_limits)
             .ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?;
-        if tag == Put::TAG && self.has_stopped_serving {
+        // A parcel or an answer holds up its sender's backlog, and so perhaps that sender's own close.
+        if self.close.stage >= Stage::Refusing && !matches!(tag, Parcel::TAG | Answer::TAG) {
+            self.refuse_service(peer);
             return Ok(None);
         }
         let by_messages = self.rma.emulate && matches!(tag, Put::TAG | Answer::TAG);
@@ -88,7 +91,7 @@ impl Engine {
             Put::TAG => self.hear_large_put(parse(header)?, key, len),
             Answer::TAG => self.hear_large_answer(peer, parse(header)?, key, len)?,
             Parcel::TAG => self.hear_parcel(peer, parse(header)?, key, len)?,
-            _ if self.closing => self.refuse(key, DECLINED),
+            _ if self.close.stage != Stage::Open => self.refuse(key, DECLINED),
             Part::TAG => self.hear_part(peer, Contribution::Large(key, len))?,
             _ if usize::from(tag) < limits::TAGS => {
                 let (header_len, data) = (header.len() as u8, NonNull::from(header).cast());
@@ -145,6 +148,9 @@ impl Engine {
         buffer: NonNull<u8>,
         ending: Ending,
     ) {
+        if matches!(ending, Ending::Message(_)) {
+            self.note_accepted(self.large.inbound[key].peer);
+        }
         let inbound = &mut self.large.inbound[key];
         inbound.sink = Some(Sink { buffer, missing: 0, unread: 0..0, ending });
         let bytes = NonNull::slice_from_raw_parts(buffer, inbound.len);
@@ -327,6 +333,7 @@ impl Engine {
     fn count_arrived(&mut self, key: InboundKey, bytes: usize) {
         let Inbound { peer, len, sink: Some(ref mut sink), .. } = self.large.inbound[key] else { return };
         sink.missing -= bytes;
+        self.peers[peer].lanes.progress += 1;
         if sink.missing > 0 {
             return;
         }
@@ -346,6 +353,7 @@ impl Engine {
         let Some(Inbound { peer, outbound, sink, .. }) = self.large.inbound.remove(key) else { return };
         let offered = &mut self.peers[peer].lanes.offered;
         *offered = offered.saturating_sub(1);
+        let was_accepted = matches!(sink, Some(Sink { ending: Ending::Message(_), .. }));
         let succeeded = match sink.map(|sink| sink.ending) {
             Some(Ending::Message(completion)) => completion,
             Some(ending) => {
@@ -355,6 +363,9 @@ impl Engine {
             None => None,
         };
         self.steer(peer, &Finish { outbound, outcome }, succeeded);
+        if was_accepted {
+            self.note_received(peer);
+        }
     }
 
     /// The transfer that `peer` calls `name`, and its buffer, if the peer owes it `bytes` or more.

@@ -44,6 +44,11 @@ impl Outbound {
             ending => matches!(ending, Ending::Served { .. }),
         }
     }
+
+    /// Its receiver, if it is a user's message.
+    pub fn addressee(&self) -> Option<Peer> {
+        matches!(self.ending, Ending::Message(_)).then_some(self.peer)
+    }
 }
 
 /// A range that the receiver has asked for.
@@ -191,7 +196,9 @@ impl Engine {
                 if finish.outcome == 0 { Ok(()) } else { Err(refusal(peer, finish.outcome)) },
             );
         }
-        self.peers[peer].lanes.sending -= 1;
+        let lanes = &mut self.peers[peer].lanes;
+        lanes.sending -= 1;
+        lanes.progress += 1;
         self.announce_room(peer);
         Ok(())
     }
@@ -213,6 +220,7 @@ impl Engine {
                     return !self.peers[peer].stalled;
                 }
                 push.range.start += moved;
+                self.peers[peer].lanes.progress += 1;
                 budget = budget.saturating_sub(moved);
                 self.busy += 1;
             }

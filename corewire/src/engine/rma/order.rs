@@ -77,6 +77,11 @@ impl Ledger {
         self.deferred.len()
     }
 
+    /// The credit that the operations in flight have taken.
+    pub fn spent(&self) -> usize {
+        self.spent
+    }
+
     /// Whether some operation is not locally complete.
     pub fn is_holding(&self) -> bool {
         self.holding > 0
@@ -227,6 +232,16 @@ impl Engine {
     pub fn leave_to_flush(&mut self, peer: Peer, error: Error) {
         self.peers[peer].ledger.unreported.get_or_insert(error);
         self.list_debtor(peer);
+    }
+
+    /// Drops the ledger of a peer that is forgotten. The next flush to all still returns its failure.
+    pub(in crate::engine) fn forget_ledger(&mut self, peer: Peer, ledger: Ledger) {
+        if ledger.listed {
+            self.rma.indebted.retain(|&debtor| debtor != peer);
+        }
+        if let Some(error) = ledger.unreported {
+            self.leave_to_flush(peer, error);
+        }
     }
 
     /// Sends an operation that has credit, and takes `completion` if it answers queued.

@@ -38,6 +38,9 @@ pub trait Network {
     /// Prepares to transmit to `peer`. It is called once for each.
     fn learn(&mut self, peer: Peer, place: &Place) -> Result<()>;
 
+    /// Undoes [`learn`](Self::learn).
+    fn forget(&mut self, _: Peer) {}
+
     /// Sends a packet, which may be lost. Returns false if there is no room for it just now.
     fn transmit(&mut self, peer: Peer, channel: Channel, packet: &[u8]) -> bool;
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use corewire_btl::{Directory, Error, Event, Identity, Outgoing, Peer, Result, Sent, error};
+use corewire_btl::{Directory, Error, Event, Identity, Outgoing, Peer, PeerMap, Result, Sent, error};
 use zerocopy::TryFromBytes;
 
 use super::{
@@ -62,8 +62,7 @@ impl Agenda {
 pub struct Station<N> {
     shared: Shared<N>,
     directory: Directory,
-    /// By peer.
-    links: Vec<Option<Box<Link>>>,
+    links: PeerMap<Box<Link>>,
     agenda: Agenda,
     last_pass: Duration,
 }
@@ -84,7 +83,7 @@ impl<N: Network> Station<N> {
                 resends_left: settings.resends,
             },
             directory,
-            links: Vec::new(),
+            links: PeerMap::default(),
             agenda: Agenda::default(),
         }
     }
@@ -107,7 +106,7 @@ impl<N: Network> Station<N> {
 
     /// How many eager buffers are in use for receiving, and the bytes in all that there are.
     pub fn eager_memory(&self) -> (usize, usize) {
-        let links = || self.links.iter().flatten();
+        let links = || self.links.iter().map(|(_, link)| link);
         let receiving = || links().filter_map(|link| link.receiving_buffer()).map(pool::eager_bytes);
         let idle = self.shared.packets.buffers().chain(self.shared.records.buffers());
         let others = links().flat_map(|link| link.sending_buffers()).chain(idle).map(pool::eager_bytes);
@@ -116,22 +115,27 @@ impl<N: Network> Station<N> {
 
     /// The longest packet that goes to `peer`.
     pub fn packet_size(&self, peer: Peer) -> Option<usize> {
-        Some(self.links.get(peer.index())?.as_ref()?.packet_size())
+        Some(self.links.get(peer)?.packet_size())
+    }
+
+    /// At most so many bytes to `peer` have yet to be acknowledged.
+    pub fn unacknowledged(&self, peer: Peer) -> Option<u64> {
+        let link = self.links.get(peer)?;
+        Some((link.sending_buffers().count() * link.packet_size()) as u64)
     }
 
     /// Does something to the link to `peer`, if there is one.
     #[inline(always)]
     fn with<T>(&mut self, peer: Peer, change: impl FnOnce(&mut Link, &mut Shared<N>) -> T) -> Option<T> {
-        let link = self.links.get_mut(peer.index())?.as_mut()?;
+        let link = self.links.get_mut(peer)?;
         let outcome = change(link, &mut self.shared);
         self.agenda.review(peer, link);
         Some(outcome)
     }
 
     fn ensure_link(&mut self, peer: Peer, identity: Identity, card: &Card) -> Result<()> {
-        self.links.resize_with(self.links.len().max(peer.index() + 1), || None);
-        if self.links[peer.index()].is_none() {
-            self.links[peer.index()] = Some(Box::new(Link::new(peer, identity, card, &mut self.shared)?));
+        if self.links.get(peer).is_none() {
+            self.links.insert(peer, Box::new(Link::new(peer, identity, card, &mut self.shared)?));
         }
         Ok(())
     }
@@ -145,6 +149,13 @@ impl<N: Network> Station<N> {
     pub fn disconnect(&mut self, peer: Peer, reason: Error) {
         self.shared.delivery.discard(peer);
         self.with(peer, |link, shared| link.give_up(reason, shared));
+    }
+
+    /// Frees the link to `peer`. Its alarm and its place in the agenda find nothing when their time comes.
+    pub fn forget(&mut self, peer: Peer) {
+        if self.links.remove(peer).is_some() {
+            self.shared.network.forget(peer);
+        }
     }
 
     #[inline]
@@ -176,7 +187,7 @@ impl<N: Network> Station<N> {
         let greeting = Greeting::try_ref_from_bytes(packet).ok()?;
         let (sender, Settings { identity, address, .. }) = (greeting.sender(), &self.shared.settings);
         let secret = match greeting.header.kind {
-            Kind::Welcome => self.links.get(self.directory.find(sender)?.index())?.as_ref()?.secret()?,
+            Kind::Welcome => self.links.get(self.directory.find(sender)?)?.secret()?,
             _ => &address.secret,
         };
         let peer = greeting.is_proved(*identity, secret).then(|| self.directory.number(sender))?;
@@ -245,16 +256,12 @@ impl<N: Network> Station<N> {
 
     /// Says farewell to each peer that has all its messages. Returns one that still needs this station.
     pub fn linger(&mut self) -> Option<Peer> {
-        self.peers().filter(|&peer| self.with(peer, Link::linger) == Some(true)).min()
+        self.links.peers().into_iter().filter(|&peer| self.with(peer, Link::linger) == Some(true)).min()
     }
 
     /// Says farewell to the peers that have not had one.
     pub fn close(&mut self) {
         self.serve(self.shared.network.now(), true);
-        self.peers().for_each(|peer| _ = self.with(peer, Link::close));
-    }
-
-    fn peers(&self) -> impl Iterator<Item = Peer> + use<N> {
-        (0..self.links.len() as u32).map(Peer)
+        self.links.peers().into_iter().for_each(|peer| _ = self.with(peer, Link::close));
     }
 }

@@ -42,6 +42,10 @@ impl Open {
                     self.links[peer].was_gone = self.has_gone(peer);
                 }
                 State::Ended(_) => self.wind_up(peer),
+                // With nothing pending, no packet of the peer's is still to be read.
+                State::Forgotten(_) if self.pending.is_empty() && self.directory.identity(peer).is_none() => {
+                    self.links.remove(peer)
+                }
                 _ => {}
             }
         }
@@ -162,7 +166,7 @@ impl Open {
                 log::debug!("libfabric cannot forget {peer}: {code}");
             }
             link.state = State::Forgotten(reason.clone());
-            // The link stays for ever, so its queues do not.
+            // The link stays for as long as the context remembers the peer, but its queues need not.
             (link.outflow, link.hello) = (Outflow::new(), Vec::new());
             self.sockets.iter_mut().for_each(|sockets| sockets.remove_peer(peer));
             self.counters.forgotten += 1;

@@ -273,6 +273,11 @@ unsafe impl Btl for Ofi {
         self.open.as_mut()?.linger()
     }
 
+    fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
+        let link = self.open.as_mut()?.links.get(peer)?;
+        Some((link.outflow.unread_bytes() + link.held.as_ref().map_or(0, |held| held.len)) as u64)
+    }
+
     fn close(&mut self) {
         let (counters, landed) = (self.counters(), self.landed(None));
         let Some(mut open) = self.open.take() else { return };

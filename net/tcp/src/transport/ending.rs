@@ -37,6 +37,16 @@ impl Tcp {
         self.events.push_back(Event::Failed(peer, reason));
     }
 
+    /// Frees a link, between passes.
+    pub(super) fn remove_link(&mut self, peer: Peer) {
+        if self.links.find(peer).is_some() {
+            self.fail(peer, error!(Cancelled, "{peer} has ended on another transport"));
+            self.lose_focus();
+            self.to_flush.retain(|&listed| listed != peer);
+            self.links.remove(peer);
+        }
+    }
+
     /// A read has failed, so all that the peer sent has been read.
     #[cold]
     pub(super) fn lose(&mut self, peer: Peer, cause: io::Error) {

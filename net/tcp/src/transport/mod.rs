@@ -129,6 +129,10 @@ unsafe impl Btl for Tcp {
         self.fail(peer, reason);
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.remove_link(peer);
+    }
+
     #[inline]
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
         self.send_message(peer, &message)
@@ -192,6 +196,11 @@ unsafe impl Btl for Tcp {
 
     fn linger(&mut self) -> Option<Peer> {
         self.take_leave()
+    }
+
+    fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
+        let link = self.links.find(peer)?;
+        Some(link.socket()?.unacknowledged() + u64::from(!link.outflow.is_empty()))
     }
 
     fn close(&mut self) {

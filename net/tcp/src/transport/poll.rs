@@ -107,6 +107,8 @@ impl Tcp {
         let mut room = [const { MaybeUninit::uninit() }; BATCH];
         for Ready { token, readable, writable } in self.poller.look(&mut room) {
             match token {
+                // A child that has yet to exec keeps a closed socket in the poller.
+                Token::Link(peer) if self.links.find(peer).is_none() => {}
                 Token::Link(peer) if self.links[peer].socket().is_none() => self.advance_dial(peer),
                 Token::Link(peer) => {
                     if writable {

@@ -108,6 +108,10 @@ unsafe impl Btl for Verbs {
         Ok(())
     }
 
+    fn forget(&mut self, peer: Peer) {
+        self.links.forget(peer);
+    }
+
     fn disconnect(&mut self, peer: Peer, reason: Error) {
         self.expel(peer, reason);
     }

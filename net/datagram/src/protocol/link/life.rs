@@ -14,11 +14,15 @@ use crate::protocol::{
     seq::Seq,
 };
 
-/// A peer that is not polling looks like one that hears nothing, but will find the farewell when it does poll.
-/// So a closer says it this often, and then goes.
+/// A closer says farewell this often in quick succession. It then backs off, and goes on until the peer answers or
+/// counts as dead: a peer that never hears it would take the close for a death.
 const FAREWELLS: u32 = 10;
-/// The longest wait for the reply to one farewell.
+/// The wait for the reply to each of those.
 const FAREWELL_WAIT: Duration = Duration::from_millis(3);
+/// Nothing answers a goodbye, so a station that closes repeats its recent ones this often.
+const GOODBYES: u32 = 8;
+/// A peer that has said no farewell for this long has had its goodbye.
+const RECENT: Duration = Duration::from_secs(10);
 /// How long packets may lag behind a farewell.
 const DRAIN: Duration = Duration::from_millis(200);
 /// A packet that was lost this often, while the probes behind it arrived, will never get through.
@@ -99,11 +103,16 @@ impl Link {
         let (peer, silence, name) = (self.peer, shared.settings.limits.silence, SILENCE.name);
         match self.state {
             State::Parted | State::Ended(..) => {}
-            State::Parting { said: FAREWELLS.., .. } => self.state = State::Parted,
+            // A peer that has never answered may have gone before it was called.
+            State::Parting { said: FAREWELLS.., .. }
+                if self.theirs.is_none() || !self.patience.expire(now) =>
+            {
+                self.state = State::Parted
+            }
             State::Parting { said, .. } => self.part(said, now, shared),
             State::Draining { .. } => {
                 let reason =
-                    error!(PeerClosed, "{peer} has closed its context before all that it sent had arrived");
+                    error!(PeerDied, "{peer} has closed its context before all that it sent had arrived");
                 self.end(reason, Kind::Goodbye, shared);
             }
             State::Calling if !self.patience.expire(now) => {
@@ -142,8 +151,14 @@ impl Link {
 
     /// Says farewell without waiting, if lingering has not done so.
     pub fn close(&mut self, shared: &mut Shared<impl Network>) {
-        if matches!(self.state, State::Calling | State::Answering | State::Open | State::Parting { .. }) {
-            (0..2).for_each(|said| self.part(said, Duration::ZERO, shared));
+        match self.state {
+            State::Calling | State::Answering | State::Open | State::Parting { .. } => {
+                (0..2).for_each(|said| self.part(said, Duration::ZERO, shared))
+            }
+            State::Ended(_, Kind::Goodbye) if shared.network.now() - self.patience.heard() < RECENT => {
+                (0..GOODBYES).for_each(|_| self.signal(Kind::Goodbye, Channel::Priority, shared))
+            }
+            _ => {}
         }
     }
 
@@ -154,7 +169,8 @@ impl Link {
             // Either of the peer's channels may be full.
             Some(_) => self.signal(Kind::Farewell, Channel::BOTH[said as usize % 2], shared),
         }
-        self.state = State::Parting { said: said + 1, again: now + FAREWELL_WAIT };
+        let wait = if said < FAREWELLS { FAREWELL_WAIT } else { self.patience.timeout() };
+        self.state = State::Parting { said: said + 1, again: now + wait };
     }
 
     pub(super) fn take_goodbye(&mut self) {
@@ -182,7 +198,10 @@ impl Link {
     /// Ends the link, and tells the peer so.
     #[cold]
     pub fn give_up(&mut self, reason: Error, shared: &mut Shared<impl Network>) {
-        if !matches!(self.state, State::Ended(..)) {
+        if matches!(self.state, State::Parting { .. } | State::Parted) {
+            // The peer has all that was sent, so for it this is still a close.
+            self.end(reason, Kind::Farewell, shared);
+        } else if !matches!(self.state, State::Ended(..)) {
             self.signal(Kind::Reset, Channel::Priority, shared);
             self.end(reason, Kind::Reset, shared);
         }
@@ -190,9 +209,11 @@ impl Link {
 
     #[cold]
     fn end(&mut self, reason: Error, reply: Kind, shared: &mut Shared<impl Network>) {
-        if self.known {
-            shared.delivery.push(Event::Failed(self.peer, reason.clone()));
+        // A caller that never got through has been given a number all the same, which its end frees.
+        if !std::mem::replace(&mut self.known, true) {
+            shared.delivery.push(Event::Connected(self.peer));
         }
+        shared.delivery.push(Event::Failed(self.peer, reason.clone()));
         self.state = State::Ended(reason, reply);
         self.outbox.clear();
         self.inbox.clear();
@@ -203,6 +224,8 @@ impl Link {
     #[cold]
     pub(super) fn reply_from_beyond(&self, heard: Kind, reply: Kind, shared: &mut Shared<impl Network>) {
         if !matches!(heard, Kind::Goodbye | Kind::Reset) {
+            let reply =
+                if (heard, reply) == (Kind::Farewell, Kind::Farewell) { Kind::Goodbye } else { reply };
             self.signal(reply, Channel::Priority, shared);
         }
     }

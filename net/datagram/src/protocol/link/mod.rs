@@ -87,7 +87,7 @@ pub struct Link {
     theirs: Option<Ticket>,
     /// The peer's secret, if this side has called.
     secret: Option<Secret>,
-    /// Whether the context knows of the peer, and so must hear of its end.
+    /// Whether the context knows of the peer.
     known: bool,
     outbox: Outbox,
     inbox: Inbox,

@@ -38,6 +38,9 @@ fn two_that_close_at_once_both_finish_and_neither_sees_a_death() {
         world.run_until(|world| {
             for host in world.hosts.iter_mut().filter(|host| host.is_polling) {
                 host.is_polling = host.station.linger().is_some();
+                if !host.is_polling {
+                    host.station.close();
+                }
             }
             world.hosts.iter().all(|host| !host.is_polling)
         });
@@ -48,13 +51,23 @@ fn two_that_close_at_once_both_finish_and_neither_sees_a_death() {
 }
 
 #[test]
-fn a_closer_waits_one_round_trip_for_a_peer_that_polls_and_briefly_for_one_that_does_not() {
+fn a_closer_waits_one_round_trip_for_a_peer_that_polls_and_the_silence_for_one_that_does_not() {
     assert!(World::star(1, 2, |_| ()).close(1) < Duration::from_micros(50));
     let mut world = World::star(1, 2, |_| ());
     world.hosts[0].is_polling = false;
-    assert!(world.close(1) < Duration::from_millis(50));
-    world.run_for(10 * SILENCE);
+    assert!((SILENCE..SILENCE * 6 / 5).contains(&world.close(1)));
     world.hosts[0].is_polling = true;
+    assert_eq!(await_failure(&mut world, 0, 1), ErrorKind::PeerClosed);
+}
+
+#[test]
+fn a_close_during_an_outage_is_still_a_close() {
+    let mut world = World::star(1, 2, |_| ());
+    world.ether.borrow_mut().weather.loss = 1.0;
+    assert_eq!(world.hosts[1].station.linger(), Some(Peer(0)));
+    world.run_for(SILENCE / 2);
+    world.ether.borrow_mut().weather.loss = 0.0;
+    world.close(1);
     assert_eq!(await_failure(&mut world, 0, 1), ErrorKind::PeerClosed);
 }
 

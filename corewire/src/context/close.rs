@@ -1,0 +1,138 @@
+//! Closing.
+
+use std::{
+    fmt::Write as _,
+    sync::atomic::Ordering::Relaxed,
+    thread,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{Result, params::Config};
+
+use super::{Context, Mode};
+use crate::{
+    census,
+    engine::closing::{Exempt, Patience},
+    logging, params,
+    wait::EXPLAIN_AFTER,
+};
+
+/// The deadline, where the user has set none and one applies.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long word of the close is repeated to a peer that lacks nothing else, if it may be this thread's own.
+const COURTESY: Duration = Duration::from_millis(100);
+/// The longest time between two looks at the deadlines.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+/// For a context that nobody has been given, or that is dropped by a panic.
+pub const NO_PATIENCE: Patience =
+    Patience { exempt: Exempt::Nobody, timeout: Duration::ZERO, courtesy: Duration::ZERO };
+
+pub fn patience(config: &Config) -> Patience {
+    let (exempt, timeout) = match config.time_or_word(&params::CLOSE_TIMEOUT) {
+        Ok(timeout) => (Exempt::Nobody, timeout),
+        Err("never") => (Exempt::Everybody, TIMEOUT),
+        Err(_) => (Exempt::Ranks, TIMEOUT),
+    };
+    Patience { exempt, timeout, courtesy: timeout }
+}
+
+impl<M: Mode> Context<M> {
+    /// Closes the context, and says whether all that was sent will arrive. Dropping it does the same, and prints any
+    /// error on standard error.
+    ///
+    /// It declines the offers that are open, and delivers no more messages. It waits until what was accepted for each
+    /// live peer would survive this process's exit, but not until handlers have run.
+    ///
+    /// For the ranks of its job there is no deadline. Any other peer is given up after 30 s without a sign of progress,
+    /// and so is a rank that leaves an offer unanswered, or any rank after an abort, or while this process is also in
+    /// another job. `COREWIRE_CLOSE_TIMEOUT` sets one deadline for all. When one passes, the error is
+    /// [`TimedOut`](crate::ErrorKind::TimedOut), and the peer sees a death.
+    ///
+    /// Once its own large sends and one-sided operations have ended, it serves no emulated put, get or atomic. A peer
+    /// that asks for one sees the close at once.
+    pub fn close(self) -> Result<()> {
+        self.shut_down()
+    }
+
+    pub(super) fn enter_census(&self) {
+        self.censuses().for_each(census::Census::enter);
+    }
+
+    fn censuses(&self) -> impl Iterator<Item = &'static census::Census> {
+        [&census::CONTEXTS].into_iter().chain((self.size > 1).then_some(&census::RANKS))
+    }
+
+    pub(super) fn shut_down(&self) -> Result<()> {
+        if self.closed.swap(true, Relaxed) || !self.core.origin.is_here() {
+            return Ok(());
+        }
+        self.censuses().for_each(census::Census::leave);
+        self.core.with_sleepers(|engine, _| engine.begin_close())?;
+        let drained = self.wait_out_stage();
+        self.core.with_sleepers(|engine, _| engine.begin_lingering())?;
+        let lingered = self.wait_out_stage();
+        let loss = self.core.with_sleepers(|engine, _| {
+            engine.close_transports();
+            engine.end_close()
+        })?;
+        while let count @ 1.. = self.core.with(|engine| Ok(engine.notices.count()))? {
+            self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
+        }
+        self.print_stats()?;
+        drained.and(lingered).and(loss.map_or(Ok(()), Err))
+    }
+
+    fn wait_out_stage(&self) -> Result<()> {
+        let (started, mut explained) = (Instant::now(), false);
+        loop {
+            let patience = self.present_patience();
+            let interval = INTERVAL.min(patience.courtesy / 4);
+            if self.wait_for_peers(Some(interval), |engine| Ok(engine.advance_close()))?.is_none()
+                || !self.core.with(|engine| Ok(engine.check_deadlines(patience)))?
+            {
+                return Ok(());
+            }
+            if started.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut explained, true) {
+                self.core.explain_wait()?;
+            }
+        }
+    }
+
+    fn present_patience(&self) -> Patience {
+        let mut patience = if thread::panicking() { NO_PATIENCE } else { self.patience };
+        // The awaited rank may be that other context, or be waiting for it.
+        if patience.exempt == Exempt::Ranks && !census::RANKS.is_empty() {
+            patience.exempt = Exempt::Nobody;
+        }
+        if !census::CONTEXTS.is_empty() {
+            patience.courtesy = patience.courtesy.min(COURTESY);
+        }
+        patience
+    }
+
+    fn print_stats(&self) -> Result<()> {
+        let Some(rank) = self.stats else { return Ok(()) };
+        for (transport, counters) in self.core.with(|engine| Ok(engine.counters()))? {
+            if counters
+                .iter()
+                .any(|&(name, count)| matches!(name, "sent" | "received" | "accessed") && count > 0)
+            {
+                let mut line = format!("corewire: rank {rank} {transport}");
+                counters.iter().for_each(|(name, count)| _ = write!(line, " {name}={count}"));
+                logging::print_line(line);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<M: Mode> Drop for Context<M> {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            logging::print_line(format_args!(
+                "corewire: a context that was dropped did not close cleanly: {error}"
+            ));
+        }
+    }
+}

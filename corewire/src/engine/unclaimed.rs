@@ -1,0 +1,159 @@
+//! Messages whose tag has no handler, and what bounds them.
+//!
+//! Live senders share one budget. Once it is spent, each sender that is over an equal share of it is told to
+//! [hold](super::credit) such messages. What departed clients have left has a second budget of the same size.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+};
+
+use corewire_btl::Peer;
+
+use super::{Engine, credit::Tags, handlers::Arrived, wire::Hold};
+use crate::{buffers::Buffer, params};
+
+/// A message, and the copy of its bytes.
+pub type Kept = (Arrived, Buffer);
+
+fn size_of_kept((_, buffer): &Kept) -> usize {
+    size_of::<Kept>() + buffer.capacity()
+}
+
+/// One sender's, oldest first.
+#[derive(Default)]
+struct Queue {
+    messages: VecDeque<Kept>,
+    bytes: usize,
+    /// What the sender has been told to hold.
+    held: Tags,
+    has_departed: bool,
+}
+
+#[derive(Default)]
+pub struct Unclaimed {
+    queues: BTreeMap<Peer, Queue>,
+    /// The senders outside the job that have ended, oldest first.
+    departed: VecDeque<Peer>,
+    live_bytes: usize,
+    departed_bytes: usize,
+    dropped: u64,
+    limit: usize,
+}
+
+impl Unclaimed {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, ..Self::default() }
+    }
+
+    /// Adds a message behind its sender's others.
+    pub fn push(&mut self, kept: Kept) {
+        let (size, queue) = (size_of_kept(&kept), self.queues.entry(kept.0.peer).or_default());
+        queue.messages.push_back(kept);
+        queue.bytes += size;
+        *if queue.has_departed { &mut self.departed_bytes } else { &mut self.live_bytes } += size;
+    }
+
+    /// Takes out the messages with `tag`, each sender's in order.
+    pub fn claim(&mut self, tag: u16) -> Vec<Kept> {
+        let mut claimed = Vec::new();
+        for queue in self.queues.values_mut() {
+            let (taken, left): (VecDeque<_>, _) =
+                mem::take(&mut queue.messages).into_iter().partition(|(message, _)| message.tag == tag);
+            let bytes: usize = taken.iter().map(size_of_kept).sum();
+            (queue.messages, queue.bytes) = (left, queue.bytes - bytes);
+            *if queue.has_departed { &mut self.departed_bytes } else { &mut self.live_bytes } -= bytes;
+            claimed.extend(taken);
+        }
+        claimed
+    }
+
+    /// The senders that have been told to hold some tags.
+    pub fn held(&self) -> impl Iterator<Item = Peer> {
+        self.queues.iter().filter(|(_, queue)| !queue.held.is_empty()).map(|(&peer, _)| peer)
+    }
+
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        vec![("bytes", (self.live_bytes + self.departed_bytes) as u64), ("dropped", self.dropped)]
+    }
+
+    pub fn dump(&self) -> Option<String> {
+        let count: usize = self.queues.values().map(|queue| queue.messages.len()).sum();
+        let (oldest, _) = self.queues.values().find_map(|queue| queue.messages.front())?;
+        Some(format!(
+            "{count} messages have no handler, the oldest with tag {} from {}",
+            oldest.tag, oldest.peer
+        ))
+    }
+
+    fn is_over_share(&self, peer: Peer, senders: usize) -> bool {
+        let over = |queue: &Queue| queue.bytes > self.limit / senders.max(1);
+        self.live_bytes > self.limit && self.queues.get(&peer).is_some_and(over)
+    }
+}
+
+impl Engine {
+    /// Tells `peer` to hold the tags that have no handler, if it has just come over its share.
+    pub(super) fn check_share(&mut self, peer: Peer) {
+        let unclaimed = &self.handlers.unclaimed;
+        if unclaimed.is_over_share(peer, self.peers.live()) && unclaimed.queues[&peer].held.is_empty() {
+            log::info!("{peer} must hold its messages that have no handler ({})", params::UNCLAIMED_MAX.name);
+            self.send_hold(peer, self.handlers.unhandled());
+        }
+    }
+
+    /// Brings each hold up to date, after a change of handlers or of senders.
+    pub(super) fn review_holds(&mut self) {
+        for peer in self.handlers.unclaimed.held().collect::<Vec<_>>() {
+            let is_over = self.handlers.unclaimed.is_over_share(peer, self.peers.live());
+            self.send_hold(peer, if is_over { self.handlers.unhandled() } else { Tags::default() });
+        }
+        let Unclaimed { queues, departed, .. } = &mut self.handlers.unclaimed;
+        queues.retain(|_, queue| !queue.messages.is_empty());
+        departed.retain(|peer| queues.contains_key(peer));
+    }
+
+    fn send_hold(&mut self, peer: Peer, tags: Tags) {
+        let queue = self.handlers.unclaimed.queues.get_mut(&peer);
+        if queue.is_some_and(|queue| mem::replace(&mut queue.held, tags) != tags) {
+            self.steer(peer, &Hold { tags: tags.0 }, None);
+        }
+    }
+
+    /// Moves what an ended peer has left out of the live senders' budget. A rank's is kept for good, since the job
+    /// bounds their number. The oldest clients' make room for the newest's.
+    pub(super) fn bequeath_unclaimed(&mut self, peer: Peer) {
+        let unclaimed = &mut self.handlers.unclaimed;
+        let Some(queue) = unclaimed.queues.get_mut(&peer) else { return };
+        (queue.has_departed, queue.held) = (true, Tags::default());
+        unclaimed.live_bytes -= queue.bytes;
+        unclaimed.departed_bytes += queue.bytes;
+        if !self.job.has_rank(peer) {
+            unclaimed.departed.push_back(peer);
+        }
+        while let Unclaimed { departed, departed_bytes, limit, .. } = &mut self.handlers.unclaimed
+            && let Some(oldest) =
+                departed.pop_front_if(|&mut oldest| oldest != peer && departed_bytes > limit)
+        {
+            self.drop_unclaimed(oldest);
+        }
+        if self.handlers.unclaimed.live_bytes > 0 {
+            self.review_holds();
+        }
+    }
+
+    fn drop_unclaimed(&mut self, peer: Peer) {
+        let unclaimed = &mut self.handlers.unclaimed;
+        let Some(Queue { messages, bytes, .. }) = unclaimed.queues.remove(&peer) else { return };
+        unclaimed.departed_bytes -= bytes;
+        unclaimed.dropped += messages.len() as u64;
+        let (count, name) = (messages.len(), params::UNCLAIMED_MAX.name);
+        log::warn!("{count} messages from {peer}, which has ended, have no handler and are dropped ({name})");
+        for (message, buffer) in messages {
+            self.buffers.give(buffer);
+            if message.offer != 0 {
+                let _ = self.decline(message.offer);
+            }
+        }
+    }
+}
