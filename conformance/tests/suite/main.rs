@@ -1,5 +1,6 @@
 //! The conformance suite on every built-in transport, and on one that is added from outside.
 
+mod fallback;
 mod laggard;
 mod lateness;
 mod mixed;
@@ -73,5 +74,6 @@ fn main() {
         lateness::a_local_peer_whose_nic_connects_first_is_still_on_shm,
         lateness::a_sleeper_sees_a_nic_write_to_a_region_that_another_thread_makes,
     ]);
+    all.extend(fallback::all());
     run(all)
 }

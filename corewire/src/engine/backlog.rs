@@ -181,7 +181,8 @@ impl Engine {
 
     /// Sends from the backlog until nothing more can go.
     pub(super) fn pump_backlog(&mut self, peer: Peer) {
-        self.peers[peer].stalled |= self.is_leaving(self.peers[peer].route);
+        self.peers[peer].stalled |=
+            self.is_leaving(self.peers[peer].route) || self.peers[peer].negotiation.is_some();
         while let Some(line) = self.peers[peer].backlog.due().filter(|_| !self.peers[peer].stalled) {
             let Entry { envelope, storage, .. } = &self.peers[peer].backlog.lines[line as usize][0];
             let (envelope, data) = (*envelope, storage.data());

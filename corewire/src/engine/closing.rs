@@ -82,6 +82,7 @@ impl PeerState {
             || self.lanes.is_sending()
             || self.lanes.is_receiving()
             || self.ledger.is_open()
+            || self.negotiation.as_ref().is_some_and(|negotiation| negotiation.has_heard())
     }
 }
 

@@ -59,8 +59,8 @@ impl Engine {
     /// Gives `message` to the peer's transport.
     #[inline]
     pub(super) fn transmit(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        let route = self.peers[peer].route;
-        if self.is_leaving(route) {
+        let PeerState { route, ref negotiation, .. } = self.peers[peer];
+        if self.is_leaving(route) || negotiation.is_some() {
             return Ok(Sent::Full);
         }
         let urgent = message.urgent || wire::is_urgent(message.tag);

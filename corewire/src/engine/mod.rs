@@ -25,6 +25,7 @@ pub mod receiving;
 mod replies;
 pub mod reservations;
 pub mod rma;
+mod routing;
 mod sending;
 mod swaps;
 mod table;
@@ -79,6 +80,7 @@ pub struct Engine {
     pub handlers: Handlers,
     reservations: Reservations,
     job: Job,
+    routing: routing::Routing,
     close: closing::Close,
     /// The peers outside the job that have ended and are not forgotten yet, oldest first.
     departed: VecDeque<Peer>,
@@ -114,6 +116,7 @@ impl Engine {
             handlers: Handlers::new(config.number(&params::UNCLAIMED_MAX)),
             reservations: Reservations::default(),
             job: Job::default(),
+            routing: routing::Routing::new(config),
             close: closing::Close::default(),
             departed: VecDeque::new(),
             lent: None,
@@ -140,7 +143,7 @@ impl Engine {
 
     /// Succeeds if a transport reaches `address`. It connects to nothing.
     pub fn reaches(&mut self, address: &[u8]) -> Result<()> {
-        self.transports.choose(&Address::parse(address)?).map(drop)
+        self.transports.choose(&Address::parse(address)?, &[]).map(drop)
     }
 
     /// See [`Shm::reach_for`].
@@ -210,6 +213,7 @@ impl Engine {
         if self.rma.is_open_to_nic() && self.vigil.peopled {
             self.vigil.limit_blind(&mut sleep);
         }
+        self.routing.limit(&mut sleep);
         self.end_network_rest();
         sleep
     }

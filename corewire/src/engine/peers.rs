@@ -17,6 +17,7 @@ use super::{
     notices::Notice,
     pieces::Assembly,
     rma::Ledger,
+    routing::Negotiation,
     transports::{Choice, Route},
 };
 use crate::{PeerEvent, address::Address};
@@ -48,6 +49,10 @@ pub struct PeerState {
     pub address: Box<[u8]>,
     /// The networks that are connected to it, beside its route, for what only a NIC may run.
     pub asides: Vec<Route>,
+    /// Set until its route is settled. Nothing is sent or lent meanwhile.
+    pub negotiation: Option<Box<Negotiation>>,
+    /// The networks that its route was chosen over, and that cannot be connected to it any more.
+    pub dead_ends: Vec<Route>,
     /// A parcel from it is on its way.
     pub unpacking: bool,
     pub lanes: Lanes,
@@ -76,6 +81,8 @@ impl PeerState {
             runway: Runway::default(),
             address: Box::default(),
             asides: Vec::new(),
+            negotiation: None,
+            dead_ends: Vec::new(),
             unpacking: false,
             lanes: Lanes::default(),
             assembly: None,
@@ -105,7 +112,7 @@ impl PeerState {
 
     /// Frees what a failed peer has no more use for.
     fn shed(&mut self) {
-        (self.address, self.asides, self.stalled) = Default::default();
+        (self.address, self.asides, self.dead_ends, self.stalled) = Default::default();
         self.runway.shrink();
         self.ledger.shrink();
         self.contributions.shrink_to_fit();
@@ -247,7 +254,7 @@ impl Engine {
         {
             Some(peer) => self.peers[peer].check().map(|()| peer)?,
             None => {
-                let peer = self.connect_anew(&address)?;
+                let peer = self.connect_anew(&address, bytes)?;
                 // A thread that sleeps on this context has to arm again, since the connection may need it.
                 self.activate(peer);
                 peer
@@ -259,8 +266,8 @@ impl Engine {
         Ok(peer)
     }
 
-    fn connect_anew(&mut self, address: &Address<'_>) -> Result<Peer> {
-        let choice = self.transports.choose(address);
+    fn connect_anew(&mut self, address: &Address<'_>, bytes: &[u8]) -> Result<Peer> {
+        let choice = self.transports.choose(address, &[]);
         // A peer that has connected by shm and then ended is out of its reach, but what it sent is there, and its
         // end must come after that. This look follows the choice, so that no hello can fall between the two.
         if !matches!(choice, Ok(Choice { route: Route::SHM | Route::SELF, .. }))
@@ -270,11 +277,23 @@ impl Engine {
             log::info!("{peer} is on shm, by which it has connected");
             return Ok(peer);
         }
-        let Choice { route, part, passed_over } = choice?;
-        let peer = self.directory.number(address.identity);
-        let connected = self.transports.get(route).connect(peer, address.identity, part);
-        connected.inspect_err(|_| self.note_departure(peer))?;
+        let Choice { mut route, mut part, mut passed_over } = choice?;
+        let (peer, mut refused) = (self.directory.number(address.identity), Vec::new());
+        while let Err(refusal) = self.transports.get(route).connect(peer, address.identity, part) {
+            refused.push((route, refusal.clone()));
+            // A peer that shm reaches takes shm without asking, so only a network can stand in for a network.
+            let next = self.transports.choose(address, &refused).ok();
+            let Some(next) = next.filter(|next| route.min(next.route) >= Route::FIRST_ADDED) else {
+                self.note_departure(peer);
+                return Err(refusal);
+            };
+            Choice { route, part, passed_over } = next;
+        }
         self.add_peer(peer, route);
+        if self.transports.added_routes().any(|other| other != route) {
+            self.peers[peer].address = bytes.into();
+            self.begin_negotiation(peer, refused);
+        }
         let name = self.transports.attributes(route).name;
         passed_over.iter().for_each(|why| log::info!("{peer} is not on {why}"));
         log::info!("{peer} is on {name}, the best that reaches it");
@@ -298,6 +317,9 @@ impl Engine {
 
     /// What the network on `route` needs to connect to a peer whose route it is not, if it reaches it.
     pub(super) fn reach_aside(&mut self, peer: Peer, route: Route) -> Result<(Identity, Vec<u8>)> {
+        if self.peers[peer].dead_ends.contains(&route) {
+            return Err(error!(Unreachable, "it did not connect when the route was chosen"));
+        }
         let address = Address::parse(&self.peers.known(peer)?.address).map_err(|_| {
             error!(Unreachable, "it connected first, and this side has not been given its address")
         })?;
@@ -309,7 +331,8 @@ impl Engine {
     pub fn describe(&mut self, peer: Peer) -> Result<String> {
         let route = self.route_of(peer)?;
         let (name, why) = (self.transports.attributes(route).name, self.transports.get(route).describe(peer));
-        Ok(if why.is_empty() { name.to_owned() } else { format!("{name}: {why}") })
+        let path = if why.is_empty() { name.to_owned() } else { format!("{name}: {why}") };
+        Ok(path + &self.describe_fallback(peer))
     }
 
     /// The name of the transport that reaches `peer`.
@@ -353,11 +376,14 @@ impl Engine {
             self.add_peer(peer, route);
             log::info!("{peer} is on {}, by which it has connected", self.transports.attributes(route).name);
             self.notices.push(Notice::Peer(peer, PeerEvent::Connected));
+            self.begin_negotiation(peer, Vec::new());
         }
+        self.note_candidate(peer, route);
     }
 
     #[cold]
     pub(super) fn hear_failed(&mut self, peer: Peer, route: Route, reason: Error) {
+        let Some(reason) = self.fall_back(peer, route, reason) else { return };
         match self.peers.find(peer) {
             None | Some(PeerState { health: Health::Gone(_) | Health::Failed(_), .. }) => {}
             // The end has to come from the route, after the last message. It sees a close or a death for itself.

@@ -13,8 +13,8 @@ use super::{
     peers::Health,
     transports::Route,
     wire::{
-        Abort, Arrival, Ask, Control, Cutoff, Data, Finish, Get, Grant, Hold, Inquiry, Joined, Modify,
-        Neglect, Offer, Part, Piece, Pull, Put, WITHDRAWN, Written, is_one_sided, parse,
+        Abort, Arrival, Ask, Call, Control, Cutoff, Data, Finish, Get, Grant, Hold, Inquiry, Joined, Modify,
+        Neglect, Offer, Part, Piece, Pull, Put, Settle, WITHDRAWN, Written, is_one_sided, parse,
     },
 };
 use crate::limits;
@@ -165,7 +165,9 @@ impl Engine {
                 return self.hear_from_peer(incoming);
             }
             Event::Departed(peer, count) if self.peers.find(peer).is_some() => {
-                self.hear_departed(peer, count)
+                if !self.hear_call_departed(peer) {
+                    self.hear_departed(peer, count)
+                }
             }
             Event::Completed(token, old) => self.hear_landing(token, Landing::Complete(old)),
             Event::Faulted(token, error) => self.hear_landing(token, Landing::Failed(error)),
@@ -190,7 +192,10 @@ impl Engine {
 
     fn hear_from_peer(&mut self, incoming: Incoming) -> Option<(NonNull<dyn Handler>, Arrived)> {
         let peer = incoming.peer;
-        self.peers.find(peer).filter(|state| matches!(state.health, Health::Open))?;
+        let state = self.peers.find(peer).filter(|state| matches!(state.health, Health::Open))?;
+        if state.negotiation.is_some() && incoming.envelope.tag != Call::TAG {
+            self.settle(peer, self.polling);
+        }
         let heard =
             self.hear_message(incoming).and_then(|message| message.map_or(Ok(None), |m| self.route(m)));
         heard.map_err(|error| self.give_up_on(peer, error.within(format_args!("from {peer}")))).ok().flatten()
@@ -231,6 +236,8 @@ impl Engine {
             Hold::TAG => self.hear_hold(peer, parse(header)?),
             Inquiry::TAG => self.hear_inquiry(peer),
             Neglect::TAG => self.hear_neglect(peer, parse(header)?),
+            Call::TAG => self.hear_call(peer),
+            Settle::TAG => {}
             Cutoff::TAG => self.hear_cutoff(peer, parse(header)?, payload),
             _ => return Err(error!(Protocol, "a message has the unknown tag {tag}")),
         }
@@ -265,6 +272,7 @@ impl Engine {
     /// Gives each peer that has work a bounded turn.
     fn pump(&mut self) {
         self.decline_dropped_offers();
+        self.pump_negotiations();
         self.pump_flights();
         if self.rma.has_retiring() {
             self.pump_retiring();
@@ -280,6 +288,10 @@ impl Engine {
     }
 
     fn pump_peer(&mut self, peer: Peer) {
+        let state = &self.peers[peer];
+        if state.negotiation.is_some() && (state.wants_room || !state.backlog.is_empty()) {
+            self.start_calling(peer);
+        }
         self.pump_answers(peer);
         self.pump_deferred(peer);
         // Messages and large data take turns at going first, so that neither starves the other of room.

@@ -66,7 +66,8 @@ impl Engine {
         let Some(charge) = self.charge(peer, len) else { return Ok(None) };
         let scratch = self.buffers.take(limits::SCRATCH).inspect_err(|_| self.refund(peer, charge))?;
         let route = self.peers[peer].route;
-        let fits = len <= self.transports.attributes(route).max_message;
+        let fits =
+            len <= self.transports.attributes(route).max_message && self.peers[peer].negotiation.is_none();
         // Even an empty parcel moves a byte.
         let slot = fits.then(|| self.transports.get(route).reserve(peer, len.max(1))).flatten();
         let storage =

@@ -1,7 +1,7 @@
 //! A context's transports, and the choice among them. `shm` and `self` are called without dynamic dispatch.
 
 use corewire_btl::{
-    Attributes, Btl, Envelope, ErrorKind, Identity, Outgoing, Peer, Result, Sent, Setup, Slot, error,
+    Attributes, Btl, Envelope, Error, ErrorKind, Identity, Outgoing, Peer, Result, Sent, Setup, Slot, error,
 };
 use corewire_shm::Shm;
 
@@ -227,11 +227,12 @@ impl Transports {
         self.get(route).reaches(address.identity, part).map(|()| part)
     }
 
-    /// The best transport that reaches `address`. The error has each one's reason.
-    pub fn choose<'a>(&mut self, address: &Address<'a>) -> Result<Choice<'a>> {
+    /// The best transport that reaches `address`, and has not `refused` it. The error has each one's reason.
+    pub fn choose<'a>(&mut self, address: &Address<'a>, refused: &[(Route, Error)]) -> Result<Choice<'a>> {
         let mut reasons = Vec::new();
         for route in self.routes() {
-            match self.reaches(route, address) {
+            let refusal = refused.iter().find(|(other, _)| *other == route);
+            match refusal.map_or_else(|| self.reaches(route, address), |(_, why)| Err(why.clone())) {
                 Ok(part) => return Ok(Choice { route, part, passed_over: reasons }),
                 Err(reason) => reasons.push(format!("{}: {reason}", self.attributes(route).name)),
             }

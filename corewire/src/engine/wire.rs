@@ -188,6 +188,10 @@ controls! {
     Cutoff = 20 {
         cause: u64,
     }
+    /// The sender could take the network that this came by for its [route](super::routing).
+    Call = 21 {}
+    /// The sender has taken the network that this came by for its route.
+    Settle = 22 {}
 }
 
 impl Modify {

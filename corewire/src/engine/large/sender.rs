@@ -144,7 +144,9 @@ impl Engine {
 
     /// Data that cannot be lent, perhaps for want of memory to pin, goes through the pipeline.
     fn start_loan(&mut self, peer: Peer, data: NonNull<[u8]>) -> Option<Registration> {
-        let route = Some(self.peers[peer].route).filter(|&route| route >= Route::FIRST_ADDED)?;
+        let state = &self.peers[peer];
+        let route =
+            Some(state.route).filter(|&route| route >= Route::FIRST_ADDED && state.negotiation.is_none())?;
         let mut exposure = Exposure::new(data);
         (exposure.writable, exposure.atomics, exposure.reusable, exposure.lent_to) =
             (false, false, true, Some(peer));
