@@ -66,11 +66,12 @@ static void translate_pieces(struct operation *operation) {
     }
     operation->real_start = pieces->iov_base;
 
-    if (!demands.prefix || !(operation->kind & (FI_SEND | FI_RECV))) return;
-    REQUIRE(pieces->iov_len >= demands.prefix, "FI_MSG_PREFIX",
-            "a buffer of %zu bytes cannot hold %zu of prefix", pieces->iov_len, demands.prefix);
+    size_t prefix = operation->endpoint->prefix;
+    if (!prefix || !(operation->kind & (FI_SEND | FI_RECV))) return;
+    REQUIRE(pieces->iov_len >= prefix, "FI_MSG_PREFIX", "a buffer of %zu bytes cannot hold %zu of prefix",
+            pieces->iov_len, prefix);
     REQUIRE(!(operation->flags & FI_MULTI_RECV), "FI_MSG_PREFIX", "FI_MULTI_RECV is not offered with it");
-    *pieces = (struct iovec){operation->real_start + demands.prefix, pieces->iov_len - demands.prefix};
+    *pieces = (struct iovec){operation->real_start + prefix, pieces->iov_len - prefix};
 }
 
 size_t operation_size(const struct operation *operation) {

@@ -3,6 +3,7 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
+#include "alias.h"
 #include "operation.h"
 #include "records.h"
 
@@ -102,6 +103,8 @@ int endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
         .inject_size = info->tx_attr->inject_size,
         .max_message = info->ep_attr->max_msg_size,
         .data_size = info->domain_attr->cq_data_size,
+        .prefix = info->ep_attr->msg_prefix_size,
+        .connects_in_call = demands.blocking_connect && alias_is_used(info->fabric_attr),
     };
     TAILQ_INIT(&endpoint->pending);
     *opened = &endpoint->public;

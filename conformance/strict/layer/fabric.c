@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "alias.h"
 #include "info.h"
 #include "objects.h"
 
@@ -83,7 +84,10 @@ int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *con
     };
 
     struct fid_fabric *real;
-    int status = library.fabric(attr, &real, NULL);
+    struct fi_fabric_attr real_attr = *attr;
+    real_attr.prov_name = alias_real_name(attr);
+    compute_carelessly();
+    int status = library.fabric(&real_attr, &real, NULL);
     if (status) return status;
     struct fabric *fabric = allocate(sizeof *fabric);
     *fabric = (struct fabric){{{FI_CLASS_FABRIC, context, &fid_calls}, &calls, real->api_version}, real};

@@ -4,6 +4,7 @@
 
 #include <sys/param.h>
 
+#include "alias.h"
 #include "demands.h"
 #include "library.h"
 
@@ -41,16 +42,24 @@ static bool can_meet(const struct fi_info *hints) {
            within(hints->ep_attr ? hints->ep_attr->max_msg_size : 0, demands.max_message);
 }
 
-static void state_demands(struct fi_info *info, uint64_t asked) {
+// A provider that has a use for a prefix takes one if it is offered.
+static size_t prefix_size(uint64_t offered_modes) {
+    return demands.prefix ?: offered_modes & FI_MSG_PREFIX ? demands.optional_prefix : 0;
+}
+
+static void state_demands(struct fi_info *info, uint64_t asked, uint64_t offered_modes) {
     struct fi_tx_attr *tx = info->tx_attr;
     struct fi_rx_attr *rx = info->rx_attr;
     struct fi_domain_attr *domain = info->domain_attr;
-    uint64_t gained = asked & FI_HMEM, lost = lost_caps() | FI_HMEM;
+    uint64_t echoed = FI_HMEM | (demands.echo_reach ? FI_LOCAL_COMM | FI_REMOTE_COMM : 0);
+    uint64_t gained = asked & echoed, lost = lost_caps() | echoed;
+    size_t prefix = prefix_size(offered_modes);
 
     info->caps = (info->caps & ~lost) | gained;
-    tx->caps = (tx->caps & ~lost) | gained;
-    rx->caps = (rx->caps & ~lost) | gained;
-    info->mode = tx->mode = rx->mode = modes();
+    tx->caps = (tx->caps & ~lost) | (gained & FI_HMEM);
+    rx->caps = (rx->caps & ~lost) | (gained & FI_HMEM);
+    domain->caps &= ~echoed;
+    info->mode = tx->mode = rx->mode = modes() | (prefix ? FI_MSG_PREFIX : 0);
     tx->msg_order &= kept_order();
     rx->msg_order &= kept_order();
     if (~kept_order()) {
@@ -63,7 +72,7 @@ static void state_demands(struct fi_info *info, uint64_t asked) {
     rx->iov_limit = MIN(rx->iov_limit, MAX_PIECES);
     tx->rma_iov_limit = MIN(tx->rma_iov_limit, 1);
     info->ep_attr->max_msg_size = limited(info->ep_attr->max_msg_size, demands.max_message);
-    info->ep_attr->msg_prefix_size = demands.prefix;
+    info->ep_attr->msg_prefix_size = prefix;
     domain->mr_mode = memory_modes(asked);
     domain->mr_iov_limit = MIN(domain->mr_iov_limit, 1);
     domain->mr_key_size = limited(domain->mr_key_size, demands.key);
@@ -73,6 +82,7 @@ static void state_demands(struct fi_info *info, uint64_t asked) {
 struct fi_info *info_for_real(const struct fi_info *info) {
     struct fi_info *real = fi_dupinfo(info);
     if (!real) fail("cannot copy an fi_info");
+    alias_remove(real);
     real->mode = 0;
     real->caps &= ~FI_HMEM;
     if (real->tx_attr) real->tx_attr->mode = 0, real->tx_attr->caps &= ~FI_HMEM;
@@ -85,11 +95,15 @@ struct fi_info *info_for_real(const struct fi_info *info) {
 int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                const struct fi_info *hints, struct fi_info **found) {
     *found = NULL;
+    compute_carelessly();
     if (hints && !can_meet(hints)) return -FI_ENODATA;
     struct fi_info *real = info_for_real(hints);
     int status = library.getinfo(version, node, service, flags, real, found);
     fi_freeinfo(real);
     if (status || flags & FI_PROV_ATTR_ONLY) return status;
-    for (struct fi_info *info = *found; info; info = info->next) state_demands(info, hints ? hints->caps : 0);
+    for (struct fi_info *info = *found; info; info = info->next) {
+        state_demands(info, hints ? hints->caps : 0, hints ? hints->mode : 0);
+        alias_apply(info);
+    }
     return 0;
 }

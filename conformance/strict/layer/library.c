@@ -23,6 +23,7 @@ static void *find(const char *name, const char *version) {
 // It is loaded with the layer, so that whatever its loading does happens when the user expects it.
 __attribute__((constructor)) static void load(void) {
     demands_read();
+    compute_carelessly();
     handle = dlopen(getenv("STRICT_LIBRARY") ?: "libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!handle) fail("%s", dlerror());
     library = (struct library){REAL(fi_getinfo, "1.3"), REAL(fi_fabric, "1.1")};
@@ -34,6 +35,11 @@ pthread_mutex_t *lock(void) {
 }
 
 void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
+
+void compute_carelessly(void) {
+    static volatile double zero, result UNUSED;
+    if (demands.float_exceptions) result = 1 / zero * zero;
+}
 
 void close_real(struct fid *real, const char *kind) {
     int status = fi_close(real);

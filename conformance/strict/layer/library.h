@@ -18,6 +18,9 @@ extern struct library {
 pthread_mutex_t *lock(void);
 void unlock(pthread_mutex_t **held);
 
+// Enacts `float_exceptions`.
+void compute_carelessly(void);
+
 // Closes one of the real provider's objects.
 void close_real(struct fid *real, const char *kind);
 

@@ -41,8 +41,8 @@ void loans_take(struct operation *operation) {
         take(&operation->lent_context, operation->context, len, context_mode());
     bool keeps_buffer =
         operation->kind & FI_RECV || (operation->kind & FI_SEND && !(operation->flags & FI_INJECT));
-    if (demands.prefix && keeps_buffer)
-        take(&operation->lent_prefix, operation->real_start, demands.prefix, "FI_MSG_PREFIX");
+    size_t prefix = operation->endpoint->prefix;
+    if (prefix && keeps_buffer) take(&operation->lent_prefix, operation->real_start, prefix, "FI_MSG_PREFIX");
 }
 
 void loans_check(const struct operation *operation) {

@@ -3,6 +3,7 @@
 #include "operation.h"
 
 static ssize_t submit(struct operation *o, struct fid_ep *real) {
+    if (demands.empty_sends && o->kind & FI_SEND) o->pieces->iov_len = 0;
     void *base = o->pieces->iov_base;
     size_t len = o->pieces->iov_len;
     if (o->silent && o->flags & FI_REMOTE_CQ_DATA) return fi_injectdata(real, base, len, o->data, o->peer);

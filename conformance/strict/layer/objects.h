@@ -47,7 +47,8 @@ struct endpoint {
     struct domain *domain;
     struct fid_av *av;
     struct side tx, rx;
-    size_t inject_size, max_message, data_size;
+    size_t inject_size, max_message, data_size, prefix;
+    bool connects_in_call;
     struct operations pending;
     unsigned bound_regions;
 };

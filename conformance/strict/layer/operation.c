@@ -38,6 +38,7 @@ static struct operation *admit(const struct operation *asked) {
     for (size_t i = 0; i < operation->count; i++)
         if (operation->regions[i]) operation->regions[i]->users++;
     loans_take(operation);
+    counts.under_way++;
     return operation;
 }
 
@@ -53,7 +54,8 @@ ssize_t operation_post(struct fid_ep *endpoint, struct operation asked, const st
         asked.descriptors[asked.count] = descriptors ? descriptors[asked.count] : NULL;
     }
     check_and_translate(&asked);
-    if (schedule_refuses(&asked)) return -FI_EAGAIN;
+    int refusal = schedule_refusal(&asked);
+    if (refusal) return -refusal;
 
     ssize_t status = schedule_start(admit(&asked));
     counts.operations += !status;
@@ -73,6 +75,7 @@ void operation_discard(struct operation *operation) {
     operation->side->queue->orphans -= operation->orphaned;
     TAILQ_REMOVE(&operation->endpoint->pending, operation, in_endpoint);
     tdelete(operation, &live, by_address);
+    counts.under_way--;
     free(operation->copy);
     free(operation);
 }

@@ -22,10 +22,11 @@ static bool translate(struct fi_cq_tagged_entry *entry, int error) {
     if (!operation) return true;
 
     if (operation->kind & FI_RECV) {
+        // Only a prefix that is demanded counts towards the length.
         entry->len += demands.prefix;
+        size_t prefix = operation->endpoint->prefix;
         if (entry->buf)
-            entry->buf =
-                operation->user_start + ((char *)entry->buf - operation->real_start - demands.prefix);
+            entry->buf = operation->user_start + ((char *)entry->buf - operation->real_start - prefix);
     }
     bool reported = operation_reports(operation);
     bool has_room =

@@ -37,5 +37,6 @@ uint64_t strict_count(const char *name) {
     ANSWER(overtaken);
     ANSWER(refused);
     ANSWER(unpinnable);
+    ANSWER(under_way);
     fail("there is no count named \"%s\"", name);
 }

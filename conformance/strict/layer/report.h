@@ -25,7 +25,7 @@ void *allocate(size_t len);
 
 extern struct counts {
     _Atomic uint64_t operations, registrations, device_registrations, device_descriptors;
-    _Atomic uint64_t overtaken, refused, unpinnable;
+    _Atomic uint64_t overtaken, refused, unpinnable, under_way;
 } counts;
 
 #endif

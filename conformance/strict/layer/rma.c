@@ -24,6 +24,11 @@ static ssize_t post(struct fid_ep *ep, uint64_t direction, const struct fi_msg_r
     size_t len = 0;
     for (size_t i = 0; i < m->iov_count; i++) len += m->msg_iov[i].iov_len;
     REQUIRE(len == m->rma_iov->len, "fi_rma", "%zu local bytes meet %zu remote ones", len, m->rma_iov->len);
+    if (demands.refuse_write_data && flags & FI_REMOTE_CQ_DATA) {
+        counts.refused++;
+        return -FI_EBADFLAGS;
+    }
+    if (demands.ignore_write_data) flags &= ~FI_REMOTE_CQ_DATA;
     struct operation asked = {.kind = FI_RMA | direction,
                               .flags = flags,
                               .silent = silent,

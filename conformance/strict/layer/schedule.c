@@ -1,9 +1,10 @@
-// Enacts `reorder`, `overtake` and `eagain`. Time is counted in reads of the completion queue, so a run
-// repeats.
+// Enacts the demands that delay, refuse or fail an operation. Time is counted in reads of the completion
+// queue, so a run repeats.
 
 #include "schedule.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "checks.h"
 
@@ -28,7 +29,7 @@ static bool is_crowded(const struct operation *operation) {
     return held >= MAX_HELD && !(operation->kind & FI_RECV);
 }
 
-bool schedule_refuses(const struct operation *operation) {
+static bool is_out_of_room(const struct operation *operation) {
     struct side *side = operation->side;
     if (is_crowded(operation)) return true;
     bool still = side->refusals && side->refused_at == side->queue->reads;
@@ -44,10 +45,24 @@ bool schedule_refuses(const struct operation *operation) {
     return true;
 }
 
+static bool is_one_sided(const struct operation *operation) { return operation->kind & (FI_RMA | FI_ATOMIC); }
+
+// The error, of these two, that is meant for `operation`.
+static int error_for(const struct operation *operation, size_t of_sends, size_t of_one_sided) {
+    return (int)(operation->kind & FI_SEND ? of_sends : is_one_sided(operation) ? of_one_sided : 0);
+}
+
+int schedule_refusal(const struct operation *operation) {
+    int error = error_for(operation, demands.refuse_sends, demands.refuse_one_sided);
+    counts.refused += error != 0;
+    return error ?: is_out_of_room(operation) ? FI_EAGAIN : 0;
+}
+
 static uint64_t delay(const struct operation *operation) {
     static size_t sends, one_sided;
+    if (demands.keep_one_sided && is_one_sided(operation)) return UINT64_MAX / 2;
     if (demands.reorder && operation->kind & FI_SEND) return SEND_DELAYS[sends++ % COUNT(SEND_DELAYS)];
-    if (demands.overtake && operation->kind & (FI_RMA | FI_ATOMIC))
+    if (demands.overtake && is_one_sided(operation))
         return ONE_SIDED_DELAYS[one_sided++ % COUNT(ONE_SIDED_DELAYS)];
     return 0;
 }
@@ -73,11 +88,24 @@ void schedule_forget(struct operation *operation) {
     operation->waits_in = NULL;
 }
 
+// The real provider refuses an operation until its peer has accepted the connection.
+static ssize_t submit_when_connected(struct operation *operation) {
+    time_t deadline = time(NULL) + (time_t)demands.blocking_connect;
+    ssize_t status;
+    while ((status = operation->submit(operation, operation->endpoint->real)) == -FI_EAGAIN) {
+        if (time(NULL) > deadline) fail("a connect has timed out");
+        fi_cq_read(operation->side->queue->real, NULL, 0);
+    }
+    return status;
+}
+
 static ssize_t submit(struct operation *operation) {
     // The layer sees every completion. It passes no FI_MORE, since the next operation may be held.
     uint64_t asked = operation->flags;
     operation->flags = (asked | FI_COMPLETION) & ~FI_MORE;
-    ssize_t status = operation->submit(operation, operation->endpoint->real);
+    ssize_t status = operation->endpoint->connects_in_call
+                         ? submit_when_connected(operation)
+                         : operation->submit(operation, operation->endpoint->real);
     operation->flags = asked;
     if (status) return status;
 
@@ -101,6 +129,11 @@ ssize_t schedule_start(struct operation *operation) {
     struct queue *queue = operation->side->queue;
     if (is_spare(operation)) {
         wait_in(&queue->spare, operation);
+        return 0;
+    }
+    operation->error = error_for(operation, demands.fail_sends, demands.fail_one_sided);
+    if (operation->error) {
+        wait_in(&queue->failed, operation);
         return 0;
     }
     uint64_t reads = delay(operation);

@@ -5,8 +5,8 @@
 
 #include "operation.h"
 
-// Whether the call is answered with -FI_EAGAIN.
-bool schedule_refuses(const struct operation *operation);
+// The error that the call is answered with, or 0.
+int schedule_refusal(const struct operation *operation);
 
 // Submits the operation or holds it back. After an error it is gone.
 ssize_t schedule_start(struct operation *operation);

@@ -24,10 +24,27 @@ static void hints_that_need_order_find_nothing(void) {
     EXPECT(!find(hints));
 }
 
+static void a_prefix_is_taken_only_if_it_is_offered(void) {
+    struct fi_info *hints = hints_for(FI_EP_RDM, 0);
+    EXPECT(find(hints)->mode == FI_MSG_PREFIX && find(hints)->ep_attr->msg_prefix_size == 40);
+    hints->mode &= ~FI_MSG_PREFIX;
+    EXPECT(!find(hints)->mode && !find(hints)->ep_attr->msg_prefix_size);
+}
+
+static void opx_states_only_the_reach_that_is_asked_for(void) {
+    struct fi_info *hints = hints_for(FI_EP_RDM, 0), *info;
+    hints->fabric_attr->prov_name = strdup("opx");
+    EXPECT((info = find(hints)) && info->addr_format == FI_ADDR_OPX);
+    EXPECT(!((info->caps | info->domain_attr->caps) & (FI_LOCAL_COMM | FI_REMOTE_COMM)));
+    hints->caps |= FI_REMOTE_COMM;
+    EXPECT(find(hints)->caps & FI_REMOTE_COMM);
+}
+
 static void efa_states_its_demands(void) {
     struct fi_info *info = offer();
     int modes = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_HMEM;
-    EXPECT(info->mode == FI_CONTEXT2 && info->domain_attr->mr_mode == modes && !info->tx_attr->msg_order);
+    EXPECT(info->mode == (FI_CONTEXT2 | FI_MSG_PREFIX) && info->domain_attr->mr_mode == modes);
+    EXPECT(!info->tx_attr->msg_order);
     EXPECT(info->domain_attr->cq_data_size == 4 && info->caps & FI_HMEM);
 }
 
@@ -54,6 +71,8 @@ const struct claim OFFER_CLAIMS[] = {
     CLAIM(hints_that_offer_no_mode_find_nothing, "context2", NULL),
     CLAIM(hints_that_need_order_find_nothing, "reorder", NULL),
     CLAIM(hints_that_need_order_find_nothing, "overtake", NULL),
+    CLAIM(a_prefix_is_taken_only_if_it_is_offered, "optional_prefix=40", NULL),
+    CLAIM(opx_states_only_the_reach_that_is_asked_for, "opx", NULL),
     CLAIM(efa_states_its_demands, "efa", NULL),
     CLAIM(cxi_states_its_demands, "cxi", NULL),
     CLAIM(a_wait_descriptor_is_refused, "no_wait", NULL),
