@@ -2,7 +2,7 @@
 
 use std::{fs, net::IpAddr};
 
-use corewire_btl::{Result, error, params::Config};
+use corewire_btl::{Result, StdioGuard, error, params::Config};
 use corewire_fabric::{Info, Query, sys};
 use corewire_wire::{
     Sighting,
@@ -22,6 +22,7 @@ const NAMED: u8 = 90;
 
 /// Whether the transport is worth opening unasked: the host has a usNIC, or a provider is named.
 pub fn is_favoured(config: &Config) -> bool {
+    let _guard = StdioGuard::new();
     let is_usnic = |device: fs::DirEntry| device.file_name().as_encoded_bytes().starts_with(b"usnic");
     !config.text(&PROVIDER).is_empty()
         || fs::read_dir("/sys/class/infiniband").is_ok_and(|devices| devices.flatten().any(is_usnic))
@@ -72,6 +73,7 @@ impl Offer {
 
     /// Best first.
     fn all(config: &Config) -> Result<Vec<Self>> {
+        let _guard = StdioGuard::new();
         let (library, choice) = (corewire_fabric::load(config)?, Choice::new(config)?);
         // The user may have named only a device, which is no interface.
         let interfaces = interfaces::chosen(config).unwrap_or_default();

@@ -5,7 +5,7 @@
 
 use std::{ptr::NonNull, time::Duration};
 
-use corewire_btl::{Result, Sleep};
+use corewire_btl::{Error, ErrorKind, Peer, Result, Sleep};
 use corewire_fabric::{
     Code, Completion, Context, Descriptor, Endpoint, Info, Local, Options, Polled, Region, sys,
 };
@@ -89,6 +89,8 @@ pub struct Port {
     unposted: Vec<usize>,
     /// The idle slots for sending, or `None` if every packet is injected.
     senders: Option<Vec<usize>>,
+    /// Why the last packet could not be sent, if the reason lay on this side.
+    refusal: Option<Code>,
 }
 
 impl Drop for Port {
@@ -117,7 +119,8 @@ impl Port {
             ))
         })?;
         let (unposted, senders) = ((0..receives).collect(), (!injects).then(|| (receives..slots).collect()));
-        let mut port = Self { endpoint, region, block, prefix, size, receives, unposted, senders };
+        let mut port =
+            Self { endpoint, region, block, prefix, size, receives, unposted, senders, refusal: None };
         match port.post_receives() {
             Ok(()) | Err(Code::AGAIN) => Ok(port),
             Err(code) => Err(code.during("post a receive")),
@@ -195,13 +198,26 @@ impl Port {
     pub unsafe fn send(&mut self, peer: sys::fi_addr_t, packet: &[u8]) -> Result<(), Code> {
         // SAFETY: the caller's promise.
         let try_once = |port: &mut Self| unsafe { port.try_send(peer, packet) };
-        match try_once(self) {
+        let sent = match try_once(self) {
             // There may be no next poll for long, and a peer may be waiting for this acknowledgement.
             Err(Code::AGAIN) => {
                 self.endpoint.nudge();
                 try_once(self)
             }
             sent => sent,
+        };
+        self.refusal = sent.err().filter(|code| code.is_local());
+        sent
+    }
+
+    /// `reason`, unless it blames `peer` for a silence that this port's refusal to send has caused.
+    #[cold]
+    pub fn correct(&self, peer: Peer, reason: Error) -> Error {
+        match (self.refusal, reason.kind()) {
+            (Some(code), ErrorKind::PeerDied | ErrorKind::Unreachable) => {
+                code.during(format_args!("send to {peer}"))
+            }
+            _ => reason,
         }
     }
 

@@ -125,8 +125,16 @@ unsafe impl Btl for Datagram {
 
     fn poll(&mut self) -> Option<Event> {
         loop {
-            if let Some(event) = self.station.next_event() {
-                return Some(event);
+            match self.station.next_event() {
+                Some(Event::Failed(peer, reason)) => {
+                    let ports = self.station.network().ports.iter();
+                    return Some(Event::Failed(
+                        peer,
+                        ports.fold(reason, |reason, port| port.correct(peer, reason)),
+                    ));
+                }
+                Some(event) => return Some(event),
+                None => {}
             }
             self.pass = match self.pass {
                 Pass::Reading(channel, left @ 1..) => {

@@ -4,7 +4,7 @@ use std::{ffi::CStr, fmt};
 
 use corewire_btl::{Error, error};
 
-use crate::sys::Library;
+use crate::sys::{FI_EBADFLAGS, FI_EDOMAIN, FI_ENOCQ, FI_ETOOSMALL, Library};
 
 /// A positive `fi_errno`. Those below 256 are the system's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,24 @@ impl Code {
     /// Whether it says that, in either of the two ways.
     pub fn is_unsupported(self) -> bool {
         matches!(self.0, libc::EOPNOTSUPP | libc::ENOSYS)
+    }
+
+    /// Whether it says that this side is short of memory, which may pass.
+    pub fn is_shortage(self) -> bool {
+        matches!(self.0, libc::ENOMEM | libc::ENOBUFS | libc::ENOSPC | libc::EBUSY)
+    }
+
+    /// Whether an operation that ends with it has failed for a reason on this side, whatever the peer's health.
+    pub fn is_local(self) -> bool {
+        self.is_unsupported()
+            || self.is_shortage()
+            || matches!(self.0, libc::EMSGSIZE | libc::E2BIG | libc::EMFILE | libc::ENFILE)
+            || matches!(self.0 as u32, FI_EBADFLAGS | FI_ETOOSMALL | FI_EDOMAIN | FI_ENOCQ)
+    }
+
+    /// The same of a call that returns it. In a completion, these two more may be the peer's verdict.
+    pub fn is_local_refusal(self) -> bool {
+        self.is_local() || matches!(self.0, libc::EINVAL | libc::EFAULT)
     }
 
     /// Whether it blames the key, the bounds or the rights of an access.

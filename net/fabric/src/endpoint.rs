@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::{Result, error};
+use corewire_btl::{Result, StdioGuard, error};
 
 use crate::{Code, Info, Registrar, exec::closing_on_exec, handle::Handle, sys::*};
 
@@ -78,9 +78,11 @@ impl Domain {
 }
 
 impl Endpoint {
-    /// Opens and enables what `info` offers.
+    /// Opens and enables what `info` offers. If the provider opens descriptors as it goes, as one with
+    /// connections does, the caller keeps a [`StdioGuard`] beside the endpoint.
     pub fn open(info: &Info, options: Options) -> Result<Self> {
-        keeping_signals(|| closing_on_exec(|| Self::assemble(info, options)))
+        let _guard = StdioGuard::new();
+        as_guest(|| closing_on_exec(|| Self::assemble(info, options)))
             .map_err(|error| error.within(format_args!("{} on {}", info.provider(), info.device())))
     }
 
@@ -143,6 +145,7 @@ impl Endpoint {
             return Err(error!(Address, "a libfabric address of {} bytes is too long", name.len()));
         }
         let (table, mut address) = (self.addresses.get(), FI_ADDR_UNSPEC);
+        let _guard = StdioGuard::new();
         // SAFETY: the name fits, and one address is stored.
         let inserted = Code::check(unsafe {
             padded.as_mut_ptr().cast::<u8>().copy_from(name.as_ptr(), name.len());

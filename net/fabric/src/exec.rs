@@ -5,8 +5,11 @@
 
 use std::{collections::BTreeSet, fs, os::fd::RawFd};
 
+use corewire_btl::StdioGuard;
+
 /// The open sockets, `epoll` instances and their like. Files and pipes, which hosts do pass on, are left out.
 pub fn sockets() -> BTreeSet<RawFd> {
+    let _guard = StdioGuard::new();
     let socket = |entry: fs::DirEntry| {
         let target = fs::read_link(entry.path()).ok()?;
         ["socket:", "anon_inode:"].iter().find(|kind| target.to_string_lossy().starts_with(*kind))?;

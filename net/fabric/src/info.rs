@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::{Result, error};
+use corewire_btl::{Result, StdioGuard, error};
 
 use crate::{Code, library, sys::*};
 
@@ -54,11 +54,25 @@ impl Drop for List {
 
 impl Query<'_> {
     /// Every match, best first. There may be none.
+    ///
+    /// A match has `FI_MSG_PREFIX` only if its provider demands that. efa takes a prefix whenever it is offered
+    /// one, and then leaves it out of a receive's length, where the manual has it count.
     pub fn run(&self, library: &'static Library) -> Result<Vec<Info>> {
+        let mut offers = Self { mode: self.mode & !FI_MSG_PREFIX, ..*self }.ask(library)?;
+        if self.mode & FI_MSG_PREFIX != 0 {
+            let mut prefixed = self.ask(library)?;
+            prefixed.retain(|offer| !offers.iter().any(|plain| plain.is_same_device(offer)));
+            offers.append(&mut prefixed);
+        }
+        Ok(offers)
+    }
+
+    fn ask(&self, library: &'static Library) -> Result<Vec<Info>> {
+        let _guard = StdioGuard::new();
         let hints = self.hints(library)?;
         let mut head = ptr::null_mut();
         // SAFETY: the hints are whole, and no node or service is named.
-        let returned = keeping_signals(|| unsafe {
+        let returned = as_guest(|| unsafe {
             let api = library::api(library).0;
             (library.fi_getinfo)(api, ptr::null(), ptr::null(), 0, hints.head.as_ptr(), &mut head)
         });
@@ -179,6 +193,11 @@ impl Info {
         let address = (!raw.src_addr.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(raw.src_addr.cast::<u8>(), raw.src_addrlen) })?;
         self.ip_in(address)
+    }
+
+    /// Whether `other` is the same provider's offer on the same device and address.
+    pub fn is_same_device(&self, other: &Self) -> bool {
+        (self.provider(), self.device(), self.ip()) == (other.provider(), other.device(), other.ip())
     }
 
     /// Fails if the endpoint called `name`, on another host, has this entry's IP address: packets would stay here.

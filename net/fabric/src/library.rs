@@ -1,7 +1,7 @@
 //! The choice of libfabric.
 
 use corewire_btl::{
-    Result, error,
+    Result, StdioGuard, error,
     params::{Config, Kind, Param},
 };
 
@@ -21,6 +21,7 @@ const OLDEST: Version = Version::new(1, 14);
 /// Loads the library that `config` names.
 pub fn load(config: &Config) -> Result<&'static Library> {
     let name = config.text(&LIBRARY);
+    let _guard = StdioGuard::new();
     // SAFETY: the user says that it is libfabric.
     let library = unsafe { Library::load(name) }.map_err(|why| {
         error!(Unsupported, "cannot load libfabric: {why} (install it, or set {})", LIBRARY.name)

@@ -8,11 +8,17 @@ mod bindings;
 mod later;
 mod library;
 mod signals;
+mod traps;
 
 pub use bindings::*;
 pub use later::{FI_MR_DMABUF, Padded, fi_mr_dmabuf};
 pub use library::{Library, Version};
-pub use signals::keeping_signals;
+
+/// Runs `work`, which starts up a part of libfabric, and leaves the host's signal dispositions and floating-point
+/// environment as they were. Calls must not nest.
+pub fn as_guest<T>(work: impl FnOnce() -> T) -> T {
+    signals::keeping_signals(|| traps::without_traps(work))
+}
 
 /// No address: as the source of a receive, any.
 pub const FI_ADDR_UNSPEC: fi_addr_t = u64::MAX;

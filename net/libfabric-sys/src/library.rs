@@ -6,7 +6,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use crate::{fi_fabric_attr, fi_info, fid, fid_fabric, keeping_signals};
+use crate::{as_guest, fi_fabric_attr, fi_info, fid, fid_fabric};
 
 /// A version of libfabric or of its API, as `FI_VERSION` encodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,7 +75,7 @@ impl Library {
         let name = CString::new(name).map_err(|_| "its name holds a null byte")?;
         let mut loaded = LOADED.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller vouches for its initialisers.
-        let handle = keeping_signals(|| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) });
+        let handle = as_guest(|| unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) });
         if handle.is_null() {
             return Err(loader_error());
         }

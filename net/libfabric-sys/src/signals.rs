@@ -16,7 +16,7 @@ fn disposition(signal: c_int) -> Option<libc::sigaction> {
 }
 
 /// Runs `work`, then puts back every handler that has changed. Calls must not nest.
-pub fn keeping_signals<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn keeping_signals<T>(work: impl FnOnce() -> T) -> T {
     // Otherwise one thread could note the handler that another is about to remove, and put it back.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
