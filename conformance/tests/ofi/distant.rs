@@ -2,10 +2,11 @@
 
 use std::{thread, time::Duration};
 
-use corewire::{Context, ErrorKind, Peer};
+use corewire::{Context, ErrorKind, Peer, RegionFlags, Status};
 use corewire_conformance::{
     Events, Outcome, Seat,
-    letters::{Inbox, Letter},
+    letters::{Inbox, Letter, Receipts},
+    one_sided::Regions,
 };
 
 use crate::{hosts, traffic::SHAPE};
@@ -37,6 +38,32 @@ pub fn a_kill_is_a_death_after_what_was_sent(seat: &Seat<'_>) -> Outcome {
 
 pub fn a_close_is_no_death(seat: &Seat<'_>) -> Outcome {
     check_ending(seat, ErrorKind::PeerClosed, |context| Ok(context.close()?))
+}
+
+/// Rank 1's kernel keeps the connection up, so the provider would wait for as long as rank 1 does.
+pub fn a_get_from_a_peer_that_is_given_up_ends(seat: &Seat<'_>) -> Outcome {
+    const LEN: usize = 1 << 20;
+    let (context, _, events) = join(seat, "3 s")?;
+    let regions = Regions::share(&context, context.register(vec![1; LEN], RegionFlags::ALL_RIGHTS)?)?;
+    context.sync()?;
+    context.flush_sent()?;
+    seat.meet("idle")?;
+    if seat.index == 1 {
+        seat.fetch("ended")?;
+        return seat.kill(1);
+    }
+    let receipts = Receipts::default();
+    let receipt = receipts.clone();
+    let done = move |_: &Context, result| receipt.record(0, result);
+    assert_eq!(context.get_then(regions.own.slice(..), regions.at(0), done)?, Status::Queued);
+    // Behind a get, this needs rank 1's answer, and so shows its silence.
+    Letter::new(Peer(0), 0, SHAPE).send(&context, Peer(1))?;
+    assert_eq!(receipts.wait(&context, 1)?, [Err(ErrorKind::PeerDied)]);
+    assert_eq!(events.await_failure(&context, Peer(1))?, ErrorKind::PeerDied);
+    // The endpoint has not had to close for it.
+    assert!(context.describe(Peer(1))?.contains("on eth1"));
+    seat.publish("ended", [])?;
+    Ok(context.close()?)
 }
 
 pub fn one_that_computes_outlives_the_silence(seat: &Seat<'_>) -> Outcome {

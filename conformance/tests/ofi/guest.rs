@@ -90,6 +90,13 @@ pub fn what_is_missing_is_named(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
+pub fn rxm_is_not_chosen_by_default(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let path = context.describe(seat.partner())?;
+    assert!(["sockets on lo", "tcp on lo"].iter().any(|provider| path.contains(provider)), "{path}");
+    seat.finish(context)
+}
+
 pub fn a_thread_that_is_forced_on_rxm_is_refused(seat: &Seat<'_>) -> Outcome {
     let error = seat.options()?.set("TRANSPORTS", "ofi")?.open().map(|_: Context| ()).unwrap_err();
     assert!(error.to_string().contains("FI_OFI_RXM_DATA_AUTO_PROGRESS"), "{error}");

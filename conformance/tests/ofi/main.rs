@@ -6,6 +6,7 @@
 mod defects;
 mod distant;
 mod guest;
+mod host;
 #[allow(dead_code, reason = "tcp's tests use more of it")]
 #[path = "../tcp/hosts.rs"]
 mod hosts;
@@ -17,7 +18,7 @@ mod traffic;
 
 use std::env;
 
-use corewire_conformance::{Job, jobs, one_sided::Native, run};
+use corewire_conformance::{Job, Subject, jobs, one_sided::Native, run};
 
 use self::providers::{ALL, NET, Provider, RXD, RXM, RXM2, SHM, SOCKETS, TCP};
 
@@ -37,6 +38,16 @@ fn main() {
     );
     let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
     all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
+    all.extend(jobs![Subject::new("datagram").network().set("INTERFACES", "lo"), 2;
+        host::no_floating_point_trap_is_sprung,
+        host::nothing_takes_the_place_of_a_closed_stream,
+    ]);
+    for provider in [RXM, RXM2] {
+        let subject = provider.subject().set("OFI_PROVIDER", "");
+        all.extend(provider.gate(jobs![subject, 2; guest::rxm_is_not_chosen_by_default]));
+    }
+    let hasty = RXM2.with_regions(RXM2.subject()).set("CLOSE_TIMEOUT", "200ms");
+    all.extend(RXM2.gate(jobs![hasty, 2; traffic::a_close_survives_half_of_its_own_get]));
     let endings = RXM2.with_regions(RXM2.subject()).one_sided_suite().into_iter();
     all.extend(RXM2.gate(endings.filter(|job| job.name().contains("::ending::"))));
     all.extend(TCP.gate(TCP.subject().variant("own").set("TRANSPORTS", "ofi").alone().suite()));
@@ -74,7 +85,11 @@ fn promises(provider: Provider) -> Vec<Job> {
             traffic::a_put_is_complete_only_when_its_data_is_at_the_target,
         ]);
     }
-    all.extend(jobs![subject, 2; guest::signal_dispositions_are_as_they_were]);
+    all.extend(jobs![subject, 2;
+        guest::signal_dispositions_are_as_they_were,
+        host::no_floating_point_trap_is_sprung,
+        host::nothing_takes_the_place_of_a_closed_stream,
+    ]);
     all.extend(jobs![subject, 3; guest::a_context_goes_on_after_it_has_forgotten_a_peer]);
     all.extend(jobs![subject, 1;
         guest::rounds_of_open_connect_and_close_leave_nothing_behind,
@@ -97,6 +112,10 @@ fn promises(provider: Provider) -> Vec<Job> {
         distant::a_kill_is_a_death_after_what_was_sent,
         distant::a_close_is_no_death,
     ]);
+    // On rxm a send completes even behind a get, so an idle peer is never given up.
+    if is_one_of(&[NET, TCP, SOCKETS]) {
+        distant.extend(jobs![subject, 2; distant::a_get_from_a_peer_that_is_given_up_ends]);
+    }
     if is_one_of(&[RXM, NET, TCP]) {
         all.extend(jobs![provider.with_regions(subject.clone()), 2; traffic::a_send_behind_a_stalled_put_is_not_done]);
         let hasty = provider.with_regions(subject.clone()).set("CLOSE_TIMEOUT", "200ms");

@@ -1,6 +1,6 @@
 //! What a status or a completion promises, and what the counters show.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, fs, os::unix::fs::FileTypeExt, rc::Rc, time::Duration};
 
 use corewire::{Body, Context, ErrorKind, Flags, Peer, Status, Tag};
 use corewire_conformance::{
@@ -61,6 +61,11 @@ pub fn a_close_survives_half_of_a_peer_s_put(seat: &Seat<'_>) -> Outcome {
 
 /// Data goes to rank 0, which closes once rank 1 has sent some of it and stopped polling.
 fn close_half_way(seat: &Seat<'_>, origin: u32) -> Outcome {
+    let is_socket = |descriptor: &_| {
+        fs::metadata(format!("/proc/self/fd/{descriptor}")).is_ok_and(|file| file.file_type().is_socket())
+    };
+    let sockets = || corewire_fabric::sockets().into_iter().filter(is_socket).count();
+    let before = sockets();
     let arena: Arena = Arena::join(seat)?;
     let regions = arena.share(&vec![seat.index as u8; 64 << 20])?;
     if seat.index == origin {
@@ -86,6 +91,8 @@ fn close_half_way(seat: &Seat<'_>, origin: u32) -> Outcome {
     seat.publish("begun", [])?;
     seat.meet("still")?;
     assert_eq!(arena.context.close().unwrap_err().kind(), ErrorKind::TimedOut);
+    drop(regions);
+    assert_eq!(sockets(), before, "the endpoint has been left open");
     seat.meet("closed")
 }
 

@@ -60,3 +60,13 @@ pub fn count(name: &str) -> Outcome<u64> {
         Ok(count(CString::new(name)?.as_ptr()))
     }
 }
+
+/// Adds to the layer's demands in this process.
+pub fn demand(words: &str) -> Outcome {
+    // SAFETY: corewire has loaded it already, and that is the function's signature.
+    unsafe {
+        let layer = Library::new(file("libstrict.so"))?;
+        layer.get::<unsafe extern "C" fn(*const c_char)>(b"strict_demand")?(CString::new(words)?.as_ptr());
+    }
+    Ok(())
+}

@@ -7,8 +7,16 @@ mod cuda;
 mod devices;
 mod dma_buf;
 mod effects;
+#[allow(dead_code, reason = "ofi's tests use more of it")]
+#[path = "../ofi/host.rs"]
+mod host;
+#[allow(dead_code, reason = "tcp's tests use more of it")]
+#[path = "../tcp/hosts.rs"]
+mod hosts;
 mod layer;
 mod matrix;
+mod quirks;
+mod refusals;
 #[path = "../ofi/rxm.rs"]
 mod rxm;
 #[path = "../ofi/system.rs"]
@@ -18,8 +26,12 @@ mod unreachable;
 use std::{env, process::Command};
 
 use corewire_conformance::{Job, Subject, jobs, run};
+use corewire_fabric::sys::FI_EBADFLAGS;
 
-use self::{layer::under, matrix::ofi};
+use self::{
+    layer::under,
+    matrix::{datagram, ofi},
+};
 
 fn main() {
     layer::enter();
@@ -37,8 +49,75 @@ fn main() {
         on_fake_device().into_iter().map(|job| job.variable(cuda::DRIVER, &layer::file("libcuda.so.1"))),
     );
     all.extend(on_real_device().into_iter().map(|job| job.variable(cuda::DRIVER, "libcuda.so.1")));
-    all.extend(matrix::all());
+    all.extend(with_quirks().into_iter().chain(with_refusals()).chain(matrix::all()));
     run(all)
+}
+
+fn with_quirks() -> Vec<Job> {
+    let mut all = Vec::new();
+    for subject in [ofi(), datagram()] {
+        let [prefix, traps] =
+            jobs![subject, 2; quirks::ranks_connect, host::no_floating_point_trap_is_sprung];
+        all.extend([under("optional_prefix=40", prefix), under("float_exceptions", traps)]);
+    }
+
+    let counted = |variant, provider, is_native| {
+        let subject = ofi().variant(variant).set("OFI_PROVIDER", provider).set("OFI_DEVICE", "lo");
+        subject.job("quirks::each_counted_put_is_counted_once", 2, move |seat| {
+            quirks::each_counted_put_is_counted_once(seat, is_native)
+        })
+    };
+    all.extend([
+        under("cxi,name=cxi", counted("cxi", "cxi", false)),
+        under("refuse_write_data,name=future", counted("unknown", "future", true)),
+        under("opx,ignore_write_data", counted("opx", "opx", false)).requires(system::is_1_17),
+        matrix::on_version_2(under("opx", counted("opx_2", "opx", true))),
+    ]);
+
+    // 107 is ENOTCONN.
+    for (variant, demands) in
+        [("silently", ("empty_sends", "empty_sends=0")), ("openly", ("fail_sends=107", "fail_sends=0"))]
+    {
+        let subject = ofi().variant(variant).set("OFI_PROVIDER", "tcp");
+        let job = subject.job("quirks::a_lost_hello_is_repeated", 2, move |seat| {
+            quirks::a_lost_hello_is_repeated(seat, demands)
+        });
+        all.push(matrix::on_version_2(under("", job)));
+    }
+
+    let by_default = |variant| Subject::new("ofi").network().variant(variant);
+    let [distant] = jobs![by_default("opx"), 2; quirks::ranks_on_two_hosts_connect];
+    all.push(under("opx", distant).requires(hosts::are_allowed));
+    for name in ["psm2", "psm3"] {
+        let subject = by_default(name).set("INTERFACES", "lo");
+        let [job] = jobs![subject, 2; quirks::a_connect_does_not_wait_for_its_peer];
+        all.push(under(&format!("name={name},blocking_connect=2"), job));
+    }
+    all
+}
+
+fn with_refusals() -> Vec<Job> {
+    let mut all = Vec::from(jobs![ofi(), 2;
+        refusals::a_refused_put_or_get_goes_in_messages,
+        refusals::a_get_that_fails_locally_fails_alone,
+        refusals::a_send_outlasts_a_shortage_of_memory,
+    ]);
+    for (subject, fault) in [
+        (ofi().variant("bad_flags"), format!("refuse_sends={FI_EBADFLAGS}")),
+        (ofi().variant("no_memory"), format!("refuse_sends={}", libc::ENOMEM)),
+        (ofi().variant("late"), format!("fail_sends={}", libc::EMSGSIZE)),
+        (datagram(), format!("refuse_sends={FI_EBADFLAGS}")),
+    ] {
+        all.push(subject.job("refusals::sends_that_cannot_go_are_no_death", 2, move |seat| {
+            refusals::sends_that_cannot_go_are_no_death(seat, &fault)
+        }));
+    }
+    let kept = [("opx", "opx,ignore_write_data"), ("tcp", "")].map(|(provider, demands)| {
+        let subject = Subject::new("ofi").network().variant(provider).set("OFI_PROVIDER", provider);
+        let [job] = jobs![subject, 2; refusals::a_get_that_the_provider_keeps_ends_after_its_target_s_death];
+        under(demands, job).requires(|| hosts::are_allowed() && system::is_1_17())
+    });
+    all.into_iter().map(|job| under("", job)).chain(kept).collect()
 }
 
 fn on_fake_device() -> Vec<Job> {

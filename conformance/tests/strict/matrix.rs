@@ -45,6 +45,10 @@ pub fn ofi() -> Subject {
     Subject::new("ofi").network().set("OFI_PROVIDER", "tcp;ofi_rxm").set("INTERFACES", "lo")
 }
 
+pub fn datagram() -> Subject {
+    Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo")
+}
+
 /// Has the layer run on libfabric 2.
 pub fn on_version_2(job: Job) -> Job {
     // `scripts/install-tools` puts it there.
@@ -66,7 +70,7 @@ fn suites(subject: Subject, demands: &str, native: Native) -> Vec<Job> {
 fn on_ofi(subject: Subject, demands: &str) -> Vec<Job> {
     let nic = Nic { autonomous: false, narrow_atomics: true };
     let jobs = suites(subject.large_data(LargeData::Fetch).nic(nic), demands, Native::Everything).into_iter();
-    jobs.filter(|job| demands != "data=0" || !needs_immediate_data(job))
+    jobs.filter(|job| !["data=0", "cxi"].contains(&demands) || !needs_immediate_data(job))
         .map(|job| if needs_immediate_data(&job) { job.requires(system::is_1_17) } else { job })
         .collect()
 }
@@ -78,14 +82,13 @@ fn needs_immediate_data(job: &Job) -> bool {
 }
 
 pub fn all() -> Vec<Job> {
-    let datagram = Subject::new("datagram").network().dies_silently().set("INTERFACES", "lo");
     let mut rest = Vec::from(DEMANDS.map(|demands| on_ofi(ofi(), demands)));
     rest.extend([0, -1].map(|limit| on_ofi(ofi().eager(limit), "efa")));
     rest.extend(PROFILES.map(|demands| {
         let jobs = on_ofi(ofi().variant("2"), demands).into_iter();
         jobs.filter(|job| !needs_immediate_data(job)).map(on_version_2).collect()
     }));
-    rest.extend(DATAGRAM_DEMANDS.map(|demands| suites(datagram.clone(), demands, Native::Nothing)));
+    rest.extend(DATAGRAM_DEMANDS.map(|demands| suites(datagram(), demands, Native::Nothing)));
 
     // Each of the rest starts at another case, so that between them they still run every one.
     let step = if env::var_os("FULL_MATRIX").is_some() { 1 } else { rest.len() };

@@ -19,6 +19,7 @@ pub enum Task {
     Receive,
     /// A data packet with this sequence number.
     Data(Peer, u16),
+    Hello(Peer),
     /// Any other packet.
     Signal(Peer),
     /// The request with this token.

@@ -78,8 +78,10 @@ pub struct Link {
     pub held: Option<Held>,
     pub owed: Signals,
     pub sent: Signals,
-    /// The body of the hello, while that is owed.
+    /// The body of the hello, until the peer's route is known.
     pub hello: Vec<u8>,
+    /// How many times it has been repeated.
+    pub repeats: u32,
     /// How many packets the provider has.
     pub packets: u32,
     /// How many requests have yet to end.
@@ -98,6 +100,8 @@ pub struct Link {
     pub was_gone: bool,
     /// Since the last sign of life or change of state, counting only time in which this side polled.
     pub quiet: Duration,
+    /// Since when the provider has refused every packet for want of memory.
+    pub short_since: Option<Duration>,
     is_listed: bool,
 }
 
@@ -114,6 +118,7 @@ impl Link {
             owed: Signals::empty(),
             sent: Signals::empty(),
             hello: Vec::new(),
+            repeats: 0,
             packets: 0,
             requests: 0,
             abandoned: 0,
@@ -123,6 +128,7 @@ impl Link {
             has_parted: false,
             pulse,
             quiet: Duration::ZERO,
+            short_since: None,
             is_listed: false,
         }
     }
@@ -150,6 +156,13 @@ impl Link {
     #[inline(always)]
     pub fn is_clear(&self) -> bool {
         self.is_open() && self.route.is_some() && self.outflow.has_room()
+    }
+
+    /// Takes the route from the peer's hello or welcome. Either makes this side's hello needless.
+    pub fn learn_route(&mut self, route: Route) {
+        self.route.get_or_insert(route);
+        self.owed.remove(Signals::HELLO);
+        self.hello = Vec::new();
     }
 
     /// Notes that the peer, or its kernel or NIC, has answered. A hello's completion does not count: whoever took

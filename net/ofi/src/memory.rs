@@ -148,6 +148,10 @@ impl Memory {
         target.map_or(self.landed, |target| self.exposed.get(&target.number).map_or(0, |&(_, landed)| landed))
     }
 
+    pub fn landed_by_region(&self) -> HashMap<u32, u64> {
+        self.exposed.iter().map(|(&number, &(_, landed))| (number, landed)).collect()
+    }
+
     /// Makes `bytes` the local end of a put or a get, registering them if the provider demands it.
     pub fn lend(
         &mut self,

@@ -7,7 +7,8 @@ pub(crate) const PROVIDER: Param = Param {
     kind: Kind::Text,
     default: "",
     help: "The libfabric provider, such as `efa`, `cxi` or `tcp;ofi_rxm`. Naming one puts ofi before every other \
-           network. By default, the first on hardware, or else the first that reaches other hosts.",
+           network. By default, the first on hardware, or else the first that reaches other hosts. \
+           One with a defect that cannot be avoided, such as `psm2` or `ofi_rxm`, is used only when it is named.",
 };
 
 pub(crate) const DEVICE: Param = Param {

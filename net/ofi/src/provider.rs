@@ -1,10 +1,10 @@
 //! Chooses a provider and a device, with as many capabilities as it has.
 //!
-//! Names matter only here, and only for the order of preference.
+//! Names matter only here, for the order of preference, and in `defects`.
 
 use std::fs;
 
-use corewire_btl::{Result, error, params::Config};
+use corewire_btl::{Result, StdioGuard, error, params::Config};
 use corewire_fabric::{Info, Query, sys::*};
 use corewire_wire::{
     Sighting,
@@ -32,11 +32,15 @@ const MESSAGES: Query<'static> = Query {
     managed: true,
 };
 
+/// Peers on this host, and on others.
+const EVERYWHERE: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+
 /// What is asked for beside messages, best first. A provider enables only what it is asked for.
 const EXTRAS: [u64; 4] = [FI_RMA | FI_ATOMIC | FI_HMEM, FI_RMA | FI_HMEM, FI_RMA | FI_ATOMIC, FI_RMA];
 
 /// Whether a parameter asks for this transport, or the host has a NIC that it suits. It loads no library.
 pub fn is_favoured(config: &Config) -> bool {
+    let _guard = StdioGuard::new();
     let devices = |class: &str| fs::read_dir(format!("/sys/class/{class}")).into_iter().flatten().flatten();
     let is_suited = |device: fs::DirEntry| {
         fs::read_link(device.path().join("device/driver"))
@@ -96,7 +100,7 @@ pub(crate) fn choose(config: &Config) -> Result<Info> {
 
 /// The transport's place among the others.
 pub(crate) fn priority(config: &Config, info: &Info) -> u8 {
-    match (is_named(config), is_software(info)) {
+    match (is_named(config), is_software(info) || defects::is_rxd(info)) {
         (true, _) => 90,
         (false, false) => 70,
         (false, true) => 40,
@@ -116,16 +120,25 @@ fn is_software(info: &Info) -> bool {
     info.provider().split(';').next().is_some_and(|core| SOFTWARE.contains(&core))
 }
 
+/// The same provider on the same device, for peers everywhere if it can have them. One that is not asked may state
+/// any reach, and opx from 2.1 states none.
+fn widen(offer: Info) -> Result<Info> {
+    if offer.ip().is_some() || offer.can(EVERYWHERE) {
+        return Ok(offer);
+    }
+    let query = Query { provider: offer.provider(), caps: FI_MSG | EVERYWHERE, ..MESSAGES };
+    let is_wider = |other: &Info| other.is_same_device(&offer) && other.can(EVERYWHERE);
+    Ok(query.run(offer.library())?.into_iter().find(is_wider).unwrap_or(offer))
+}
+
 /// The same provider on the same device, with the most that it has beside messages.
 fn enrich(plain: Info) -> Result<Info> {
-    let is_same = |offer: &Info| {
-        (offer.provider(), offer.device(), offer.ip()) == (plain.provider(), plain.device(), plain.ip())
-    };
     for extra in EXTRAS.into_iter().filter(|_| !defects::has_broken_reads(&plain)) {
-        let (provider, caps) = (plain.provider(), FI_MSG | extra);
+        let (provider, caps) = (plain.provider(), FI_MSG | extra | plain.raw().caps & EVERYWHERE);
         let query = Query { provider, caps, completion: FI_DELIVERY_COMPLETE, ..MESSAGES };
         // A key must fit one word of a registration.
-        let is_usable = |offer: &Info| is_same(offer) && offer.can(caps) && offer.domain().mr_key_size <= 8;
+        let is_usable =
+            |offer: &Info| offer.is_same_device(&plain) && offer.can(caps) && offer.domain().mr_key_size <= 8;
         if let Some(richer) = query.run(plain.library())?.into_iter().find(is_usable) {
             return Ok(richer);
         }
@@ -162,13 +175,22 @@ impl<'a> Wishes<'a> {
     }
 
     fn offers(&self) -> Result<Vec<Info>> {
-        Query { provider: self.provider, ..MESSAGES }.run(self.library)
+        Query { provider: self.provider, ..MESSAGES }.run(self.library)?.into_iter().map(widen).collect()
+    }
+
+    /// Whether the user has named a layer of `offer`, and not merely excluded others with `^`.
+    fn names(&self, offer: &Info) -> bool {
+        let is_named = |layer: &str| self.provider.split(';').any(|name| name.eq_ignore_ascii_case(layer));
+        offer.provider().split(';').any(is_named)
     }
 
     /// Its merit, of which less is better, or why it is not used. Ties go to libfabric's own order.
     fn judge(&self, offer: &Info) -> Result<[usize; 4], &'static str> {
         if !self.device.is_empty() && self.device != offer.device() {
             return Err("COREWIRE_OFI_DEVICE leaves it out");
+        }
+        if let Some(defect) = defects::unavoidable(offer).filter(|_| !self.names(offer)) {
+            return Err(defect);
         }
         let place =
             offer.ip().map(|ip| self.interfaces.iter().position(|interface| interface.address() == ip));
@@ -179,9 +201,8 @@ impl<'a> Wishes<'a> {
             None if is_confined(offer) => usize::MAX,
             None => 0,
         };
-        // `tcp` also finds `tcp;ofi_rxm`, and rxd makes packets in software whatever is under it.
+        // `tcp` also finds `tcp;ofi_rxm`.
         let is_inexact = !offer.provider().eq_ignore_ascii_case(self.provider);
-        let is_last_resort = offer.provider().ends_with("ofi_rxd");
-        Ok([is_inexact.into(), is_software(offer).into(), is_last_resort.into(), place])
+        Ok([is_inexact.into(), is_software(offer).into(), defects::is_rxd(offer).into(), place])
     }
 }

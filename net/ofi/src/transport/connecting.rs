@@ -5,9 +5,10 @@ use corewire_btl::{Event, Identity, Peer, Result, error};
 use corewire_wire::{Secret, random};
 use zerocopy::little_endian::U64;
 
-use super::Open;
+use super::{Open, ending::TICK};
 use crate::{
     address::{self, Card},
+    defects,
     link::{Link, Signals},
     packet::{Hello, Route},
     sockets::Sockets,
@@ -49,6 +50,20 @@ impl Open {
         Ok(())
     }
 
+    /// Sends an unanswered hello again, at doubling intervals, if the provider may have lost it.
+    #[cold]
+    pub(super) fn repeat_hello(&mut self, peer: Peer) {
+        let link = &mut self.links[peer];
+        let is_unanswered = link.route.is_none() && link.packets == 0 && !link.owed.contains(Signals::HELLO);
+        if is_unanswered
+            && link.quiet > TICK.saturating_mul(2u32.saturating_pow(link.repeats))
+            && defects::loses_hellos(self.port.endpoint.info())
+        {
+            link.repeats += 1;
+            self.signal(peer, Signals::HELLO);
+        }
+    }
+
     /// Answers a hello. Returns whether it was a true one.
     #[cold]
     pub(super) fn greet(&mut self, body: &[u8]) -> bool {
@@ -65,10 +80,8 @@ impl Open {
         }
         let link = &mut self.links[peer];
         if link.is_open() && !link.sent.contains(Signals::WELCOME) {
-            link.route.get_or_insert(route);
+            link.learn_route(route);
             link.note_answer();
-            // The welcome says all that a hello would.
-            link.owed.remove(Signals::HELLO);
             self.signal(peer, Signals::WELCOME);
             self.expect_socket();
         }

@@ -35,13 +35,19 @@ impl Open {
             // While this side did not poll, the provider may have been unable to ask, or to hear the answer.
             link.quiet += if link.is_open() { elapsed.min(self.silence / 4) } else { TICK };
             match &link.state {
-                State::Open if was_quiet => self.check_life(peer),
+                State::Open if was_quiet => {
+                    self.repeat_hello(peer);
+                    self.check_life(peer);
+                }
                 State::Doomed(reason) if link.quiet >= DRAIN => {
                     let reason = reason.clone();
                     self.end(peer, reason);
                     self.links[peer].was_gone = self.has_gone(peer);
                 }
-                State::Ended(_) => self.wind_up(peer),
+                State::Ended(_) => {
+                    self.reclaim(peer);
+                    self.wind_up(peer);
+                }
                 // With nothing pending, no packet of the peer's is still to be read.
                 State::Forgotten(_) if self.pending.is_empty() && self.directory.identity(peer).is_none() => {
                     self.links.remove(peer)
@@ -89,7 +95,7 @@ impl Open {
         self.doom(peer, error!(PeerDied, "{peer} has ended without closing its context"));
     }
 
-    fn doom(&mut self, peer: Peer, reason: Error) {
+    pub(super) fn doom(&mut self, peer: Peer, reason: Error) {
         let link = &mut self.links[peer];
         if link.is_open() {
             (link.state, link.quiet, link.owed) = (State::Doomed(reason), Duration::ZERO, Signals::empty());
@@ -190,7 +196,7 @@ impl Open {
         let mut waiting = None;
         for peer in self.links.peers().filter(|&peer| Some(peer) != own) {
             let Some(link) = self.links.get(peer) else { continue };
-            if link.is_open() && link.owed.contains(Signals::HELLO) && link.held.is_none() {
+            if link.is_open() && (link.owed - link.sent).contains(Signals::HELLO) && link.held.is_none() {
                 // The peer knows nothing of this link, and has nothing to lose.
                 self.stop(peer, error!(Cancelled, "this context has closed"));
             } else if link.is_open() && !(link.owed | link.sent).contains(Signals::GOODBYE) {

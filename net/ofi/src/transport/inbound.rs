@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::{Item, Open, Records, polling::BLIND_SLEEP};
 use crate::{
     buffer::{Buffer, Task},
+    defects,
     link::Early,
     packet::{Header, Kind, Route},
 };
@@ -48,7 +49,7 @@ impl Open {
                 link.note_answer();
                 self.links.list(peer);
             }
-            Task::Signal(peer) => {
+            Task::Hello(peer) | Task::Signal(peer) => {
                 self.retire_packet(peer);
                 self.links[peer].note_answer();
             }
@@ -75,9 +76,19 @@ impl Open {
                 self.counters.strays += 1;
                 return self.port.recycle(buffer);
             }
-            Task::Data(peer, _) | Task::Signal(peer) => {
+            // It will be repeated.
+            Task::Hello(peer)
+                if defects::loses_hellos(self.port.endpoint.info()) && !failure.code.is_local() =>
+            {
+                self.retire_packet(peer)
+            }
+            Task::Data(peer, _) | Task::Hello(peer) | Task::Signal(peer) => {
                 self.retire_packet(peer);
-                self.lose(peer, failure);
+                if failure.code.is_local() {
+                    self.fail_locally(peer, failure);
+                } else {
+                    self.lose(peer, failure);
+                }
             }
             Task::Request(peer, token, carriage) => self.fail_request(peer, token, carriage, failure),
             Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
@@ -172,7 +183,7 @@ impl Open {
             Kind::Welcome => {
                 let route =
                     Route::read_from_bytes(body).map_err(|_| error!(Protocol, "its welcome is malformed"))?;
-                link.route.get_or_insert(route);
+                link.learn_route(route);
                 self.expect_socket();
             }
             Kind::Goodbye => link.inflow.end_at(header.sequence.get()),

@@ -6,16 +6,17 @@ mod inbound;
 mod one_sided;
 mod outbound;
 mod polling;
+mod reclaiming;
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     os::fd::{AsFd, OwnedFd},
     time::Duration,
 };
 
 use corewire_btl::{
     Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Setup, Sleep, error, fork::Origin,
+    Registration, Request, Result, Sent, Setup, Sleep, StdioGuard, error, fork::Origin,
 };
 use corewire_fabric::Completion;
 use corewire_wire::{
@@ -54,6 +55,10 @@ pub struct Ofi {
 struct Closed {
     counters: Vec<(&'static str, u64)>,
     landed: u64,
+    /// The same by each region's number.
+    landed_in: HashMap<u32, u64>,
+    /// What polls have yet to hand over, if the endpoint had to close before the context.
+    events: VecDeque<Event>,
     /// A message may still be lent from one of these.
     _lenders: (Option<(Unpacker, Records)>, Pools),
 }
@@ -90,6 +95,10 @@ struct Open {
     completions: Box<[Completion]>,
     /// Room for the list of links, while they are served.
     serving: Vec<Peer>,
+    /// A failed peer whose puts or gets only the close of the endpoint can end.
+    stuck_on: Option<Peer>,
+    /// Providers open sockets and files as peers come, some from threads of their own.
+    stdio: StdioGuard,
     counters: Counters,
 }
 
@@ -114,7 +123,7 @@ impl Ofi {
 
     /// Loads libfabric, and opens an endpoint of the provider that the parameters choose.
     pub fn open(setup: &Setup<'_>) -> Result<Self> {
-        let config = setup.config;
+        let (config, stdio) = (setup.config, StdioGuard::new());
         let info = provider::choose(config)?;
         let (secret, pulse) = (Secret::draw()?, Pulse::new()?);
         let port = Port::open(&info, config)?;
@@ -162,6 +171,8 @@ impl Ofi {
             blind_sleep: polling::BLIND_SLEEP.0,
             completions: [Completion::default(); 64].into(),
             serving: Vec::new(),
+            stuck_on: None,
+            stdio,
             counters: Counters::default(),
         };
         Ok(Self {
@@ -177,6 +188,14 @@ impl Ofi {
     #[inline(always)]
     fn opened(&mut self) -> Result<&mut Open> {
         self.open.as_deref_mut().ok_or_else(|| error!(Cancelled, "ofi has been closed"))
+    }
+
+    /// Closes the endpoint before the context, and leaves the failures for polls to hand over.
+    #[cold]
+    fn close_early(&mut self, events: VecDeque<Event>) -> Option<Event> {
+        self.close();
+        self.closed.as_mut()?.events = events;
+        self.poll()
     }
 }
 
@@ -213,17 +232,29 @@ unsafe impl Btl for Ofi {
 
     #[inline]
     fn poll(&mut self) -> Option<Event> {
-        self.open.as_mut()?.poll()
+        let Some(open) = &mut self.open else { return self.closed.as_mut()?.events.pop_front() };
+        let event = open.poll();
+        match open.stuck_on {
+            // All that has arrived is handed over first.
+            Some(peer) if event.is_none() && open.pending.is_empty() => {
+                let events = open.end_all(peer);
+                self.close_early(events)
+            }
+            _ => event,
+        }
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
         if let Some(open) = &mut self.open {
             open.arm(sleep, self.wait.as_ref().map(AsFd::as_fd));
+        } else if self.closed.as_ref().is_some_and(|closed| !closed.events.is_empty()) {
+            sleep.wake_after(Duration::ZERO);
         }
     }
 
     unsafe fn register(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
-        Ok(self.opened()?.port.memory.expose(exposure)?.map(Registration::from))
+        let Some(open) = &mut self.open else { return Ok(None) };
+        Ok(open.port.memory.expose(exposure)?.map(Registration::from))
     }
 
     unsafe fn deregister(&mut self, registration: &Registration) -> bool {
@@ -234,9 +265,10 @@ unsafe impl Btl for Ofi {
     }
 
     fn landed(&self, registration: Option<&Registration>) -> u64 {
-        match &self.open {
-            Some(open) => open.port.memory.landed(registration.map(Target::from)),
-            None => self.closed.as_ref().filter(|_| registration.is_none()).map_or(0, |closed| closed.landed),
+        match (&self.open, &self.closed, registration.map(Target::from)) {
+            (Some(open), _, target) => open.port.memory.landed(target),
+            (_, Some(closed), Some(target)) => closed.landed_in.get(&target.number).copied().unwrap_or(0),
+            (_, closed, _) => closed.as_ref().map_or(0, |closed| closed.landed),
         }
     }
 
@@ -286,15 +318,22 @@ unsafe impl Btl for Ofi {
             open.linger();
         }
         let unsettled = open.unsettled_peer();
-        let Open { port, reading, pulse, .. } = *open;
-        let pools = match unsettled {
-            Some(peer) if defects::cannot_close_during_a_transfer(port.endpoint.info()) => {
+        let Open { port, reading, pulse, mut sockets, mut completions, .. } = *open;
+        let landed_in = port.memory.landed_by_region();
+        // A provider that has seen every connection break has no transfer left half done.
+        let drain = || _ = port.endpoint.poll(&mut completions);
+        let pools = match unsettled.filter(|_| self.origin.is_here()) {
+            Some(peer)
+                if defects::cannot_close_during_a_transfer(port.endpoint.info())
+                    && !sockets.as_mut().is_some_and(|sockets| sockets.cut_all(drain)) =>
+            {
                 log::info!("ofi leaks its endpoint: {peer} has not parted, and the provider might crash");
                 port.leak()
             }
             _ => port.close(),
         };
-        self.closed = Some(Closed { counters, landed, _lenders: (reading, pools) });
+        self.closed =
+            Some(Closed { counters, landed, landed_in, events: VecDeque::new(), _lenders: (reading, pools) });
         // Peers take its end to mean that the endpoint can no longer answer them.
         drop(pulse);
     }

@@ -155,7 +155,8 @@ impl Open {
     fn after_refusal_to_start(&mut self, peer: Peer, code: Code) -> Result<Posted> {
         if code == Code::AGAIN {
             Ok(self.stall())
-        } else if code.is_unsupported() {
+        } else if code.is_local() {
+            log::debug!("ofi leaves an access to messages, since libfabric refuses it: {code}");
             Ok(Posted::Declined)
         } else if code.is_denial() {
             Err(error!(Access, "libfabric refuses an access to {peer}: {code}"))
@@ -206,6 +207,10 @@ impl Open {
     #[cold]
     pub(super) fn fail_request(&mut self, peer: Peer, token: u64, carriage: Carriage, failure: &Failure) {
         self.retire_request(peer, carriage);
+        if failure.code.is_local() && self.links[peer].is_open() {
+            let reason = error!(System, "libfabric cannot run an access to {peer}: {failure}");
+            return self.report(Event::Faulted(token, reason));
+        }
         let loss = self.lose(peer, failure);
         let reason = match self.links[peer].ending() {
             Some(reason) => reason.clone(),
@@ -216,7 +221,7 @@ impl Open {
     }
 
     /// Ends the requests of an ended link, which some providers never would. One whose bytes are the user's must
-    /// wait for the provider, unless the peer `has_gone`, and so cannot make it touch them.
+    /// wait for the provider, unless nothing can make it touch them: the peer `has_gone`, or the endpoint is closing.
     #[cold]
     pub(super) fn abandon_requests(&mut self, peer: Peer, has_gone: bool) {
         let link = &mut self.links[peer];

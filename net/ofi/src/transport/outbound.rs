@@ -2,14 +2,14 @@
 //!
 //! A link holds at most one packet back: for a burst to join, or until it has credit and the provider has room.
 
-use std::mem;
+use std::{fmt::Display, mem};
 
 use corewire_btl::{Event, Outgoing, Peer, Result, Sent, error};
 use corewire_fabric::{Code, sys::FI_TRANSMIT_COMPLETE};
 use corewire_wire::{params::CONTROL_BUFFER, record};
 use zerocopy::IntoBytes;
 
-use super::{Open, ending::PARTING};
+use super::{Open, ending::PARTING, polling::now};
 use crate::{
     buffer::{Buffer, Task},
     link::{Held, Signals},
@@ -117,6 +117,7 @@ impl Open {
                     link.owed.remove(Signals::CREDIT);
                 }
                 link.packets += 1;
+                link.short_since = None;
                 self.allowance -= 1;
                 self.in_flight += usize::from(link.ending().is_none());
                 Ok(())
@@ -124,10 +125,33 @@ impl Open {
             Err(code) => {
                 buffer.replace_task(Task::None);
                 if code != Code::AGAIN {
-                    self.lose(peer, &code);
+                    self.after_refusal_to_send(peer, code);
                 }
                 Err(buffer)
             }
+        }
+    }
+
+    /// A shortage is waited out, but not for so long that either side would take the silence for a death.
+    #[cold]
+    fn after_refusal_to_send(&mut self, peer: Peer, code: Code) {
+        if !code.is_local_refusal() {
+            self.lose(peer, &code);
+        } else if !code.is_shortage()
+            || now().saturating_sub(*self.links[peer].short_since.get_or_insert_with(now)) >= self.silence / 2
+        {
+            self.fail_locally(peer, &code);
+        }
+    }
+
+    /// Dooms a link on which a packet cannot be sent, through no fault of the peer's.
+    #[cold]
+    pub(super) fn fail_locally(&mut self, peer: Peer, cause: &dyn Display) {
+        if self.has_gone(peer) {
+            self.lose(peer, cause);
+        } else {
+            self.links[peer].owed = Signals::empty();
+            self.doom(peer, error!(System, "libfabric cannot send to {peer}: {cause}"));
         }
     }
 
@@ -206,12 +230,13 @@ impl Open {
             };
             let (start, len) = (self.port.prefix + HEADER, self.port.prefix + HEADER + body.len());
             buffer.bytes()[start..len].copy_from_slice(body);
-            if let Err(buffer) = self.transmit(peer, kind, (buffer, len), Task::Signal(peer), 0) {
+            let task = if kind == Kind::Hello { Task::Hello(peer) } else { Task::Signal(peer) };
+            if let Err(buffer) = self.transmit(peer, kind, (buffer, len), task, 0) {
                 self.port.give(buffer);
                 return false;
             }
             let link = &mut self.links[peer];
-            (link.owed, link.sent, link.hello) = (link.owed - signal, link.sent | signal, Vec::new());
+            (link.owed, link.sent) = (link.owed - signal, link.sent | signal);
             self.counters.signals += 1;
         }
         true

@@ -2,7 +2,7 @@
 
 use std::{os::fd::BorrowedFd, ptr::NonNull, time::Duration};
 
-use corewire_btl::{Event, Peer, Sleep};
+use corewire_btl::{Event, Peer, Sleep, StdioGuard};
 use corewire_fabric::Code;
 use corewire_wire::record::Unpacker;
 use rustix::time::{ClockId, clock_gettime};
@@ -98,6 +98,8 @@ impl Open {
         let elapsed = now().saturating_sub(self.last_tick);
         if elapsed >= TICK {
             self.last_tick += elapsed;
+            // The host may have closed a stream since the last tick.
+            self.stdio = StdioGuard::new();
             self.tick(elapsed);
         }
     }
