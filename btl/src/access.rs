@@ -42,7 +42,8 @@ pub struct Exposure {
     pub atomics: bool,
     /// Where it is, if the CPU must not touch it. Only a transport that reaches such memory may register it.
     pub device: Option<Device>,
-    /// It outlives the registration and may be registered again, so a cache may keep it.
+    /// It outlives the registration and may be registered again, so a cache may keep it pinned, though
+    /// not its key.
     pub reusable: bool,
     /// It is the payload of one message, which this peer will get while both sides poll.
     pub lent_to: Option<Peer>,

@@ -90,8 +90,8 @@ pub enum SingleCopy {
 /// - The bytes of a [`Slot`] are initialised. They stay valid, and the caller's alone, until it is committed or
 ///   aborted, or the transport is dropped.
 /// - The bytes of a [`Block`] are zeroed, aligned to 64, and valid until its `owner` is dropped.
-/// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, unless it
-///   is [`reusable`](Exposure::reusable) and the peer uses a stale key.
+/// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, by an
+///   access that had begun or by a stale key.
 /// - [`access`](Self::access) and [`post`](Self::post) touch only what the peer has registered, and only with its
 ///   rights, whatever registration and offset they are given.
 /// - The local bytes of a [`Request`] are untouched once it has completed or faulted, and after `close`.

@@ -184,8 +184,8 @@ pub unsafe extern "C" fn cw_register_device(
 /// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
 /// put or get that has started ends first, so that peer must be making progress.
 ///
-/// On `ofi` and `verbs` the owner cannot see a native access, started or not. Each peer there must have flushed
-/// its operations on the region, and start no more. `cw_window_free` sees to that.
+/// Where a NIC runs the access, as on `verbs`, the owner cannot see it. One that is under way or starts later then
+/// fails, and may end its connection, so have each peer flush first. `cw_window_free` sees to that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_deregister(
     context: *mut cw_context,

@@ -31,7 +31,7 @@ pub enum Change {
     MadvDontNeed,
     /// `madvise(MADV_FREE)`. The kernel takes the pages only when it wants to, so the old ones may well stay.
     MadvFree,
-    /// `shmat(SHM_REMAP)` over them. userfaultfd sends no event, so it needs `COREWIRE_CACHE_PROBE=on`.
+    /// `shmat(SHM_REMAP)` over them. userfaultfd sends no event.
     ShmRemap,
     /// They are a System V segment: `shmdt`, then `shmat` of another.
     Shmdt,
@@ -72,7 +72,8 @@ impl Victim {
                 move_break((gap + len) as isize)?.wrapping_byte_add(gap)
             }
             Change::Free => allocate(len)?,
-            Change::Shmdt => attach(quiet_address(), len, 0)?,
+            // SAFETY: it replaces nothing.
+            Change::Shmdt => unsafe { attach(quiet_address(), len, 0) }?,
             _ => map(quiet_address(), len, MapFlags::FIXED_NOREPLACE)?,
         };
         Ok(Self { change, start, len })
@@ -186,9 +187,14 @@ fn map(start: *mut c_void, len: usize, flags: MapFlags) -> io::Result<*mut c_voi
     }?)
 }
 
-/// Attaches a new segment, which ends when it is detached.
-fn attach(start: *mut c_void, len: usize, flags: i32) -> io::Result<*mut c_void> {
-    // SAFETY: it replaces only a victim's memory.
+/// Attaches a new System V segment, which ends when it is detached.
+///
+/// # Safety
+///
+/// Nothing refers to the memory that it replaces.
+#[doc(hidden)]
+pub unsafe fn attach(start: *mut c_void, len: usize, flags: i32) -> io::Result<*mut c_void> {
+    // SAFETY: the caller's promise.
     unsafe {
         let segment = libc::shmget(libc::IPC_PRIVATE, len, 0o600);
         let attached = unless_failed(libc::shmat(segment, start, flags));

@@ -25,8 +25,8 @@ pub enum LargeData {
     Fetch,
 }
 
-/// How a network runs the one-sided operations that are native to it. They answer queued, and a stale key is
-/// the caller's error.
+/// How a network runs the one-sided operations that are native to it. They answer queued, and a stale key
+/// may end the connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nic {
     /// They go on while neither side makes progress.

@@ -80,6 +80,6 @@ class OverOfi(OverTcp):
                     f"ports=1 hooks={hooks} libfabric=1", self.run_job("footprint", 1, options).output
                 )
                 outcome = self.run_job("remapped", 1, options)
-                # It sends ten times from each of five mappings.
-                self.assertGreaterEqual(outcome.counter(0, "ofi", "cache_invalidations"), 4)
-                self.assertGreaterEqual(outcome.counter(0, "ofi", "cache_hits"), 45)
+                # This provider pins nothing, so no registration outlasts its message.
+                self.assertEqual(outcome.counter(0, "ofi", "monitor_exported"), 1)
+                self.assertEqual(outcome.counter(0, "ofi", "cache_entries"), 0)

@@ -230,7 +230,8 @@ fn without_userfaultfd_and_pidfd_getfd_it_works_uncached(transport: Transport) {
         denied.arg(deny.path()).envs(transport.variables()).env("COREWIRE_STATS", "on").succeed()
     };
     let statistics = run("corewire run -n 2 corewire check").stderr;
-    assert_eq!(total(&statistics, "uncached") > 0, transport == Transport::Ofi, "{statistics}");
+    assert_eq!(total(&statistics, "registrations") > 0, transport == Transport::Ofi, "{statistics}");
+    assert_eq!(total(&statistics, "monitor_exported"), 0, "{statistics}");
     let report = run("corewire info").stdout;
     let monitor = report.lines().skip_while(|&line| line != "Memory monitor").nth(1).unwrap().trim();
     assert!(monitor.starts_with("none") && monitor.contains("userfaultfd"), "{monitor}");

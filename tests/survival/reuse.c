@@ -72,11 +72,11 @@ int main(void) {
         replace_pages(exposed, round % CHANGES);
     }
     if (is_on("ofi")) {
-        // Software providers pin nothing, so the data would be right even if the cache had missed every change.
-        uint64_t given_up, uncached;
-        OK(cw_counter(context, "ofi.cache_invalidations", &given_up));
-        OK(cw_counter(context, "ofi.uncached", &uncached));
-        EXPECT(given_up + uncached >= 2 * 2 * CHANGES);
+        // Software providers pin nothing, so the data would be right even if a registration had been kept.
+        uint64_t registrations, left;
+        OK(cw_counter(context, "ofi.registrations", &registrations));
+        OK(cw_counter(context, "ofi.cache_entries", &left));
+        EXPECT(registrations >= 2 * 2 * CHANGES && left == 0);
     }
     leave_job();
 }

@@ -1,10 +1,14 @@
 // A stand-in for libcuda.so.1, with one device. Its addresses fault when the CPU touches them, and the data
 // lies in shadow pages elsewhere. A free unmaps nothing, so no memory monitor can see it, and the next
 // allocation that fits gets the same address, with a new id and new pages.
+//
+// A copy to the device is only staged when its call returns, unless the allocation has SYNC_MEMOPS. The
+// driver's next copy, free or synchronization ends it.
 
 #include "driver.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -17,7 +21,13 @@ struct slot {
     char *address, *shadow;
     size_t capacity, len;
     uint64_t id;
+    bool synchronous;
 };
+
+static struct {
+    char *to, *bytes;
+    size_t len;
+} staged;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct slot slots[SLOTS];
@@ -48,6 +58,14 @@ static bool find(const void *address, struct shadow *shadow) {
     return true;
 }
 
+static void finish_copy(void) {
+    pthread_mutex_lock(&lock);
+    if (staged.bytes) memcpy(staged.to, staged.bytes, staged.len);
+    free(staged.bytes);
+    staged.bytes = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
 static void watch(void (*freed)(uint64_t id)) { on_free = freed; }
 
 const struct back_door fake_device_back_door = {find, watch};
@@ -64,8 +82,10 @@ result cuDevicePrimaryCtxRetain(void **context, int device) {
 
 result cuCtxSetCurrent(void *context) { return context == slots ? SUCCESS : INVALID_VALUE; }
 
-// Copies are over when they return, so there is nothing to wait for.
-result cuCtxSynchronize(void) { return initialized ? SUCCESS : NOT_INITIALIZED; }
+result cuCtxSynchronize(void) {
+    finish_copy();
+    return initialized ? SUCCESS : NOT_INITIALIZED;
+}
 
 static result allocate(char **address, size_t len) {
     struct slot *slot = slots;
@@ -74,6 +94,7 @@ static result allocate(char **address, size_t len) {
     if (!slot->address) *slot = (struct slot){.address = map(len, PROT_NONE), .capacity = len};
     if (!slot->address || !(slot->shadow = map(len, PROT_READ | PROT_WRITE))) return OUT_OF_MEMORY;
     slot->len = len;
+    slot->synchronous = false;
     slot->id = ++last_id;
     *address = slot->address;
     return SUCCESS;
@@ -90,6 +111,7 @@ result cuMemAlloc_v2(char **address, size_t len) {
 
 result cuMemFree_v2(char *address) {
     uint64_t id = 0;
+    finish_copy();
     pthread_mutex_lock(&lock);
     for (struct slot *slot = slots; slot < slots + SLOTS && !id; slot++) {
         if (slot->address != address) continue;
@@ -104,20 +126,42 @@ result cuMemFree_v2(char *address) {
 result cuMemcpyHtoD_v2(char *to, const void *from, size_t len) {
     struct shadow shadow;
     if (!find(to, &shadow) || len > shadow.len) return INVALID_VALUE;
-    memcpy(shadow.bytes, from, len);
+    char *bytes = malloc(len);
+    if (!bytes) return OUT_OF_MEMORY;
+    finish_copy();
+    pthread_mutex_lock(&lock);
+    staged.to = shadow.bytes;
+    staged.bytes = memcpy(bytes, from, len);
+    staged.len = len;
+    pthread_mutex_unlock(&lock);
+    if (slot_at(to).synchronous) finish_copy();
     return SUCCESS;
 }
 
 result cuMemcpyDtoH_v2(void *to, const char *from, size_t len) {
     struct shadow shadow;
     if (!find(from, &shadow) || len > shadow.len) return INVALID_VALUE;
+    finish_copy();
     memcpy(to, shadow.bytes, len);
+    return SUCCESS;
+}
+
+result cuPointerSetAttribute(const void *value, enum attribute attribute, const char *address) {
+    if (!initialized) return NOT_INITIALIZED;
+    uint64_t id = slot_at(address).id;
+    if (!id || attribute != SYNC_MEMOPS) return INVALID_VALUE;
+    finish_copy();
+    pthread_mutex_lock(&lock);
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        if (slot->id == id) slot->synchronous = *(const unsigned *)value;
+    pthread_mutex_unlock(&lock);
     return SUCCESS;
 }
 
 static result describe(const struct slot *slot, enum attribute attribute, void *value) {
     switch (attribute) {
     case MEMORY_TYPE: *(unsigned *)value = slot->id ? DEVICE_MEMORY : 0; return SUCCESS;
+    case SYNC_MEMOPS: *(unsigned *)value = slot->synchronous; return SUCCESS;
     case BUFFER_ID: *(uint64_t *)value = slot->id; return SUCCESS;
     case IS_MANAGED: *(unsigned *)value = false; return SUCCESS;
     case DEVICE_ORDINAL: *(int *)value = ORDINAL; return SUCCESS;

@@ -17,7 +17,7 @@ static struct buffer host;
 static char *allocate(void) {
     char *address;
     EXPECT(!DRIVER(cuInit)(0) && !DRIVER(cuMemAlloc_v2)(&address, LEN));
-    EXPECT(!DRIVER(cuMemcpyHtoD_v2)(address, "device", sizeof "device"));
+    EXPECT(!DRIVER(cuMemcpyHtoD_v2)(address, "device", sizeof "device") && !DRIVER(cuCtxSynchronize)());
     return address;
 }
 

@@ -9,7 +9,10 @@ use corewire_conformance::{
     one_sided::Regions,
 };
 
-use crate::{hosts, traffic::SHAPE};
+use crate::{
+    hosts,
+    traffic::{SHAPE, start_in_turns},
+};
 
 /// Joins from a host of its own.
 fn join(seat: &Seat<'_>, silence: &str) -> Outcome<(Context, Inbox, Events)> {
@@ -42,13 +45,14 @@ pub fn a_close_is_no_death(seat: &Seat<'_>) -> Outcome {
 
 /// Rank 1's kernel keeps the connection up, so the provider would wait for as long as rank 1 does.
 pub fn a_get_from_a_peer_that_is_given_up_ends(seat: &Seat<'_>) -> Outcome {
-    const LEN: usize = 1 << 20;
+    const LEN: usize = 32 << 20;
     let (context, _, events) = join(seat, "3 s")?;
     let regions = Regions::share(&context, context.register(vec![1; LEN], RegionFlags::ALL_RIGHTS)?)?;
     context.sync()?;
     context.flush_sent()?;
     seat.meet("idle")?;
     if seat.index == 1 {
+        start_in_turns(seat, &context, "gets")?;
         seat.fetch("ended")?;
         return seat.kill(1);
     }
@@ -56,6 +60,7 @@ pub fn a_get_from_a_peer_that_is_given_up_ends(seat: &Seat<'_>) -> Outcome {
     let receipt = receipts.clone();
     let done = move |_: &Context, result| receipt.record(0, result);
     assert_eq!(context.get_then(regions.own.slice(..), regions.at(0), done)?, Status::Queued);
+    start_in_turns(seat, &context, "gets")?;
     // Behind a get, this needs rank 1's answer, and so shows its silence.
     Letter::new(Peer(0), 0, SHAPE).send(&context, Peer(1))?;
     assert_eq!(receipts.wait(&context, 1)?, [Err(ErrorKind::PeerDied)]);

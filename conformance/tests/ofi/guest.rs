@@ -34,6 +34,13 @@ pub fn libfabric_has_taken_the_memory_monitor(seat: &Seat<'_>) -> Outcome {
     Ok(context.close()?)
 }
 
+pub fn libfabric_keeps_its_own_monitor_if_there_is_no_other(seat: &Seat<'_>) -> Outcome {
+    let context: Context = seat.options()?.set("TRANSPORTS", "ofi")?.set("MEMORY_MONITOR", "none")?.open()?;
+    assert_eq!(seat.counter(&context, "monitor_exported")?, 0);
+    context.close()?;
+    libfabric_has_taken_the_memory_monitor(seat)
+}
+
 pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) -> Outcome {
     let rounds = |count: usize| -> Outcome<(usize, u64, usize)> {
         for _ in 0..count {

@@ -11,6 +11,7 @@ mod host;
 #[path = "../tcp/hosts.rs"]
 mod hosts;
 mod providers;
+mod revocation;
 mod rxm;
 mod strangers;
 mod system;
@@ -31,10 +32,11 @@ fn main() {
         traffic::a_burst_is_one_packet_unless_packing_is_off,
         traffic::only_with_eager_off_are_there_no_eager_buffers,
         guest::what_is_missing_is_named,
+        guest::libfabric_keeps_its_own_monitor_if_there_is_no_other,
         guest::a_peer_that_differs_or_has_gone_is_refused_with_the_reason,
     ]);
     all.extend(
-        jobs![RXM.subject(), 2; traffic::ten_thousand_transfers_from_one_buffer_make_one_registration],
+        jobs![RXM.subject(), 2; traffic::transfers_from_one_buffer_share_a_registration_that_ends_with_the_last],
     );
     let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
     all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
@@ -83,7 +85,10 @@ fn promises(provider: Provider) -> Vec<Job> {
     if provider.native != Native::Nothing {
         all.extend(jobs![provider.with_regions(subject.clone()), 2;
             traffic::a_put_is_complete_only_when_its_data_is_at_the_target,
+            revocation::a_put_with_a_stale_key_fails_and_lands_nowhere,
+            revocation::a_deregistration_waits_for_no_idle_peer,
         ]);
+        all.extend(jobs![subject, 1; revocation::a_loan_s_key_ends_with_it]);
     }
     all.extend(jobs![subject, 2;
         guest::signal_dispositions_are_as_they_were,
@@ -118,6 +123,14 @@ fn promises(provider: Provider) -> Vec<Job> {
     }
     if is_one_of(&[RXM, NET, TCP]) {
         all.extend(jobs![provider.with_regions(subject.clone()), 2; traffic::a_send_behind_a_stalled_put_is_not_done]);
+        all.extend(jobs![subject, 2;
+            revocation::a_deregistration_waits_for_a_put_that_is_half_done,
+            revocation::a_deregistration_waits_for_a_get_that_is_half_done,
+        ]);
+        all.extend(jobs![subject, 1;
+            revocation::a_peer_that_is_given_up_in_mid_put_writes_no_more,
+            revocation::a_peer_that_is_given_up_in_mid_fetch_reads_no_more,
+        ]);
         let hasty = provider.with_regions(subject.clone()).set("CLOSE_TIMEOUT", "200ms");
         all.extend(jobs![hasty, 2;
             traffic::a_close_survives_half_of_its_own_get,

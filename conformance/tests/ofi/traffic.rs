@@ -40,15 +40,32 @@ pub fn a_send_behind_a_stalled_put_is_not_done(seat: &Seat<'_>) -> Outcome {
     let (arena, zeroes): (Arena, _) = (Arena::join(seat)?, vec![0; 32 << 20]);
     let (inbox, regions) = (Inbox::open(&arena, |_| SHAPE)?, arena.share(&zeroes)?);
     arena.sync()?;
-    seat.meet("idle")?;
     if seat.index == 0 {
         assert_eq!(arena.put(regions.own.slice(..), regions.at(0))?, Status::Queued);
+    }
+    start_in_turns(seat, &arena, "puts")?;
+    if seat.index == 0 {
         let _ = arena.wait_for(Duration::from_millis(50), || false);
         assert_eq!(Letter::new(Peer(0), 0, SHAPE).try_send(&arena, Peer(1), Flags::empty())?, Status::Queued);
     }
     seat.meet("sent")?;
     inbox.wait(&arena, seat.index as usize)?;
     arena.finish()
+}
+
+/// Collective: the ranks make a pass each in turn, until one of rank 0's `requests` has its grant and has started.
+pub fn start_in_turns(seat: &Seat<'_>, context: &Context, requests: &str) -> Outcome {
+    for turn in 0.. {
+        context.progress()?;
+        if seat.counter(context, requests)? > 0 {
+            seat.publish(&format!("started-{turn}"), [])?;
+        }
+        seat.meet(&format!("turn-{turn}"))?;
+        if seat.has_note(&format!("started-{turn}")) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 pub fn a_close_survives_half_of_its_own_get(seat: &Seat<'_>) -> Outcome {
@@ -166,7 +183,7 @@ pub fn a_put_is_complete_only_when_its_data_is_at_the_target(seat: &Seat<'_>) ->
     arena.finish()
 }
 
-pub fn ten_thousand_transfers_from_one_buffer_make_one_registration(seat: &Seat<'_>) -> Outcome {
+pub fn transfers_from_one_buffer_share_a_registration_that_ends_with_the_last(seat: &Seat<'_>) -> Outcome {
     const TRANSFERS: u64 = 10_000;
     const AT_ONCE: u64 = 50;
     const LEN: usize = 40_000;
@@ -189,8 +206,8 @@ pub fn ten_thousand_transfers_from_one_buffer_make_one_registration(seat: &Seat<
         }
         context.wait_until(|| ended.get() >= batch * AT_ONCE)?;
     }
-    let counters = ["registrations", "cache_hits", "gets"].map(|name| seat.counter(&context, name).ok());
-    let expected = if seat.index == 0 { [1, TRANSFERS - 1, 0] } else { [0, 0, TRANSFERS] };
+    let counters = ["registrations", "cache_entries", "gets"].map(|name| seat.counter(&context, name).ok());
+    let expected = if seat.index == 0 { [TRANSFERS / AT_ONCE, 0, 0] } else { [0, 0, TRANSFERS] };
     assert_eq!(counters, expected.map(Some));
     seat.finish(context)
 }

@@ -4,10 +4,10 @@ use std::{io::Read, ptr, thread};
 
 use corewire_conformance::{
     Job, Outcome,
-    remap::{Change, Victim, while_unmapping},
+    remap::{Change, Victim, attach, while_unmapping},
 };
 use corewire_rcache::Rights;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::{job, jobs, recorder::*};
 
@@ -20,6 +20,8 @@ pub fn all() -> Vec<Job> {
         a_poll_unpins_what_has_gone,
         more_changes_than_the_journal_holds_lose_none,
         watching_an_address_again_does_not_hide_a_silent_change,
+        a_watched_mapping_that_moves_in_does_not_hide_a_silent_change,
+        a_silent_change_to_any_one_page_of_several_mappings_is_found,
     ];
     for (name, change) in Change::ALL {
         all.push(job(format!("rcache::changes::{name}_ends_the_registration"), move || {
@@ -38,7 +40,7 @@ pub fn all() -> Vec<Job> {
 
 fn never_stale(change: Change, alone: bool) -> Outcome {
     const ROUNDS: u64 = 100;
-    let mut cache = cache(&[("CACHE_PROBE", if change == Change::ShmRemap { "on" } else { "off" })])?;
+    let mut cache = cache(&[])?;
     let (mut kept, mut in_place) = (0, 0);
     for _ in 0..ROUNDS {
         let mut victim = Victim::new(change, LEN)?;
@@ -115,7 +117,7 @@ fn a_change_to_one_page_ends_only_the_registrations_that_have_it() -> Outcome {
 
 fn a_leased_registration_outlives_its_memory_but_serves_no_more() -> Outcome {
     let (mut cache, mut memory) = (cache(&[])?, memory()?);
-    let lease = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None, true)?;
+    let lease = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None)?;
     memory.replace()?;
     let fresh = transfer(&mut cache, memory.bytes())?;
     assert_eq!(cache.pinner().live(), [cache.pin(&lease).clone(), fresh.clone()]);
@@ -146,7 +148,7 @@ fn more_changes_than_the_journal_holds_lose_none() -> Outcome {
 }
 
 fn watching_an_address_again_does_not_hide_a_silent_change() -> Outcome {
-    let (mut first, mut second) = (cache(&[("CACHE_PROBE", "on")])?, cache(&[])?);
+    let (mut first, mut second) = (cache(&[])?, cache(&[])?);
     let mut memory = Victim::new(Change::ShmRemap, LEN)?;
     let old = transfer(&mut first, memory.bytes())?;
     memory.replace()?;
@@ -155,5 +157,33 @@ fn watching_an_address_again_does_not_hide_a_silent_change() -> Outcome {
     unsafe { mm::mmap_anonymous(memory.bytes().as_ptr().cast(), LEN, access, flags) }?;
     assert!(is_kept(&mut second, memory.bytes())?);
     assert_ne!(transfer(&mut first, memory.bytes())?, old);
+    Ok(())
+}
+
+fn a_watched_mapping_that_moves_in_does_not_hide_a_silent_change() -> Outcome {
+    let (mut cache, mut memory, other) = (cache(&[])?, Victim::new(Change::ShmRemap, LEN)?, memory()?);
+    let old = transfer(&mut cache, memory.bytes())?;
+    assert!(is_kept(&mut cache, other.bytes())?);
+    memory.replace()?;
+    let [from, to] = [&other, &memory].map(|victim| victim.bytes().as_ptr().cast());
+    // SAFETY: both are the victims' memory, which nothing reads.
+    unsafe { mm::mremap_fixed(from, LEN, LEN, MremapFlags::MAYMOVE, to) }?;
+    assert_ne!(transfer(&mut cache, memory.bytes())?, old);
+    Ok(())
+}
+
+fn a_silent_change_to_any_one_page_of_several_mappings_is_found() -> Outcome {
+    let (mut cache, page) = (cache(&[])?, rustix::param::page_size());
+    for offset in [0, LEN / 8, LEN / 2, LEN - page] {
+        let memory = memory()?;
+        let middle = parts(&memory, 4..12);
+        // SAFETY: it only splits the mapping.
+        unsafe { mm::madvise(middle.as_ptr().cast(), middle.len(), Advice::LinuxDontDump) }?;
+        assert!(is_kept(&mut cache, memory.bytes())?);
+        // SAFETY: it is the victim's memory, which nothing reads.
+        unsafe { attach(memory.bytes().as_ptr().byte_add(offset).cast(), page, libc::SHM_REMAP) }?;
+        let changed = now();
+        assert!(transfer(&mut cache, memory.bytes())?.time > changed, "a stale registration was used");
+    }
     Ok(())
 }

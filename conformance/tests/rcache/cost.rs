@@ -12,28 +12,26 @@ use crate::{jobs, recorder::*};
 
 pub fn all() -> Vec<Job> {
     jobs![
-        a_hit_never_allocates_and_calls_the_kernel_only_for_the_race_check,
+        a_hit_never_allocates_and_calls_the_kernel_once_at_most,
         a_hook_neither_allocates_nor_calls_the_kernel
     ]
 }
 
-fn a_hit_never_allocates_and_calls_the_kernel_only_for_the_race_check() -> Outcome {
+fn a_hit_never_allocates_and_calls_the_kernel_once_at_most() -> Outcome {
     traps::prepare();
     let memory = memory()?;
     for (setting, in_region, calls) in [
-        (("MEMORY_MONITOR", "auto"), false, 1),
-        (("MEMORY_MONITOR", "auto"), true, 0),
-        (("CACHE_RACE_CHECK", "off"), false, 0),
-        (("MEMORY_MONITOR", "external"), false, 0),
-        (("MEMORY_MONITOR", "none"), true, 0),
+        (&[][..], false, 1),
+        (&[], true, 0),
+        (&[("CACHE_RACE_CHECK", "off"), ("CACHE_PROBE", "off")], false, 0),
+        (&[("MEMORY_MONITOR", "external")], false, 0),
+        (&[("MEMORY_MONITOR", "none")], true, 0),
     ] {
-        let mut cache = cache(&[setting])?;
-        let region = cache.acquire(memory.bytes(), Rights::all(), None, true)?;
-        if !in_region {
-            cache.release(region);
-        }
+        let mut cache = cache(setting)?;
+        let _region = in_region.then(|| cache.expose(memory.bytes(), Rights::all(), None)).transpose()?;
+        transfer(&mut cache, memory.bytes())?;
         let mut hit = || {
-            let lease = cache.acquire(parts(&memory, 1..2), Rights::LOCAL_READ, None, true).unwrap();
+            let lease = cache.acquire(parts(&memory, 1..2), Rights::LOCAL_READ, None).unwrap();
             cache.release(lease);
             cache.poll();
         };

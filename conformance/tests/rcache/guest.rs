@@ -43,7 +43,7 @@ fn the_thread_runs_only_while_needed_with_a_name_and_no_signals() -> Outcome {
     };
     let own_mask = || Outcome::Ok(field(&fs::read_to_string("/proc/thread-self/status")?, "SigBlk:"));
     let (mut cache, memory, mask) = (cache(&[])?, memory()?, own_mask()?);
-    let region = cache.acquire(memory.bytes(), Rights::all(), None, false)?;
+    let region = cache.expose(memory.bytes(), Rights::all(), None)?;
     cache.release(region);
     assert_eq!(threads()?.len(), 1);
 

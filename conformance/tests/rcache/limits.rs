@@ -68,13 +68,13 @@ fn a_low_locked_memory_limit_is_met_by_evicting_and_then_named() -> Outcome {
     let memory = memory()?;
     let mut cache = corewire_rcache::Cache::new(Locker, &config(&[])?)?;
     for at in 0..16 {
-        let lease = cache.acquire(parts(&memory, at..at + 1), Rights::LOCAL_READ, None, true)?;
+        let lease = cache.acquire(parts(&memory, at..at + 1), Rights::LOCAL_READ, None)?;
         cache.release(lease);
     }
     assert_eq!((cache.counters().evictions, cache.counters().entries), (12, 4));
 
-    let _held = cache.acquire(parts(&memory, 0..3), Rights::LOCAL_READ, None, true)?;
-    let refused = cache.acquire(parts(&memory, 4..6), Rights::LOCAL_READ, None, true).unwrap_err();
+    let _held = cache.acquire(parts(&memory, 0..3), Rights::LOCAL_READ, None)?;
+    let refused = cache.acquire(parts(&memory, 4..6), Rights::LOCAL_READ, None).unwrap_err();
     let expected = "cannot register 128 KiB beside the 192 KiB in use: the locked-memory limit is 256 KiB (raise ulimit -l)";
     assert!(refused.kind() == ErrorKind::Limit && refused.to_string().starts_with(expected), "{refused}");
     Ok(())

@@ -34,8 +34,8 @@ fn with_none_memory_is_registered_only_while_all_of_it_is_in_use() -> Outcome {
     assert!(!is_kept(&mut cache, memory.bytes())?);
     assert_eq!((cache.counters().uncached, cache.counters().entries, threads()?.len()), (2, 0, 1));
 
-    let region = cache.acquire(memory.bytes(), Rights::all(), None, true)?;
-    let part = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None, true)?;
+    let region = cache.expose(memory.bytes(), Rights::all(), None)?;
+    let part = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None)?;
     assert_eq!(cache.pin(&part), cache.pin(&region));
     cache.release(region);
     // The rest may now have been freed, although a part is still in use.

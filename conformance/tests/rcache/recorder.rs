@@ -103,7 +103,7 @@ pub fn transfer(cache: &mut Cache, bytes: NonNull<[u8]>) -> Outcome<Pin> {
 }
 
 pub fn transfer_on(cache: &mut Cache, bytes: NonNull<[u8]>, device: Option<Device>) -> Outcome<Pin> {
-    let lease = cache.acquire(bytes, Rights::LOCAL_READ, device, true)?;
+    let lease = cache.acquire(bytes, Rights::LOCAL_READ, device)?;
     let (pin, wanted) = (cache.pin(&lease).clone(), addresses(bytes));
     assert_eq!(cache.start(&lease), pin.addresses.start);
     assert!(

@@ -12,8 +12,9 @@ pub fn all() -> Vec<Job> {
         overlapping_ranges_merge_and_the_one_in_use_stays,
         a_walk_through_a_buffer_pins_it_a_few_times_at_most,
         a_refused_merge_falls_back_to_what_was_asked,
-        a_key_for_a_peer_allows_no_more_than_was_asked,
-        memory_that_is_not_kept_is_unpinned_at_its_last_release,
+        each_key_for_a_peer_is_exact_and_new_and_ends_with_its_use,
+        a_region_is_revoked_once_its_local_uses_have_ended_or_been_disowned,
+        a_region_inside_another_does_not_keep_that_from_being_shared,
         a_disowned_registration_lasts_and_serves_no_other,
         an_empty_range_is_an_error,
         dropping_the_cache_unpins_everything,
@@ -30,7 +31,7 @@ fn ten_thousand_transfers_from_one_buffer_make_one_registration() -> Outcome {
 
 fn overlapping_ranges_merge_and_the_one_in_use_stays() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    let lease = cache.acquire(parts(&memory, 0..4), Rights::LOCAL_READ, None, true)?;
+    let lease = cache.acquire(parts(&memory, 0..4), Rights::LOCAL_READ, None)?;
     let merged = transfer(&mut cache, parts(&memory, 2..6))?;
     assert_eq!(merged.addresses, addresses(parts(&memory, 0..6)));
     assert_eq!(cache.pinner().live(), [cache.pin(&lease).clone(), merged.clone()]);
@@ -55,42 +56,59 @@ fn a_refused_merge_falls_back_to_what_was_asked() -> Outcome {
     cache.pinner_mut().longest = Some(LEN / 4);
     transfer(&mut cache, parts(&memory, 0..4))?;
     assert_eq!(transfer(&mut cache, parts(&memory, 2..6))?.addresses, addresses(parts(&memory, 2..6)));
-    let refused = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None, true).unwrap_err();
+    let refused = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None).unwrap_err();
     assert_eq!((refused.to_string().as_str(), cache.counters().evictions), ("too long", 0));
     Ok(())
 }
 
-fn a_key_for_a_peer_allows_no_more_than_was_asked() -> Outcome {
+fn each_key_for_a_peer_is_exact_and_new_and_ends_with_its_use() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    let mut served = |rights| -> Outcome<Rights> {
-        let lease = cache.acquire(memory.bytes(), rights, None, true)?;
-        let served = cache.pin(&lease).rights;
+    let (kept, whole) = (transfer(&mut cache, memory.bytes())?, addresses(memory.bytes()));
+    let bytes = bytes_at(whole.start + 1..whole.end - 1);
+    let mut region = || cache.expose(bytes, Rights::REMOTE_READ, None);
+    let leases = [region()?, region()?, cache.lend(bytes)?, cache.lend(bytes)?];
+    assert_eq!(cache.pinner().live().len(), 1 + leases.len());
+    for lease in leases {
+        let pin = cache.pin(&lease);
+        assert_eq!((&pin.addresses, pin.rights), (&addresses(bytes), Rights::REMOTE_READ));
+        assert!(cache.revoke(&lease));
         cache.release(lease);
-        Ok(served)
-    };
-    assert_eq!(served(Rights::all())?, Rights::all());
-    assert_eq!(served(Rights::LOCAL_WRITE)?, Rights::all());
-    assert_eq!(served(Rights::REMOTE_READ)?, Rights::REMOTE_READ);
+    }
+    assert_eq!(cache.pinner().live(), [kept]);
     Ok(())
 }
 
-fn memory_that_is_not_kept_is_unpinned_at_its_last_release() -> Outcome {
+fn a_region_is_revoked_once_its_local_uses_have_ended_or_been_disowned() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    let neighbour = transfer(&mut cache, parts(&memory, 0..4))?;
-    let region = cache.acquire(parts(&memory, 2..8), Rights::LOCAL_READ, None, false)?;
-    assert_eq!(cache.pin(&region).addresses, addresses(parts(&memory, 2..8)));
-    let inside = cache.acquire(parts(&memory, 5..6), Rights::LOCAL_READ, None, true)?;
-    assert_eq!(cache.pin(&inside), cache.pin(&region));
-    cache.release(region);
-    assert_eq!(cache.pinner().live().len(), 2);
-    cache.release(inside);
-    assert_eq!(cache.pinner().live(), [neighbour]);
+    for is_disowned in [false, true] {
+        let region = cache.expose(memory.bytes(), Rights::all(), None)?;
+        let inside = cache.acquire(parts(&memory, 5..6), Rights::LOCAL_READ, None)?;
+        assert_eq!(cache.pin(&inside), cache.pin(&region));
+        assert!(!cache.revoke(&region));
+        assert_ne!(&transfer(&mut cache, parts(&memory, 8..9))?, cache.pin(&region));
+        if is_disowned {
+            cache.disown(&inside);
+        } else {
+            cache.release(inside);
+        }
+        assert!(cache.revoke(&region));
+        cache.release(region);
+    }
+    Ok(())
+}
+
+fn a_region_inside_another_does_not_keep_that_from_being_shared() -> Outcome {
+    let (mut cache, memory) = (cache(&[])?, memory()?);
+    let outer = cache.expose(memory.bytes(), Rights::all(), None)?;
+    let inner = cache.expose(parts(&memory, 4..8), Rights::all(), None)?;
+    cache.release(inner);
+    assert_eq!(&transfer(&mut cache, parts(&memory, 5..6))?, cache.pin(&outer));
     Ok(())
 }
 
 fn a_disowned_registration_lasts_and_serves_no_other() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    let stuck = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None, true)?;
+    let stuck = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None)?;
     cache.disown(&stuck);
     let next = transfer(&mut cache, parts(&memory, 0..1))?;
     assert!(&next != cache.pin(&stuck) && cache.pinner().live().len() == 2);
@@ -100,7 +118,7 @@ fn a_disowned_registration_lasts_and_serves_no_other() -> Outcome {
 }
 
 fn an_empty_range_is_an_error() -> Outcome {
-    let refused = cache(&[])?.acquire(parts(&memory()?, 1..1), Rights::LOCAL_READ, None, true).unwrap_err();
+    let refused = cache(&[])?.acquire(parts(&memory()?, 1..1), Rights::LOCAL_READ, None).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Invalid);
     Ok(())
 }
@@ -109,7 +127,7 @@ fn dropping_the_cache_unpins_everything() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
     let recorder = cache.pinner().clone();
     transfer(&mut cache, parts(&memory, 0..1))?;
-    let _lease = cache.acquire(parts(&memory, 1..2), Rights::LOCAL_READ, None, true)?;
+    let _lease = cache.acquire(parts(&memory, 1..2), Rights::LOCAL_READ, None)?;
     assert_eq!(recorder.live().len(), 2);
     drop(cache);
     assert_eq!(recorder.live(), []);

@@ -47,10 +47,16 @@ impl Allocation {
     pub fn holding(bytes: &[u8]) -> Self {
         let (mut address, len) = (0, bytes.len());
         call!(cuMemAlloc_v2(&mut address => *mut usize, len => usize));
-        call!(cuMemcpyHtoD_v2(address => usize, bytes.as_ptr() => *const u8, len => usize));
-        // The copy may return before the device has the data.
+        let memory = Self { address, len };
+        memory.copy_in(bytes);
         call!(cuCtxSynchronize());
-        Self { address, len }
+        memory
+    }
+
+    /// It may return before the device has the data, unless the memory has `SYNC_MEMOPS`.
+    pub fn copy_in(&self, bytes: &[u8]) {
+        assert_eq!(bytes.len(), self.len);
+        call!(cuMemcpyHtoD_v2(self.address => usize, bytes.as_ptr() => *const u8, self.len => usize));
     }
 
     pub fn contents(&self) -> Vec<u8> {

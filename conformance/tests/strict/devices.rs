@@ -17,15 +17,16 @@ pub const LEN: usize = 300_000;
 const PIECES: [usize; 7] = [1, 8, 55, 4_000, 4_097, 70_000, LEN - 78_161];
 
 /// The cases that need nothing of the fake device or the layer.
-pub fn on_any_driver(subject: &Subject) -> [Job; 6] {
+pub fn on_any_driver(subject: &Subject) -> [Job; 7] {
     use crate::devices;
     jobs![subject, 2;
         devices::it_is_the_target_of_puts_and_gets,
         devices::it_is_the_local_buffer_of_puts_and_gets,
         devices::a_put_goes_from_one_device_to_another_and_signals,
         devices::ten_thousand_transfers_make_one_registration,
-        devices::what_is_freed_and_allocated_again_is_registered_again,
+        devices::what_is_freed_is_not_registered_and_its_address_can_be_used_again,
         devices::atomics_from_every_rank_are_exact,
+        devices::a_synchronous_copy_has_ended_before_a_peer_reads,
     ]
 }
 
@@ -133,25 +134,22 @@ fn ten_thousand_transfers_make_one_registration(seat: &Seat<'_>) -> Outcome {
     let (context, own) = (join(seat)?, Peer(seat.index));
     let (targets, memory) = (on_host(&context, vec![0; LEN])?, Allocation::holding(&data_of(own, 0)));
     let before = seat.counter(&context, "registrations")?;
-    // The registration outlasts each region, too.
-    for round in 0..10 {
-        // SAFETY: it is deregistered below.
-        let local = unsafe { memory.region(&context, RegionFlags::ALL_RIGHTS) }?;
-        for offset in (1000 * round..1000 * (round + 1)).map(|number| 30 * number) {
-            start(&context, || context.put(local.slice(offset..offset + 30), targets.at(offset)))?;
-        }
-        context.deregister_and_wait(&local)?;
+    // SAFETY: it is deregistered below.
+    let local = unsafe { memory.region(&context, RegionFlags::ALL_RIGHTS) }?;
+    for offset in (0..10_000).map(|number| 30 * number) {
+        start(&context, || context.put(local.slice(offset..offset + 30), targets.at(offset)))?;
     }
+    context.deregister_and_wait(&local)?;
     context.sync()?;
     check_bytes(&targets.own, 0, &data_of(seat.partner(), 0));
     assert_eq!(seat.counter(&context, "registrations")? - before, 1);
     Ok(context.close()?)
 }
 
-fn what_is_freed_and_allocated_again_is_registered_again(seat: &Seat<'_>) -> Outcome {
+fn what_is_freed_is_not_registered_and_its_address_can_be_used_again(seat: &Seat<'_>) -> Outcome {
     let (context, own, partner) = (join(seat)?, Peer(seat.index), seat.partner());
     let (host, mut addresses) = (on_host(&context, vec![0; LEN])?, Vec::new());
-    let invalidations = seat.counter(&context, "cache_invalidations")?;
+    let entries = seat.counter(&context, "cache_entries")?;
     for round in 0..4 {
         let memory = Allocation::holding(&data_of(own, round));
         // SAFETY: it is deregistered below.
@@ -162,10 +160,10 @@ fn what_is_freed_and_allocated_again_is_registered_again(seat: &Seat<'_>) -> Out
         transfer(&context, Way::Put, &host.own, &device)?;
         assert!(memory.contents() == data_of(partner, round + 10));
         context.deregister_and_wait(&device.own)?;
+        assert_eq!(seat.counter(&context, "cache_entries")?, entries);
         addresses.push(memory.address);
     }
     assert!(addresses.iter().all(|&address| address == addresses[0]), "no address came back: {addresses:x?}");
-    assert_eq!(seat.counter(&context, "cache_invalidations")? - invalidations, 3);
     Ok(context.close()?)
 }
 
@@ -182,5 +180,16 @@ fn atomics_from_every_rank_are_exact(seat: &Seat<'_>) -> Outcome {
     context.sync()?;
     let sum = if seat.index == 0 { EACH * u64::from(seat.size) } else { 0 };
     assert_eq!(memory.contents(), [sum.to_ne_bytes(), 9u64.to_ne_bytes()].concat());
+    Ok(context.close()?)
+}
+
+fn a_synchronous_copy_has_ended_before_a_peer_reads(seat: &Seat<'_>) -> Outcome {
+    let (context, own) = (join(seat)?, Peer(seat.index));
+    let (region, memory) = on_device(&context, &[0; LEN], RegionFlags::ALL_RIGHTS)?;
+    let (targets, local) = (Regions::share(&context, region)?, context.allocate(LEN, RegionFlags::empty())?);
+    memory.copy_in(&data_of(own, 0));
+    context.barrier()?;
+    transfer(&context, Way::Get, &local, &targets)?;
+    check_bytes(&local, 0, &data_of(seat.partner(), 0));
     Ok(context.close()?)
 }

@@ -15,6 +15,8 @@ mod host;
 mod hosts;
 mod layer;
 mod matrix;
+#[path = "../ofi/old_kernel.rs"]
+mod old_kernel;
 mod quirks;
 mod refusals;
 #[path = "../ofi/rxm.rs"]
@@ -49,6 +51,11 @@ fn main() {
         on_fake_device().into_iter().map(|job| job.variable(cuda::DRIVER, &layer::file("libcuda.so.1"))),
     );
     all.extend(on_real_device().into_iter().map(|job| job.variable(cuda::DRIVER, "libcuda.so.1")));
+    let [copied, pinned] = jobs![ofi(), 2;
+        old_kernel::none_of_the_user_s_memory_is_pinned,
+        old_kernel::it_is_pinned_if_the_host_has_chosen_to_withhold_it_from_children,
+    ];
+    all.extend([copied, pinned.variable("RDMAV_FORK_SAFE", "1")].map(|job| under("local,allocated", job)));
     all.extend(with_quirks().into_iter().chain(with_refusals()).chain(matrix::all()));
     run(all)
 }

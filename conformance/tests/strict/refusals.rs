@@ -5,7 +5,7 @@ use std::time::Duration;
 use corewire::{Context, Counts, ErrorKind, Peer, RegionFlags};
 use corewire_conformance::{
     Events, Outcome, Seat,
-    letters::{Inbox, Letter, noise},
+    letters::{Inbox, Letter, Receipts, noise},
     one_sided::{Arena, Regions, check_bytes},
 };
 use corewire_fabric::sys::FI_EBADFLAGS;
@@ -86,16 +86,24 @@ pub fn a_get_that_the_provider_keeps_ends_after_its_target_s_death(seat: &Seat<'
     if seat.index == 1 {
         context.put_and_wait(&[1], regions.at(0))?;
         context.flush(None)?;
-        seat.fetch("counted")?;
+        while !seat.has_note("kept") {
+            context.wait(Some(Duration::from_millis(1)))?;
+        }
         return seat.kill(1);
     }
     let counts = Counts { sent: 0, received: 1 };
     context.wait_counts(Some(&regions.own), counts, None)?;
     context.flush_sent()?;
-    seat.publish("counted", [])?;
     layer::demand("keep_one_sided")?;
-    let error = context.get_and_wait(&mut vec![0; LEN], regions.at(0)).unwrap_err();
-    assert_eq!((error.kind(), events.await_failure(&context, Peer(1))?), (ErrorKind::PeerDied, error.kind()));
+    let (sink, receipts) = (context.register(vec![0; LEN], RegionFlags::empty())?, Receipts::default());
+    let receipt = receipts.clone();
+    let _ = context.get_then(sink.slice(..), regions.at(0), move |_, result| receipt.record(0, result))?;
+    while seat.counter(&context, "gets")? == 0 {
+        context.wait(Some(Duration::from_millis(1)))?;
+    }
+    seat.publish("kept", [])?;
+    assert_eq!(receipts.wait(&context, 1)?, [Err(ErrorKind::PeerDied)]);
+    assert_eq!(events.await_failure(&context, Peer(1))?, ErrorKind::PeerDied);
     assert_eq!(layer::count("under_way")?, 0, "the provider still has the buffer");
 
     // The context outlives its endpoint.

@@ -7,18 +7,24 @@ mod connections;
 mod counts;
 mod failures;
 mod fork;
+#[path = "../ofi/old_kernel.rs"]
+mod old_kernel;
 mod pinning;
 mod ports;
 mod programs;
+#[allow(dead_code, reason = "the rest is for providers in software")]
+#[path = "../ofi/revocation.rs"]
+mod revocation;
 mod stale;
 #[path = "../ofi/system.rs"]
 mod system;
 mod transfers;
+mod windows;
 
 use std::env;
 
 use corewire_conformance::{
-    Job, LargeData, Nic, Subject,
+    Job, LargeData, Nic, Subject, jobs,
     one_sided::{Memory, Native},
     run,
 };
@@ -29,6 +35,8 @@ const OFI_SLICE: &[&str] = &[
     "transfers::twenty_mib",
     "counts::each_operation_counts_once",
     "stale::the_data_is_right_after_munmap",
+    "revocation::a_put_with_a_stale_key",
+    "old_kernel::none",
     "fork::a_child_s_close",
     "programs::corewire_check",
 ];
@@ -46,7 +54,15 @@ fn main() {
     // Soft-RoCE resends scores of packets each time that a receiver has no buffer. On a loaded host a long incast
     // leaves the guest no time for anything else, so that the test beside it times out.
     let mut all = on_either(&if is_full { verbs.clone() } else { verbs.clone().incast(100) });
-    for cases in [connections::all, counts::all, failures::all, pinning::all, ports::all, transfers::native] {
+    for cases in [
+        connections::all,
+        counts::all,
+        failures::all,
+        pinning::all,
+        ports::all,
+        transfers::native,
+        windows::all,
+    ] {
         all.extend(cases(&verbs));
     }
     if is_full {
@@ -64,7 +80,18 @@ fn main() {
 fn on_either(subject: &Subject) -> Vec<Job> {
     let cases =
         [fork::all, programs::all, stale::all, transfers::all].into_iter().flat_map(|cases| cases(subject));
-    cases.chain(suites(subject, Native::Everything)).collect()
+    let shared = jobs![subject, 2;
+        revocation::a_put_with_a_stale_key_fails_and_lands_nowhere,
+        old_kernel::none_of_the_user_s_memory_is_pinned,
+    ];
+    let [chosen] =
+        jobs![subject, 2; old_kernel::it_is_pinned_if_the_host_has_chosen_to_withhold_it_from_children];
+    let [loan] = jobs![subject, 1; revocation::a_loan_s_key_ends_with_it];
+    cases
+        .chain(shared)
+        .chain([loan, chosen.variable("RDMAV_FORK_SAFE", "1")])
+        .chain(suites(subject, Native::Everything))
+        .collect()
 }
 
 fn suites(subject: &Subject, native: Native) -> Vec<Job> {

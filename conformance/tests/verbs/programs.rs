@@ -13,6 +13,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         programs::the_stencil_equals_the_serial_result,
         programs::the_lock_loses_no_update,
         programs::mpi_exchanges_messages_of_mixed_sizes,
+        programs::mpi_s_hooks_keep_the_cache_fresh,
     ]);
     if env::var_os("FULL_MATRIX").is_some() {
         all.extend(jobs![subject, 1; programs::mpi_puts_gets_and_atomics_give_the_right_results]);
@@ -36,9 +37,9 @@ fn built(name: &str) -> Outcome<PathBuf> {
 }
 
 /// Runs `program` under `corewire` with these words, checks that every rank used the subject, and gives the output.
-fn launch(launcher: &[&str], program: &str, arguments: &[&str]) -> Outcome<String> {
+fn launch(launcher: &[&str], ranks: u32, program: &str, arguments: &[&str]) -> Outcome<String> {
     let mut command = Command::new(built("corewire")?);
-    command.args(launcher).args(["-n", "4"]).arg(built(program)?).args(arguments);
+    command.args(launcher).args(["-n", &ranks.to_string()]).arg(built(program)?).args(arguments);
     for name in ["COREWIRE_RANK", "COREWIRE_SIZE", "COREWIRE_RENDEZVOUS"] {
         command.env_remove(name);
     }
@@ -47,32 +48,32 @@ fn launch(launcher: &[&str], program: &str, arguments: &[&str]) -> Outcome<Strin
     assert!(output.status.success(), "{}:\n{printed}{logged}", output.status);
     let transport = env::var("COREWIRE_TRANSPORTS")?.replace("self,", "");
     assert!(
-        (0..4).all(|rank| logged.contains(&format!("corewire: rank {rank} {transport} sent="))),
+        (0..ranks).all(|rank| logged.contains(&format!("corewire: rank {rank} {transport} sent="))),
         "{logged}"
     );
     Ok(printed)
 }
 
 fn corewire_check_passes(_: &Seat<'_>) -> Outcome {
-    assert_eq!(launch(&["run"], "corewire", &["check"])?.matches("of 4: ok").count(), 4);
+    assert_eq!(launch(&["run"], 4, "corewire", &["check"])?.matches("of 4: ok").count(), 4);
     Ok(())
 }
 
 fn the_stencil_equals_the_serial_result(_: &Seat<'_>) -> Outcome {
     assert_eq!(
-        launch(&["run"], "verbs-tests/stencil", &[])?,
+        launch(&["run"], 4, "verbs-tests/stencil", &[])?,
         "after 500 steps, the result equals the serial one\n"
     );
     Ok(())
 }
 
 fn the_lock_loses_no_update(_: &Seat<'_>) -> Outcome {
-    assert_eq!(launch(&["run"], "verbs-tests/lock", &[])?, "200 turns each, and the total is 800\n");
+    assert_eq!(launch(&["run"], 4, "verbs-tests/lock", &[])?, "200 turns each, and the total is 800\n");
     Ok(())
 }
 
 /// The programs check their own data.
-fn mpirun(program: &str) -> Outcome {
+fn mpirun(ranks: u32, program: &str) -> Outcome {
     let words = [
         "mpirun",
         "--allow-run-as-root",
@@ -83,13 +84,18 @@ fn mpirun(program: &str) -> Outcome {
         "mpi_yield_when_idle",
         "1",
     ];
-    launch(&words, program, &[]).map(drop)
+    launch(&words, ranks, program, &[]).map(drop)
 }
 
 fn mpi_exchanges_messages_of_mixed_sizes(_: &Seat<'_>) -> Outcome {
-    mpirun("verbs-tests/all_to_all")
+    mpirun(4, "verbs-tests/all_to_all")
 }
 
 fn mpi_puts_gets_and_atomics_give_the_right_results(_: &Seat<'_>) -> Outcome {
-    mpirun("verbs-tests/one_sided")
+    mpirun(4, "verbs-tests/one_sided")
+}
+
+/// It sends from one address, and maps other pages there again and again.
+fn mpi_s_hooks_keep_the_cache_fresh(_: &Seat<'_>) -> Outcome {
+    mpirun(2, "verbs-tests/remapped")
 }

@@ -14,9 +14,8 @@ const PART: std::ops::Range<usize> = LEN / 2..LEN / 2 + 10_000;
 
 pub fn all(subject: &Subject) -> Vec<Job> {
     let case = |(name, change)| {
-        let probe = if change == Change::ShmRemap { "on" } else { "off" };
         let name = format!("stale::the_data_is_right_after_{name}");
-        subject.job(&name, 2, move |seat| never_stale(seat, change)).set("CACHE_PROBE", probe)
+        subject.job(&name, 2, move |seat| never_stale(seat, change))
     };
     let mut all = Vec::from(Change::ALL.map(case));
     all.push(subject.job("stale::the_data_is_wrong_if_the_host_hides_an_unmapping", 2, stale_if_hidden));

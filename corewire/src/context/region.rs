@@ -168,8 +168,8 @@ impl<M: Mode> Context<M> {
     /// Makes the region's key stale. `done` runs exactly once, during progress, when no peer can touch the
     /// memory any more, and no operation has it as its local side.
     ///
-    /// On `ofi` and `verbs` the owner cannot see a native access, started or not. Each peer there must have flushed
-    /// its operations on the region, and start no more. [`free_window`](Self::free_window) sees to that.
+    /// Where a NIC runs the access, as on `verbs`, the owner cannot see it. One that is under way or starts later then
+    /// fails, and may end its connection, so have each peer flush first. [`free_window`](Self::free_window) sees to that.
     pub fn deregister<F>(&self, region: &Region, done: F)
     where
         F: FnOnce(&Self, Result<()>) + Fits<M>,

@@ -22,6 +22,7 @@ const OLDEST: Version = Version::new(1, 14);
 pub fn load(config: &Config) -> Result<&'static Library> {
     let name = config.text(&LIBRARY);
     let _guard = StdioGuard::new();
+    corewire_rcache::fork::protect();
     // SAFETY: the user says that it is libfabric.
     let library = unsafe { Library::load(name) }.map_err(|why| {
         error!(Unsupported, "cannot load libfabric: {why} (install it, or set {})", LIBRARY.name)

@@ -9,7 +9,7 @@ use std::{
 };
 
 use corewire_btl::{Result, params::Config};
-use corewire_rcache::monitor::Subscriber;
+use corewire_rcache::monitor::{self, Subscriber};
 
 use crate::{Code, Info, handle::Handle, library, sys::*};
 
@@ -27,7 +27,7 @@ unsafe impl Sync for Monitor {}
 
 impl Monitor {
     /// Offers it to the library that `info` came from, which must happen before a domain is opened. `None` means
-    /// that the library keeps another, such as one that the host imported first.
+    /// that the library keeps another: one that the host imported first, or its own if ours does not work here.
     pub fn export(info: &Info, config: &Config) -> Result<Option<&'static Self>> {
         static OFFERED: Mutex<Vec<(&Library, Option<&Monitor>)>> = Mutex::new(Vec::new());
         let library = info.library();
@@ -35,7 +35,12 @@ impl Monitor {
         if let Some(&(_, monitor)) = offered.iter().find(|(known, _)| ptr::eq(*known, library)) {
             return Ok(monitor);
         }
-        let monitor = Self::offer(library, Subscriber::new(config)?)
+        let subscriber = Subscriber::new(config)?;
+        // It would refuse every range, and so turn off a cache that libfabric's own monitor could serve.
+        if !monitor::works(config) {
+            return Ok(None);
+        }
+        let monitor = Self::offer(library, subscriber)
             .inspect_err(|code| log::info!("libfabric keeps another memory monitor: {code}"))
             .ok();
         offered.push((library, monitor));

@@ -46,6 +46,7 @@ macro_rules! library {
 
 library! {
     required {
+        "1.1" ibv_fork_init() -> c_int;
         "1.1" ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
         "1.1" ibv_free_device_list(*mut *mut ibv_device);
         "1.1" ibv_open_device(*mut ibv_device) -> *mut ibv_context;
@@ -78,6 +79,7 @@ library! {
     }
     optional {
         "1.12" ibv_reg_dmabuf_mr(*mut ibv_pd, u64, usize, u64, c_int, c_uint) -> *mut ibv_mr;
+        "1.13" ibv_is_fork_initialized() -> c_uint;
     }
 }
 

@@ -10,6 +10,7 @@ mod buffer;
 mod defects;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod grants;
 mod link;
 mod memory;
 mod packet;

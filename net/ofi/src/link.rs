@@ -94,6 +94,8 @@ pub struct Link {
     pub is_muted: bool,
     /// The peer has said that it is closing, or has answered this side's goodbye or failure.
     pub has_parted: bool,
+    /// The peer has been told which of its TCP connections is this side's, if it could not know.
+    pub has_told_port: bool,
     /// Set if the peer is on this host.
     pub pulse: Option<pulse::Name>,
     /// The pulse was missing at the last tick.
@@ -126,6 +128,7 @@ impl Link {
             wants_room: false,
             is_muted: false,
             has_parted: false,
+            has_told_port: false,
             pulse,
             quiet: Duration::ZERO,
             short_since: None,

@@ -27,6 +27,8 @@ pub enum Kind {
     Goodbye,
     /// Its sender has ended the link: after a goodbye, with all the data.
     Farewell,
+    /// Holds a [`Note`](crate::grants::Note).
+    Note,
 }
 
 /// Ties a packet to its link at the receiver, who chose it. Providers need not say who sent a message.
@@ -113,6 +115,6 @@ mod tests {
             Some((Kind::Data, 3))
         );
         assert!(Header::parse(&[1; HEADER - 1]).is_none());
-        assert!(Header::parse(&[0; HEADER]).is_none() && Header::parse(&[7; HEADER]).is_none());
+        assert!(Header::parse(&[0; HEADER]).is_none() && Header::parse(&[u8::MAX; HEADER]).is_none());
     }
 }

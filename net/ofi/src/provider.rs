@@ -116,7 +116,7 @@ fn is_named(config: &Config) -> bool {
     [PROVIDER, DEVICE].iter().any(|param| !config.text(param).is_empty())
 }
 
-fn is_software(info: &Info) -> bool {
+pub(crate) fn is_software(info: &Info) -> bool {
     info.provider().split(';').next().is_some_and(|core| SOFTWARE.contains(&core))
 }
 

@@ -5,14 +5,17 @@
 //! not say which sockets are its own: they are those at this endpoint's address, or connected to a peer's.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, btree_map::Entry},
     net::SocketAddr,
     os::fd::{BorrowedFd, RawFd},
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use corewire_btl::{Peer, fork::Withheld};
+use corewire_btl::{
+    Peer,
+    fork::{Origin, Withheld},
+};
 use corewire_wire::{Reading, Vigil};
 use rustix::net::{SocketAddrAny, SocketType, getpeername, getsockname, sockopt};
 
@@ -21,8 +24,21 @@ const FEW: usize = 128;
 /// How long the provider may take to close connections that have been cut.
 const NOTICE: Duration = Duration::from_secs(2);
 
-/// How many [`Sockets`] the process has.
-static ENDPOINTS: AtomicUsize = AtomicUsize::new(0);
+/// How many of the process's endpoints have a peer at each address.
+static LISTED: Mutex<BTreeMap<SocketAddr, usize>> = Mutex::new(BTreeMap::new());
+
+fn listed() -> MutexGuard<'static, BTreeMap<SocketAddr, usize>> {
+    LISTED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn unlist(address: &SocketAddr) {
+    if let Entry::Occupied(mut endpoints) = listed().entry(*address) {
+        *endpoints.get_mut() -= 1;
+        if *endpoints.get() == 0 {
+            endpoints.remove();
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
@@ -36,13 +52,15 @@ struct Connection {
     socket: Withheld,
     role: Role,
     remote: Option<SocketAddr>,
+    local_port: u16,
     vigil: Vigil,
 }
 
 impl Connection {
     /// Another endpoint of this process may have dialled the same peer.
     fn is_surely_own(&self) -> bool {
-        self.role != Role::Dialled || ENDPOINTS.load(Relaxed) == 1
+        self.role != Role::Dialled
+            || self.remote.is_some_and(|remote| listed().get(&remote).is_none_or(|&count| count == 1))
     }
 }
 
@@ -50,30 +68,64 @@ impl Connection {
 pub struct Sockets {
     own: SocketAddr,
     peers: HashMap<SocketAddr, Peer>,
+    /// Where peers have said that their connections to this endpoint come from.
+    callers: HashMap<Peer, SocketAddr>,
     found: HashMap<RawFd, Connection>,
     /// How many sockets the last search looked at.
     searched: usize,
     owes_search: bool,
     last_watch: Instant,
+    origin: Origin,
 }
 
 impl Sockets {
     /// For the endpoint at `own`.
     pub fn new(own: SocketAddr) -> Self {
-        ENDPOINTS.fetch_add(1, Relaxed);
-        let (peers, found) = (HashMap::new(), HashMap::new());
-        let mut sockets =
-            Self { own, peers, found, searched: 0, owes_search: false, last_watch: Instant::now() };
+        let (peers, callers, found) = Default::default();
+        let mut sockets = Self {
+            own,
+            peers,
+            callers,
+            found,
+            searched: 0,
+            owes_search: false,
+            last_watch: Instant::now(),
+            origin: Origin::here(),
+        };
         sockets.search();
         sockets
     }
 
     pub fn add_peer(&mut self, peer: Peer, address: SocketAddr) {
-        self.peers.insert(address, peer);
+        if self.peers.insert(address, peer).is_none() {
+            *listed().entry(address).or_default() += 1;
+        }
     }
 
     pub fn remove_peer(&mut self, peer: Peer) {
-        self.peers.retain(|_, other| *other != peer);
+        self.peers.extract_if(|_, other| *other == peer).for_each(|(address, _)| unlist(&address));
+        self.callers.remove(&peer);
+    }
+
+    /// The port from which this side has connected to `peer`, if it has.
+    pub fn port_towards(&mut self, peer: Peer) -> Option<u16> {
+        let address = Some(self.address_of(peer)?);
+        if self.owes_search {
+            self.search();
+        }
+        let is_its = |connection: &&Connection| {
+            connection.remote == address && connection.is_surely_own() && connection.socket.is_open()
+        };
+        self.found.values().find(is_its).map(|connection| connection.local_port)
+    }
+
+    /// Notes that `peer` has connected from `port`.
+    pub fn add_caller(&mut self, peer: Peer, port: u16) {
+        self.callers.extend(self.address_of(peer).map(|address| (peer, SocketAddr::new(address.ip(), port))));
+    }
+
+    fn address_of(&self, peer: Peer) -> Option<SocketAddr> {
+        self.peers.iter().find(|&(_, &other)| other == peer).map(|(&address, _)| address)
     }
 
     /// Follows whatever may have had the provider make a connection.
@@ -116,14 +168,18 @@ impl Sockets {
     }
 
     /// Breaks the connections to `peer`. Returns false if one is spared that may be that peer's or another's: an
-    /// accepted connection shows only its host.
-    pub fn cut(&self, peer: Peer, is_open: impl Fn(Peer) -> bool) -> bool {
-        let Some((&address, _)) = self.peers.iter().find(|&(_, &other)| other == peer) else { return true };
+    /// accepted connection shows only its host, unless its peer has told its port.
+    pub fn cut(&mut self, peer: Peer, is_open: impl Fn(Peer) -> bool) -> bool {
+        let Some(address) = self.address_of(peer) else { return true };
+        if self.owes_search {
+            self.search();
+        }
         let has_neighbour = self.peers.iter().any(|(at, &other)| at.ip() == address.ip() && is_open(other));
         let mut is_cut = true;
         for connection in self.found.values().filter(|connection| connection.socket.is_open()) {
             let is_its = match (connection.role, connection.remote) {
                 (Role::Dialled, Some(remote)) if remote == address => connection.is_surely_own(),
+                (Role::Accepted, Some(remote)) if self.callers.get(&peer) == Some(&remote) => true,
                 (Role::Accepted, Some(remote)) if remote.ip() == address.ip() => !has_neighbour,
                 _ => continue,
             };
@@ -188,12 +244,15 @@ impl Sockets {
         };
         // SAFETY: a child makes no call on the endpoint, not even to close it.
         let socket = unsafe { Withheld::new(descriptor) }?;
-        Some(Connection { socket, role, remote, vigil: Vigil::default() })
+        Some(Connection { socket, role, remote, local_port: local.port(), vigil: Vigil::default() })
     }
 }
 
 impl Drop for Sockets {
     fn drop(&mut self) {
-        ENDPOINTS.fetch_sub(1, Relaxed);
+        // A forked child may have inherited the lock.
+        if self.origin.is_here() {
+            self.peers.keys().for_each(unlist);
+        }
     }
 }

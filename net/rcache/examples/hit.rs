@@ -21,22 +21,18 @@ impl Pinner for Pretender {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let buffer = vec![1u8; 1 << 20];
-    for (name, value) in [
-        ("MEMORY_MONITOR", "auto"),
-        ("MEMORY_MONITOR", "external"),
-        ("CACHE_RACE_CHECK", "off"),
-        ("CACHE_PROBE", "on"),
-    ] {
+    let unchecked = [("CACHE_RACE_CHECK", "off"), ("CACHE_PROBE", "off")];
+    for settings in [&[][..], &[("MEMORY_MONITOR", "external")], &unchecked] {
         let mut config = Config::new(PARAMS.iter().copied())?;
-        config.set(name, value)?;
+        settings.iter().try_for_each(|(name, value)| config.set(name, value))?;
         let mut cache = Cache::new(Pretender, &config)?;
         let started = Instant::now();
         for _ in 0..HITS {
-            let lease = cache.acquire(black_box(buffer[..].into()), Rights::LOCAL_READ, None, true)?;
+            let lease = cache.acquire(black_box(buffer[..].into()), Rights::LOCAL_READ, None)?;
             cache.release(lease);
         }
         let each = started.elapsed() / HITS;
-        println!("COREWIRE_{name}={value}: {each:?}, with {} pinned", cache.counters().registrations);
+        println!("{settings:?}: {each:?}, with {} pinned", cache.counters().registrations);
     }
     Ok(())
 }

@@ -1,12 +1,12 @@
-//! The cache: the [table](crate::table), with the pinner, the monitor and the device drivers around it.
+//! The cache: the [table](crate::table), with the pinner and the monitor around it.
 
 use std::ptr::NonNull;
 
-use corewire_btl::{Device, Error, Result, error, fork::Origin, params::Config};
+use corewire_btl::{Device, Error, Gpu, Result, error, fork::Origin, params::Config};
 use rustix::process::{Resource, getrlimit};
 
 use crate::{
-    Counters, Lease, Pinner, Refusal, Rights, device,
+    Counters, Lease, Pinner, Refusal, Rights, cuda,
     monitor::{Cursor, Monitor, journal::JOURNAL},
     params,
     span::Span,
@@ -28,14 +28,6 @@ pub struct Cache<P: Pinner> {
     origin: Origin,
 }
 
-/// What to pin after a miss.
-#[derive(Clone, Copy)]
-struct Plan {
-    span: Span,
-    class: Class,
-    allocation: Option<u64>,
-}
-
 impl<P: Pinner> Cache<P> {
     /// An empty cache. It fails only if `config` demands a monitor that the system denies.
     pub fn new(pinner: P, config: &Config) -> Result<Self> {
@@ -52,34 +44,54 @@ impl<P: Pinner> Cache<P> {
         })
     }
 
-    /// Leases a registration that covers `bytes`, which must not be empty.
+    /// Leases a registration that covers `bytes`, which must not be empty, for the local NIC's use.
     ///
     /// The memory must stay as it is mapped until the lease is released, so release it before the user is told
-    /// that the memory is free. Without `keep`, the registration ends with its last lease.
+    /// that the memory is free.
     ///
     /// The error is of kind `Limit` if there was a shortage that evicting did not cure.
     #[inline]
-    pub fn acquire(
-        &mut self,
-        bytes: NonNull<[u8]>,
-        rights: Rights,
-        device: Option<Device>,
-        keep: bool,
-    ) -> Result<Lease> {
-        let exact = Span::at(bytes.cast::<u8>().as_ptr().expose_provenance(), bytes.len());
-        if exact.start < self.page && device.is_none() || exact.len() == 0 {
-            return Err(error!(Invalid, "cannot register {} bytes at {:#x}", bytes.len(), exact.start));
-        }
+    pub fn acquire(&mut self, bytes: NonNull<[u8]>, rights: Rights, device: Option<Device>) -> Result<Lease> {
+        debug_assert!(!rights.intersects(Rights::REMOTE), "a peer's right must not be kept");
+        let exact = self.extent(bytes, device)?;
         let span = if device.is_none() { exact.rounded(self.page) } else { exact };
-        let class = Class { rights, device, kept: keep && self.has_room };
-        self.catch_up();
-        while let Some(key) = self.table.find(span, class) {
-            if self.table.is_anchored(key) || self.confirm(key, span) {
-                self.counters.hits += 1;
-                return Ok(self.table.lease(key, span));
-            }
-        }
-        self.miss(span, class)
+        let class = Class { rights, device, kept: self.has_room && device.is_none() };
+        self.hit(exact, span, class).map_or_else(|| self.miss(span, class), Ok)
+    }
+
+    /// Like [`acquire`](Self::acquire) for host memory, but pins nothing that would end with the lease.
+    pub fn acquire_kept(&mut self, bytes: NonNull<[u8]>, rights: Rights) -> Option<Lease> {
+        debug_assert!(!rights.intersects(Rights::REMOTE), "a peer's right must not be kept");
+        let exact = self.extent(bytes, None).ok()?;
+        let (span, class) = (exact.rounded(self.page), Class { rights, device: None, kept: self.has_room });
+        self.hit(exact, span, class).or_else(|| {
+            let wide = self.watch(span, class)?;
+            self.enter(span, wide, class).ok()
+        })
+    }
+
+    /// Registers exactly `bytes`, under a key that is this region's alone. Local uses of those bytes share the
+    /// registration until it is [revoked](Self::revoke).
+    pub fn expose(&mut self, bytes: NonNull<[u8]>, rights: Rights, device: Option<Device>) -> Result<Lease> {
+        let span = self.extent(bytes, device)?;
+        // A device's pages are writable, so one registration can serve both puts and gets.
+        let rights = if device.is_some() { rights | Rights::LOCAL_WRITE } else { rights };
+        self.enter(span, span, Class { rights, device, kept: false })
+    }
+
+    /// Registers exactly `bytes` for peers to read. Nothing shares the registration, so it ends with its release.
+    pub fn lend(&mut self, bytes: NonNull<[u8]>) -> Result<Lease> {
+        let span = self.extent(bytes, None)?;
+        let pinned =
+            self.register(span, span, Class { rights: Rights::REMOTE_READ, device: None, kept: false })?;
+        Ok(self.table.insert_unlisted(pinned))
+    }
+
+    /// Lets nothing more share a region's registration. Returns whether releasing `lease` is now all that is left to
+    /// do, and is asked until it does.
+    pub fn revoke(&mut self, lease: &Lease) -> bool {
+        self.table.withdraw_leased(lease);
+        !self.table.is_shared(lease)
     }
 
     /// The registration behind `lease`.
@@ -102,9 +114,9 @@ impl<P: Pinner> Cache<P> {
     }
 
     /// Lets the memory of `lease` be freed before its release, for an operation that the NIC has not given back.
-    /// The registration stays until then, and serves no new lease.
+    /// The registration stays until then, serves no new lease, and holds up no [`revoke`](Self::revoke).
     pub fn disown(&mut self, lease: &Lease) {
-        self.table.withdraw_leased(lease);
+        self.table.disown(lease);
     }
 
     /// Unpins idle registrations whose memory has gone. With no news it costs one load, so call it on each poll.
@@ -152,20 +164,37 @@ impl<P: Pinner> Cache<P> {
     #[cold]
     fn read_journal(&mut self) {
         self.cursor = JOURNAL.read(self.cursor, |gone| {
-            self.counters.invalidations +=
-                self.table.withdraw_if(gone, |entry| entry.class.kept && entry.class.device.is_none());
+            self.counters.invalidations += self.table.withdraw_if(gone, |entry| entry.class.kept);
         });
         self.unpin_retired();
+    }
+
+    #[inline]
+    fn extent(&self, bytes: NonNull<[u8]>, device: Option<Device>) -> Result<Span> {
+        let exact = Span::at(bytes.cast::<u8>().as_ptr().expose_provenance(), bytes.len());
+        if exact.start < self.page && device.is_none() || exact.len() == 0 {
+            return Err(error!(Invalid, "cannot register {} bytes at {:#x}", bytes.len(), exact.start));
+        }
+        Ok(exact)
+    }
+
+    /// Leases an entry that has the `exact` bytes, which lie in the pages of `span`.
+    #[inline]
+    fn hit(&mut self, exact: Span, span: Span, class: Class) -> Option<Lease> {
+        self.catch_up();
+        while let Some(key) = self.table.find(exact, class) {
+            if self.table.is_anchored(key) || self.confirm(key, span) {
+                self.counters.hits += 1;
+                return Some(self.table.lease(key, span));
+            }
+        }
+        None
     }
 
     /// Checks an entry that no lease vouches for, and withdraws it unless it is right for `span`.
     #[inline]
     fn confirm(&mut self, key: Key, span: Span) -> bool {
-        let entry = self.table.get(key);
-        let sound = match entry.class.device {
-            Some(device) => device::id(device, span.start) == entry.allocation,
-            None => self.monitor.confirm(span),
-        };
+        let sound = self.monitor.confirm(span);
         self.catch_up();
         if !sound && self.table.is_listed(key) {
             self.counters.invalidations += 1;
@@ -177,44 +206,51 @@ impl<P: Pinner> Cache<P> {
 
     #[cold]
     fn miss(&mut self, span: Span, class: Class) -> Result<Lease> {
-        let exact = Plan { span, class: Class { kept: false, ..class }, allocation: None };
-        let kept = if class.kept { self.plan_to_keep(span, class) } else { None };
-        let mut plan = kept.unwrap_or(exact);
+        match self.watch(span, class) {
+            Some(wide) => self.enter(span, wide, class),
+            None => {
+                let lease = self.enter(span, span, Class { kept: false, ..class })?;
+                self.counters.uncached += u64::from(class.kept);
+                Ok(lease)
+            }
+        }
+    }
+
+    /// What to pin for an entry that may outlive its leases, if the monitor will tell when `span` goes. Watching
+    /// comes before pinning, so that no change falls between the two.
+    fn watch(&mut self, span: Span, class: Class) -> Option<Span> {
+        let watched = class.kept && self.monitor.watch(span);
+        self.catch_up();
+        watched.then(|| self.table.widened(span, class))
+    }
+
+    /// Makes an entry that others can find, and leases it for `span`.
+    fn enter(&mut self, span: Span, wide: Span, class: Class) -> Result<Lease> {
+        let pinned = self.register(span, wide, class)?;
+        let lease = self.table.insert(pinned, span);
+        self.unpin_retired();
+        Ok(lease)
+    }
+
+    /// Pins `wide`, or else just `span`.
+    fn register(&mut self, span: Span, mut wide: Span, class: Class) -> Result<Pinned<P::Pin>> {
+        // A dma-buf's addresses are the user's invention, so they mean nothing to its exporter's driver.
+        if let Some(Device::Gpu(Gpu::Cuda(_))) = class.device {
+            cuda::synchronize_copies(span.start)?;
+        }
         let pin = loop {
-            let bytes = plan.span.bytes().unwrap_or_else(|| unreachable!("no plan starts at address 0"));
+            let bytes = wide.bytes().unwrap_or_else(|| unreachable!("no span starts at address 0"));
             match self.pinner.pin(bytes, class.rights, class.device) {
                 Ok(pin) => break pin,
                 // The extra may be what is too much, or another thread may just have unmapped it.
-                Err(_) if plan.span != span => plan.span = span,
+                Err(_) if wide != span => wide = span,
                 Err(Refusal::Shortage(_)) if self.evict(span.len()) => {}
                 Err(Refusal::Shortage(cause)) => return Err(self.exhausted(span, class, &cause)),
                 Err(Refusal::Final(cause)) => return Err(cause),
             }
         };
         self.counters.registrations += 1;
-        self.counters.uncached += u64::from(class.kept && kept.is_none());
-        let pinned = Pinned { pin, span: plan.span, class: plan.class, allocation: plan.allocation };
-        let lease = self.table.insert(pinned, span);
-        self.unpin_retired();
-        Ok(lease)
-    }
-
-    /// A plan for an entry that may outlive its leases, if something will tell when its memory goes.
-    fn plan_to_keep(&mut self, span: Span, class: Class) -> Option<Plan> {
-        let Some(device) = class.device else {
-            // Watching comes before pinning, so that no change falls between the two.
-            let watched = self.monitor.watch(span);
-            self.catch_up();
-            return watched.then(|| Plan { span: self.table.widened(span, class), class, allocation: None });
-        };
-        let found = device::allocation(device, span)?;
-        let allocation = Some(found.id);
-        self.counters.invalidations += self.table.withdraw_if(found.span, |entry| {
-            entry.class.kept && entry.class.device == class.device && entry.allocation != allocation
-        });
-        self.unpin_retired();
-        let span = self.table.widened(span.rounded(device::PAGE), class).clipped(found.span);
-        Some(Plan { span, class, allocation })
+        Ok(Pinned { pin, span: wide, class })
     }
 
     /// Evicts until `wanted` bytes are free or nothing is idle. Returns whether it freed any.

@@ -1,12 +1,13 @@
-//! A cache of memory registrations that is never stale.
+//! A cache of memory registrations that is never stale, and that keeps no key which a peer has been given.
 //!
 //! A transport implements [`Pinner`] and takes a [`Lease`] from its [`Cache`] for each use of some memory. A
-//! registration outlives its leases only if the cache will learn that its memory has gone: from the
-//! [`monitor`] for host memory, and from the allocation's id for device memory.
+//! registration outlives its leases only if it gives peers no right, and the [`monitor`] will tell when its memory
+//! has gone. No monitor sees device memory go, so that is registered only while it is in use.
 
 mod cache;
 mod counters;
-mod device;
+mod cuda;
+pub mod fork;
 pub mod monitor;
 mod params;
 mod pinner;

@@ -30,15 +30,16 @@ pub const RACE_CHECK: Param = Param {
     kind: Kind::Switch,
     default: "on",
     help: "Before an idle registration is used again, ask userfaultfd whether another thread is half way through \
-           an unmapping. Off saves that system call, and is safe if only one thread frees or maps memory.",
+           an unmapping. A program in which only one thread frees or maps memory does not need it. One system \
+           call serves this and COREWIRE_CACHE_PROBE, and is saved if both are off.",
 };
 
 pub const PROBE: Param = Param {
     name: "COREWIRE_CACHE_PROBE",
     kind: Kind::Switch,
-    default: "off",
-    help: "Before an idle registration is used again, check that userfaultfd still watches its pages. Only this \
-           catches shmat(SHM_REMAP). Its cost grows with the length.",
+    default: "on",
+    help: "Before an idle registration is used again, check that userfaultfd still watches its pages. A program \
+           that never calls shmat(SHM_REMAP) does not need it.",
 };
 
 /// The parameters of the cache and the monitor.

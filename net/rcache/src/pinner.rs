@@ -16,12 +16,17 @@ bitflags::bitflags! {
         const REMOTE_WRITE = 4;
         /// Peers may run atomics on it.
         const REMOTE_ATOMIC = 8;
+        /// The transport may open a memory window on it, which has a key and rights of its own.
+        const WINDOWS = 16;
     }
 }
 
 impl Rights {
     /// The local NIC may read it and no more, so the memory may be read-only.
     pub const LOCAL_READ: Self = Self::empty();
+
+    /// All that peers can be given.
+    pub const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
 
     /// What `exposure` needs. A NIC that writes for a peer needs the right to write locally.
     pub fn of(exposure: &Exposure) -> Self {
@@ -31,13 +36,6 @@ impl Rights {
         rights.set(Self::REMOTE_WRITE, exposure.writable);
         rights.set(Self::REMOTE_ATOMIC, exposure.atomics);
         rights
-    }
-
-    /// Whether a registration with these rights may stand in for one with `wanted`. A key that goes to a peer
-    /// must allow no more than was asked.
-    pub(crate) fn serve(self, wanted: Self) -> bool {
-        let remote = |rights: Self| rights.difference(Self::LOCAL_WRITE);
-        self.contains(wanted) && (remote(wanted).is_empty() || remote(wanted) == remote(self))
     }
 }
 

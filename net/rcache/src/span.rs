@@ -34,11 +34,6 @@ impl Span {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }
 
-    /// The part inside `bounds`, which must overlap it.
-    pub fn clipped(self, bounds: Self) -> Self {
-        Self { start: self.start.max(bounds.start), end: self.end.min(bounds.end) }
-    }
-
     /// Widened to multiples of `unit`, a power of two.
     pub fn rounded(self, unit: usize) -> Self {
         let mask = unit - 1;

@@ -24,6 +24,7 @@ mod stream;
 mod switchboard;
 mod ticket;
 mod transport;
+mod windows;
 
 pub use params::PARAMS;
 pub use port::{is_favoured, survey};

@@ -1,6 +1,11 @@
 //! Finds the ports, says why any is not used, and chooses one.
 
-use std::{fs, net::IpAddr, path::PathBuf, sync::Arc};
+use std::{
+    fs,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use corewire_btl::{Result, error, params::Config};
 use corewire_ibverbs_sys::*;
@@ -30,7 +35,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// The best one: the first that the user has named, then InfiniBand, then the fastest.
+    /// The best one: the first that the user has named, then one that is not onloaded, then InfiniBand, then the
+    /// fastest.
     pub fn choose(config: &Config) -> Result<Self> {
         let (mut usable, mut reasons) = (Vec::new(), Vec::new());
         for Found { name, port, .. } in scan(config)? {
@@ -48,13 +54,22 @@ impl Port {
         ibv_ah_attr { grh, dlid: place.lid.get(), ..self.origin }
     }
 
+    /// Whether it is Omni-Path's, whose driver runs verbs on the host's CPUs. libfabric reaches the hardware directly.
+    pub fn is_onloaded(&self) -> bool {
+        fs::read_link(self.sysfs().join("device/driver")).is_ok_and(|driver| driver.ends_with("hfi1"))
+    }
+
+    /// Its device's directory.
+    fn sysfs(&self) -> PathBuf {
+        Path::new(CLASS).join(self.name.rsplit_once(':').map_or("", |(device, _)| device))
+    }
+
     /// Lower is better.
     fn merit(&self) -> impl Ord + use<> {
-        let device = self.name.rsplit_once(':').map_or("", |(device, _)| device);
         let rate =
-            fs::read_to_string(format!("{CLASS}/{device}/ports/{}/rate", self.number)).unwrap_or_default();
+            fs::read_to_string(self.sysfs().join(format!("ports/{}/rate", self.number))).unwrap_or_default();
         let gigabits = rate.split([' ', '.']).next().and_then(|whole| whole.parse::<i32>().ok());
-        (self.rank, !self.place.is_infiniband(), -gigabits.unwrap_or(0))
+        (self.rank, self.is_onloaded(), !self.place.is_infiniband(), -gigabits.unwrap_or(0))
     }
 }
 
@@ -97,6 +112,7 @@ fn scan(config: &Config) -> Result<Vec<Found>> {
         return Ok(Vec::new());
     }
     let (choice, mut all) = (Choice::new(config)?, Vec::new());
+    corewire_rcache::fork::protect();
     let mut devices = Device::open_all()?;
     // So that hosts alike choose alike.
     devices.sort_by(|a, b| a.0.cmp(&b.0));

@@ -1,12 +1,21 @@
 //! The user's memory as the NIC knows it: the registration cache, the keys that peers get, and the counts.
+//!
+//! Each region or loan has a key of its own, which ends with it: a window's, or else a whole registration's.
 
-use std::{collections::HashMap, ptr::NonNull, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    ptr::NonNull,
+    sync::Arc,
+};
 
 use corewire_btl::{self as btl, ErrorKind, Exposure, Registration, Result, error, params::Config};
 use corewire_ibverbs_sys::*;
 use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights};
 
-use crate::nic::{Device, MemoryRegion, Remote};
+use crate::{
+    nic::{Device, MemoryRegion, Remote},
+    windows::{Pooled, Windows},
+};
 
 /// What a peer needs to reach a region.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +43,19 @@ pub struct Registrar {
     device: Arc<Device>,
     /// The bytes of host memory that it may yet pin. It stops short of the limit, so that peers can still connect.
     allowance: usize,
+    /// Whether a fork leaves the user's pinned pages where they are.
+    is_fork_safe: bool,
+}
+
+fn access_flags(rights: Rights) -> ibv_access_flags {
+    let flags = [
+        (Rights::LOCAL_WRITE, IBV_ACCESS_LOCAL_WRITE),
+        (Rights::REMOTE_READ, IBV_ACCESS_REMOTE_READ),
+        (Rights::REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE),
+        (Rights::REMOTE_ATOMIC, IBV_ACCESS_REMOTE_ATOMIC),
+        (Rights::WINDOWS, IBV_ACCESS_MW_BIND),
+    ];
+    flags.into_iter().filter(|(right, _)| rights.contains(*right)).map(|(_, flag)| flag).sum()
 }
 
 impl Pinner for Registrar {
@@ -46,14 +68,10 @@ impl Pinner for Registrar {
         rights: Rights,
         owner: Option<btl::Device>,
     ) -> Result<Self::Pin, Refusal> {
-        let flags = [
-            (Rights::LOCAL_WRITE, IBV_ACCESS_LOCAL_WRITE),
-            (Rights::REMOTE_READ, IBV_ACCESS_REMOTE_READ),
-            (Rights::REMOTE_WRITE, IBV_ACCESS_REMOTE_WRITE),
-            (Rights::REMOTE_ATOMIC, IBV_ACCESS_REMOTE_ATOMIC),
-        ];
-        let access =
-            flags.into_iter().filter(|(right, _)| rights.contains(*right)).map(|(_, flag)| flag).sum();
+        if owner.is_none() && !self.is_fork_safe {
+            return Err(Refusal::Final(error!(Unsupported, "a fork could corrupt registered memory")));
+        }
+        let access = access_flags(rights);
         let cost = if owner.is_none() { bytes.len() } else { 0 };
         if cost > self.allowance {
             return Err(Refusal::Shortage(error!(Limit, "the rest is kept for the transport's own buffers")));
@@ -84,47 +102,93 @@ impl Pinner for Registrar {
 }
 
 struct Exposed {
+    /// Without one, the key is the registration's.
+    window: Option<Pooled>,
     lease: Lease,
+    /// The registration is the cache's, and gives peers no right.
+    is_cached: bool,
     landed: u64,
 }
 
 pub struct Regions {
-    pub cache: Cache<Registrar>,
+    /// It comes first, since a registration cannot end while a window is open on it.
     exposed: HashMap<u32, Exposed>,
+    pub windows: Windows,
+    pub cache: Cache<Registrar>,
     last_id: u32,
     landed: u64,
 }
 
 impl Regions {
     /// They pin at most `allowance` bytes of host memory.
-    pub fn new(device: &Arc<Device>, allowance: usize, config: &Config) -> Result<Self> {
-        let cache = Cache::new(Registrar { device: device.clone(), allowance }, config)?;
+    pub fn new(device: &Arc<Device>, windows: Windows, allowance: usize, config: &Config) -> Result<Self> {
+        let is_fork_safe = corewire_rcache::fork::may_pin_user_memory()?;
+        let cache = Cache::new(Registrar { device: device.clone(), allowance, is_fork_safe }, config)?;
         // Ids start near their wrap, so that every run crosses it.
-        Ok(Self { cache, exposed: HashMap::new(), last_id: u32::MAX - 2, landed: 0 })
+        Ok(Self { exposed: HashMap::new(), windows, cache, last_id: u32::MAX - 2, landed: 0 })
     }
 
     pub fn expose(&mut self, exposure: &Exposure) -> Result<Key> {
         let has_atomics = exposure.atomics && self.cache.pinner().device.has_atomics();
         let mut rights = Rights::of(exposure);
         rights.set(Rights::REMOTE_ATOMIC, has_atomics);
-        let lease = self.cache.acquire(exposure.bytes, rights, exposure.device, exposure.reusable)?;
-        let start = Remote {
-            address: exposure.bytes.addr().get() as u64,
-            key: self.cache.pin(&lease).0.remote_key(),
+        let exposed = match self.expose_cached(exposure, rights) {
+            Some(exposed) => exposed,
+            None => {
+                let lease = match exposure.lent_to {
+                    Some(_) => self.cache.lend(exposure.bytes),
+                    None => self.cache.expose(exposure.bytes, rights, exposure.device),
+                }?;
+                Exposed { window: None, lease, is_cached: false, landed: 0 }
+            }
         };
+        let key = match &exposed.window {
+            Some(window) => window.key(),
+            None => self.cache.pin(&exposed.lease).0.remote_key(),
+        };
+        let start = Remote { address: exposure.bytes.addr().get() as u64, key };
         // An id is not used again soon, so a count that arrives late goes to no other region.
         self.last_id = self.last_id.wrapping_add(1);
         while self.exposed.contains_key(&self.last_id) {
             self.last_id = self.last_id.wrapping_add(1);
         }
-        self.exposed.insert(self.last_id, Exposed { lease, landed: 0 });
+        self.exposed.insert(self.last_id, exposed);
         Ok(Key { start, id: self.last_id, has_atomics })
     }
 
-    pub fn withdraw(&mut self, key: Key) {
-        if let Some(region) = self.exposed.remove(&key.id) {
-            self.cache.release(region.lease);
+    /// Exposes memory by a registration that outlasts the key, if the cache can keep one.
+    fn expose_cached(&mut self, exposure: &Exposure, rights: Rights) -> Option<Exposed> {
+        let (bytes, remote) = (exposure.bytes, rights & Rights::REMOTE);
+        if !exposure.reusable || exposure.device.is_some() || !self.windows.may_cover(bytes.len()) {
+            return None;
         }
+        // The kernel pins for writing whatever may have a window, so it may as well serve every use.
+        let lease = self.cache.acquire_kept(bytes, Rights::LOCAL_WRITE | Rights::WINDOWS)?;
+        let mut window = None;
+        if !remote.is_empty() {
+            let (region, start) = (&self.cache.pin(&lease).0, bytes.addr().get());
+            // SAFETY: the caller has given these rights, and the window is closed before the lease ends.
+            window = unsafe { self.windows.open(region, start..start + bytes.len(), access_flags(remote)) };
+            if window.is_none() {
+                self.cache.release(lease);
+                return None;
+            }
+        }
+        Some(Exposed { window, lease, is_cached: true, landed: 0 })
+    }
+
+    /// Ends a key. Returns false while it cannot, because puts and gets of this side's are using its registration.
+    pub fn withdraw(&mut self, key: Key) -> bool {
+        let Entry::Occupied(entry) = self.exposed.entry(key.id) else { return true };
+        if !entry.get().is_cached && !self.cache.revoke(&entry.get().lease) {
+            return false;
+        }
+        let Exposed { window, lease, .. } = entry.remove();
+        if let Some(window) = window {
+            self.windows.close(window, &self.cache.pin(&lease).0);
+        }
+        self.cache.release(lease);
+        true
     }
 
     /// Counts a put to the region `id`, which is a peer's input.

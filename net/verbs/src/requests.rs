@@ -146,7 +146,7 @@ impl Requests {
             Access::Put(bytes) => (bytes, Rights::LOCAL_READ),
             Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
         };
-        let lease = cache.acquire(bytes, rights, request.device, true)?;
+        let lease = cache.acquire(bytes, rights, request.device)?;
         Ok((span(bytes, cache.pin(&lease).0.local_key()), Tie::Pinned(lease)))
     }
 

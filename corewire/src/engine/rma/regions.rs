@@ -188,6 +188,10 @@ impl Engine {
     fn retire(&mut self, key: RegionKey) -> bool {
         let region = &mut self.rma.regions[key];
         let closed = self.transports.closed;
+        // Operations that have yet to be posted share a network's registration. The last of them comes back here.
+        if !closed && region.outstanding > 0 && region.registrations[1].is_some() {
+            return false;
+        }
         let [_, native] = region.registrations.each_mut().map(|registration| {
             registration.take_if(|(route, native)| {
                 // SAFETY: it is that transport's registration, and is forgotten as soon as this returns true.

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use corewire_btl::{Error, Event, Peer, error};
+use corewire_btl::{Error, Peer, error};
 
 use super::Open;
 use crate::{
@@ -118,7 +118,7 @@ impl Open {
             return;
         }
         self.stop(peer, reason.clone());
-        self.report(Event::Failed(peer, reason));
+        self.sever(peer, reason);
         // A goodbye of ours ends the peer's side as well.
         let link = &self.links[peer];
         if link.route.is_some() && !link.sent.contains(Signals::GOODBYE) && !self.has_gone(peer) {

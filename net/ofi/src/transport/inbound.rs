@@ -188,6 +188,7 @@ impl Open {
             }
             Kind::Goodbye => link.inflow.end_at(header.sequence.get()),
             Kind::Farewell => self.take_farewell(peer),
+            Kind::Note => self.hear_note(peer, body)?,
             Kind::Credit | Kind::Hello => {}
         }
         Ok(())

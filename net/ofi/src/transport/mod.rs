@@ -7,6 +7,7 @@ mod one_sided;
 mod outbound;
 mod polling;
 mod reclaiming;
+mod revoking;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -25,11 +26,15 @@ use corewire_wire::{
     record::{self, Unpacker},
 };
 
-use self::polling::{Item, Records};
+use self::{
+    polling::{Item, Records},
+    revoking::Severance,
+};
 use crate::{
     address::{self, Card},
     atomics::Atomics,
     defects,
+    grants::Grants,
     link::Links,
     memory::Target,
     packet::HEADER,
@@ -67,6 +72,8 @@ struct Closed {
 struct Open {
     port: Port,
     links: Links,
+    grants: Grants,
+    severances: Vec<Severance>,
     identity: Identity,
     directory: Directory,
     secret: Secret,
@@ -153,6 +160,8 @@ impl Ofi {
         let open = Open {
             port,
             links: Links::default(),
+            grants: Grants::default(),
+            severances: Vec::new(),
             identity: setup.identity,
             directory: setup.directory.clone(),
             secret,
@@ -200,8 +209,8 @@ impl Ofi {
 }
 
 // SAFETY: a lent message lies in `reading`, which only a poll replaces. A request is ended only when the provider has
-// let go of its bytes, its peer's process has gone, or the endpoint is closed. Only a reusable region outlives
-// `deregister`, in the cache.
+// let go of its bytes, its peer's process has gone, or the endpoint is closed. A deregistration closes the key,
+// and waits for the accesses that the provider would go on with.
 unsafe impl Btl for Ofi {
     fn attributes(&self) -> Attributes {
         self.attributes
@@ -258,10 +267,7 @@ unsafe impl Btl for Ofi {
     }
 
     unsafe fn deregister(&mut self, registration: &Registration) -> bool {
-        if let Some(open) = &mut self.open {
-            open.port.memory.withdraw(registration.into());
-        }
-        true
+        self.open.as_mut().is_none_or(|open| open.withdraw(registration.into()))
     }
 
     fn landed(&self, registration: Option<&Registration>) -> u64 {

@@ -9,6 +9,7 @@ use super::Open;
 use crate::{
     atomics::{from_cell, to_cell, translate},
     buffer::{Buffer, Carriage, Task},
+    grants::Verdict,
     memory::Target,
 };
 
@@ -45,8 +46,16 @@ impl Open {
         if let Some(reason) = link.ending() {
             return Err(reason.clone());
         }
-        if !link.is_open() || link.route.is_none() || link.requests >= REQUESTS {
+        if !link.is_open() || link.route.is_none() {
             return Ok(Posted::Full);
+        }
+        let (destination, has_room) = (link.destination, link.requests < REQUESTS);
+        match self.vet_request(peer, request) {
+            Verdict::Stale => {
+                return Err(error!(Access, "the key is stale: {peer} has deregistered the region"));
+            }
+            Verdict::Granted if has_room => {}
+            Verdict::Granted | Verdict::Pending => return Ok(Posted::Full),
         }
         if self.allowance == 0 {
             return Ok(self.stall());
@@ -55,7 +64,7 @@ impl Open {
             self.report(Event::Completed(request.token, 0));
             return Ok(Posted::Started);
         }
-        let remote = Remote { peer: link.destination, address, key: target.key };
+        let remote = Remote { peer: destination, address, key: target.key };
         let Ok(mut buffer) = self.port.take(CONTROL_BUFFER) else { return Ok(self.stall()) };
         // SAFETY: the caller's promise.
         let (local, carriage) = match unsafe { self.load(request, &mut buffer) } {
@@ -69,6 +78,7 @@ impl Open {
         match unsafe { self.start(request, local, remote, &buffer) } {
             Ok(()) => {
                 buffer.replace_task(Task::Request(peer, request.token, carriage));
+                self.grants.start(peer, target.number, request.token);
                 self.links[peer].requests += 1;
                 self.in_flight += 1;
                 self.allowance -= 1;
@@ -173,7 +183,8 @@ impl Open {
         }
     }
 
-    fn retire_request(&mut self, peer: Peer, carriage: Carriage) {
+    fn retire_request(&mut self, peer: Peer, token: u64, carriage: Carriage) {
+        self.grants.end(token);
         self.unload(carriage);
         let link = &mut self.links[peer];
         link.requests -= 1;
@@ -199,14 +210,14 @@ impl Open {
                 Carriage::Direct(_) | Carriage::CopiedIn => {}
             }
         }
-        self.retire_request(peer, carriage);
+        self.retire_request(peer, token, carriage);
         self.links[peer].note_answer();
         self.report(Event::Completed(token, old));
     }
 
     #[cold]
     pub(super) fn fail_request(&mut self, peer: Peer, token: u64, carriage: Carriage, failure: &Failure) {
-        self.retire_request(peer, carriage);
+        self.retire_request(peer, token, carriage);
         if failure.code.is_local() && self.links[peer].is_open() {
             let reason = error!(System, "libfabric cannot run an access to {peer}: {failure}");
             return self.report(Event::Faulted(token, reason));

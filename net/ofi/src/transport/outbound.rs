@@ -88,7 +88,7 @@ impl Open {
 
     /// Puts the header on the first `len` bytes of `buffer` and sends them, or gives the buffer back.
     #[inline]
-    fn transmit(
+    pub(super) fn transmit(
         &mut self,
         peer: Peer,
         kind: Kind,

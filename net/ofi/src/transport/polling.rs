@@ -65,6 +65,8 @@ impl Open {
             let budget = self.budget.unwrap_or_else(|| self.begin_pass());
             self.budget = budget.checked_sub(1);
             if budget == 0 {
+                self.grants.sweep();
+                self.send_notes();
                 self.serve_listed();
                 return None;
             }
@@ -101,6 +103,9 @@ impl Open {
             // The host may have closed a stream since the last tick.
             self.stdio = StdioGuard::new();
             self.tick(elapsed);
+        }
+        if !self.severances.is_empty() {
+            self.pursue_severances();
         }
     }
 
@@ -140,7 +145,11 @@ impl Open {
             Some(Err(Code::AGAIN)) => sleep.wake_after(Duration::ZERO),
             _ => sleep.wake_after(blind_sleep),
         }
-        if self.is_stalled || self.links.any_listed() || self.port.has_unposted() {
+        if self.is_stalled
+            || self.links.any_listed()
+            || self.port.has_unposted()
+            || !self.grants.notes.is_empty()
+        {
             sleep.wake_after(blind_sleep);
         } else if self.in_flight > 0 {
             sleep.wake_after(BUSY_SLEEP);

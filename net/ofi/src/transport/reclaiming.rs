@@ -21,9 +21,10 @@ impl Open {
             return;
         }
         let is_open = |other| self.links[other].is_open();
-        let may_be_connected = self.sockets.as_ref().is_some_and(|sockets| !sockets.cut(peer, is_open));
+        let quiet = link.quiet;
+        let may_be_connected = self.sockets.as_mut().is_some_and(|sockets| !sockets.cut(peer, is_open));
         // While a connection stands, the peer's kernel answers for it, and its end will fail the operations.
-        if !may_be_connected && link.quiet >= grace.saturating_add(self.silence) {
+        if !may_be_connected && quiet >= grace.saturating_add(self.silence) {
             self.stuck_on = Some(peer);
         }
     }
@@ -43,6 +44,7 @@ impl Open {
                 self.abandon_requests(peer, true);
             }
         }
+        self.report_severed();
         self.serve_listed();
         let event = |item| if let Item::Event(event) = item { Some(event) } else { None };
         self.pending.drain(..).filter_map(event).collect()

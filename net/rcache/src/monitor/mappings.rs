@@ -5,10 +5,10 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
 };
 
-use corewire_btl::{Error, Result};
+use corewire_btl::{Error, Result, StdioGuard};
 use linux_raw_sys::general::{procmap_query, procmap_query_flags::PROCMAP_QUERY_VMA_SHARED};
 use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
@@ -35,12 +35,12 @@ impl Mapping {
 
 /// Fails if the kernel cannot be asked.
 pub fn check() -> Result<()> {
-    File::open(MAPS).map(drop).map_err(|cause| Error::system(format_args!("read {MAPS}"), cause))
+    open().map(drop).map_err(|cause| Error::system(format_args!("read {MAPS}"), cause))
 }
 
 /// The whole mappings that `span` lies in, if they leave no gap and all are private anonymous memory.
 pub fn private_memory(span: Span) -> Option<Vec<Span>> {
-    let maps = File::open(MAPS).ok()?;
+    let maps = open().ok()?;
     let mut listing = listing(&maps);
     let mut found = Vec::new();
     let mut at = span.start;
@@ -53,6 +53,11 @@ pub fn private_memory(span: Span) -> Option<Vec<Span>> {
         at = mapping.span.end;
     }
     Some(found)
+}
+
+fn open() -> io::Result<File> {
+    let _stdio = StdioGuard::new();
+    File::open(MAPS)
 }
 
 /// The quick way, from Linux 6.11 on.

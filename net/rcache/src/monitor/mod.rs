@@ -7,6 +7,7 @@
 pub(crate) mod journal;
 mod mappings;
 mod process;
+mod seams;
 mod subscriber;
 mod userfaultfd;
 mod watcher;
@@ -17,6 +18,7 @@ use crate::{params, span::Span};
 pub(crate) use journal::Cursor;
 use journal::JOURNAL;
 use process::{Process, Share};
+use seams::Seams;
 pub use subscriber::Subscriber;
 use userfaultfd::Userfaultfd;
 
@@ -36,7 +38,7 @@ pub fn describe(config: &Config) -> String {
     let monitor = match Choice::of(config) {
         Choice::None => format!("none, as {} asks", params::MONITOR.name),
         Choice::External => "external: the host's hooks".to_owned(),
-        Choice::Auto | Choice::Userfaultfd => match Userfaultfd::open().and(mappings::check()) {
+        Choice::Auto | Choice::Userfaultfd => match check_userfaultfd() {
             Ok(()) => "userfaultfd".to_owned(),
             Err(why) => format!("none, so host memory is registered only while it is in use: {why}"),
         },
@@ -45,6 +47,19 @@ pub fn describe(config: &Config) -> String {
         Some(conflict) => format!("{monitor}; {conflict}"),
         None => monitor,
     }
+}
+
+/// Whether `config` leads to a monitor that works here. It starts no thread.
+pub fn works(config: &Config) -> bool {
+    match Choice::of(config) {
+        Choice::None => false,
+        Choice::External => mappings::check().is_ok(),
+        Choice::Auto | Choice::Userfaultfd => check_userfaultfd().is_ok(),
+    }
+}
+
+fn check_userfaultfd() -> Result<()> {
+    Userfaultfd::open().and(mappings::check())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +92,9 @@ enum Source {
 /// One cache's hold on the monitor.
 pub(crate) struct Monitor {
     source: Source,
-    race_check: bool,
-    probe: bool,
+    seams: Seams,
+    /// Whether a hit asks the kernel.
+    probes: bool,
 }
 
 impl Monitor {
@@ -86,18 +102,15 @@ impl Monitor {
         let source = match Choice::of(config) {
             Choice::Auto => Source::Unstarted,
             Choice::Userfaultfd => {
-                let usable = Userfaultfd::open().and(mappings::check());
-                usable.map_err(|why| why.within(format_args!("{}=userfaultfd", params::MONITOR.name)))?;
+                check_userfaultfd()
+                    .map_err(|why| why.within(format_args!("{}=userfaultfd", params::MONITOR.name)))?;
                 Source::Unstarted
             }
             Choice::External => Source::Hooks,
             Choice::None => Source::Nothing,
         };
-        Ok(Self {
-            source,
-            race_check: config.is_on(&params::RACE_CHECK),
-            probe: config.is_on(&params::PROBE),
-        })
+        let probes = config.is_on(&params::RACE_CHECK) || config.is_on(&params::PROBE);
+        Ok(Self { source, seams: Seams::default(), probes })
     }
 
     /// Sees to it that changes to the pages of `span` reach the journal, if it can. It may write there itself.
@@ -113,7 +126,10 @@ impl Monitor {
             });
         }
         match &self.source {
-            Source::Watcher(watcher) => mappings.into_iter().all(|mapping| watcher.watch(mapping)),
+            Source::Watcher(watcher) => {
+                self.seams.record(&mappings);
+                mappings.into_iter().all(|mapping| watcher.watch(mapping))
+            }
             Source::Hooks => true,
             Source::Unstarted | Source::Nothing => false,
         }
@@ -139,8 +155,9 @@ impl Monitor {
     #[inline]
     pub fn confirm(&self, span: Span) -> bool {
         match &self.source {
-            Source::Watcher(watcher) if self.probe => watcher.still_watches(span),
-            Source::Watcher(watcher) => !self.race_check || watcher.settles(),
+            Source::Watcher(watcher) => {
+                !self.probes || self.seams.split(span).all(|part| watcher.still_watches(part))
+            }
             Source::Hooks => true,
             Source::Unstarted | Source::Nothing => false,
         }

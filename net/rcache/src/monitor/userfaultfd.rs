@@ -10,9 +10,8 @@ use linux_raw_sys::{
         UFFD_EVENT_REMAP, UFFD_EVENT_REMOVE, UFFD_EVENT_UNMAP, UFFD_FEATURE_EVENT_REMAP,
         UFFD_FEATURE_EVENT_REMOVE, UFFD_FEATURE_EVENT_UNMAP, UFFD_FEATURE_PAGEFAULT_FLAG_WP,
         UFFD_USER_MODE_ONLY, uffd_msg, uffdio_api, uffdio_continue, uffdio_range, uffdio_register,
-        uffdio_writeprotect,
     },
-    ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER, UFFDIO_WRITEPROTECT},
+    ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER},
 };
 use rustix::{
     io::{self, Errno},
@@ -24,7 +23,6 @@ use crate::span::Span;
 
 const API: u64 = 0xAA;
 const REGISTER_MODE_WP: u64 = 2;
-const WRITEPROTECT_MODE_DONTWAKE: u64 = 2;
 
 pub struct Userfaultfd(Uninherited);
 
@@ -49,6 +47,14 @@ impl Userfaultfd {
         if api.features & u64::from(UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0 {
             return Err(error!(Unsupported, "this kernel's userfaultfd has no write-protect mode"));
         }
+        // No userfaultfd can have the program's code. A kernel that lacks the request answers as if one did.
+        let page = rustix::param::page_size();
+        if this.is_registered(Span::at(range as fn(_) -> _ as usize, 1).rounded(page)) != Ok(false) {
+            return Err(error!(
+                Unsupported,
+                "this kernel's userfaultfd lacks UFFDIO_CONTINUE, of Linux 5.13"
+            ));
+        }
         Ok(this)
     }
 
@@ -59,45 +65,42 @@ impl Userfaultfd {
         unsafe { self.request::<{ UFFDIO_REGISTER as Opcode }, _>(&mut register) }
     }
 
-    /// Lifts a protection that was never set, for the sake of the error: first `EAGAIN` if an event is on its way,
-    /// then `EINVAL` if `span` is empty or splits a huge page, and `ENOENT` if part of it is not registered.
-    pub fn unprotect(&self, span: Span) -> io::Result<()> {
-        let mut unprotect = uffdio_writeprotect { range: range(span), mode: WRITEPROTECT_MODE_DONTWAKE };
-        // SAFETY: the request takes this struct.
-        unsafe { self.request::<{ UFFDIO_WRITEPROTECT as Opcode }, _>(&mut unprotect) }
-    }
-
-    /// Whether any userfaultfd has the private anonymous page at `address`. It fails with `EAGAIN` if an event is
-    /// on its way.
+    /// Whether the pages of `span`, which were private anonymous memory, lie in one mapping that a userfaultfd has.
+    /// It fails with `EAGAIN` if an event is on its way.
     ///
-    /// [`unprotect`](Self::unprotect) could lift another library's protection. This request never succeeds on such
-    /// memory, and the kernel looks for a registration before it looks at the kind of memory.
-    pub fn is_registered(&self, address: usize) -> io::Result<bool> {
-        let page = Span::at(address, rustix::param::page_size());
-        let mut resume = uffdio_continue { range: range(page), mode: 0, mapped: 0 };
+    /// The request never succeeds on such memory, but the kernel first looks for the mapping and its registration.
+    /// It walks no page table, so the cost does not grow with the length.
+    pub fn is_registered(&self, span: Span) -> io::Result<bool> {
+        let mut resume = uffdio_continue { range: range(span), mode: 0, mapped: 0 };
         // SAFETY: the request takes this struct.
         match unsafe { self.request::<{ UFFDIO_CONTINUE as Opcode }, _>(&mut resume) } {
-            Ok(()) | Err(Errno::INVAL) => Ok(true),
+            // Whole huge pages get as far as a search of the page cache, which has no private ones.
+            Ok(()) | Err(Errno::INVAL | Errno::FAULT) => Ok(true),
             Err(Errno::NOENT) => Ok(false),
             Err(errno) => Err(errno),
         }
     }
 
-    /// Reads one event, which releases the thread that caused it, and returns what has gone.
-    pub fn read(&self) -> io::Result<Span> {
+    /// Reads one event, which releases the thread that caused it, and gives `gone` each range that has other
+    /// pages now.
+    pub fn read(&self, mut gone: impl FnMut(Span)) -> io::Result<()> {
         let mut bytes = [0u8; size_of::<uffd_msg>()];
         io::read(self, &mut bytes)?;
         // SAFETY: it is all integers, as is each arm of its union.
         unsafe {
             let uffd_msg { event, arg, .. } = std::mem::transmute::<[u8; _], uffd_msg>(bytes);
-            Ok(match u32::from(event) {
+            match u32::from(event) {
                 UFFD_EVENT_UNMAP | UFFD_EVENT_REMOVE => {
-                    Span { start: arg.remove.start as usize, end: arg.remove.end as usize }
+                    gone(Span { start: arg.remove.start as usize, end: arg.remove.end as usize })
                 }
-                UFFD_EVENT_REMAP => Span::at(arg.remap.from as usize, arg.remap.len as usize),
-                _ => Span::EVERYTHING,
-            })
+                // The mapping takes its watch along, which would hide a silent change at its new address.
+                UFFD_EVENT_REMAP => [arg.remap.from, arg.remap.to]
+                    .into_iter()
+                    .for_each(|start| gone(Span::at(start as usize, arg.remap.len as usize))),
+                _ => gone(Span::EVERYTHING),
+            }
         }
+        Ok(())
     }
 
     /// # Safety

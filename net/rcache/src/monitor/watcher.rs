@@ -62,7 +62,7 @@ impl Watcher {
     pub fn watch(&self, mapping: Span) -> bool {
         // If it is not watched now, an entry there is left from memory that went without an event. Once it is
         // watched, no probe could tell.
-        if patiently(|| self.shared.events.is_registered(mapping.start)) != Ok(true) {
+        if !self.still_watches(mapping) {
             JOURNAL.write(mapping);
         }
         let registered = self.shared.events.register(mapping);
@@ -81,15 +81,13 @@ impl Watcher {
         }
     }
 
-    /// Whether a moment is found at which every event has been read. Until its event is read, an address that one
-    /// thread is unmapping can already be mapped by another.
-    pub fn settles(&self) -> bool {
-        self.still_watches(Span::at(0, 0))
-    }
-
-    /// Like [`settles`](Self::settles), and no unwatched mapping has replaced any of `span`.
+    /// Whether `span` lies in one watched mapping, at a moment when every event has been read.
+    ///
+    /// `shmat(SHM_REMAP)` sends no event, but leaves a mapping that is not watched. And until its event is read, an
+    /// address that one thread is unmapping can already be mapped by another.
+    #[inline]
     pub fn still_watches(&self, span: Span) -> bool {
-        matches!(patiently(|| self.shared.events.unprotect(span)), Ok(()) | Err(Errno::INVAL))
+        patiently(|| self.shared.events.is_registered(span)) == Ok(true)
     }
 
     #[cold]
@@ -125,9 +123,7 @@ impl Shared {
                 return JOURNAL.write(Span::EVERYTHING);
             }
             self.phase.fetch_add(1, SeqCst);
-            if let Ok(gone) = self.events.read() {
-                JOURNAL.write(gone);
-            }
+            _ = self.events.read(|gone| JOURNAL.write(gone));
             self.phase.fetch_add(1, SeqCst);
         }
     }

@@ -43,8 +43,6 @@ pub struct Pinned<T> {
     pub pin: T,
     pub span: Span,
     pub class: Class,
-    /// The id of the device allocation that a kept entry lies in.
-    pub allocation: Option<u64>,
 }
 
 /// An amount of registrations.
@@ -60,6 +58,8 @@ struct Entry<T> {
     leases: usize,
     anchors: usize,
     listed: bool,
+    /// A lease on it may never be released.
+    is_disowned: bool,
 }
 
 #[derive(Debug)]
@@ -80,12 +80,10 @@ impl<T> Table<T> {
         Self { entries, shelves: Vec::new(), idle: Idle::default(), limit, retired: Vec::new(), evictions: 0 }
     }
 
-    /// A listed entry that can serve `span`. It is a kept one only if `wanted` is.
+    /// A listed entry that can serve `span`.
     #[inline]
     pub fn find(&self, span: Span, wanted: Class) -> Option<Key> {
-        let serves = |class: &Class| {
-            class.device == wanted.device && class.rights.serve(wanted.rights) && (wanted.kept || !class.kept)
-        };
+        let serves = |class: &Class| class.device == wanted.device && class.rights.contains(wanted.rights);
         self.shelves.iter().filter(|(class, _)| serves(class)).find_map(|(_, shelf)| shelf.containing(span))
     }
 
@@ -148,20 +146,34 @@ impl<T> Table<T> {
         self.neighbours(span, class).iter().fold(span, join)
     }
 
-    /// Adds an entry, which replaces those of its class that it contains or lies in, and leases it for `span`.
+    /// Adds an entry, which replaces those of its class that it contains or lies in, and leases it for `span`. One
+    /// that is not kept replaces none that it lies in, since it may end sooner.
     pub fn insert(&mut self, pinned: Pinned<T>, span: Span) -> Lease {
         let (whole, class) = (pinned.span, pinned.class);
+        if !class.kept && self.neighbours(whole, class).iter().any(|(other, _)| other.contains(whole)) {
+            return self.insert_unlisted(pinned);
+        }
         self.withdraw_if(whole, |old| {
             old.class == class && (whole.contains(old.span) || old.span.contains(whole))
         });
-        let anchor = span == whole;
-        let key = self.entries.insert(Entry { pinned, leases: 1, anchors: anchor.into(), listed: true });
-        self.idle.admit(key);
+        let lease = self.admit(pinned, span == whole, true);
         let shelf = self.shelf(class).unwrap_or_else(|| {
             self.shelves.push((class, Stairs::new()));
             self.shelves.len() - 1
         });
-        self.shelves[shelf].1.insert(whole, key);
+        self.shelves[shelf].1.insert(whole, lease.key);
+        lease
+    }
+
+    /// Adds an entry that has only this one lease.
+    pub fn insert_unlisted(&mut self, pinned: Pinned<T>) -> Lease {
+        self.admit(pinned, true, false)
+    }
+
+    fn admit(&mut self, pinned: Pinned<T>, anchor: bool, listed: bool) -> Lease {
+        let entry = Entry { pinned, leases: 1, anchors: anchor.into(), listed, is_disowned: false };
+        let key = self.entries.insert(entry);
+        self.idle.admit(key);
         Lease { key, anchor }
     }
 
@@ -176,6 +188,18 @@ impl<T> Table<T> {
     /// Hides the entry of `lease` from new leases.
     pub fn withdraw_leased(&mut self, lease: &Lease) {
         self.withdraw(lease.key);
+    }
+
+    /// Hides the entry of `lease`, whose release nothing may wait for.
+    pub fn disown(&mut self, lease: &Lease) {
+        self.entries[lease.key].is_disowned = true;
+        self.withdraw(lease.key);
+    }
+
+    /// Whether the entry of `lease` has others that can be waited for.
+    pub fn is_shared(&self, lease: &Lease) -> bool {
+        let entry = &self.entries[lease.key];
+        entry.leases > 1 && !entry.is_disowned
     }
 
     /// Hides an entry from new leases, and retires it if it has none.

@@ -58,13 +58,9 @@ struct Pair {
 impl Pair {
     fn acquire(&mut self, fresh: usize, span: Span, wanted: Class) {
         let fits = |entry: &&Plain| {
-            let Class { rights, device, kept } = entry.class;
-            let allowed = wanted.rights == rights || wanted.rights == Rights::LOCAL_READ;
-            entry.listed
-                && entry.span.contains(span)
-                && allowed
-                && device == wanted.device
-                && kept <= wanted.kept
+            let Class { rights, device, .. } = entry.class;
+            let allowed = wanted.rights == rights || wanted.rights == Rights::LOCAL_READ || rights.is_all();
+            entry.listed && entry.span.contains(span) && allowed && device == wanted.device
         };
         let candidates: Vec<_> = self.plain.iter().filter(fits).map(|entry| entry.pin).collect();
         let lease = if let Some(key) = self.table.find(span, wanted) {
@@ -79,7 +75,7 @@ impl Pair {
             assert!((wide.start..span.start).chain(span.end..wide.end).all(was_pinned));
             self.unlist(|entry| entry.class == wanted && wide.contains(entry.span));
             self.plain.push(Plain { pin: fresh, span: wide, class: wanted, listed: true });
-            self.table.insert(Pinned { pin: fresh, span: wide, class: wanted, allocation: None }, span)
+            self.table.insert(Pinned { pin: fresh, span: wide, class: wanted }, span)
         };
         let pin = self.table.leased(&lease).pin;
         self.leases.push((lease, pin, span));

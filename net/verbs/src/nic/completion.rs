@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::{Result, error};
+use corewire_btl::{Result, StdioGuard, error};
 use corewire_ibverbs_sys::*;
 
 use super::{Device, Owned, check, library, never_block, string};
@@ -22,7 +22,7 @@ pub struct Channel {
 
 impl Channel {
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
-        let library = device.library;
+        let (library, _stdio) = (device.library, StdioGuard::new());
         // SAFETY: the context is open.
         let raw = unsafe {
             let raw = (library.ibv_create_comp_channel)(device.context.as_ptr());

@@ -7,10 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use corewire_btl::{Error, Result, error, fork::Uninherited};
+use corewire_btl::{Error, Result, StdioGuard, error, fork::Uninherited};
 use corewire_ibverbs_sys::*;
 
 use super::{Owned, check, fork, library, never_block, string};
+
+/// In `ibv_device_attr::device_cap_flags`: it has memory windows of type 1.
+const MEM_WINDOW: u32 = 1 << 17;
 
 /// What a device reports of its own accord.
 #[derive(Debug)]
@@ -37,6 +40,7 @@ pub struct Device {
 impl Device {
     /// Opens every device, and gives each one's name.
     pub fn open_all() -> Result<Vec<(String, Result<Arc<Self>>)>> {
+        let _stdio = StdioGuard::new();
         let (library, mut count) = (library()?, 0);
         // SAFETY: the list has `count` devices, which are used only before it is freed. An open one outlives it.
         unsafe {
@@ -79,6 +83,10 @@ impl Device {
 
     pub fn has_atomics(&self) -> bool {
         self.limits.atomic_cap != IBV_ATOMIC_NONE
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.limits.device_cap_flags & MEM_WINDOW != 0
     }
 
     /// The state of the port with this `number`, which counts from 1.
@@ -142,7 +150,7 @@ impl Drop for Device {
             // SAFETY: nothing else uses the context now. Closing it closes a descriptor, so it gets one of its own.
             unsafe {
                 let commands = &mut (*self.context.as_ptr()).cmd_fd;
-                *commands = libc::fcntl(*commands, libc::F_DUPFD_CLOEXEC, 0);
+                *commands = libc::fcntl(*commands, libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1);
             }
         }
     }

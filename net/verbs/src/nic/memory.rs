@@ -25,7 +25,7 @@ impl From<Span> for ibv_sge {
 
 /// Pinned pages. The device names them by their addresses in this process.
 pub struct MemoryRegion {
-    raw: Owned<ibv_mr>,
+    pub(super) raw: Owned<ibv_mr>,
     _device: Arc<Device>,
 }
 

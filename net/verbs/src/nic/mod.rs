@@ -1,5 +1,5 @@
 //! Owners for the objects of libibverbs. Each keeps alive those that it was made from, so they are destroyed
-//! in the order that the library demands. Only posting work, and registering memory, are left `unsafe`.
+//! in the order that the library demands. Only posting work, registering memory and binding windows are left `unsafe`.
 
 mod completion;
 mod device;
@@ -7,6 +7,7 @@ mod fork;
 mod memory;
 mod queue_pair;
 mod receive;
+mod window;
 mod work;
 
 use std::{
@@ -26,6 +27,7 @@ pub use self::{
     memory::{MemoryRegion, Span},
     queue_pair::{AddressHandle, Pairing, QueuePair, Queues},
     receive::SharedQueue,
+    window::{Binder, Window},
     work::{CHAIN, Operation, Remote, Work},
 };
 

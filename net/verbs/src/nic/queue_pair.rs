@@ -56,7 +56,7 @@ pub struct Pairing {
 
 /// Once it is dropped, the device touches no memory on its behalf.
 pub struct QueuePair {
-    raw: Owned<ibv_qp>,
+    pub(super) raw: Owned<ibv_qp>,
     queues: Queues,
     _receives: Option<Arc<SharedQueue>>,
     /// The most bytes that may be inline.
@@ -75,6 +75,15 @@ impl QueuePair {
         let atomics = if queues.device.has_atomics() { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
         let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomics;
         let attributes = ibv_qp_attr { port_num: queues.port, qp_access_flags, ..Default::default() };
+        pair.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
+        Ok(pair)
+    }
+
+    /// A reliable one for work that never leaves the NIC, one piece at a time. It is yet to be paired with itself.
+    pub(super) fn local(queues: &Queues) -> Result<Self> {
+        let cap = ibv_qp_cap { max_send_wr: 1, max_recv_wr: 1, max_recv_sge: 1, ..Default::default() };
+        let pair = Self::create(queues, IBV_QPT_RC, cap, None)?;
+        let attributes = ibv_qp_attr { port_num: queues.port, ..Default::default() };
         pair.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
         Ok(pair)
     }

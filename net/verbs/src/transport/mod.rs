@@ -85,8 +85,8 @@ impl Verbs {
 }
 
 // SAFETY: a lent message's buffer is released only by the next poll. A request ends, and `Failed` comes, only at
-// its completion or once the queue pairs are destroyed, as `close` also does. Deregistering gives the key back to
-// the cache, which keeps it only if the memory is reusable.
+// its completion or once the queue pairs are destroyed, as `close` also does. Deregistering ends the key at the
+// NIC, which checks it for each packet.
 unsafe impl Btl for Verbs {
     fn attributes(&self) -> Attributes {
         self.attributes
@@ -145,8 +145,7 @@ unsafe impl Btl for Verbs {
     }
 
     unsafe fn deregister(&mut self, registration: &Registration) -> bool {
-        self.regions.withdraw(registration.into());
-        true
+        self.regions.withdraw(registration.into())
     }
 
     fn landed(&self, registration: Option<&Registration>) -> u64 {
@@ -195,6 +194,7 @@ unsafe impl Btl for Verbs {
             ("arrivals", self.counts.arrivals),
             ("connections", self.counts.connections),
             ("strangers", self.counts.strangers),
+            ("windows", self.regions.windows.opened),
             ("eager_buffers", eager_buffers as u64),
             ("eager_bytes", eager_bytes as u64),
         ];

@@ -22,9 +22,12 @@ use crate::{
     port::Port,
     regions::Regions,
     switchboard::Switchboard,
+    windows::Windows,
 };
 
 const PRIORITY: u8 = 80;
+/// On a port that is [`Port::is_onloaded`]: below libfabric's provider for the same NIC, and above `tcp`.
+const ONLOADED_PRIORITY: u8 = 60;
 
 impl Verbs {
     /// Opens it. The error says why this host cannot.
@@ -52,7 +55,8 @@ impl Verbs {
             buffer: (budget.buffer as u32).into(),
             max_post: port.attributes.max_msg_sz.min(1 << 30).into(),
         };
-        let mut attributes = Attributes::new(Self::NAME, PRIORITY, record::longest_in(budget.buffer));
+        let priority = if port.is_onloaded() { ONLOADED_PRIORITY } else { PRIORITY };
+        let mut attributes = Attributes::new(Self::NAME, priority, record::longest_in(budget.buffer));
         attributes.sure_message = record::longest_in(CONTROL_BUFFER);
         attributes.eager_max = config.signed(&EAGER_MAX);
         attributes.max_post = endpoint.max_post.get() as usize;
@@ -62,7 +66,7 @@ impl Verbs {
             switchboard,
             inbox,
             commons: Commons { eager, packing: config.is_on(&PACKING), doorbells: 0 },
-            regions: Regions::new(&port.device, allowance, config)?,
+            regions: Regions::new(&port.device, Windows::new(&port, &channel), allowance, config)?,
             queues,
             channel,
             port,

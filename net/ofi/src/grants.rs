@@ -1,0 +1,239 @@
+//! Which peers may be in the middle of an access to a region, on a provider that cannot stop one. No I/O.
+//!
+//! A provider in software checks a key when an access begins, and goes on copying after the registration is closed.
+//! It tells the owner nothing. So an origin asks for a grant before it starts, and returns it as soon as it has
+//! nothing under way. A deregistration recalls the grants that are out, and ends when all are back. It therefore
+//! waits for no idle peer, and a stale key is refused before it reaches the provider, which would hang up on it.
+//!
+//! Notes need no order. Each but a recall answers the one before it, and a recall is true whenever it arrives.
+
+use std::collections::{HashMap, VecDeque};
+
+use corewire_btl::Peer;
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned, little_endian::U32};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(u8)]
+pub enum Verb {
+    Ask = 1,
+    Grant,
+    /// The region has gone.
+    Refuse,
+    /// The region is going, so its grant is to start nothing more.
+    Recall,
+    Return,
+    /// Its number is no region's, but the TCP port from which its sender has connected.
+    Port,
+}
+
+/// The body of a packet.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Note {
+    pub verb: Verb,
+    pub number: U32,
+}
+
+/// Whether a request may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Granted,
+    Pending,
+    Stale,
+}
+
+/// This side's use of one of a peer's regions.
+#[derive(Debug)]
+struct Claim {
+    verdict: Verdict,
+    /// The answer has come, and was a grant.
+    is_granted: Option<bool>,
+    requests: u32,
+    /// A request has been put off since the last sweep, and will be tried again.
+    is_wanted: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Grants {
+    claims: HashMap<(Peer, u32), Claim>,
+    /// The claim of each request, by its token.
+    requests: HashMap<u64, (Peer, u32)>,
+    /// Who has a grant for each of this side's regions. A peer is there twice if its next ask has passed its return.
+    given: HashMap<u32, Vec<Peer>>,
+    /// What is to be sent.
+    pub notes: VecDeque<(Peer, Note)>,
+}
+
+impl Grants {
+    pub fn tell(&mut self, peer: Peer, verb: Verb, number: u32) {
+        self.notes.push_back((peer, Note { verb, number: number.into() }));
+    }
+
+    /// Whether a request on the `region` of `peer` may start. It asks, unless that has been done.
+    pub fn claim(&mut self, peer: Peer, region: u32) -> Verdict {
+        let claim = self.claims.entry((peer, region)).or_insert_with(|| {
+            self.notes.push_back((peer, Note { verb: Verb::Ask, number: region.into() }));
+            Claim { verdict: Verdict::Pending, is_granted: None, requests: 0, is_wanted: false }
+        });
+        claim.is_wanted = claim.verdict != Verdict::Stale;
+        claim.verdict
+    }
+
+    /// Notes that a request which was granted has started.
+    pub fn start(&mut self, peer: Peer, region: u32, token: u64) {
+        if let Some(claim) = self.claims.get_mut(&(peer, region)) {
+            (claim.requests, claim.is_wanted) = (claim.requests + 1, false);
+            self.requests.insert(token, (peer, region));
+        }
+    }
+
+    /// Notes that a request has ended, whether or not it needed a grant.
+    #[inline]
+    pub fn end(&mut self, token: u64) {
+        if !self.requests.is_empty()
+            && let Some(claim) = self.requests.remove(&token).and_then(|key| self.claims.get_mut(&key))
+        {
+            claim.requests -= 1;
+        }
+    }
+
+    /// Returns the grants that nothing uses or waits for. It is called at the end of each pass, which is before the
+    /// user hears that a request has ended, and so before it may stop calling.
+    #[inline]
+    pub fn sweep(&mut self) {
+        if self.claims.is_empty() {
+            return;
+        }
+        self.claims.retain(|&(peer, region), claim| {
+            let Some(is_granted) = claim.is_granted else { return true };
+            let stays = std::mem::take(&mut claim.is_wanted) || claim.requests > 0;
+            if is_granted && !stays {
+                self.notes.push_back((peer, Note { verb: Verb::Return, number: region.into() }));
+            }
+            stays
+        });
+    }
+
+    /// Acts on a peer's note. `is_exposed` says whether this side has a region of that number, that is not going.
+    pub fn hear(&mut self, peer: Peer, Note { verb, number }: Note, is_exposed: bool) {
+        let region = number.get();
+        match (verb, self.claims.get_mut(&(peer, region))) {
+            (Verb::Ask, _) if is_exposed => {
+                self.given.entry(region).or_default().push(peer);
+                self.tell(peer, Verb::Grant, region);
+            }
+            (Verb::Ask, _) => self.tell(peer, Verb::Refuse, region),
+            (Verb::Return, _) => {
+                if let Some(holders) = self.given.get_mut(&region)
+                    && let Some(place) = holders.iter().position(|&holder| holder == peer)
+                {
+                    holders.swap_remove(place);
+                }
+            }
+            (Verb::Grant, Some(claim)) => {
+                claim.is_granted = Some(true);
+                if claim.verdict == Verdict::Pending {
+                    claim.verdict = Verdict::Granted;
+                }
+            }
+            (Verb::Refuse, Some(claim)) => (claim.is_granted, claim.verdict) = (Some(false), Verdict::Stale),
+            (Verb::Recall, Some(claim)) => claim.verdict = Verdict::Stale,
+            (Verb::Grant | Verb::Refuse | Verb::Recall, None) | (Verb::Port, _) => {}
+        }
+    }
+
+    /// Asks for the grants of `region` back.
+    pub fn recall(&mut self, region: u32) {
+        let holders = self.given.get(&region).into_iter().flatten();
+        self.notes.extend(holders.map(|&peer| (peer, Note { verb: Verb::Recall, number: region.into() })));
+    }
+
+    /// Forgets `region`, unless a grant of it is out. Returns whether it has.
+    pub fn retire(&mut self, region: u32) -> bool {
+        let is_free = self.given.get(&region).is_none_or(Vec::is_empty);
+        if is_free {
+            self.given.remove(&region);
+        }
+        is_free
+    }
+
+    pub fn is_held_by(&self, peer: Peer) -> bool {
+        self.given.values().any(|holders| holders.contains(&peer))
+    }
+
+    /// Takes back all that `peer` has, once it can no longer use it.
+    pub fn revoke(&mut self, peer: Peer) {
+        self.given.values_mut().for_each(|holders| holders.retain(|&holder| holder != peer));
+    }
+
+    /// Drops this side's claims on `peer`, whose link has ended.
+    pub fn abandon(&mut self, peer: Peer) {
+        self.claims.retain(|&(owner, _), _| owner != peer);
+        self.requests.retain(|_, &mut (owner, _)| owner != peer);
+        self.notes.retain(|&(to, _)| to != peer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PEER: Peer = Peer(0);
+    const REGION: u32 = 7;
+
+    /// Delivers the notes of `from`, last first, and returns what they said.
+    fn deliver(from: &mut Grants, to: &mut Grants, is_exposed: bool) -> Vec<Verb> {
+        let notes = std::mem::take(&mut from.notes);
+        notes.iter().rev().for_each(|&(_, note)| to.hear(PEER, note, is_exposed));
+        notes.iter().map(|(_, note)| note.verb).collect()
+    }
+
+    /// An origin and an owner, with a request under way.
+    fn busy() -> (Grants, Grants) {
+        let (mut origin, mut owner) = (Grants::default(), Grants::default());
+        assert_eq!(origin.claim(PEER, REGION), Verdict::Pending);
+        deliver(&mut origin, &mut owner, true);
+        deliver(&mut owner, &mut origin, false);
+        origin.sweep();
+        assert_eq!(origin.claim(PEER, REGION), Verdict::Granted);
+        origin.start(PEER, REGION, 1);
+        (origin, owner)
+    }
+
+    #[test]
+    fn a_recalled_grant_starts_nothing_and_comes_back_after_its_last_request() {
+        let (mut origin, mut owner) = busy();
+        owner.recall(REGION);
+        deliver(&mut owner, &mut origin, false);
+        assert_eq!(origin.claim(PEER, REGION), Verdict::Stale);
+        origin.sweep();
+        assert!(origin.notes.is_empty() && !owner.retire(REGION));
+        origin.end(1);
+        origin.sweep();
+        assert_eq!(deliver(&mut origin, &mut owner, false), [Verb::Return]);
+        assert!(owner.retire(REGION));
+    }
+
+    #[test]
+    fn an_ask_that_passes_a_return_keeps_its_grant() {
+        let (mut origin, mut owner) = busy();
+        origin.end(1);
+        origin.sweep();
+        origin.claim(PEER, REGION);
+        assert_eq!(deliver(&mut origin, &mut owner, true), [Verb::Return, Verb::Ask]);
+        assert!(!owner.retire(REGION));
+    }
+
+    #[test]
+    fn a_recall_that_passes_its_grant_has_it_returned_unused() {
+        let (mut origin, mut owner) = (Grants::default(), Grants::default());
+        origin.claim(PEER, REGION);
+        deliver(&mut origin, &mut owner, true);
+        owner.recall(REGION);
+        assert_eq!(deliver(&mut owner, &mut origin, false), [Verb::Grant, Verb::Recall]);
+        assert_eq!(origin.claim(PEER, REGION), Verdict::Stale);
+        origin.sweep();
+        deliver(&mut origin, &mut owner, false);
+        assert!(owner.retire(REGION) && origin.claims.is_empty());
+    }
+}
