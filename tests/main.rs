@@ -10,5 +10,6 @@ mod launch;
 mod linking;
 mod lossy_network;
 mod manual;
+mod optimised;
 mod shipping;
 mod survival;

@@ -15,7 +15,7 @@ use std::{
 };
 
 use corewire::{
-    AtomicOp, ChannelShape, Context, Error, ErrorKind, Options, Peer, Region, RegionFlags, Result, Tag,
+    AtomicOp, ChannelShape, Context, Error, ErrorKind, Options, Peer, RegionFlags, Result, Tag,
     btl::{Attributes, Btl, Envelope, Event, Identity, Incoming, Outgoing, Sent},
 };
 use zerocopy::IntoBytes;
@@ -33,30 +33,6 @@ fn watched(test: fn() -> Result<()>) -> Result<()> {
         Err(RecvTimeoutError::Timeout) => panic!("it hangs"),
         Err(RecvTimeoutError::Disconnected) => panic!("it has panicked"),
     }
-}
-
-/// A compiler may read just once what only a data race could change.
-#[test]
-fn a_loop_of_reads_sees_another_thread_s_write() -> Result<()> {
-    fn spin<const LEN: usize>(region: &Region) {
-        let mut bytes = [0; LEN];
-        region.write(0, &bytes);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                thread::sleep(Duration::from_millis(50));
-                region.write(0, &[1; LEN]);
-            });
-            while bytes[LEN - 1] == 0 {
-                region.read(0, &mut bytes);
-            }
-        });
-    }
-    watched(|| {
-        let context: Context = options()?.open()?;
-        let region = context.allocate(64, RegionFlags::empty())?;
-        [spin::<1>, spin::<8>, spin::<64>].into_iter().for_each(|spin| spin(&region));
-        Ok(())
-    })
 }
 
 #[test]

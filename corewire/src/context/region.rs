@@ -50,6 +50,7 @@ impl Region {
     }
 
     /// Its length in bytes.
+    #[inline]
     pub fn size(&self) -> usize {
         self.block.bytes.len()
     }
