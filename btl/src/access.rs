@@ -143,13 +143,16 @@ pub struct Request {
     pub device: Option<Device>,
     /// It is a put that the target counts.
     pub counted: bool,
+    /// It gets the payload of a message, which is [lent](Exposure::lent_to) until it has ended. Its registration has
+    /// come from the owner's context, and not from a key.
+    pub lent: bool,
 }
 
 impl Request {
     /// A request whose local bytes are host memory, and that is not counted.
     #[doc(hidden)]
     pub const fn new(token: u64, registration: Registration, offset: u64, access: Access) -> Self {
-        Self { token, registration, offset, access, device: None, counted: false }
+        Self { token, registration, offset, access, device: None, counted: false, lent: false }
     }
 }
 

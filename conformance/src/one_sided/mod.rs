@@ -34,6 +34,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         atomics::one_that_a_type_lacks_is_refused,
         counts::each_operation_counts_once_and_only_where_it_should,
         counts::regions_come_and_go_while_others_are_in_use,
+        forgeries::the_bounds_and_the_rights_are_the_owner_s,
         refusals::a_forbidden_access_fails_at_the_origin_and_changes_nothing,
         refusals::a_deregistration_waits_for_the_operations_that_use_the_region,
         ending::each_operation_in_flight_completes_once_when_all_close,
@@ -52,7 +53,6 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
             forgeries::no_word_of_a_key_leads_to_other_memory,
             refusals::a_stale_key_fails_and_spares_the_region_s_successor,
-            forgeries::the_bounds_and_the_rights_are_the_owner_s,
             refusals::no_put_lands_after_a_deregistration,
         ]);
     }

@@ -5,6 +5,7 @@
 
 mod defects;
 mod distant;
+mod forgeries;
 mod guest;
 mod host;
 #[allow(dead_code, reason = "tcp's tests use more of it")]
@@ -38,6 +39,7 @@ fn main() {
     all.extend(
         jobs![RXM.subject(), 2; traffic::transfers_from_one_buffer_share_a_registration_that_ends_with_the_last],
     );
+    all.extend(jobs![RXM.with_regions(RXM.subject()), 2; forgeries::one_region_s_grant_opens_no_other]);
     let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
     all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
     all.extend(jobs![Subject::new("datagram").network().set("INTERFACES", "lo"), 2;

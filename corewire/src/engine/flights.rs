@@ -122,7 +122,7 @@ impl Engine {
         };
         let key = self.flights.all.insert_with_key(|key| {
             let mut rest = request;
-            rest.token = key.data().as_ffi();
+            (rest.token, rest.lent) = (key.data().as_ffi(), matches!(purpose, Purpose::Fetch(_)));
             Flight { peer, route, rest, guess, purpose }
         });
         let runway = &mut self.peers[peer].runway;

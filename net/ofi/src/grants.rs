@@ -10,7 +10,10 @@
 use std::collections::{HashMap, VecDeque};
 
 use corewire_btl::Peer;
-use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned, little_endian::U32};
+use zerocopy::{
+    Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned,
+    little_endian::{U32, U64},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(u8)]
@@ -26,12 +29,30 @@ pub enum Verb {
     Port,
 }
 
+/// Names a region. A key that was altered could have one region's number and lead the provider to another, so a
+/// grant is for both.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+)]
+#[repr(C)]
+pub struct Name {
+    pub number: U32,
+    /// The provider's.
+    key: U64,
+}
+
+impl Name {
+    pub const fn new(number: u32, key: u64) -> Self {
+        Self { number: U32::new(number), key: U64::new(key) }
+    }
+}
+
 /// The body of a packet.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Note {
     pub verb: Verb,
-    pub number: U32,
+    pub region: Name,
 }
 
 /// Whether a request may start.
@@ -55,24 +76,24 @@ struct Claim {
 
 #[derive(Debug, Default)]
 pub struct Grants {
-    claims: HashMap<(Peer, u32), Claim>,
+    claims: HashMap<(Peer, Name), Claim>,
     /// The claim of each request, by its token.
-    requests: HashMap<u64, (Peer, u32)>,
+    requests: HashMap<u64, (Peer, Name)>,
     /// Who has a grant for each of this side's regions. A peer is there twice if its next ask has passed its return.
-    given: HashMap<u32, Vec<Peer>>,
+    given: HashMap<Name, Vec<Peer>>,
     /// What is to be sent.
     pub notes: VecDeque<(Peer, Note)>,
 }
 
 impl Grants {
-    pub fn tell(&mut self, peer: Peer, verb: Verb, number: u32) {
-        self.notes.push_back((peer, Note { verb, number: number.into() }));
+    pub fn tell(&mut self, peer: Peer, verb: Verb, region: Name) {
+        self.notes.push_back((peer, Note { verb, region }));
     }
 
     /// Whether a request on the `region` of `peer` may start. It asks, unless that has been done.
-    pub fn claim(&mut self, peer: Peer, region: u32) -> Verdict {
+    pub fn claim(&mut self, peer: Peer, region: Name) -> Verdict {
         let claim = self.claims.entry((peer, region)).or_insert_with(|| {
-            self.notes.push_back((peer, Note { verb: Verb::Ask, number: region.into() }));
+            self.notes.push_back((peer, Note { verb: Verb::Ask, region }));
             Claim { verdict: Verdict::Pending, is_granted: None, requests: 0, is_wanted: false }
         });
         claim.is_wanted = claim.verdict != Verdict::Stale;
@@ -80,7 +101,7 @@ impl Grants {
     }
 
     /// Notes that a request which was granted has started.
-    pub fn start(&mut self, peer: Peer, region: u32, token: u64) {
+    pub fn start(&mut self, peer: Peer, region: Name, token: u64) {
         if let Some(claim) = self.claims.get_mut(&(peer, region)) {
             (claim.requests, claim.is_wanted) = (claim.requests + 1, false);
             self.requests.insert(token, (peer, region));
@@ -108,15 +129,14 @@ impl Grants {
             let Some(is_granted) = claim.is_granted else { return true };
             let stays = std::mem::take(&mut claim.is_wanted) || claim.requests > 0;
             if is_granted && !stays {
-                self.notes.push_back((peer, Note { verb: Verb::Return, number: region.into() }));
+                self.notes.push_back((peer, Note { verb: Verb::Return, region }));
             }
             stays
         });
     }
 
-    /// Acts on a peer's note. `is_exposed` says whether this side has a region of that number, that is not going.
-    pub fn hear(&mut self, peer: Peer, Note { verb, number }: Note, is_exposed: bool) {
-        let region = number.get();
+    /// Acts on a peer's note. `is_exposed` says whether this side has a region of that name, that is not going.
+    pub fn hear(&mut self, peer: Peer, Note { verb, region }: Note, is_exposed: bool) {
         match (verb, self.claims.get_mut(&(peer, region))) {
             (Verb::Ask, _) if is_exposed => {
                 self.given.entry(region).or_default().push(peer);
@@ -143,13 +163,13 @@ impl Grants {
     }
 
     /// Asks for the grants of `region` back.
-    pub fn recall(&mut self, region: u32) {
+    pub fn recall(&mut self, region: Name) {
         let holders = self.given.get(&region).into_iter().flatten();
-        self.notes.extend(holders.map(|&peer| (peer, Note { verb: Verb::Recall, number: region.into() })));
+        self.notes.extend(holders.map(|&peer| (peer, Note { verb: Verb::Recall, region })));
     }
 
     /// Forgets `region`, unless a grant of it is out. Returns whether it has.
-    pub fn retire(&mut self, region: u32) -> bool {
+    pub fn retire(&mut self, region: Name) -> bool {
         let is_free = self.given.get(&region).is_none_or(Vec::is_empty);
         if is_free {
             self.given.remove(&region);
@@ -179,7 +199,7 @@ mod tests {
     use super::*;
 
     const PEER: Peer = Peer(0);
-    const REGION: u32 = 7;
+    const REGION: Name = Name::new(7, 9);
 
     /// Delivers the notes of `from`, last first, and returns what they said.
     fn deliver(from: &mut Grants, to: &mut Grants, is_exposed: bool) -> Vec<Verb> {

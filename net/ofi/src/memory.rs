@@ -14,7 +14,7 @@ use corewire_fabric::{Descriptor, Endpoint, Info, Local, Region, Registrar, sys:
 use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights, fork};
 use corewire_wire::params::CONTROL_BUFFER;
 
-use crate::{atomics::Atomics, defects, provider};
+use crate::{atomics::Atomics, defects, grants::Name, provider};
 
 /// A NIC's registration takes system calls and commands to its firmware, so less than this is copied and not lent.
 const LEAST_HARDWARE_LOAN: usize = 256 << 10;
@@ -29,20 +29,24 @@ pub struct Target {
     pub number: u32,
     /// Whether puts go natively. They do not if they must be counted and cannot be.
     pub takes_puts: bool,
-    pub is_loan: bool,
     pub atomics: Atomics,
+}
+
+impl Target {
+    pub fn name(self) -> Name {
+        Name::new(self.number, self.key)
+    }
 }
 
 impl From<&Registration> for Target {
     fn from(&[key, address, packed, atomics]: &Registration) -> Self {
-        let [takes_puts, is_loan] = [32, 33].map(|bit| packed >> bit & 1 != 0);
-        Self { key, address, number: packed as u32, takes_puts, is_loan, atomics: Atomics(atomics) }
+        Self { key, address, number: packed as u32, takes_puts: packed >> 32 != 0, atomics: Atomics(atomics) }
     }
 }
 
 impl From<Target> for Registration {
-    fn from(Target { key, address, number, takes_puts, is_loan, atomics }: Target) -> Self {
-        [key, address, u64::from(number) | u64::from(takes_puts) << 32 | u64::from(is_loan) << 33, atomics.0]
+    fn from(Target { key, address, number, takes_puts, atomics }: Target) -> Self {
+        [key, address, u64::from(number) | u64::from(takes_puts) << 32, atomics.0]
     }
 }
 
@@ -183,7 +187,6 @@ impl Memory {
             address: region.remote_address(bytes.addr().get()),
             number: self.next_number,
             takes_puts: !exposure.counted || self.has_immediate_data,
-            is_loan: loan.is_some(),
             atomics: if exposure.atomics { self.atomics } else { Atomics::default() },
         };
         self.exposed.insert(target.number, Exposed { lease, landed: 0, loan, is_open: loan.is_none() });
@@ -192,9 +195,11 @@ impl Memory {
         Ok(Some(target))
     }
 
-    /// Whether a region has this number, and may still be granted.
-    pub fn is_open(&self, number: u32) -> bool {
-        self.exposed.get(&number).is_some_and(|exposed| exposed.is_open)
+    /// Whether a region has this name, and may still be granted.
+    pub fn is_open(&self, name: Name) -> bool {
+        let number = name.number.get();
+        let open = self.exposed.get(&number).filter(|exposed| exposed.is_open);
+        open.is_some_and(|exposed| name == Name::new(number, self.cache.pin(&exposed.lease).key()))
     }
 
     /// Lets a region be granted no more. Returns whether it was open.

@@ -71,12 +71,16 @@ impl Requests {
         if self.is_full() {
             return Ok(Posted::Full);
         }
+        let key = Key::from(&request.registration);
+        let at = Remote { address: key.start.address.wrapping_add(request.offset), ..key.start };
+        // A device in software may check the bounds by a sum, which must not wrap.
+        if at.address.checked_add(request.access.size() as u64).is_none() {
+            return Ok(Posted::Declined);
+        }
         let (local, tie) = match self.tie(request, cache) {
             Ok(tied) => tied,
             Err(error) => return self.without_registration(request, error),
         };
-        let key = Key::from(&request.registration);
-        let at = Remote { address: key.start.address.wrapping_add(request.offset), ..key.start };
         let operation = match request.access {
             Access::Put(_) => Operation::Write(at, request.counted.then_some(key.id)),
             Access::Get(_) => Operation::Read(at),

@@ -78,7 +78,7 @@ impl Open {
         match unsafe { self.start(request, local, remote, &buffer) } {
             Ok(()) => {
                 buffer.replace_task(Task::Request(peer, request.token, carriage));
-                self.grants.start(peer, target.number, request.token);
+                self.grants.start(peer, target.name(), request.token);
                 self.links[peer].requests += 1;
                 self.in_flight += 1;
                 self.allowance -= 1;

@@ -10,7 +10,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use super::{Open, ending::PARTING};
 use crate::{
     buffer::Task,
-    grants::{Note, Verb, Verdict},
+    grants::{Name, Note, Verb, Verdict},
     memory::Target,
     packet::{HEADER, Kind},
 };
@@ -34,11 +34,11 @@ impl Open {
         if !mem::replace(&mut self.links[peer].has_told_port, true)
             && let Some(port) = self.sockets.as_mut().and_then(|sockets| sockets.port_towards(peer))
         {
-            self.grants.tell(peer, Verb::Port, port.into());
+            self.grants.tell(peer, Verb::Port, Name::new(port.into(), 0));
         }
         // A loan lasts until its borrower says that it has finished.
-        let needs_grant = !target.is_loan && request.access.size() >= self.port.memory.granted_from;
-        let verdict = if needs_grant { self.grants.claim(peer, target.number) } else { Verdict::Granted };
+        let needs_grant = !request.lent && request.access.size() >= self.port.memory.granted_from;
+        let verdict = if needs_grant { self.grants.claim(peer, target.name()) } else { Verdict::Granted };
         self.send_notes();
         verdict
     }
@@ -46,10 +46,10 @@ impl Open {
     /// Ends a region or a loan, unless it may be in use. Returns whether it has.
     pub(super) fn withdraw(&mut self, target: Target) -> bool {
         if self.port.memory.close(target) {
-            self.grants.recall(target.number);
+            self.grants.recall(target.name());
             self.send_notes();
         }
-        self.grants.retire(target.number) && self.port.memory.withdraw(target)
+        self.grants.retire(target.name()) && self.port.memory.withdraw(target)
     }
 
     pub(super) fn hear_note(&mut self, peer: Peer, body: &[u8]) -> Result<()> {
@@ -58,8 +58,8 @@ impl Open {
             return Err(error!(Protocol, "it asks for grants without reading the answers"));
         }
         match (note.verb, &mut self.sockets) {
-            (Verb::Port, Some(sockets)) => sockets.add_caller(peer, note.number.get() as u16),
-            _ => self.grants.hear(peer, note, self.port.memory.is_open(note.number.get())),
+            (Verb::Port, Some(sockets)) => sockets.add_caller(peer, note.region.number.get() as u16),
+            _ => self.grants.hear(peer, note, self.port.memory.is_open(note.region)),
         }
         // A request or a deregistration may be waiting for it, so there must be a pass before the next sleep.
         self.report(Event::Served);
