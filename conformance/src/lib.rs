@@ -24,8 +24,6 @@ mod events;
 mod job;
 pub mod letters;
 pub mod one_sided;
-#[doc(hidden)]
-pub mod remap;
 mod subject;
 
 pub use events::Events;

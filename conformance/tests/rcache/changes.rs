@@ -2,14 +2,15 @@
 
 use std::{io::Read, ptr, thread};
 
-use corewire_conformance::{
-    Job, Outcome,
-    remap::{Change, Victim, attach, while_unmapping},
-};
+use corewire_conformance::{Job, Outcome};
 use corewire_rcache::Rights;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
-use crate::{job, jobs, recorder::*};
+use crate::{
+    job, jobs,
+    recorder::*,
+    remap::{Change, Victim, attach, while_unmapping},
+};
 
 pub fn all() -> Vec<Job> {
     let mut all = jobs![

@@ -2,17 +2,18 @@
 
 use std::{fs, hint::black_box, path::PathBuf, thread};
 
-use corewire_conformance::{
-    Job, Outcome,
-    remap::{Change, Victim},
-};
+use corewire_conformance::{Job, Outcome};
 use corewire_rcache::Rights;
 use rustix::{
     mm::{self, MremapFlags},
     process::{self, Pid, WaitOptions},
 };
 
-use crate::{jobs, recorder::*};
+use crate::{
+    jobs,
+    recorder::*,
+    remap::{Change, Victim},
+};
 
 pub fn all() -> Vec<Job> {
     jobs![
@@ -156,7 +157,7 @@ fn a_process_can_exit_while_watched_memory_is_being_unmapped() -> Outcome {
         in_child(|| {
             let mut cache = cache(&[])?;
             let touch = move |bytes| _ = transfer(&mut cache, bytes).unwrap();
-            corewire_conformance::remap::while_unmapping(touch, || std::process::exit(0))
+            crate::remap::while_unmapping(touch, || std::process::exit(0))
         })
     })
 }

@@ -8,6 +8,7 @@ mod guest;
 mod limits;
 mod monitors;
 mod recorder;
+mod remap;
 mod sharing;
 mod subscriber;
 

@@ -10,11 +10,10 @@ use std::{
 };
 
 use corewire::btl::{Device, Error, ErrorKind, params::Config};
-use corewire_conformance::{
-    Outcome,
-    remap::{Change, Victim},
-};
+use corewire_conformance::Outcome;
 use corewire_rcache::{PARAMS, Pinner, Refusal, Rights};
+
+use crate::remap::{Change, Victim};
 
 pub type Cache = corewire_rcache::Cache<Recorder>;
 

@@ -1,12 +1,14 @@
 //! The monitor as libfabric's cache sees it.
 
-use corewire_conformance::{
-    Job, Outcome,
-    remap::{Change, Victim},
-};
+use corewire_conformance::{Job, Outcome};
 use corewire_rcache::monitor::Subscriber;
 
-use crate::{guest::threads, jobs, recorder::*};
+use crate::{
+    guest::threads,
+    jobs,
+    recorder::*,
+    remap::{Change, Victim},
+};
 
 pub fn all() -> Vec<Job> {
     jobs![a_changed_range_is_invalid_until_it_has_been_notified, what_cannot_be_watched_is_refused]

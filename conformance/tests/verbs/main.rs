@@ -12,6 +12,8 @@ mod old_kernel;
 mod pinning;
 mod ports;
 mod programs;
+#[path = "../rcache/remap.rs"]
+mod remap;
 #[allow(dead_code, reason = "the rest is for providers in software")]
 #[path = "../ofi/revocation.rs"]
 mod revocation;

@@ -7,7 +7,6 @@ use corewire_conformance::{
     Job, Outcome, Seat, Subject, jobs,
     letters::{Inbox, Letter, Receipts, noise},
     one_sided::{Regions, check_bytes, start},
-    remap::{Change, Victim},
 };
 use rustix::{
     mm::{MprotectFlags, mprotect},
@@ -15,7 +14,10 @@ use rustix::{
     thread::{CapabilitySet, CapabilitySets, set_capabilities},
 };
 
-use crate::pinning;
+use crate::{
+    pinning,
+    remap::{Change, Victim},
+};
 
 pub fn all(subject: &Subject) -> Vec<Job> {
     let under = |limit: usize| {

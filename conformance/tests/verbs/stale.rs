@@ -1,12 +1,10 @@
 //! The registration cache with pages that really are pinned: a stale registration would move the wrong bytes.
 
 use corewire::{Context, RegionFlags, btl::params::Config};
-use corewire_conformance::{
-    Job, Outcome, Seat, Subject,
-    one_sided::Regions,
-    remap::{Change, Victim, while_unmapping},
-};
+use corewire_conformance::{Job, Outcome, Seat, Subject, one_sided::Regions};
 use corewire_rcache::monitor::Subscriber;
+
+use crate::remap::{Change, Victim, while_unmapping};
 
 const LEN: usize = 256 << 10;
 /// What is moved of it, from its middle.

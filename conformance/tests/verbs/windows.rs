@@ -7,11 +7,13 @@ use corewire_conformance::{
     Job, Outcome, Seat, Subject, jobs,
     letters::noise,
     one_sided::{Regions, check_bytes},
-    remap::{Change, Victim},
 };
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::{revocation, windows};
+use crate::{
+    remap::{Change, Victim},
+    revocation, windows,
+};
 
 const LEN: usize = 256 << 10;
 const SENT: usize = 40_000;

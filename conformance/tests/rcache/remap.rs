@@ -12,9 +12,8 @@ use std::{
     thread,
 };
 
+use corewire_conformance::Outcome;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-
-use crate::Outcome;
 
 /// One way to lose pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,7 +191,6 @@ fn map(start: *mut c_void, len: usize, flags: MapFlags) -> io::Result<*mut c_voi
 /// # Safety
 ///
 /// Nothing refers to the memory that it replaces.
-#[doc(hidden)]
 pub unsafe fn attach(start: *mut c_void, len: usize, flags: i32) -> io::Result<*mut c_void> {
     // SAFETY: the caller's promise.
     unsafe {
