@@ -5,11 +5,13 @@
 //! nothing under way. A deregistration recalls the grants that are out, and ends when all are back. It therefore
 //! waits for no idle peer, and a stale key is refused before it reaches the provider, which would hang up on it.
 //!
+//! A grant also has the region's bounds and rights, so that an altered key never reaches the provider either.
+//!
 //! Notes need no order. Each but a recall answers the one before it, and a recall is true whenever it arrives.
 
 use std::collections::{HashMap, VecDeque};
 
-use corewire_btl::Peer;
+use corewire_btl::{Access, Exposure, Peer};
 use zerocopy::{
     Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned,
     little_endian::{U32, U64},
@@ -47,12 +49,48 @@ impl Name {
     }
 }
 
+/// What a region allows, in its owner's words.
+#[derive(Clone, Copy, Debug, Default, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Terms {
+    /// What the provider calls its first byte.
+    address: U64,
+    len: U64,
+    readable: bool,
+    writable: bool,
+    atomics: bool,
+}
+
+impl Terms {
+    pub fn new(address: u64, &Exposure { bytes, readable, writable, atomics, .. }: &Exposure) -> Self {
+        Self { address: address.into(), len: (bytes.len() as u64).into(), readable, writable, atomics }
+    }
+
+    fn allow(self, address: u64, access: &Access) -> bool {
+        let (offset, size) = (address.wrapping_sub(self.address.get()), access.size() as u64);
+        let has_right = match access {
+            Access::Get(_) => self.readable,
+            Access::Put(_) => self.writable,
+            Access::Atomic(_) => self.atomics && address.is_multiple_of(size),
+        };
+        has_right && self.len.get().checked_sub(size).is_some_and(|last| offset <= last)
+    }
+}
+
 /// The body of a packet.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Note {
     pub verb: Verb,
     pub region: Name,
+    /// Those of a grant.
+    terms: Terms,
+}
+
+impl Note {
+    fn new(verb: Verb, region: Name) -> Self {
+        Self { verb, region, terms: Terms::default() }
+    }
 }
 
 /// Whether a request may start.
@@ -61,6 +99,8 @@ pub enum Verdict {
     Granted,
     Pending,
     Stale,
+    /// It is outside the region, or lacks the right.
+    Forbidden,
 }
 
 /// This side's use of one of a peer's regions.
@@ -69,6 +109,7 @@ struct Claim {
     verdict: Verdict,
     /// The answer has come, and was a grant.
     is_granted: Option<bool>,
+    terms: Terms,
     requests: u32,
     /// A request has been put off since the last sweep, and will be tried again.
     is_wanted: bool,
@@ -87,17 +128,28 @@ pub struct Grants {
 
 impl Grants {
     pub fn tell(&mut self, peer: Peer, verb: Verb, region: Name) {
-        self.notes.push_back((peer, Note { verb, region }));
+        self.notes.push_back((peer, Note::new(verb, region)));
     }
 
     /// Whether a request on the `region` of `peer` may start. It asks, unless that has been done.
     pub fn claim(&mut self, peer: Peer, region: Name) -> Verdict {
         let claim = self.claims.entry((peer, region)).or_insert_with(|| {
-            self.notes.push_back((peer, Note { verb: Verb::Ask, region }));
-            Claim { verdict: Verdict::Pending, is_granted: None, requests: 0, is_wanted: false }
+            self.notes.push_back((peer, Note::new(Verb::Ask, region)));
+            Claim {
+                verdict: Verdict::Pending,
+                is_granted: None,
+                terms: Terms::default(),
+                requests: 0,
+                is_wanted: false,
+            }
         });
         claim.is_wanted = claim.verdict != Verdict::Stale;
         claim.verdict
+    }
+
+    /// Whether the grant that this side holds for the `region` of `peer` covers `access` at `address`.
+    pub fn covers(&self, peer: Peer, region: Name, address: u64, access: &Access) -> bool {
+        self.claims.get(&(peer, region)).is_some_and(|claim| claim.terms.allow(address, access))
     }
 
     /// Notes that a request which was granted has started.
@@ -129,18 +181,18 @@ impl Grants {
             let Some(is_granted) = claim.is_granted else { return true };
             let stays = std::mem::take(&mut claim.is_wanted) || claim.requests > 0;
             if is_granted && !stays {
-                self.notes.push_back((peer, Note { verb: Verb::Return, region }));
+                self.notes.push_back((peer, Note::new(Verb::Return, region)));
             }
             stays
         });
     }
 
-    /// Acts on a peer's note. `is_exposed` says whether this side has a region of that name, that is not going.
-    pub fn hear(&mut self, peer: Peer, Note { verb, region }: Note, is_exposed: bool) {
+    /// Acts on a peer's note. `own` has the terms of this side's region of that name, unless it is going.
+    pub fn hear(&mut self, peer: Peer, Note { verb, region, terms }: Note, own: Option<Terms>) {
         match (verb, self.claims.get_mut(&(peer, region))) {
-            (Verb::Ask, _) if is_exposed => {
+            (Verb::Ask, _) if let Some(terms) = own => {
                 self.given.entry(region).or_default().push(peer);
-                self.tell(peer, Verb::Grant, region);
+                self.notes.push_back((peer, Note { verb: Verb::Grant, region, terms }));
             }
             (Verb::Ask, _) => self.tell(peer, Verb::Refuse, region),
             (Verb::Return, _) => {
@@ -151,7 +203,7 @@ impl Grants {
                 }
             }
             (Verb::Grant, Some(claim)) => {
-                claim.is_granted = Some(true);
+                (claim.is_granted, claim.terms) = (Some(true), terms);
                 if claim.verdict == Verdict::Pending {
                     claim.verdict = Verdict::Granted;
                 }
@@ -165,7 +217,7 @@ impl Grants {
     /// Asks for the grants of `region` back.
     pub fn recall(&mut self, region: Name) {
         let holders = self.given.get(&region).into_iter().flatten();
-        self.notes.extend(holders.map(|&peer| (peer, Note { verb: Verb::Recall, region })));
+        self.notes.extend(holders.map(|&peer| (peer, Note::new(Verb::Recall, region))));
     }
 
     /// Forgets `region`, unless a grant of it is out. Returns whether it has.
@@ -204,7 +256,7 @@ mod tests {
     /// Delivers the notes of `from`, last first, and returns what they said.
     fn deliver(from: &mut Grants, to: &mut Grants, is_exposed: bool) -> Vec<Verb> {
         let notes = std::mem::take(&mut from.notes);
-        notes.iter().rev().for_each(|&(_, note)| to.hear(PEER, note, is_exposed));
+        notes.iter().rev().for_each(|&(_, note)| to.hear(PEER, note, is_exposed.then(Terms::default)));
         notes.iter().map(|(_, note)| note.verb).collect()
     }
 

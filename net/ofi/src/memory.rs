@@ -14,7 +14,12 @@ use corewire_fabric::{Descriptor, Endpoint, Info, Local, Region, Registrar, sys:
 use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights, fork};
 use corewire_wire::params::CONTROL_BUFFER;
 
-use crate::{atomics::Atomics, defects, grants::Name, provider};
+use crate::{
+    atomics::Atomics,
+    defects,
+    grants::{Name, Terms},
+    provider,
+};
 
 /// A NIC's registration takes system calls and commands to its firmware, so less than this is copied and not lent.
 const LEAST_HARDWARE_LOAN: usize = 256 << 10;
@@ -105,6 +110,7 @@ type Loan = (Peer, usize, usize);
 
 struct Exposed {
     lease: Lease,
+    terms: Terms,
     landed: u64,
     loan: Option<Loan>,
     /// Its deregistration has not begun.
@@ -189,17 +195,19 @@ impl Memory {
             takes_puts: !exposure.counted || self.has_immediate_data,
             atomics: if exposure.atomics { self.atomics } else { Atomics::default() },
         };
-        self.exposed.insert(target.number, Exposed { lease, landed: 0, loan, is_open: loan.is_none() });
+        let terms = Terms::new(target.address, exposure);
+        self.exposed
+            .insert(target.number, Exposed { lease, terms, landed: 0, loan, is_open: loan.is_none() });
         self.loans.extend(loan.map(|loan| (loan, (target, 1))));
         self.next_number = self.next_number.wrapping_add(1);
         Ok(Some(target))
     }
 
-    /// Whether a region has this name, and may still be granted.
-    pub fn is_open(&self, name: Name) -> bool {
+    /// Those of the region that has this name, if it may still be granted.
+    pub fn terms(&self, name: Name) -> Option<Terms> {
         let number = name.number.get();
-        let open = self.exposed.get(&number).filter(|exposed| exposed.is_open);
-        open.is_some_and(|exposed| name == Name::new(number, self.cache.pin(&exposed.lease).key()))
+        let exposed = self.exposed.get(&number).filter(|exposed| exposed.is_open)?;
+        (name == Name::new(number, self.cache.pin(&exposed.lease).key())).then_some(exposed.terms)
     }
 
     /// Lets a region be granted no more. Returns whether it was open.

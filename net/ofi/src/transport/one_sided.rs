@@ -54,6 +54,9 @@ impl Open {
             Verdict::Stale => {
                 return Err(error!(Access, "the key is stale: {peer} has deregistered the region"));
             }
+            Verdict::Forbidden => {
+                return Err(error!(Access, "the key has been altered: {peer} has not granted the access"));
+            }
             Verdict::Granted if has_room => {}
             Verdict::Granted | Verdict::Pending => return Ok(Posted::Full),
         }

@@ -38,7 +38,13 @@ impl Open {
         }
         // A loan lasts until its borrower says that it has finished.
         let needs_grant = !request.lent && request.access.size() >= self.port.memory.granted_from;
-        let verdict = if needs_grant { self.grants.claim(peer, target.name()) } else { Verdict::Granted };
+        let (region, address) = (target.name(), target.address.wrapping_add(request.offset));
+        let verdict = match needs_grant.then(|| self.grants.claim(peer, region)) {
+            Some(Verdict::Granted) if !self.grants.covers(peer, region, address, &request.access) => {
+                Verdict::Forbidden
+            }
+            verdict => verdict.unwrap_or(Verdict::Granted),
+        };
         self.send_notes();
         verdict
     }
@@ -59,7 +65,7 @@ impl Open {
         }
         match (note.verb, &mut self.sockets) {
             (Verb::Port, Some(sockets)) => sockets.add_caller(peer, note.region.number.get() as u16),
-            _ => self.grants.hear(peer, note, self.port.memory.is_open(note.region)),
+            _ => self.grants.hear(peer, note, self.port.memory.terms(note.region)),
         }
         // A request or a deregistration may be waiting for it, so there must be a pass before the next sleep.
         self.report(Event::Served);
