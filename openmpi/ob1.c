@@ -29,6 +29,8 @@ void ob1_rule_out_puts(mca_btl_base_module_t *btl) {
 size_t ob1_room(const void *local, uint64_t remote, const handle_t *remote_handle, size_t length) {
     const struct get_record *get = (const void *)(remote_handle->key - offsetof(struct get_record, key));
     if (get->length == length && get->local == local && get->remote == remote) {
+        // For no items of an empty type, ob1 leaves the convertor as an earlier receive had it.
+        if (get->request->req_count == 0) return 0;
         const opal_convertor_t *buffer = &get->request->req_convertor;
         size_t filled = get->offset < buffer->local_size ? get->offset : buffer->local_size;
         size_t room = buffer->local_size - filled;
