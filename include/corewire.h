@@ -696,9 +696,12 @@ cw_status cw_put_signal(struct cw_context *context,
                         uint64_t value,
                         const struct cw_completion *completion);
 
-// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
-// target; else 0, or an error. Nothing is native before the peer has answered the connection.
-int32_t cw_transfer_is_native(struct cw_context *context, cw_peer peer, const void *key);
+// 1 if a put or a get with this key would just now be native, which means that the transport runs it; else 0,
+// or an error. On shm and verbs it then needs no help from the target. Most libfabric providers still need the target's
+// progress. Nothing is native before the peer has answered the connection.
+int32_t cw_transfer_is_native(struct cw_context *context,
+                              cw_peer peer,
+                              const void *key);
 
 // Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
 // the same peer, whatever their paths. It does not block.
@@ -812,7 +815,7 @@ cw_status cw_window_describe(struct cw_context *context,
 cw_status cw_window_free(struct cw_context *context, struct cw_window *window);
 
 // Collective over the consumer and the `count` producers, which may include it: makes a channel in which each
-// producer may have `capacity` items of up to `item_size` bytes. Null `producers` are the whole job.
+// producer may have `capacity` items of up to `item_size` bytes. Null `producers`, with a `count` of 0, are the whole job.
 cw_status cw_channel_create(struct cw_context *context,
                             cw_peer consumer,
                             const cw_peer *producers,

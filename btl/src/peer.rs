@@ -10,7 +10,7 @@ use std::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity(pub [u8; 16]);
 
-/// A context's own number for a peer. Numbers count from 0 and are never used again.
+/// A context's own number for a peer. Numbers count from 0, and none is used again before they wrap.
 /// In a job, a rank's number is its rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]

@@ -33,7 +33,7 @@ impl<'a> Setup<'a> {
 pub struct Attributes {
     /// Names the transport in addresses and statistics: 1 to 255 bytes, unique in a context.
     pub name: &'static str,
-    /// Of the transports that reach a peer, the highest is used. `self` has 200, `shm` 100 and `tcp` 50.
+    /// Of the transports that connect to a peer, the highest is used. `self` has 200, `shm` 100 and `tcp` 50.
     pub priority: u8,
     /// The longest message, header included. The context splits longer ones.
     pub max_message: usize,

@@ -201,7 +201,7 @@ pub unsafe extern "C" fn cw_window_free(context: *mut cw_context, window: *mut c
 }
 
 /// Collective over the consumer and the `count` producers, which may include it: makes a channel in which each
-/// producer may have `capacity` items of up to `item_size` bytes. Null `producers` are the whole job.
+/// producer may have `capacity` items of up to `item_size` bytes. Null `producers`, with a `count` of 0, are the whole job.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_channel_create(
     context: *mut cw_context,

@@ -196,8 +196,9 @@ pub unsafe extern "C" fn cw_put_signal(
     }
 }
 
-/// 1 if a put or a get with this key would just now be native, which means that it needs no help from the
-/// target; else 0, or an error. Nothing is native before the peer has answered the connection.
+/// 1 if a put or a get with this key would just now be native, which means that the transport runs it; else 0,
+/// or an error. On shm and verbs it then needs no help from the target. Most libfabric providers still need the target's
+/// progress. Nothing is native before the peer has answered the connection.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_transfer_is_native(
     context: *mut cw_context,

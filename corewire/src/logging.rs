@@ -18,6 +18,14 @@ pub fn print_line(line: impl fmt::Display) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
+/// A warning that the user must see, since nothing else would tell them: it is printed even if the log is off.
+pub fn announce(warning: fmt::Arguments<'_>) {
+    match log::log_enabled!(log::Level::Warn) {
+        true => log::warn!("{warning}"),
+        false => print_line(format_args!("corewire[{}]: warn: {warning}", process::id())),
+    }
+}
+
 struct StandardError;
 
 impl Log for StandardError {

@@ -52,7 +52,7 @@ impl Options {
         self.config.set(name, value).map(|()| self)
     }
 
-    /// Adds a transport of your own. It is used for the peers that no transport of higher priority reaches.
+    /// Adds a transport of your own. It is used for the peers that no transport of higher priority connects to.
     #[must_use]
     pub fn transport<T: Btl + 'static>(
         mut self,

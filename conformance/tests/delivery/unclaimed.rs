@@ -2,10 +2,11 @@
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
-use corewire::{Context, ErrorKind, Flags, Peer, Result, Status, Tag};
+use corewire::{AtomicOp, Context, ErrorKind, Flags, Peer, RegionFlags, Result, Status, Tag};
 use corewire_conformance::{
     Events, Outcome, Seat,
     letters::{Inbox, Letter, TAG},
+    one_sided::Regions,
 };
 
 use crate::{KIB, fetch_count, fill, publish_count, serve_until};
@@ -47,6 +48,8 @@ pub fn two_ranks_flood_each_other_and_then_meet_and_close(seat: &Seat<'_>) -> Ou
     let passing = 2 * MOST / (16 << 10);
     (0..passing).try_for_each(|_| context.send_and_wait(peer, HANDLED, &[], &[0; 16 << 10]))?;
     context.wait_until(|| handled.get() == passing)?;
+    let regions = Regions::share(&context, context.register(vec![0; 8], RegionFlags::ALL_RIGHTS)?)?;
+    assert_eq!(context.fetch_and_wait(regions.at(0), AtomicOp::Add, 1u64)?, 0);
     assert_eq!(context.send(peer, TAG, &[], &[])?, Status::Retry);
     assert!((LIMIT..2 * MOST).contains(&(context.counter("unclaimed.bytes")? as usize)));
     context.barrier()?;
@@ -151,6 +154,8 @@ pub fn what_departed_clients_leave_is_bounded(seat: &Seat<'_>) -> Outcome {
     for client in 0..CLIENTS {
         assert_eq!(events.await_failure(&context, Peer(client as u32 + 1))?, ErrorKind::PeerClosed);
         assert!(context.counter("unclaimed.bytes")? as usize <= LIMIT);
+        // Messages that gain a handler and lose it again are still a departed client's.
+        context.on(TAG, |_, _| unreachable!()).and_then(|()| context.off(TAG))?;
         seat.publish(&format!("gone-{client}"), [])?;
     }
     let counted = latest.clone();

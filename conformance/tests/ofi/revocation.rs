@@ -101,6 +101,7 @@ pub fn a_deregistration_waits_for_no_idle_peer(seat: &Seat<'_>) -> Outcome {
     if seat.index == 0 {
         context.put_and_wait(&[1; 4096], regions.at(0))?;
         context.flush(None)?;
+        context.get_and_wait(&mut [], regions.at(0))?;
         seat.publish("put", [])?;
         seat.fetch("deregistered")?;
     } else {

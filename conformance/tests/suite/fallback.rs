@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     collections::VecDeque,
     rc::Rc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -26,6 +27,8 @@ enum Fault {
     Silence,
     LateRefusal,
     PromptRefusal,
+    /// The context with this identity calls, and the answer fails.
+    FailedAnswer(Identity),
 }
 
 /// A network that looks better than any other, and reaches nobody.
@@ -54,7 +57,9 @@ unsafe impl Btl for DeadEnd {
         let refusal = error!(Unreachable, "there is no path");
         match self.fault {
             Fault::Silence => self.calling.push(peer),
-            Fault::LateRefusal => self.events.push_back(Event::Failed(peer, refusal)),
+            Fault::LateRefusal | Fault::FailedAnswer(_) => {
+                self.events.push_back(Event::Failed(peer, refusal))
+            }
             Fault::PromptRefusal => return Err(refusal),
         }
         Ok(())
@@ -79,8 +84,15 @@ unsafe impl Btl for DeadEnd {
 }
 
 fn beside(fault: Fault) -> Result<Options> {
-    Ok(Options::new()?
-        .transport(move |_| Ok(DeadEnd { fault, calling: Vec::new(), events: VecDeque::new() })))
+    Ok(Options::new()?.transport(move |setup| {
+        let mut events = VecDeque::new();
+        if let Fault::FailedAnswer(caller) = fault {
+            let peer = setup.directory.number(setup.identity).max(setup.directory.number(caller));
+            events
+                .extend([Event::Connected(peer), Event::Failed(peer, error!(PeerDied, "the answer failed"))]);
+        }
+        Ok(DeadEnd { fault, calling: Vec::new(), events })
+    }))
 }
 
 pub fn all() -> Vec<Job> {
@@ -105,10 +117,13 @@ pub fn all() -> Vec<Job> {
         let name = format!("what_was_sent_meanwhile_arrives_in_order_after_{fault:?}").to_lowercase();
         all.push(job(&name, "tcp", 1, Box::new(move |_| sent_meanwhile(fault))));
     }
-    let cases: [(_, fn(&Rank) -> Outcome); 3] = [
+    type Case = fn(&Rank) -> Outcome;
+    let cases: [(_, Case); 5] = [
         ("a_peer_that_is_slow_to_answer_keeps_the_best_network", slow_peer),
         ("a_peer_with_one_network_needs_no_agreement", one_network),
         ("a_peer_that_no_network_reaches_fails_with_each_reason", no_network),
+        ("a_close_does_not_wait_for_a_route_that_nothing_needs", unsettled_close),
+        ("a_peer_that_falls_back_after_it_was_given_up_is_told", late_caller),
     ];
     all.extend(cases.map(|(name, case)| job(name, "tcp", 1, Box::new(case))));
     all
@@ -119,9 +134,9 @@ fn a_job_runs(fault: Fault, network: &str) -> Outcome {
     let next = Peer((context.rank().0 + 1) % 3);
     let regions = Regions::share(&context, context.allocate(100_000, RegionFlags::ALL_RIGHTS)?)?;
     context.put_and_wait(&noise(1, 100_000), regions.at(0))?;
+    let path = context.describe(next)?;
     context.sync()?;
     check_bytes(&regions.own, 0, &noise(1, 100_000));
-    let path = context.describe(next)?;
     assert!(path.starts_with(network) && path.contains("dead_end does not connect"), "{path}");
     Ok(context.close()?)
 }
@@ -252,5 +267,31 @@ fn no_network(_: &Rank) -> Outcome {
     assert_eq!(events.await_failure(&context, peer)?, ErrorKind::Unreachable);
     let reason = context.send(peer, Tag(0), &[], &[]).unwrap_err().to_string();
     assert!(reason.contains("there is no path; and "), "{reason}");
+    Ok(())
+}
+
+fn unsettled_close(_: &Rank) -> Outcome {
+    let open = || beside(Fault::Silence)?.set("CLOSE_TIMEOUT", "never")?.open();
+    let (context, other): (Context, Context) = (open()?, open()?);
+    context.connect(other.address())?;
+    Ok(context.close()?)
+}
+
+fn late_caller(_: &Rank) -> Outcome {
+    let identity = Arc::new(OnceLock::new());
+    let noted = identity.clone();
+    let client: Context = Options::new()?
+        .transport(move |setup| {
+            noted.get_or_init(|| setup.identity);
+            Ok(DeadEnd { fault: Fault::LateRefusal, calling: Vec::new(), events: VecDeque::new() })
+        })
+        .open()?;
+    let server: Context = beside(Fault::FailedAnswer(*identity.wait()))?.open()?;
+    assert_eq!(Events::listen(&server)?.await_failure(&server, Peer(1))?, ErrorKind::PeerDied);
+    let (peer, _events) = (client.connect(server.address())?, Events::listen(&client)?);
+    assert_eq!(client.send(peer, Tag(0), &[], &[])?, Status::Queued);
+    while client.check_peer(peer).is_ok() {
+        server.wait(Some(Duration::from_millis(1))).and(client.progress())?;
+    }
     Ok(())
 }

@@ -19,8 +19,10 @@ use crate::{
 
 /// The deadline, where the user has set none and one applies.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// How long word of the close is repeated to a peer that lacks nothing else, if it may be this thread's own.
-const COURTESY: Duration = Duration::from_millis(100);
+/// How long word of the close is repeated to a peer that lacks nothing else.
+const COURTESY: Duration = Duration::from_secs(3);
+/// The same, if that peer may be this thread's own.
+const BRIEF_COURTESY: Duration = Duration::from_millis(100);
 /// The longest time between two looks at the deadlines.
 const INTERVAL: Duration = Duration::from_millis(250);
 
@@ -34,7 +36,7 @@ pub fn patience(config: &Config) -> Patience {
         Err("never") => (Exempt::Everybody, TIMEOUT),
         Err(_) => (Exempt::Ranks, TIMEOUT),
     };
-    Patience { exempt, timeout, courtesy: timeout }
+    Patience { exempt, timeout, courtesy: timeout.min(COURTESY) }
 }
 
 impl<M: Mode> Context<M> {
@@ -106,7 +108,7 @@ impl<M: Mode> Context<M> {
             patience.exempt = Exempt::Nobody;
         }
         if !census::CONTEXTS.is_empty() {
-            patience.courtesy = patience.courtesy.min(COURTESY);
+            patience.courtesy = patience.courtesy.min(BRIEF_COURTESY);
         }
         patience
     }

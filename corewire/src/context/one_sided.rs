@@ -207,7 +207,8 @@ impl<M: Mode> Context<M> {
         self.start_fetch(target, compare_swap(expected, new), done)
     }
 
-    /// Whether this atomic, or with `None` a put or a get, would just now need no help from the target.
+    /// Whether this atomic, or with `None` a put or a get, would just now be run by the transport. On shm and
+    /// verbs it then needs no help from the target. Most libfabric providers still need the target's progress.
     /// Nothing is native before the peer has answered the connection.
     pub fn is_native(&self, peer: Peer, key: &Key, atomic: Option<(AtomicOp, Scalar)>) -> Result<bool> {
         let atomic = atomic.map(|(op, scalar)| Atomic { op, scalar, operand: 0, expected: 0 });

@@ -32,7 +32,7 @@ pub struct Patience {
     pub exempt: Exempt,
     /// For any other peer, from its last sign of progress.
     pub timeout: Duration,
-    /// In its place, for a peer that lacks nothing but word of the close.
+    /// In its place, for any peer that lacks nothing but word of the close.
     pub courtesy: Duration,
 }
 
@@ -143,9 +143,7 @@ impl Engine {
             return self.check_lingering(now, patience);
         }
         for peer in peers {
-            if self.is_draining(peer, &self.peers[peer])
-                && self.is_overdue(peer, now, patience, patience.timeout)
-            {
+            if self.is_draining(peer, &self.peers[peer]) && self.is_overdue(peer, now, patience) {
                 self.stop_draining(peer, patience.timeout);
             }
         }
@@ -222,31 +220,31 @@ impl Engine {
     }
 
     fn check_lingering(&mut self, now: Instant, patience: Patience) -> bool {
-        let limit = |engine: &mut Self, peer| match engine.unacknowledged(peer) {
-            Some(0) => patience.courtesy,
-            _ => patience.timeout,
+        let patience_with = |engine: &mut Self, peer| match engine.unacknowledged(peer) {
+            Some(0) => Patience { exempt: Exempt::Nobody, timeout: patience.courtesy, ..patience },
+            _ => patience,
         };
         // A transport names one peer at a time, and may be keeping quiet about another that still has time.
         let anyone_has_time = self.peers.numbers().into_iter().any(|peer| {
-            let limit = limit(self, peer);
+            let patience = patience_with(self, peer);
             self.peers[peer].check().is_ok()
                 && peer != self.job.own()
-                && !self.is_overdue(peer, now, patience, limit)
+                && !self.is_overdue(peer, now, patience)
         });
         let mut goes_on = false;
         for peer in self.linger() {
             self.wind_clock(peer, now);
-            let limit = limit(self, peer);
+            let its_patience = patience_with(self, peer);
             if self.peers[peer].check().is_err() {
                 goes_on |= now - self.clock(peer).since < LET_GO.min(patience.timeout);
-            } else if !self.is_overdue(peer, now, patience, limit) {
+            } else if !self.is_overdue(peer, now, its_patience) {
                 goes_on = true;
             } else {
                 let loss = match self.unacknowledged(peer) {
                     Some(0) => error!(Cancelled, "this context has closed"),
                     _ => self.note_loss(
                         format_args!("messages may be lost: {peer} has confirmed nothing more"),
-                        limit,
+                        patience.timeout,
                     ),
                 };
                 if anyone_has_time {
@@ -265,14 +263,14 @@ impl Engine {
         loss
     }
 
-    fn is_overdue(&mut self, peer: Peer, now: Instant, patience: Patience, limit: Duration) -> bool {
+    fn is_overdue(&mut self, peer: Peer, now: Instant, patience: Patience) -> bool {
         let is_exempt = match patience.exempt {
             _ if self.job.is_aborted || self.peers[peer].check().is_err() => false,
             Exempt::Nobody => false,
             Exempt::Ranks => self.job.has_rank(peer) && self.neglected_offers(peer).is_none(),
             Exempt::Everybody => true,
         };
-        !is_exempt && now - self.clock(peer).since >= limit
+        !is_exempt && now - self.clock(peer).since >= patience.timeout
     }
 
     fn wind_clock(&mut self, peer: Peer, now: Instant) {
@@ -316,7 +314,12 @@ impl Engine {
     }
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
-        let route = self.peers.find(peer).filter(|state| state.check().is_ok())?.route;
-        self.transports.get(route).unacknowledged(peer)
+        let state = self.peers.find(peer).filter(|state| state.check().is_ok())?;
+        // Until the route is settled, every message waits in the backlog.
+        if state.negotiation.is_some() {
+            Some(0)
+        } else {
+            self.transports.get(state.route).unacknowledged(peer)
+        }
     }
 }

@@ -157,6 +157,7 @@ impl Engine {
         self.check_running()?;
         Installed::replace(&mut self.handlers.installed[usize::from(tag)], handler.take(), &mut self.notices);
         self.handlers.sort(tag);
+        self.bequeath_returned();
         self.review_holds();
         Ok(())
     }

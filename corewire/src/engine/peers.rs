@@ -378,7 +378,14 @@ impl Engine {
             self.notices.push(Notice::Peer(peer, PeerEvent::Connected));
             self.begin_negotiation(peer, Vec::new());
         }
-        self.note_candidate(peer, route);
+        match self.peers[peer].check() {
+            Ok(()) => self.note_candidate(peer, route),
+            // It has fallen back too late. Left unanswered, it would wait for ever.
+            Err(reason) if route != self.peers[peer].route => {
+                self.transports.get(route).disconnect(peer, reason)
+            }
+            Err(_) => {}
+        }
     }
 
     #[cold]

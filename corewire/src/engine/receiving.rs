@@ -164,10 +164,10 @@ impl Engine {
                 self.transports.with_traffic(self.polling).1.received += 1;
                 return self.hear_from_peer(incoming);
             }
-            Event::Departed(peer, count) if self.peers.find(peer).is_some() => {
-                if !self.hear_call_departed(peer) {
-                    self.hear_departed(peer, count)
-                }
+            Event::Departed(peer, count)
+                if self.peers.find(peer).is_some() && !self.hear_call_departed(peer) =>
+            {
+                self.hear_departed(peer, count)
             }
             Event::Completed(token, old) => self.hear_landing(token, Landing::Complete(old)),
             Event::Faulted(token, error) => self.hear_landing(token, Landing::Failed(error)),

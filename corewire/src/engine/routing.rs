@@ -15,6 +15,7 @@ use corewire_wire::params::SILENCE;
 
 use super::{
     Engine,
+    closing::Stage,
     transports::Route,
     wire::{Call, Control, Settle},
 };
@@ -155,7 +156,7 @@ impl Engine {
         };
         negotiation.attempt(route).failure = Some(reason.clone());
         let has_closed = reason.kind() == ErrorKind::PeerClosed;
-        if negotiation.live().next().is_none() && !has_closed {
+        if negotiation.live().next().is_none() && !has_closed && self.close.stage != Stage::Lingering {
             self.try_next_network(peer);
         }
         let state = &mut self.peers[peer];
@@ -301,15 +302,13 @@ impl Engine {
     fn report_fallback(&mut self, peer: Peer, routes: [Route; 2], failure: Option<&Error>) {
         let [better, taken] = routes.map(|route| self.transports.attributes(route).name);
         let why = failure.map_or_else(|| "it gets no answer".to_owned(), Error::to_string);
-        let level = if std::mem::replace(&mut self.routing.has_warned, true) {
-            log::Level::Info
-        } else {
-            log::Level::Warn
-        };
-        log::log!(
-            level,
+        let report = format!(
             "{peer} falls back to {taken}, since {better} does not connect: {why} (check that network, or leave it out \
              of COREWIRE_TRANSPORTS)"
         );
+        match std::mem::replace(&mut self.routing.has_warned, true) {
+            true => log::info!("{report}"),
+            false => crate::logging::announce(format_args!("{report}")),
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::{
 
 use corewire_btl::Peer;
 
-use super::{Engine, credit::Tags, handlers::Arrived, wire::Hold};
+use super::{Engine, credit::Tags, handlers::Arrived, peers::Health, wire::Hold};
 use crate::{buffers::Buffer, params};
 
 /// A message, and the copy of its bytes.
@@ -142,13 +142,27 @@ impl Engine {
         }
     }
 
+    /// The same for ended peers whose messages were claimed, and have lost their handler again.
+    pub(super) fn bequeath_returned(&mut self) {
+        let live = self.handlers.unclaimed.queues.iter().filter(|(_, queue)| !queue.has_departed);
+        let ended =
+            live.map(|(&peer, _)| peer).filter(|&peer| matches!(self.peers[peer].health, Health::Failed(_)));
+        Vec::from_iter(ended).into_iter().for_each(|peer| self.bequeath_unclaimed(peer));
+    }
+
     fn drop_unclaimed(&mut self, peer: Peer) {
         let unclaimed = &mut self.handlers.unclaimed;
         let Some(Queue { messages, bytes, .. }) = unclaimed.queues.remove(&peer) else { return };
         unclaimed.departed_bytes -= bytes;
-        unclaimed.dropped += messages.len() as u64;
         let (count, name) = (messages.len(), params::UNCLAIMED_MAX.name);
-        log::warn!("{count} messages from {peer}, which has ended, have no handler and are dropped ({name})");
+        let report = format!(
+            "{count} messages from {peer}, which has ended, have no handler and are dropped ({name})"
+        );
+        match unclaimed.dropped {
+            0 => crate::logging::announce(format_args!("{report}")),
+            _ => log::warn!("{report}"),
+        }
+        unclaimed.dropped += count as u64;
         for (message, buffer) in messages {
             self.buffers.give(buffer);
             if message.offer != 0 {

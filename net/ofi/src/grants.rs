@@ -155,8 +155,15 @@ impl Grants {
     /// Notes that a request which was granted has started.
     pub fn start(&mut self, peer: Peer, region: Name, token: u64) {
         if let Some(claim) = self.claims.get_mut(&(peer, region)) {
-            (claim.requests, claim.is_wanted) = (claim.requests + 1, false);
+            claim.requests += 1;
             self.requests.insert(token, (peer, region));
+        }
+    }
+
+    /// Notes that the request which claimed the grant has started, ended or been refused.
+    pub fn stop_waiting(&mut self, peer: Peer, region: Name) {
+        if let Some(claim) = self.claims.get_mut(&(peer, region)) {
+            claim.is_wanted = false;
         }
     }
 

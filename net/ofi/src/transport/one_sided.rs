@@ -29,6 +29,15 @@ impl Open {
     ///
     /// As [`Btl::post`](corewire_btl::Btl::post).
     pub(super) unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        let posted = unsafe { self.try_post(peer, request) };
+        if !matches!(posted, Ok(Posted::Full)) {
+            self.grants.stop_waiting(peer, Target::from(&request.registration).name());
+        }
+        posted
+    }
+
+    unsafe fn try_post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
         let target = Target::from(&request.registration);
         let is_possible = match &request.access {
             // Providers disagree on whether an empty write ever completes.
