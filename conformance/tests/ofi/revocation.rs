@@ -245,8 +245,11 @@ impl End {
         is_enough: impl Fn() -> bool,
     ) -> Outcome {
         self.outcome = None;
+        let mut request = Request::new(1, key, 0, access);
+        // These tests get only from loans.
+        request.lent = matches!(access, Access::Get(_));
         // SAFETY: the bytes are never freed.
-        while unsafe { self.btl.post(OTHER, &Request::new(1, key, 0, access)) }? == Posted::Full {
+        while unsafe { self.btl.post(OTHER, &request) }? == Posted::Full {
             owner.pass();
             self.pass();
         }

@@ -107,7 +107,9 @@ fn close_half_way(seat: &Seat<'_>, origin: u32) -> Outcome {
     }
     seat.publish("begun", [])?;
     seat.meet("still")?;
-    assert_eq!(arena.context.close().unwrap_err().kind(), ErrorKind::TimedOut);
+    // A peer's put is no loss of the closer's.
+    let expected = if origin == 0 { Err(ErrorKind::TimedOut) } else { Ok(()) };
+    assert_eq!(arena.context.close().map_err(|error| error.kind()), expected);
     drop(regions);
     assert_eq!(sockets(), before, "the endpoint has been left open");
     seat.meet("closed")
