@@ -17,10 +17,10 @@ use corewire_conformance::{
 const MOST: usize = 32;
 /// How many peers that have gone a context remembers.
 const REMEMBERED: usize = 256;
-/// The heap is measured after each batch of those that follow.
-const BATCH: usize = 16;
-const BATCHES: usize = 10;
-const VISITORS: usize = REMEMBERED + 32 + BATCH * BATCHES;
+/// The least heap in each batch of those that follow is noted, which leaves out what a provider's threads have in hand.
+const BATCH: usize = 64;
+const BATCHES: usize = 8;
+const VISITORS: usize = REMEMBERED + BATCH + BATCH * BATCHES;
 const BURST: usize = 6;
 
 fn main() {
@@ -61,7 +61,7 @@ fn host(seat: &Seat<'_>) -> Outcome {
     let source = context.register(vec![0; 8], RegionFlags::empty())?;
     seat.publish("address", context.address())?;
 
-    let mut heaps = Vec::with_capacity(VISITORS / BATCH);
+    let mut heaps = Vec::with_capacity(VISITORS);
     for visitor in 1..=VISITORS {
         let (peer, key) = letters::persist(&context, || Ok(caller.take()))?;
         assert_eq!(peer.index(), visitor, "numbers are never used again");
@@ -76,10 +76,13 @@ fn host(seat: &Seat<'_>) -> Outcome {
         (0..BURST).try_for_each(|n| Letter::new(Peer(1), n, shape(n)).post(&context, peer, &receipts))?;
         context.wait_until(|| gone.get() >= visitor)?;
         drop(receipts);
-        heaps.extend(visitor.is_multiple_of(BATCH).then(heap));
+        heaps.push(heap());
     }
     // Tables and pools grow in steps, which the median leaves out.
-    let last = &heaps[heaps.len() - BATCHES..];
+    let last: Vec<_> = heaps[VISITORS - BATCH * BATCHES..]
+        .chunks(BATCH)
+        .filter_map(|batch| batch.iter().min().copied())
+        .collect();
     let mut costs: Vec<_> = last.windows(2).map(|pair| pair[1].saturating_sub(pair[0]) / BATCH).collect();
     costs.sort_unstable();
     assert!(costs[costs.len() / 2] <= MOST, "in each batch, a peer has cost this many bytes: {costs:?}");

@@ -18,17 +18,18 @@ use crate::{
     stream::Stream,
 };
 
-/// A side's last word on a link. After it, that side does not touch the other's segment.
+/// A side's last word on a link. After it, that side does not touch the other's segment. No scribble of small numbers
+/// looks like one.
 #[derive(Clone, Copy, Debug)]
 pub enum Farewell {
     /// Its context has closed.
-    Closed = 1,
+    Closed = 0x6279_6501,
     /// It has read nonsense from the other side.
-    Severed = 2,
+    Severed,
     /// Its close has run out of time, with messages unsent.
-    Abandoned = 3,
+    Abandoned,
     /// It has given up for some other reason.
-    Failed = 4,
+    Failed,
 }
 
 impl Farewell {

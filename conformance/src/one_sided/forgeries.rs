@@ -80,7 +80,9 @@ fn refuse(
     mut rights: RegionFlags,
     trial: impl FnOnce(&Arena, &Key) -> Outcome,
 ) -> Outcome {
-    let (arena, note): (Arena, _) = (Arena::join(seat)?, format!("tried-{round}"));
+    // A side whose connection has ended may take as long to find that out as it does for a death.
+    let context = seat.options()?.set("CLOSE_TIMEOUT", "200 ms")?.join()?;
+    let (arena, note): (Arena, _) = (Arena { context, seat }, format!("tried-{round}"));
     arena.on_peer(|_, _, _| {})?;
     rights.set(RegionFlags::NIC_ATOMICS, seat.subject.atomic_nic().is_some());
     let regions = Regions::share(&arena, seat.subject.memory.region(&arena, LEN, rights)?)?;

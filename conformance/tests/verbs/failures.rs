@@ -157,9 +157,15 @@ fn a_stale_key_ends_that_connection_and_no_other(seat: &Seat<'_>) -> Outcome {
     match seat.index {
         0 => {
             put_to_both(&arena, &regions)?;
-            assert!(arena.check_peer(VICTIM).unwrap_err().to_string().contains("stale key"));
+            // Soft-RoCE tells the target too, which may hang up before its refusal has left.
+            let reasons =
+                arena.check_peer(VICTIM).unwrap_err().to_string() + str::from_utf8(&seat.fetch("reason")?)?;
+            assert!(reasons.contains("stale key"), "{reasons}");
         }
-        1 => _ = events.await_failure(&arena, Peer(0))?,
+        1 => {
+            events.await_failure(&arena, Peer(0))?;
+            seat.publish("reason", arena.check_peer(Peer(0)).unwrap_err().to_string())?;
+        }
         _ => {}
     }
     seat.meet("ended")?;

@@ -8,7 +8,7 @@ use std::{
     process::Command,
 };
 
-use corewire::{Context, Options, Peer, RegionFlags};
+use corewire::{Context, Options, Peer, RegionFlags, btl};
 use corewire_conformance::{
     Job, Outcome, Seat, Subject, jobs,
     letters::noise,
@@ -113,15 +113,47 @@ fn disguise_as_hfi1(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
+/// Has the priority that ofi has on a provider such as opx, of which the machine has none.
+struct OfiOnHardware;
+
+// SAFETY: it lends nothing and touches no memory.
+unsafe impl btl::Btl for OfiOnHardware {
+    fn attributes(&self) -> btl::Attributes {
+        btl::Attributes::new("ofi_on_hardware", 70, 1000)
+    }
+
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn reaches(&mut self, _: btl::Identity, _: &[u8]) -> btl::Result<()> {
+        Ok(())
+    }
+
+    fn connect(&mut self, _: btl::Peer, _: btl::Identity, _: &[u8]) -> btl::Result<()> {
+        Ok(())
+    }
+
+    fn disconnect(&mut self, _: btl::Peer, _: btl::Error) {}
+
+    fn send(&mut self, _: btl::Peer, _: btl::Outgoing<'_>) -> btl::Result<btl::Sent> {
+        Ok(btl::Sent::Full)
+    }
+
+    fn poll(&mut self) -> Option<btl::Event> {
+        None
+    }
+}
+
 fn omni_path_s_comes_after_other_ports_and_after_ofi(seat: &Seat<'_>) -> Outcome {
     disguise_as_hfi1(seat)?;
     assert!(sightings(seat.options()?)?[0].ends_with("rxe1:1 comes first"));
-    for (transports, best) in [("ofi,verbs,tcp", "ofi"), ("verbs,tcp", "verbs")] {
-        let options = seat.options()?.set("TRANSPORTS", transports)?.set("VERBS_DEVICE", "rxe0")?;
-        let context: Context = options.open()?;
-        let path = context.describe(context.connect(context.address())?)?;
-        assert!(path.starts_with(best), "{path}");
-    }
+    let best = |options: Options| -> Outcome<String> {
+        let context: Context = options.set("TRANSPORTS", "verbs,tcp")?.set("VERBS_DEVICE", "rxe0")?.open()?;
+        Ok(context.describe(context.rank())?)
+    };
+    assert!(best(seat.options()?)?.starts_with("verbs"));
+    assert_eq!(best(seat.options()?.transport(|_| Ok(OfiOnHardware)))?, "ofi_on_hardware");
     Ok(())
 }
 

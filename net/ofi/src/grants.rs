@@ -276,6 +276,7 @@ mod tests {
         origin.sweep();
         assert_eq!(origin.claim(PEER, REGION), Verdict::Granted);
         origin.start(PEER, REGION, 1);
+        origin.stop_waiting(PEER, REGION);
         (origin, owner)
     }
 
