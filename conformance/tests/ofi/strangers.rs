@@ -53,8 +53,8 @@ fn check_that_a_true_peer_gets_through(target: &mut Ofi) -> Outcome {
 pub fn one_without_the_secret_is_ignored(_: &Seat<'_>) -> Outcome {
     let mut target = open(TARGET)?;
     let mut address = target.address();
-    // The secret comes first.
-    address[0] ^= 1;
+    // The secret follows the version.
+    address[1] ^= 1;
     let mut stranger = caller(1, &address)?;
     while strays(&target) == 0 {
         assert!(pass(&mut stranger).is_empty() && pass(&mut target).is_empty());

@@ -10,6 +10,7 @@ use corewire_conformance::{
     Events, Outcome, Seat,
     letters::{Inbox, Letter, noise},
 };
+use corewire_wire::Control;
 
 use crate::{
     connecting::{OTHER, SHAPE, introduce, open, run_until},
@@ -31,8 +32,9 @@ pub fn that_send_garbage_or_lack_the_secret_are_dropped(seat: &Seat<'_>) -> Outc
     let context = open(seat)?;
     let (listener, events, before) =
         (descriptors::listener()?, Events::listen(&context)?, descriptors::count()?);
-    let unproven_knock = [&b"cw-tcp\x01\x00"[..], &noise(1, 32)].concat();
-    let speeches = [unproven_knock, noise(2, 40), noise(3, 20_000), vec![0xff; 1000], vec![0; 1000]];
+    // The version, a probe, its nonce, and a wrong proof.
+    let unproven = [&[2, Control::Probe as u8][..], &noise(1, 32)].concat();
+    let speeches = [unproven, noise(2, 40), noise(3, 20_000), vec![0xff; 1000], vec![0; 1000]];
     for words in &speeches {
         let stranger = call(listener, words)?;
         run_until(&[&context], || is_dropped(&stranger))?;
@@ -48,7 +50,7 @@ pub fn that_send_nothing_hold_few_descriptors_and_not_for_long(seat: &Seat<'_>) 
     let (listener, peer) = (descriptors::listener()?, open(seat)?);
     let (before, mut most, mut strangers) = (descriptors::count()?, 0, Vec::new());
     for number in 0..STRANGERS {
-        // The kernel holds back the wholly silent for a while, and those that begin a note come in at once.
+        // The kernel holds back the wholly silent for a while, and those that begin a message come in at once.
         strangers.push(call(listener, &b"cw-"[..number % 4])?);
         context.progress()?;
         most = most.max(descriptors::count()? - before - strangers.len());

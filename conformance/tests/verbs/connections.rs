@@ -84,7 +84,8 @@ fn a_call_without_the_secret_is_ignored(_: &Seat<'_>) -> Outcome {
     };
 
     let mut guess = called.address();
-    *guess.last_mut().ok_or("the address is empty")? ^= 1;
+    // The secret follows the version.
+    guess[1] ^= 1;
     call(&mut stranger, &guess)?;
     while !called.counters().iter().any(|&(name, count)| name == "strangers" && count >= 3) {
         assert!(stranger.poll().is_none() && called.poll().is_none());

@@ -1,10 +1,9 @@
 //! The private items that the fuzz targets drive. Only `--cfg fuzzing` builds this.
 
 pub use crate::{
-    place::Whereabouts,
+    location::Location,
     protocol::{
-        Address, Card, Channel, Limits, Network, Place, SMALL, Settings, Station,
-        greeting::Greeting,
-        packet::{Header, Kind, Ticket},
+        Card, Channel, Network, Node, Place, SMALL, Settings,
+        packet::{Header, Kind},
     },
 };

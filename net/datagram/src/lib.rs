@@ -6,10 +6,10 @@
 
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod location;
 mod nic;
 mod offer;
 mod params;
-mod place;
 mod port;
 mod protocol;
 mod transport;

@@ -6,7 +6,7 @@ use corewire_btl::{Peer, PeerMap, Result};
 use corewire_fabric::{Code, Info, sys::fi_addr_t};
 
 use crate::{
-    place::Whereabouts,
+    location::Location,
     port::Port,
     protocol::{Channel, Network, Place, SMALL},
 };
@@ -15,7 +15,7 @@ use crate::{
 pub struct Nic {
     /// By channel.
     pub ports: [Port; 2],
-    pub whereabouts: Whereabouts,
+    pub location: Location,
     /// For each peer, what each port calls the peer's port of the same channel.
     destinations: PeerMap<[fi_addr_t; 2]>,
     opened: Instant,
@@ -29,8 +29,8 @@ impl Nic {
         // The rest is for acknowledgements and probes, and for peers that have yet to be told their share.
         let receives = 2 * window + 16;
         let ports = [Port::open(info, SMALL, receives)?, Port::open(info, packet, receives)?];
-        let whereabouts = Whereabouts::new(info, [ports[0].endpoint().name()?, ports[1].endpoint().name()?])?;
-        Ok(Self { ports, whereabouts, destinations: PeerMap::default(), opened: Instant::now(), refused: 0 })
+        let location = Location::new(info, [ports[0].endpoint().name()?, ports[1].endpoint().name()?])?;
+        Ok(Self { ports, location, destinations: PeerMap::default(), opened: Instant::now(), refused: 0 })
     }
 
     pub fn info(&self) -> &Info {
@@ -53,8 +53,8 @@ impl Network for Nic {
     }
 
     fn learn(&mut self, peer: Peer, place: &Place) -> Result<()> {
-        let theirs = Whereabouts::of(place);
-        self.whereabouts.reaches(theirs)?;
+        let theirs = Location::of(place);
+        self.location.reaches(theirs)?;
         let [priority, data] =
             Channel::BOTH.map(|channel| self.ports[channel as usize].endpoint().insert(theirs.name(channel)));
         self.destinations.insert(peer, [priority?, data?]);

@@ -117,13 +117,8 @@ fn query(provider: &str) -> Query<'_> {
     }
 }
 
-/// The bytes that the provider needs in front of every packet.
-pub fn prefix_size(info: &Info) -> usize {
-    if info.raw().mode & sys::FI_MSG_PREFIX == 0 { 0 } else { info.endpoint().msg_prefix_size }
-}
-
 fn packet_size(info: &Info, window: usize) -> usize {
-    let offered = info.endpoint().max_msg_size.saturating_sub(prefix_size(info)).min(LARGEST);
+    let offered = info.endpoint().max_msg_size.saturating_sub(info.prefix()).min(LARGEST);
     let fitting =
         if info.provider() == "udp" { udp::longest_packet(info, window).max(SMALL) } else { offered };
     offered.min(fitting) / 8 * 8

@@ -1,23 +1,25 @@
-//! The [`Btl`]: a [`Station`] on a [`Nic`], and the pass that feeds it.
+//! The [`Btl`]: a [`Node`] on a [`Nic`], and the pass that feeds it.
+
+use std::time::Duration;
 
 use corewire_btl::{Attributes, Btl, Error, Event, Identity, Outgoing, Peer, Result, Sent, Setup, Sleep};
 use corewire_wire::{
-    Secret,
+    Address, Limits, Secret,
     params::{EAGER_BUFFER, EAGER_MAX, PACKING, SILENCE},
     record,
 };
-use zerocopy::IntoBytes;
 
 use crate::{
+    location::Location,
     nic::Nic,
     offer::Offer,
     params::{ACK_TICKS, MIN_TIMEOUT, RESENDS, WINDOW},
-    place::Whereabouts,
-    protocol::{Address, Card, Channel, Counters, HEADER, Limits, SMALL, Settings, Station},
+    protocol::{Card, Channel, Counters, HEADER, Node, SMALL, Settings},
 };
 
 /// The most packets that a pass takes from one channel.
 const BUDGET: usize = 64;
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How far a pass has come.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +37,7 @@ impl Pass {
 /// Reliable, ordered messages over a provider's unreliable datagrams.
 #[derive(Debug)]
 pub struct Datagram {
-    station: Station<Nic>,
+    node: Node<Nic>,
     attributes: Attributes,
     pass: Pass,
     /// For each channel, whether the last look found nothing.
@@ -57,35 +59,41 @@ impl Datagram {
         let nic = Nic::open(&offer.info, packet, window)?;
         let settings = Settings {
             identity: setup.identity,
-            address: Address::new(Secret::draw()?, Card::new(packet, message, nic.whereabouts.place())),
+            address: Address {
+                secret: Secret::draw()?,
+                card: Card::new(packet, message, nic.location.place()),
+            },
             key: Secret::draw()?,
             packing: config.is_on(&PACKING),
             window: window as u8,
             ack_ticks: config.number(&ACK_TICKS),
             resends: config.number(&RESENDS),
-            limits: Limits { floor: config.time(&MIN_TIMEOUT), silence: config.time(&SILENCE) },
+            limits: Limits {
+                floor: config.time(&MIN_TIMEOUT),
+                ceiling: LONGEST_TIMEOUT,
+                silence: config.time(&SILENCE),
+            },
         };
         let mut attributes = Attributes::new(Self::NAME, offer.priority, message);
         attributes.eager_max = eager_max;
-        let station = Station::new(nic, settings, setup.directory.clone());
-        Ok(Self { station, attributes, pass: Pass::START, was_empty: [true; 2] })
+        let node = Node::new(nic, settings, setup.directory.clone());
+        Ok(Self { node, attributes, pass: Pass::START, was_empty: [true; 2] })
     }
 
-    /// Gives the station one packet from `channel`. Returns whether to look for another in this pass.
+    /// Gives the node one packet from `channel`. Returns whether to look for another in this pass.
     #[inline]
     fn read(&mut self, channel: Channel) -> bool {
-        let arrival = self.station.network_mut().ports[channel as usize].receive();
+        let arrival = self.node.network_mut().ports[channel as usize].receive();
         let was_empty = std::mem::replace(&mut self.was_empty[channel as usize], arrival.is_none());
-        let Some(arrival) = arrival else { return false };
-        // SAFETY: the buffer is left alone until it is released.
-        self.station.receive(unsafe { arrival.packet.as_ref() });
-        self.station.network_mut().ports[channel as usize].release(arrival);
-        // A message out of the blue is likely alone, and a look in vain would delay the reply to it.
-        !(was_empty && self.station.has_events())
+        let Some((mut buffer, packet)) = arrival else { return false };
+        self.node.receive(&buffer.bytes()[packet]);
+        self.node.network_mut().ports[channel as usize].inner.recycle(buffer);
+        // A message after a quiet spell is likely alone, and a look in vain would delay the reply to it.
+        !(was_empty && self.node.has_events())
     }
 }
 
-// SAFETY: a message is lent from the station's own memory until its next event is asked for, which only `poll`
+// SAFETY: a message is lent from the node's own memory until its next event is asked for, which only `poll`
 // does, and envelopes are checked as they are unpacked. Nothing is reserved, registered or posted.
 unsafe impl Btl for Datagram {
     fn attributes(&self) -> Attributes {
@@ -93,14 +101,14 @@ unsafe impl Btl for Datagram {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.station.address().as_bytes().to_vec()
+        self.node.address().encode()
     }
 
     fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
-        let (nic, place) = (self.station.network(), Address::parse(address)?.card.place);
-        let theirs = Whereabouts::of(&place);
-        nic.whereabouts.reaches(theirs)?;
-        if theirs.site == nic.whereabouts.site {
+        let (nic, place) = (self.node.network(), Address::<Card>::parse(address)?.card.place);
+        let theirs = Location::of(&place);
+        nic.location.reaches(theirs)?;
+        if theirs.site == nic.location.site {
             Ok(())
         } else {
             nic.info().check_apart(theirs.name(Channel::Data))
@@ -108,26 +116,26 @@ unsafe impl Btl for Datagram {
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
-        self.station.connect(peer, identity, &Address::parse(address)?)
+        self.node.connect(peer, identity, &Address::parse(address)?)
     }
 
     fn disconnect(&mut self, peer: Peer, reason: Error) {
-        self.station.disconnect(peer, reason);
+        self.node.disconnect(peer, reason);
     }
 
     fn forget(&mut self, peer: Peer) {
-        self.station.forget(peer);
+        self.node.forget(peer);
     }
 
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        self.station.send(peer, &message)
+        self.node.send(peer, &message)
     }
 
     fn poll(&mut self) -> Option<Event> {
         loop {
-            match self.station.next_event() {
+            match self.node.next_event() {
                 Some(Event::Failed(peer, reason)) => {
-                    let ports = self.station.network().ports.iter();
+                    let ports = self.node.network().ports.iter();
                     return Some(Event::Failed(
                         peer,
                         ports.fold(reason, |reason, port| port.correct(peer, reason)),
@@ -142,7 +150,7 @@ unsafe impl Btl for Datagram {
                 }
                 Pass::Reading(Channel::Priority, 0) => Pass::Reading(Channel::Data, BUDGET),
                 Pass::Reading(Channel::Data, 0) => {
-                    self.station.end_pass();
+                    self.node.end_pass();
                     Pass::Ending
                 }
                 Pass::Ending => {
@@ -154,23 +162,23 @@ unsafe impl Btl for Datagram {
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
-        if let Some(limit) = self.station.settle() {
+        if let Some(limit) = self.node.settle() {
             sleep.wake_after(limit);
         }
-        self.station.network_mut().ports.iter_mut().for_each(|port| port.arm(sleep));
+        self.node.network_mut().ports.iter_mut().for_each(|port| port.arm(sleep));
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        let (info, size) = (self.station.network().info(), self.station.packet_size(peer).unwrap_or(0));
+        let (info, size) = (self.node.network().info(), self.node.packet_size(peer).unwrap_or(0));
         format!("{} on {}, in packets of up to {size} bytes", info.provider(), info.device())
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let Counters { packets, resends, acks, probes, duplicates, strays } = self.station.counters();
-        let nic = self.station.network();
-        let eager_ports = nic.ports.iter().filter(|port| port.size() > SMALL).map(|port| port.memory());
-        let (buffers, bytes) =
-            eager_ports.fold(self.station.eager_memory(), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+        let Counters { packets, resends, acks, probes, duplicates, strays } = self.node.counters();
+        let nic = self.node.network();
+        let data = &nic.ports[Channel::Data as usize];
+        let ((assembling, bytes), posted) = (self.node.eager_memory(), data.inner.footprint_above(SMALL));
+        let (buffers, bytes) = (assembling + if posted > 0 { data.receives } else { 0 }, bytes + posted);
         vec![
             ("packets", packets),
             ("resends", resends),
@@ -185,14 +193,14 @@ unsafe impl Btl for Datagram {
     }
 
     fn linger(&mut self) -> Option<Peer> {
-        self.station.linger()
+        self.node.linger()
     }
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
-        self.station.unacknowledged(peer)
+        self.node.unacknowledged(peer)
     }
 
     fn close(&mut self) {
-        self.station.close();
+        self.node.close();
     }
 }

@@ -176,6 +176,11 @@ impl Info {
         self.domain().mr_mode & mr_mode != 0
     }
 
+    /// The bytes that the provider needs in front of every message.
+    pub fn prefix(&self) -> usize {
+        if self.raw().mode & FI_MSG_PREFIX == 0 { 0 } else { self.endpoint().msg_prefix_size }
+    }
+
     /// The provider's name, such as `tcp;ofi_rxm`.
     pub fn provider(&self) -> &str {
         self.text(self.fabric().prov_name)

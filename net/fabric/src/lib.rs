@@ -2,6 +2,7 @@
 //!
 //! A [`Query`] lists what providers offer, each as an [`Info`]. An [`Endpoint`] opens one of those, with a
 //! fabric, domain, address vector and completion queue of its own. Its [`Registrar`] makes [`Region`]s.
+//! A [`Port`] is an endpoint with packet buffers.
 
 mod code;
 mod completion;
@@ -11,6 +12,7 @@ mod handle;
 mod info;
 mod library;
 mod monitor;
+mod port;
 mod region;
 mod transfer;
 
@@ -22,5 +24,6 @@ pub use exec::sockets;
 pub use info::{Info, Query};
 pub use library::{LIBRARY, load};
 pub use monitor::Monitor;
+pub use port::{Buffer, Port};
 pub use region::{Descriptor, Region, Registrar};
 pub use transfer::{Context, Local, Remote, Word};

@@ -75,13 +75,13 @@ pub fn has_broken_immediate_data(info: &Info) -> bool {
 
 /// Whether it may crash if a message is waiting as its endpoint closes: it gives the message's buffer back to the
 /// connection that it has just freed.
-pub fn cannot_close_with_mail(info: &Info) -> bool {
+pub fn cannot_close_with_a_message_waiting(info: &Info) -> bool {
     info.provider() == "verbs;ofi_rxm"
 }
 
 /// Whether it may lose the first packets of two peers that call each other at once. It keeps the process id of an
 /// earlier peer, takes the crossing call for a new process's, and drops the connection that it has just made.
-pub fn loses_hellos(info: &Info) -> bool {
+pub fn loses_first_packets(info: &Info) -> bool {
     matches!(info.provider(), "tcp" | "net")
 }
 

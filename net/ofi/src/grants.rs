@@ -7,7 +7,7 @@
 //!
 //! A grant also has the region's bounds and rights, so that an altered key never reaches the provider either.
 //!
-//! Notes need no order. Each but a recall answers the one before it, and a recall is true whenever it arrives.
+//! These messages need no order. Each but a recall answers the one before it, and a recall is true whenever it arrives.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -19,7 +19,7 @@ use zerocopy::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(u8)]
-pub enum Verb {
+pub enum GrantKind {
     Ask = 1,
     Grant,
     /// The region has gone.
@@ -52,7 +52,7 @@ impl Name {
 /// What a region allows, in its owner's words.
 #[derive(Clone, Copy, Debug, Default, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Terms {
+pub struct Permissions {
     /// What the provider calls its first byte.
     address: U64,
     len: U64,
@@ -61,7 +61,7 @@ pub struct Terms {
     atomics: bool,
 }
 
-impl Terms {
+impl Permissions {
     pub fn new(address: u64, &Exposure { bytes, readable, writable, atomics, .. }: &Exposure) -> Self {
         Self { address: address.into(), len: (bytes.len() as u64).into(), readable, writable, atomics }
     }
@@ -80,16 +80,16 @@ impl Terms {
 /// The body of a packet.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Note {
-    pub verb: Verb,
+pub struct GrantMessage {
+    pub kind: GrantKind,
     pub region: Name,
     /// Those of a grant.
-    terms: Terms,
+    permissions: Permissions,
 }
 
-impl Note {
-    fn new(verb: Verb, region: Name) -> Self {
-        Self { verb, region, terms: Terms::default() }
+impl GrantMessage {
+    fn new(kind: GrantKind, region: Name) -> Self {
+        Self { kind, region, permissions: Permissions::default() }
     }
 }
 
@@ -109,7 +109,7 @@ struct Claim {
     verdict: Verdict,
     /// The answer has come, and was a grant.
     is_granted: Option<bool>,
-    terms: Terms,
+    permissions: Permissions,
     requests: u32,
     /// A request has been put off since the last sweep, and will be tried again.
     is_wanted: bool,
@@ -123,22 +123,22 @@ pub struct Grants {
     /// Who has a grant for each of this side's regions. A peer is there twice if its next ask has passed its return.
     given: HashMap<Name, Vec<Peer>>,
     /// What is to be sent.
-    pub notes: VecDeque<(Peer, Note)>,
+    pub unsent: VecDeque<(Peer, GrantMessage)>,
 }
 
 impl Grants {
-    pub fn tell(&mut self, peer: Peer, verb: Verb, region: Name) {
-        self.notes.push_back((peer, Note::new(verb, region)));
+    pub fn send(&mut self, peer: Peer, kind: GrantKind, region: Name) {
+        self.unsent.push_back((peer, GrantMessage::new(kind, region)));
     }
 
     /// Whether a request on the `region` of `peer` may start. It asks, unless that has been done.
     pub fn claim(&mut self, peer: Peer, region: Name) -> Verdict {
         let claim = self.claims.entry((peer, region)).or_insert_with(|| {
-            self.notes.push_back((peer, Note::new(Verb::Ask, region)));
+            self.unsent.push_back((peer, GrantMessage::new(GrantKind::Ask, region)));
             Claim {
                 verdict: Verdict::Pending,
                 is_granted: None,
-                terms: Terms::default(),
+                permissions: Permissions::default(),
                 requests: 0,
                 is_wanted: false,
             }
@@ -149,7 +149,7 @@ impl Grants {
 
     /// Whether the grant that this side holds for the `region` of `peer` covers `access` at `address`.
     pub fn covers(&self, peer: Peer, region: Name, address: u64, access: &Access) -> bool {
-        self.claims.get(&(peer, region)).is_some_and(|claim| claim.terms.allow(address, access))
+        self.claims.get(&(peer, region)).is_some_and(|claim| claim.permissions.allow(address, access))
     }
 
     /// Notes that a request which was granted has started.
@@ -188,43 +188,50 @@ impl Grants {
             let Some(is_granted) = claim.is_granted else { return true };
             let stays = std::mem::take(&mut claim.is_wanted) || claim.requests > 0;
             if is_granted && !stays {
-                self.notes.push_back((peer, Note::new(Verb::Return, region)));
+                self.unsent.push_back((peer, GrantMessage::new(GrantKind::Return, region)));
             }
             stays
         });
     }
 
-    /// Acts on a peer's note. `own` has the terms of this side's region of that name, unless it is going.
-    pub fn hear(&mut self, peer: Peer, Note { verb, region, terms }: Note, own: Option<Terms>) {
-        match (verb, self.claims.get_mut(&(peer, region))) {
-            (Verb::Ask, _) if let Some(terms) = own => {
+    /// Acts on a peer's message. `own` has the permissions of this side's region of that name, unless it is going.
+    pub fn receive(
+        &mut self,
+        peer: Peer,
+        GrantMessage { kind, region, permissions }: GrantMessage,
+        own: Option<Permissions>,
+    ) {
+        match (kind, self.claims.get_mut(&(peer, region))) {
+            (GrantKind::Ask, _) if let Some(permissions) = own => {
                 self.given.entry(region).or_default().push(peer);
-                self.notes.push_back((peer, Note { verb: Verb::Grant, region, terms }));
+                self.unsent.push_back((peer, GrantMessage { kind: GrantKind::Grant, region, permissions }));
             }
-            (Verb::Ask, _) => self.tell(peer, Verb::Refuse, region),
-            (Verb::Return, _) => {
+            (GrantKind::Ask, _) => self.send(peer, GrantKind::Refuse, region),
+            (GrantKind::Return, _) => {
                 if let Some(holders) = self.given.get_mut(&region)
                     && let Some(place) = holders.iter().position(|&holder| holder == peer)
                 {
                     holders.swap_remove(place);
                 }
             }
-            (Verb::Grant, Some(claim)) => {
-                (claim.is_granted, claim.terms) = (Some(true), terms);
+            (GrantKind::Grant, Some(claim)) => {
+                (claim.is_granted, claim.permissions) = (Some(true), permissions);
                 if claim.verdict == Verdict::Pending {
                     claim.verdict = Verdict::Granted;
                 }
             }
-            (Verb::Refuse, Some(claim)) => (claim.is_granted, claim.verdict) = (Some(false), Verdict::Stale),
-            (Verb::Recall, Some(claim)) => claim.verdict = Verdict::Stale,
-            (Verb::Grant | Verb::Refuse | Verb::Recall, None) | (Verb::Port, _) => {}
+            (GrantKind::Refuse, Some(claim)) => {
+                (claim.is_granted, claim.verdict) = (Some(false), Verdict::Stale)
+            }
+            (GrantKind::Recall, Some(claim)) => claim.verdict = Verdict::Stale,
+            (GrantKind::Grant | GrantKind::Refuse | GrantKind::Recall, None) | (GrantKind::Port, _) => {}
         }
     }
 
     /// Asks for the grants of `region` back.
     pub fn recall(&mut self, region: Name) {
         let holders = self.given.get(&region).into_iter().flatten();
-        self.notes.extend(holders.map(|&peer| (peer, Note::new(Verb::Recall, region))));
+        self.unsent.extend(holders.map(|&peer| (peer, GrantMessage::new(GrantKind::Recall, region))));
     }
 
     /// Forgets `region`, unless a grant of it is out. Returns whether it has.
@@ -245,11 +252,11 @@ impl Grants {
         self.given.values_mut().for_each(|holders| holders.retain(|&holder| holder != peer));
     }
 
-    /// Drops this side's claims on `peer`, whose link has ended.
+    /// Drops this side's claims on `peer`, whose connection has ended.
     pub fn abandon(&mut self, peer: Peer) {
         self.claims.retain(|&(owner, _), _| owner != peer);
         self.requests.retain(|_, &mut (owner, _)| owner != peer);
-        self.notes.retain(|&(to, _)| to != peer);
+        self.unsent.retain(|&(to, _)| to != peer);
     }
 }
 
@@ -260,11 +267,14 @@ mod tests {
     const PEER: Peer = Peer(0);
     const REGION: Name = Name::new(7, 9);
 
-    /// Delivers the notes of `from`, last first, and returns what they said.
-    fn deliver(from: &mut Grants, to: &mut Grants, is_exposed: bool) -> Vec<Verb> {
-        let notes = std::mem::take(&mut from.notes);
-        notes.iter().rev().for_each(|&(_, note)| to.hear(PEER, note, is_exposed.then(Terms::default)));
-        notes.iter().map(|(_, note)| note.verb).collect()
+    /// Delivers the messages of `from`, last first, and returns what they said.
+    fn deliver(from: &mut Grants, to: &mut Grants, is_exposed: bool) -> Vec<GrantKind> {
+        let unsent = std::mem::take(&mut from.unsent);
+        unsent
+            .iter()
+            .rev()
+            .for_each(|&(_, message)| to.receive(PEER, message, is_exposed.then(Permissions::default)));
+        unsent.iter().map(|(_, message)| message.kind).collect()
     }
 
     /// An origin and an owner, with a request under way.
@@ -287,10 +297,10 @@ mod tests {
         deliver(&mut owner, &mut origin, false);
         assert_eq!(origin.claim(PEER, REGION), Verdict::Stale);
         origin.sweep();
-        assert!(origin.notes.is_empty() && !owner.retire(REGION));
+        assert!(origin.unsent.is_empty() && !owner.retire(REGION));
         origin.end(1);
         origin.sweep();
-        assert_eq!(deliver(&mut origin, &mut owner, false), [Verb::Return]);
+        assert_eq!(deliver(&mut origin, &mut owner, false), [GrantKind::Return]);
         assert!(owner.retire(REGION));
     }
 
@@ -300,7 +310,7 @@ mod tests {
         origin.end(1);
         origin.sweep();
         origin.claim(PEER, REGION);
-        assert_eq!(deliver(&mut origin, &mut owner, true), [Verb::Return, Verb::Ask]);
+        assert_eq!(deliver(&mut origin, &mut owner, true), [GrantKind::Return, GrantKind::Ask]);
         assert!(!owner.retire(REGION));
     }
 
@@ -310,7 +320,7 @@ mod tests {
         origin.claim(PEER, REGION);
         deliver(&mut origin, &mut owner, true);
         owner.recall(REGION);
-        assert_eq!(deliver(&mut owner, &mut origin, false), [Verb::Grant, Verb::Recall]);
+        assert_eq!(deliver(&mut owner, &mut origin, false), [GrantKind::Grant, GrantKind::Recall]);
         assert_eq!(origin.claim(PEER, REGION), Verdict::Stale);
         origin.sweep();
         deliver(&mut origin, &mut owner, false);

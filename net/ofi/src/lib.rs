@@ -6,19 +6,18 @@
 
 mod address;
 mod atomics;
-mod buffer;
+mod connection;
 mod defects;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod grants;
-mod link;
+mod liveness;
 mod memory;
 mod packet;
 mod params;
-mod port;
 mod provider;
-mod pulse;
 mod sockets;
+mod task;
 mod transport;
 mod window;
 

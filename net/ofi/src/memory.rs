@@ -17,7 +17,7 @@ use corewire_wire::params::CONTROL_BUFFER;
 use crate::{
     atomics::Atomics,
     defects,
-    grants::{Name, Terms},
+    grants::{Name, Permissions},
     provider,
 };
 
@@ -80,7 +80,7 @@ impl Pinner for Regions {
         ];
         let access =
             grants.iter().filter(|(right, _)| rights.contains(*right)).fold(0, |all, (_, one)| all | one);
-        // SAFETY: the port keeps the cache beside the endpoint, and pins nothing once that is closed.
+        // SAFETY: the transport keeps the cache beside the endpoint, and pins nothing once that is closed.
         unsafe { self.registrar.register(bytes, device, access) }.map_err(|code| {
             Refusal::system("register memory with libfabric", io::Error::from_raw_os_error(code.0))
         })
@@ -110,7 +110,7 @@ type Loan = (Peer, usize, usize);
 
 struct Exposed {
     lease: Lease,
-    terms: Terms,
+    permissions: Permissions,
     landed: u64,
     loan: Option<Loan>,
     /// Its deregistration has not begun.
@@ -195,19 +195,19 @@ impl Memory {
             takes_puts: !exposure.counted || self.has_immediate_data,
             atomics: if exposure.atomics { self.atomics } else { Atomics::default() },
         };
-        let terms = Terms::new(target.address, exposure);
+        let permissions = Permissions::new(target.address, exposure);
         self.exposed
-            .insert(target.number, Exposed { lease, terms, landed: 0, loan, is_open: loan.is_none() });
+            .insert(target.number, Exposed { lease, permissions, landed: 0, loan, is_open: loan.is_none() });
         self.loans.extend(loan.map(|loan| (loan, (target, 1))));
         self.next_number = self.next_number.wrapping_add(1);
         Ok(Some(target))
     }
 
     /// Those of the region that has this name, if it may still be granted.
-    pub fn terms(&self, name: Name) -> Option<Terms> {
+    pub fn permissions(&self, name: Name) -> Option<Permissions> {
         let number = name.number.get();
         let exposed = self.exposed.get(&number).filter(|exposed| exposed.is_open)?;
-        (name == Name::new(number, self.cache.pin(&exposed.lease).key())).then_some(exposed.terms)
+        (name == Name::new(number, self.cache.pin(&exposed.lease).key())).then_some(exposed.permissions)
     }
 
     /// Lets a region be granted no more. Returns whether it was open.

@@ -51,16 +51,16 @@ pub fn is_favoured(config: &Config) -> bool {
 
 /// Each provider and device that has reliable datagram endpoints, and why any is not used.
 pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
-    let wishes = Wishes::new(config)?;
-    let mut offers = wishes.offers()?;
-    offers.sort_by_cached_key(|offer| wishes.judge(offer));
+    let preferences = Preferences::new(config)?;
+    let mut offers = preferences.offers()?;
+    offers.sort_by_cached_key(|offer| preferences.judge(offer));
     let mut sightings = Vec::<Sighting>::new();
     for offer in offers {
         let name = format!("{} on {}", offer.provider(), offer.device());
         if sightings.iter().any(|seen| seen.name == name) {
             continue;
         }
-        let (detail, unused) = match wishes.judge(&offer) {
+        let (detail, unused) = match preferences.judge(&offer) {
             Ok(_) if sightings.is_empty() => (abilities(&enrich(offer)?), None),
             verdict => (String::new(), Some(verdict.err().unwrap_or("another is preferred").to_owned())),
         };
@@ -71,20 +71,20 @@ pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
 
 /// What to open.
 pub(crate) fn choose(config: &Config) -> Result<Info> {
-    let wishes = Wishes::new(config)?;
-    let offers = wishes.offers()?;
-    let judged = offers.iter().filter_map(|offer| Some((wishes.judge(offer).ok()?, offer)));
+    let preferences = Preferences::new(config)?;
+    let offers = preferences.offers()?;
+    let judged = offers.iter().filter_map(|offer| Some((preferences.judge(offer).ok()?, offer)));
     if let Some((_, best)) = judged.min_by_key(|&(merit, _)| merit) {
         return enrich(best.clone());
     }
     let verdict = |offer: &Info| {
-        Some(format!("{} on {}: {}", offer.provider(), offer.device(), wishes.judge(offer).err()?))
+        Some(format!("{} on {}: {}", offer.provider(), offer.device(), preferences.judge(offer).err()?))
     };
     let mut verdicts: Vec<_> = offers.iter().filter_map(verdict).collect();
     verdicts.sort();
     verdicts.dedup();
-    let version = wishes.library.version;
-    Err(match (wishes.provider, &*verdicts.join("; ")) {
+    let version = preferences.library.version;
+    Err(match (preferences.provider, &*verdicts.join("; ")) {
         ("", "") => {
             error!(Unsupported, "libfabric {version} has no reliable datagram endpoints on this host")
         }
@@ -153,7 +153,7 @@ fn abilities(info: &Info) -> String {
 }
 
 /// What the parameters ask for.
-struct Wishes<'a> {
+struct Preferences<'a> {
     library: &'static Library,
     provider: &'a str,
     device: &'a str,
@@ -162,7 +162,7 @@ struct Wishes<'a> {
     interfaces: Vec<Interface>,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> Preferences<'a> {
     fn new(config: &'a Config) -> Result<Self> {
         Ok(Self {
             library: corewire_fabric::load(config)?,

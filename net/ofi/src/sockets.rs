@@ -16,7 +16,7 @@ use corewire_btl::{
     Peer,
     fork::{Origin, Withheld},
 };
-use corewire_wire::{Reading, Vigil};
+use corewire_wire::{TcpInfo, Watchdog};
 use rustix::net::{SocketAddrAny, SocketType, getpeername, getsockname, sockopt};
 
 /// A search looks at every socket of the process. With more than these, it waits for a tick and serves many peers.
@@ -53,7 +53,7 @@ struct Connection {
     role: Role,
     remote: Option<SocketAddr>,
     local_port: u16,
-    vigil: Vigil,
+    watchdog: Watchdog,
 }
 
 impl Connection {
@@ -149,11 +149,11 @@ impl Sockets {
         }
         self.last_watch = now;
         let mut silent = HashSet::new();
-        for (&descriptor, Connection { remote, vigil, .. }) in &mut self.found {
-            let reading = Reading::of(descriptor);
-            if !reading.is_overdue() {
-                *vigil = Vigil::default();
-            } else if vigil.is_over(now, reading, silence) {
+        for (&descriptor, Connection { remote, watchdog, .. }) in &mut self.found {
+            let info = TcpInfo::of(descriptor);
+            if !info.is_overdue() {
+                *watchdog = Watchdog::default();
+            } else if watchdog.has_expired(now, info, silence) {
                 silent.extend(remote.map(|remote| remote.ip()));
             }
         }
@@ -244,7 +244,7 @@ impl Sockets {
         };
         // SAFETY: a child makes no call on the endpoint, not even to close it.
         let socket = unsafe { Withheld::new(descriptor) }?;
-        Some(Connection { socket, role, remote, local_port: local.port(), vigil: Vigil::default() })
+        Some(Connection { socket, role, remote, local_port: local.port(), watchdog: Watchdog::default() })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Order and credit for the data packets of one link. No I/O.
+//! Order and credit for the data packets of one connection. No I/O.
 //!
 //! The provider loses nothing, but may reorder packets and their completions, and may buffer without limit for a
 //! receiver that does not poll. So packets are numbered, and at most [`WINDOW`] are unread at a time.
@@ -6,28 +6,28 @@
 use std::collections::VecDeque;
 
 use corewire_btl::{Result, error};
+use corewire_fabric::Descriptor;
+use corewire_wire::SendQueue;
 
 /// The most data packets that a peer has yet to read.
 pub const WINDOW: usize = 64;
-/// Near the wrap, so that every busy link passes it.
+/// Near the wrap, so that every busy connection passes it.
 const FIRST: u16 = u16::MAX - 99;
 
 /// The sender's side.
 #[derive(Debug)]
-pub struct Outflow {
+pub struct SendWindow {
     next: u16,
     /// The size of each packet whose credit has not come back, oldest first.
     unread: VecDeque<u32>,
     unread_bytes: usize,
-    /// For each packet from the oldest incomplete one on: how many messages it holds, and whether it is complete.
-    flights: VecDeque<(u32, bool)>,
-    /// How many messages have left, and have not been reported.
-    departed: u32,
+    /// At most one packet is held. Each that is posted says whether the provider has completed it.
+    pub queue: SendQueue<Descriptor, bool>,
 }
 
-impl Outflow {
+impl SendWindow {
     pub fn new() -> Self {
-        Self { next: FIRST, unread: VecDeque::new(), unread_bytes: 0, flights: VecDeque::new(), departed: 0 }
+        Self { next: FIRST, unread: VecDeque::new(), unread_bytes: 0, queue: SendQueue::new(usize::MAX) }
     }
 
     /// The number of the next packet.
@@ -39,7 +39,7 @@ impl Outflow {
     /// Whether it may go.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.unread.len() < WINDOW && self.flights.len() < WINDOW
+        self.unread.len() < WINDOW && self.queue.posted() < WINDOW
     }
 
     /// At most so many bytes are on their way.
@@ -48,23 +48,22 @@ impl Outflow {
         self.unread_bytes
     }
 
-    /// Notes that the next packet has gone to the provider.
+    /// Notes that the held packet has gone to the provider.
     #[inline]
-    pub fn post(&mut self, len: usize, messages: u32) {
+    pub fn post(&mut self) {
+        let len = self.queue[self.queue.posted()].len;
         self.next = self.next.wrapping_add(1);
         self.unread.push_back(len as u32);
         self.unread_bytes += len;
-        self.flights.push_back((messages, false));
+        self.queue.post();
     }
 
     /// Notes that the provider has completed a packet. Its messages depart once those before them have.
     #[inline]
     pub fn complete(&mut self, sequence: u16) {
-        let place = self.flights.len() - usize::from(self.next.wrapping_sub(sequence));
-        self.flights[place].1 = true;
-        while let Some((messages, _)) = self.flights.pop_front_if(|(_, complete)| *complete) {
-            self.departed += messages;
-        }
+        let index = self.queue.posted() - usize::from(self.next.wrapping_sub(sequence));
+        self.queue[index].meta = true;
+        while self.queue.pop_if(|&is_complete| is_complete).is_some() {}
     }
 
     /// Takes credit from the peer.
@@ -79,35 +78,21 @@ impl Outflow {
         }
         Ok(())
     }
-
-    /// If every message has departed, takes the last out of the count, to be reported by its send.
-    #[inline]
-    pub fn claim_last(&mut self) -> bool {
-        let all_gone = self.flights.is_empty();
-        self.departed -= u32::from(all_gone);
-        all_gone
-    }
-
-    /// How many messages have departed since this was last asked.
-    #[inline]
-    pub fn take_departed(&mut self) -> u32 {
-        std::mem::take(&mut self.departed)
-    }
 }
 
 /// The receiver's side. `T` is a packet that has come early.
 #[derive(Debug)]
-pub struct Inflow<T> {
+pub struct ReceiveWindow<T> {
     next: u16,
     /// By distance from `next`.
     early: VecDeque<Option<T>>,
-    /// The number after the peer's last packet, once it has said goodbye.
+    /// The number after the peer's last packet, once it has closed.
     end: Option<u16>,
     /// How many packets have been read, and not yet credited.
     owed: u8,
 }
 
-impl<T> Inflow<T> {
+impl<T> ReceiveWindow<T> {
     pub fn new() -> Self {
         Self { next: FIRST, early: VecDeque::new(), end: None, owed: 0 }
     }
@@ -181,6 +166,8 @@ impl<T> Inflow<T> {
 
 #[cfg(test)]
 mod tests {
+    use corewire_btl::{Event, Peer};
+    use corewire_wire::EventQueue;
     use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
     use super::*;
@@ -197,15 +184,17 @@ mod tests {
         fn packets_arrive_and_depart_in_order_however_the_provider_shuffles_them(
             steps in prop::collection::vec((0..4, any::<Index>()), 2000),
         ) {
-            let (mut sender, mut receiver) = (Outflow::new(), Inflow::new());
+            let (mut sender, mut receiver) = (SendWindow::new(), ReceiveWindow::new());
             let (mut on_wire, mut incomplete, mut credits) = (Vec::new(), Vec::new(), Vec::new());
-            let (mut sent, mut read, mut departed) = (0, 0, 0);
+            let (mut sent, mut read, mut departed, mut events) = (0, 0, 0, EventQueue::<()>::default());
             for (step, index) in steps {
                 match step {
                     0 if sender.has_room() => {
                         on_wire.push((sender.next(), sent));
                         incomplete.push((sender.next(), sent));
-                        sender.post(10, 1);
+                        sender.queue.push(None, 10, false);
+                        sender.queue.count_message();
+                        sender.post();
                         sent += 1;
                     }
                     1 => if let Some((sequence, packet)) = pick(&mut on_wire, index) {
@@ -227,7 +216,10 @@ mod tests {
                     2 => pick(&mut incomplete, index).into_iter().for_each(|(sequence, _)| sender.complete(sequence)),
                     _ => pick(&mut credits, index).into_iter().for_each(|credit| sender.credit(credit).unwrap()),
                 }
-                departed += sender.take_departed();
+                sender.queue.report(Peer(0), false, &mut events);
+                if let Some(Event::Departed(_, count)) = events.take_events().next() {
+                    departed += count;
+                }
                 prop_assert_eq!(departed, incomplete.iter().map(|&(_, packet)| packet).min().unwrap_or(sent));
                 prop_assert!(sent - read <= WINDOW as u32);
             }
@@ -237,11 +229,11 @@ mod tests {
 
     #[test]
     fn a_repeated_packet_one_beyond_the_window_and_false_credit_are_refused() {
-        let mut receiver = Inflow::new();
+        let mut receiver = ReceiveWindow::new();
         receiver.keep(FIRST + 1, ()).unwrap();
         for sequence in [FIRST + 1, FIRST - 1, FIRST + WINDOW as u16] {
             assert!(!receiver.admit(sequence) && receiver.keep(sequence, ()).is_err());
         }
-        assert!(Outflow::new().credit(1).is_err());
+        assert!(SendWindow::new().credit(1).is_err());
     }
 }

@@ -6,7 +6,7 @@
 //! | get | a [`Get`]. Gets are answered in order, so an answer need not name its own |
 //! | chunk | the next bytes of the oldest get. It has no padding, and may be longer than any buffer |
 //! | refusal | none. It ends the oldest get |
-//! | farewell | none. The sender has closed, and has not died |
+//! | close | none. The sender has closed, and has not died |
 
 use corewire_btl::{Envelope, Result, error};
 use corewire_wire::record::{self, MESSAGE, PREFIX};
@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 pub const GET: u8 = 1;
 pub const CHUNK: u8 = 2;
 pub const REFUSAL: u8 = 3;
-pub const FAREWELL: u8 = 4;
+pub const CLOSE: u8 = 4;
 
 /// The most gets that one side may have unanswered.
 pub const MOST_GETS: usize = 64;
@@ -36,7 +36,7 @@ pub enum Frame {
     /// So many bytes follow.
     Chunk(usize),
     Refusal,
-    Farewell,
+    Close,
 }
 
 /// The front of any frame but a message.
@@ -58,7 +58,7 @@ pub fn parse(bytes: &[u8], buffer: usize) -> Result<Option<(Frame, usize)>> {
         }
         CHUNK => Some((Frame::Chunk(len), PREFIX)),
         REFUSAL if len == 0 => Some((Frame::Refusal, size)),
-        FAREWELL if len == 0 => Some((Frame::Farewell, size)),
+        CLOSE if len == 0 => Some((Frame::Close, size)),
         _ => return Err(error!(Protocol, "no frame is of kind {kind} and {len} bytes long")),
     })
 }

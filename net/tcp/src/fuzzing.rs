@@ -1,9 +1,9 @@
 //! The private items that the fuzz targets drive. Only `--cfg fuzzing` builds this.
 
 pub use crate::{
-    address::Address,
+    address::Card,
     frame::{CHUNK, GET},
-    handshake::{Kind, Transcript},
-    inflow::{Heard, Inflow, Intake},
+    handshake::Transcript,
     loans::Loans,
+    reader::{ReadBuffer, Reader, Received},
 };

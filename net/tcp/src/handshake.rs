@@ -1,140 +1,140 @@
-//! The four notes that open a connection. Each side proves that it knows the secret in the listener's address.
+//! The [handshake](corewire_wire::handshake) on a byte stream.
 //!
 //! ```text
-//! dialler                                       listener
-//!    Knock    a nonce                       ->
-//!          <- Answer   a nonce
-//!    Hello    the dialler's identity        ->
-//!          <- Verdict  welcome, or refused
+//! caller                                    listener
+//!    Probe     a nonce                  ->
+//!           <- Probe    a nonce
+//!    Request   the caller's identity    ->
+//!           <- Reply or Reset
 //! ```
 //!
-//! A proof covers the note's kind, its body and the nonces so far, so no note but a knock can be replayed. The
-//! dialler names itself only to a listener that has proved itself: one reached by mistake learns nothing.
+//! A stream has no token in its packets, so each message is bound to the nonces so far, and only the first can be
+//! replayed. The caller names itself only to a listener that has proved itself: one reached by mistake learns nothing.
 
-use corewire_btl::{Result, error};
-use corewire_wire::{Proof, Secret};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use std::{io, ptr::NonNull};
 
-use crate::address::VERSION;
+use corewire_btl::{Error, Result, error};
+use corewire_wire::{Control, Secret, handshake, random};
 
-pub const NOTE: usize = size_of::<Note>();
-pub const WELCOME: Body = [1; 16];
-pub const REFUSED: Body = [0; 16];
+use crate::{address::Card, socket::Socket};
 
-const MAGIC: [u8; 7] = [b'c', b'w', b'-', b't', b'c', b'p', VERSION];
+/// The size of every message.
+pub const MESSAGE: usize = handshake::OVERHEAD + size_of::<Body>();
 
-/// A nonce, an identity or a verdict.
-pub type Body = [u8; 16];
+/// A nonce or an identity.
+type Body = [u8; 16];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Knock,
-    Answer,
-    Hello,
-    Verdict,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-struct Note {
-    magic: [u8; 7],
-    kind: u8,
-    body: Body,
-    proof: Proof,
-}
-
-/// One side's record of a handshake.
+/// One side's record of a handshake. It does no I/O.
 #[derive(Debug)]
 pub struct Transcript {
     secret: Secret,
-    nonces: [Body; 2],
+    nonces: Vec<u8>,
 }
 
 impl Transcript {
     pub fn new(secret: Secret) -> Self {
-        Self { secret, nonces: Default::default() }
+        Self { secret, nonces: Vec::new() }
     }
 
-    pub fn write(&mut self, kind: Kind, body: Body) -> [u8; NOTE] {
-        let proof = self.secret.prove(&[&MAGIC, &[kind as u8], &body, self.nonces.as_flattened()]);
-        self.record(kind, body);
-        zerocopy::transmute!(Note { magic: MAGIC, kind: kind as u8, body, proof })
+    pub fn write(&mut self, control: Control, body: Body) -> Vec<u8> {
+        let message = handshake::seal::<Card>(control, &body, &self.secret, &self.nonces);
+        self.nonces.extend(body.iter().filter(|_| control == Control::Probe));
+        message
     }
 
-    /// The body of `note`, if it is a proven one of this `kind`.
-    pub fn read(&mut self, kind: Kind, note: [u8; NOTE]) -> Result<Body> {
-        let Note { magic, kind: found, body, proof } = zerocopy::transmute!(note);
-        if magic != MAGIC || found != kind as u8 {
-            return Err(error!(Protocol, "something else is there"));
-        }
-        if !self.secret.accepts(&proof, &[&MAGIC, &[found], &body, self.nonces.as_flattened()]) {
-            return Err(error!(Protocol, "it does not know the secret"));
-        }
-        self.record(kind, body);
-        Ok(body)
-    }
-
-    fn record(&mut self, kind: Kind, body: Body) {
-        if let Kind::Knock | Kind::Answer = kind {
-            self.nonces[kind as usize] = body;
+    /// The body of `message`, if it is a proven one of the `expected` kind.
+    pub fn read(&mut self, expected: Control, message: &[u8; MESSAGE]) -> Result<Body> {
+        match handshake::unseal::<Card>(message, &self.secret, &self.nonces) {
+            Some((control, body)) if control == expected => {
+                self.nonces.extend(body.iter().filter(|_| control == Control::Probe));
+                Ok(body.try_into().expect("a message has one size"))
+            }
+            Some((Control::Reset, _)) => Err(error!(Unreachable, "it has given up on this context")),
+            _ => Err(error!(Protocol, "what is there does not know the secret")),
         }
     }
 }
 
-/// What a listener says to a knock that it cannot accept, so that the dialler moves on at once.
-pub fn rebuff() -> [u8; NOTE] {
-    zerocopy::transmute!(Note {
-        magic: MAGIC,
-        kind: Kind::Answer as u8,
-        body: REFUSED,
-        proof: Proof([0; 16])
-    })
+/// Why a handshake has ended early.
+#[derive(Debug)]
+pub enum Failure {
+    Socket(io::Error),
+    /// The other end has sent something wrong.
+    Protocol(Error),
+}
+
+impl From<io::Error> for Failure {
+    fn from(cause: io::Error) -> Self {
+        Self::Socket(cause)
+    }
+}
+
+/// A socket during its handshake, at either end.
+#[derive(Debug)]
+pub struct Handshake {
+    pub socket: Socket,
+    transcript: Transcript,
+    message: [u8; MESSAGE],
+    filled: usize,
+}
+
+impl Handshake {
+    pub fn new(socket: Socket, secret: Secret) -> Self {
+        Self { socket, transcript: Transcript::new(secret), message: [0; MESSAGE], filled: 0 }
+    }
+
+    /// Sends a message, which always fits once the socket is connected.
+    pub fn send(&mut self, control: Control, body: Body) -> io::Result<()> {
+        match self.socket.write(&self.transcript.write(control, body))? {
+            MESSAGE => Ok(()),
+            _ => Err(io::ErrorKind::WriteZero.into()),
+        }
+    }
+
+    pub fn send_nonce(&mut self) -> Result<(), Failure> {
+        Ok(self.send(Control::Probe, random().map_err(Failure::Protocol)?)?)
+    }
+
+    /// The body of the next message, once it is whole. Nothing beyond the message is read.
+    pub fn receive(&mut self, expected: Control) -> Result<Option<Body>, Failure> {
+        while self.filled < MESSAGE {
+            // SAFETY: the room is borrowed for the call, and is not empty.
+            match unsafe { self.socket.read(NonNull::from(&mut self.message[self.filled..])) }? {
+                0 => return Ok(None),
+                count => self.filled += count,
+            }
+        }
+        self.filled = 0;
+        self.transcript.read(expected, &self.message).map(Some).map_err(Failure::Protocol)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const KINDS: [Kind; 4] = [Kind::Knock, Kind::Answer, Kind::Hello, Kind::Verdict];
+    const STEPS: [Control; 4] = [Control::Probe, Control::Probe, Control::Request, Control::Reply];
 
-    /// Runs the first `steps` of a handshake. Returns who writes next, and who reads.
-    fn run(secret: Secret, steps: usize, nonce: u8) -> (Transcript, Transcript) {
+    /// Runs the first `steps` of a handshake. Returns the next message, and who reads it.
+    fn run(secret: Secret, steps: usize, nonce: u8) -> ([u8; MESSAGE], Transcript) {
         let (mut writer, mut reader) = (Transcript::new(secret), Transcript::new(secret));
-        for &kind in &KINDS[..steps] {
-            assert_eq!(reader.read(kind, writer.write(kind, [nonce; 16])).unwrap(), [nonce; 16]);
+        for &control in &STEPS[..steps] {
+            let message = writer.write(control, [nonce; 16]).try_into().unwrap();
+            assert_eq!(reader.read(control, &message).unwrap(), [nonce; 16]);
             (writer, reader) = (reader, writer);
         }
-        (writer, reader)
+        (writer.write(STEPS[steps], [2; 16]).try_into().unwrap(), reader)
     }
 
     #[test]
-    fn a_note_with_any_bit_changed_is_refused() {
-        let secret = Secret::draw().unwrap();
-        for (step, kind) in KINDS.into_iter().enumerate() {
-            let (mut writer, mut reader) = run(secret, step, 1);
-            let note = writer.write(kind, [2; 16]);
-            for bit in 0..8 * NOTE {
-                let mut changed = note;
-                changed[bit / 8] ^= 1 << (bit % 8);
-                assert!(reader.read(kind, changed).is_err(), "bit {bit} of a {kind:?}");
-            }
-            assert!(reader.read(kind, note).is_ok());
+    fn a_message_from_another_handshake_or_step_or_with_another_secret_is_refused() {
+        let (secret, other) = (Secret::draw().unwrap(), Secret::draw().unwrap());
+        for (step, control) in STEPS.into_iter().enumerate() {
+            let (message, mut reader) = run(secret, step, 1);
+            assert_eq!(run(secret, step, 3).1.read(control, &message).is_ok(), step == 0);
+            assert!(reader.read(control, &run(secret, (step + 1) % 4, 1).0).is_err());
+            assert!(reader.read(control, &run(other, step, 1).0).unwrap_err().to_string().contains("secret"));
+            assert!(reader.read(control, &message).is_ok());
         }
-    }
-
-    #[test]
-    fn a_note_from_another_handshake_is_refused() {
-        let secret = Secret::draw().unwrap();
-        for (step, kind) in KINDS.into_iter().enumerate().skip(1) {
-            let overheard = run(secret, step, 1).0.write(kind, [2; 16]);
-            assert!(run(secret, step, 3).1.read(kind, overheard).is_err(), "{kind:?}");
-        }
-    }
-
-    #[test]
-    fn a_knock_with_another_secret_is_refused_and_the_dialler_is_told() {
-        let [mut dialler, mut listener] = [(); 2].map(|()| Transcript::new(Secret::draw().unwrap()));
-        assert!(listener.read(Kind::Knock, dialler.write(Kind::Knock, [1; 16])).is_err());
-        assert!(dialler.read(Kind::Answer, rebuff()).unwrap_err().to_string().contains("secret"));
     }
 }

@@ -1,27 +1,25 @@
 //! corewire's TCP transport: the fallback that works wherever there are sockets. `docs/tcp.md` has the design.
 //!
-//! A pair of contexts has one connection. A `dial` makes it at the first send, through the peer's `door`, with a
-//! `handshake`. From then on it carries `frame`s, from one side's `outflow` to the other's `inflow`.
+//! A pair of contexts has one `connection`. A `connector` makes it at the first send, through the peer's `listener`,
+//! with a `handshake`. From then on it carries `frame`s, from one side's `writer` to the other's `reader`.
 
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod address;
-mod dial;
-mod door;
+mod connection;
+mod connector;
 mod frame;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod handshake;
-mod inflow;
-mod link;
+mod keepalive;
+mod listener;
 mod loans;
-mod outflow;
-mod parley;
 mod poller;
-mod pool;
-mod silence;
+mod reader;
 mod socket;
 mod transport;
+mod writer;
 
 use corewire_btl::params::{Config, Param};
 pub use corewire_wire::interfaces::survey;

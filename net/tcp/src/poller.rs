@@ -23,8 +23,8 @@ pub enum Token {
     Timer,
     Listener(u32),
     Caller(u32),
-    /// Its connection, or any of its dial's.
-    Link(Peer),
+    /// Its connection, or any of its connector's.
+    Connection(Peer),
 }
 
 impl Token {
@@ -33,7 +33,7 @@ impl Token {
             Self::Timer => (0, 0),
             Self::Listener(index) => (1, index),
             Self::Caller(serial) => (2, serial),
-            Self::Link(peer) => (3, peer.0),
+            Self::Connection(peer) => (3, peer.0),
         };
         EventData::new_u64(kind << 32 | u64::from(number))
     }
@@ -43,7 +43,7 @@ impl Token {
             (0, _) => Self::Timer,
             (1, index) => Self::Listener(index),
             (2, serial) => Self::Caller(serial),
-            (_, peer) => Self::Link(Peer(peer)),
+            (_, peer) => Self::Connection(Peer(peer)),
         }
     }
 }
@@ -66,7 +66,7 @@ impl Interest {
     }
 }
 
-/// What a look has found. An error or a hang-up counts as readable.
+/// What a poll has found. An error or a hang-up counts as readable.
 #[derive(Clone, Copy, Debug)]
 pub struct Ready {
     pub token: Token,
@@ -132,7 +132,7 @@ impl Poller {
 
     /// What is ready now.
     #[inline]
-    pub fn look<'a>(
+    pub fn poll<'a>(
         &self,
         room: &'a mut [MaybeUninit<epoll::Event>; BATCH],
     ) -> impl Iterator<Item = Ready> + use<'a> {

@@ -1,13 +1,13 @@
 //! Fits the transport's own buffers into the locked-memory limit, and leaves most of it for the user's data.
 
 use corewire_btl::params::Config;
-use corewire_wire::params::{CONTROL_BUFFER, EAGER_BUFFER, EAGER_MAX};
+use corewire_wire::params::{EAGER_MAX, buffer_size};
 use rustix::{
     process::{Resource, getrlimit},
     thread::{CapabilitySet, capabilities},
 };
 
-use crate::{params::RECEIVES, switchboard::Switchboard};
+use crate::{listener::Listener, params::RECEIVES};
 
 const FEWEST_RECEIVES: usize = 8;
 const LEAST_BUFFER: usize = 1 << 10;
@@ -31,8 +31,8 @@ impl Budget {
     /// What `config` asks for, shrunk to a quarter of `limit` if that can be done.
     pub fn new(config: &Config, limit: Option<usize>) -> Self {
         let is_eager = config.signed(&EAGER_MAX) >= 0;
-        let buffer = if is_eager { config.number(&EAGER_BUFFER) / 64 * 64 } else { CONTROL_BUFFER };
-        let mut budget = Self { is_eager, buffer, receives: config.number(&RECEIVES) };
+        let mut budget =
+            Self { is_eager, buffer: buffer_size(config) / 64 * 64, receives: config.number(&RECEIVES) };
         while limit.is_some_and(|limit| budget.bytes() > limit / 4)
             && let Some(smaller) = budget.halved()
         {
@@ -57,23 +57,25 @@ impl Budget {
     }
 
     /// The counted puts that can land between two polls. Each takes a receive that has no buffer.
-    pub fn tallies(&self) -> usize {
+    pub fn notifications(&self) -> usize {
         (self.receives * 32).min(8192)
     }
 
-    /// The greetings that can be in flight each way.
-    pub fn greetings(&self) -> usize {
+    /// The handshake messages that can be in flight each way.
+    pub fn handshakes(&self) -> usize {
         self.receives.min(256)
     }
 
     /// The memory that all of it pins.
     pub fn bytes(&self) -> usize {
-        (self.receives + self.sends()) * self.buffer + Switchboard::bytes(self.greetings())
+        (self.receives + self.sends()) * self.buffer + Listener::bytes(self.handshakes())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use corewire_wire::params::EAGER_BUFFER;
+
     use super::*;
 
     fn budget(limit: Option<usize>) -> Budget {

@@ -5,26 +5,24 @@
 
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
+mod address;
 mod budget;
 mod connection;
-mod endpoint;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod greeting;
-mod inbox;
-mod meeting;
+mod listener;
 mod nic;
-mod outbox;
 mod params;
-mod pool;
 mod port;
+mod receiver;
 mod regions;
 mod requests;
+mod sender;
+mod slab;
 mod stream;
-mod switchboard;
-mod ticket;
 mod transport;
 mod windows;
+mod work_id;
 
 pub use params::PARAMS;
 pub use port::{is_favoured, survey};

@@ -76,7 +76,7 @@ pub const PARAMS: &[Param] =
 
 /// How long things are tried. The bytes are as a queue pair takes them.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     pub silence: Duration,
     pub timeout: u8,
     pub retries: u8,
@@ -84,7 +84,7 @@ pub struct Patience {
     pub rnr_retries: u8,
 }
 
-impl Patience {
+impl Timeouts {
     pub fn new(config: &Config) -> Self {
         let (silence, retries) = (config.time(&SILENCE), config.number(&RETRIES) as u8);
         // The other quarter is the two sweeps that it may take until an idle peer is probed.
@@ -119,8 +119,8 @@ mod tests {
     fn time_to_give_up(settings: &[(&str, &str)]) -> Duration {
         let mut config = Config::new(PARAMS.iter().copied().chain([SILENCE])).unwrap();
         settings.iter().for_each(|(name, text)| config.set(name, text).unwrap());
-        let patience = Patience::new(&config);
-        Duration::from_nanos(4096 << patience.timeout) * (u32::from(patience.retries) + 1)
+        let timeouts = Timeouts::new(&config);
+        Duration::from_nanos(4096 << timeouts.timeout) * (u32::from(timeouts.retries) + 1)
     }
 
     #[test]

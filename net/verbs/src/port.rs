@@ -12,7 +12,7 @@ use corewire_ibverbs_sys::*;
 use corewire_wire::{Sighting, interfaces::Choice, params::INTERFACES};
 
 use crate::{
-    endpoint::Place,
+    address::Place,
     nic::Device,
     params::{DEVICE, GID, SERVICE_LEVEL, TRAFFIC_CLASS},
 };

@@ -9,9 +9,9 @@ use corewire_rcache::{Cache, Lease, Rights};
 
 use crate::{
     nic::{Operation, QueuePair, Remote, Span, Work},
-    pool::Buffer,
     regions::{Key, Registrar},
-    ticket::Local,
+    slab::{self, Buffer},
+    work_id::WorkId,
 };
 
 const WORD: usize = size_of::<u64>();
@@ -23,7 +23,7 @@ pub fn is_native(atomic: &Atomic) -> bool {
 }
 
 /// What a request in flight has on this side.
-enum Tie {
+enum Staging {
     /// Its bytes went inline.
     Nothing,
     /// The NIC uses the user's bytes in place.
@@ -35,7 +35,7 @@ enum Tie {
 }
 
 // SAFETY: the bytes belong to no thread.
-unsafe impl Send for Tie {}
+unsafe impl Send for Staging {}
 
 pub struct Requests {
     pub pair: QueuePair,
@@ -45,16 +45,16 @@ pub struct Requests {
     /// The cell of the oldest.
     first: usize,
     /// With their tokens, oldest first.
-    in_flight: VecDeque<(u64, Tie)>,
+    in_flight: VecDeque<(u64, Staging)>,
 }
 
 impl Requests {
     /// The places in the send queue.
     pub const DEPTH: usize = 64;
 
-    /// `cells` has a word for each place, and outlives this.
+    /// `cells` has a word for each place.
     pub fn new(peer: Peer, pair: QueuePair, cells: Buffer) -> Self {
-        assert!(cells.bytes.len() >= Self::DEPTH * WORD);
+        assert!(cells.size() >= Self::DEPTH * WORD);
         Self { pair, peer, cells, first: 0, in_flight: VecDeque::new() }
     }
 
@@ -77,8 +77,8 @@ impl Requests {
         if at.address.checked_add(request.access.size() as u64).is_none() {
             return Ok(Posted::Declined);
         }
-        let (local, tie) = match self.tie(request, cache) {
-            Ok(tied) => tied,
+        let (local, staging) = match self.stage(request, cache) {
+            Ok(staged) => staged,
             Err(error) => return self.without_registration(request, error),
         };
         let operation = match request.access {
@@ -89,30 +89,30 @@ impl Requests {
                 Operation::CompareSwap { word: at, expected, new: operand }
             }
         };
-        let inline = matches!(tie, Tie::Nothing) && local.len > 0;
-        let work = Work { id: Local::Request(self.peer).into(), operation, local, inline, signalled: true };
+        let inline = matches!(staging, Staging::Nothing) && local.len > 0;
+        let work = Work { id: WorkId::Request(self.peer).into(), operation, local, inline, signalled: true };
         // SAFETY: the caller's promise, and the cell is this request's until it ends.
         if let Err(error) = unsafe { self.pair.post([work].into_iter()) } {
-            untie(tie, cache);
+            release(staging, cache);
             return Err(error);
         }
-        self.in_flight.push_back((request.token, tie));
+        self.in_flight.push_back((request.token, staging));
         Ok(Posted::Started)
     }
 
     /// Ends the oldest request, which has succeeded.
     pub fn complete(&mut self, cache: &mut Cache<Registrar>) -> Option<Event> {
-        let (token, tie) = self.in_flight.pop_front()?;
+        let (token, staging) = self.in_flight.pop_front()?;
         // SAFETY: the cell is within the buffer, and the NIC has finished with it.
-        let cell = unsafe { self.cells.bytes.cast::<u64>().add(self.first) };
+        let cell = unsafe { self.cells.first(0).cast::<u64>().add(self.first) };
         self.first = (self.first + 1) % Self::DEPTH;
         let mut old = 0;
-        match tie {
+        match staging {
             // SAFETY: as above.
-            Tie::Old => old = unsafe { cell.read() },
+            Staging::Old => old = unsafe { cell.read() },
             // SAFETY: as above, and the promise given to `post`.
-            Tie::Short(bytes) => unsafe { racy::copy(cell.cast(), bytes.cast(), bytes.len()) },
-            tie => untie(tie, cache),
+            Staging::Short(bytes) => unsafe { racy::copy(cell.cast(), bytes.cast(), bytes.len()) },
+            staging => release(staging, cache),
         }
         Some(Event::Completed(token, old))
     }
@@ -120,16 +120,20 @@ impl Requests {
     /// Destroys the queue pair, and only then gives the tokens of the requests that had not ended.
     pub fn dismantle(self, cache: &mut Cache<Registrar>) -> Vec<u64> {
         drop(self.pair);
-        let token = |(token, tie)| {
-            untie(tie, cache);
+        let token = |(token, staging)| {
+            release(staging, cache);
             token
         };
         self.in_flight.into_iter().map(token).collect()
     }
 
     /// Finds the NIC a way to the local bytes. The CPU touches none that are a device's.
-    fn tie(&self, request: &Request, cache: &mut Cache<Registrar>) -> Result<(Span, Tie)> {
-        let cell = |len| self.cells.span((self.first + self.in_flight.len()) % Self::DEPTH * WORD, len);
+    fn stage(&self, request: &Request, cache: &mut Cache<Registrar>) -> Result<(Span, Staging)> {
+        let cell = |len| {
+            let (first, index) =
+                (slab::span(&self.cells, len), (self.first + self.in_flight.len()) % Self::DEPTH);
+            Span { address: first.address + (index * WORD) as u64, ..first }
+        };
         let span = |bytes: NonNull<[u8]>, key| Span {
             address: bytes.as_ptr().expose_provenance() as u64,
             len: bytes.len() as u32,
@@ -137,28 +141,28 @@ impl Requests {
         };
         let on_host = request.device.is_none();
         let (bytes, rights) = match request.access {
-            Access::Atomic(_) => return Ok((cell(WORD), Tie::Old)),
+            Access::Atomic(_) => return Ok((cell(WORD), Staging::Old)),
             Access::Put(bytes) | Access::Get(bytes) if bytes.is_empty() => {
-                return Ok((Span::default(), Tie::Nothing));
+                return Ok((Span::default(), Staging::Nothing));
             }
             Access::Put(bytes) if on_host && bytes.len() <= self.pair.inline => {
-                return Ok((span(bytes, 0), Tie::Nothing));
+                return Ok((span(bytes, 0), Staging::Nothing));
             }
             Access::Get(bytes) if on_host && bytes.len() <= WORD => {
-                return Ok((cell(bytes.len()), Tie::Short(bytes)));
+                return Ok((cell(bytes.len()), Staging::Short(bytes)));
             }
             Access::Put(bytes) => (bytes, Rights::LOCAL_READ),
             Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
         };
         let lease = cache.acquire(bytes, rights, request.device)?;
-        Ok((span(bytes, cache.pin(&lease).0.local_key()), Tie::Pinned(lease)))
+        Ok((span(bytes, cache.pin(&lease).0.local_key()), Staging::Pinned(lease)))
     }
 
     /// It waits only for this peer's own requests to unpin something, since another peer may have stopped.
     #[cold]
     fn without_registration(&self, request: &Request, error: Error) -> Result<Posted> {
         if error.kind() == ErrorKind::Limit
-            && self.in_flight.iter().any(|(_, tie)| matches!(tie, Tie::Pinned(_)))
+            && self.in_flight.iter().any(|(_, staging)| matches!(staging, Staging::Pinned(_)))
         {
             Ok(Posted::Full)
         } else if request.device.is_none() {
@@ -170,8 +174,8 @@ impl Requests {
     }
 }
 
-fn untie(tie: Tie, cache: &mut Cache<Registrar>) {
-    if let Tie::Pinned(lease) = tie {
+fn release(staging: Staging, cache: &mut Cache<Registrar>) {
+    if let Staging::Pinned(lease) = staging {
         cache.release(lease);
     }
 }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use corewire_btl::params::{Kind, Param};
+use corewire_btl::{
+    Result, error,
+    params::{Config, Kind, Param},
+};
 
 /// The eager limit.
 pub const EAGER_MAX: Param = Param {
@@ -51,3 +54,20 @@ pub const ALL: &[Param] = &[EAGER_MAX, EAGER_BUFFER, PACKING, INTERFACES, SILENC
 
 /// The size of the buffers for the library's own messages, which are the only ones with eager off.
 pub const CONTROL_BUFFER: usize = 512;
+
+/// The size of a transport's largest buffers.
+pub fn buffer_size(config: &Config) -> usize {
+    if config.signed(&EAGER_MAX) < 0 { CONTROL_BUFFER } else { config.number(&EAGER_BUFFER) }
+}
+
+/// Fails unless a peer's buffers have the size of this context's.
+pub fn check_buffer_sizes(ours: usize, theirs: usize) -> Result<()> {
+    let (size, limit) = (EAGER_BUFFER.name, EAGER_MAX.name);
+    (ours == theirs).then_some(()).ok_or_else(|| {
+        error!(
+            Unreachable,
+            "the peer has buffers of {theirs} bytes and this context of {ours}: both need the same {size}, and \
+             {limit} at -1 in both or neither"
+        )
+    })
+}

@@ -44,14 +44,14 @@ pub fn parse(prefix: [u8; PREFIX]) -> Result<(u8, Envelope)> {
     Ok(((word >> 56) as u8, envelope))
 }
 
-/// Writes the record of `message` to the start of `room`, and returns its size. `None` means that it does not fit.
+/// Writes `message` as a record of this `kind` to the start of `room`, and returns its size. `None` means that it does not fit.
 #[inline(always)]
-pub fn pack(room: &mut [u8], message: &Outgoing<'_>) -> Option<usize> {
+pub fn pack(room: &mut [u8], kind: u8, message: &Outgoing<'_>) -> Option<usize> {
     let record = room.get_mut(..size(message.size()))?;
     // The padding goes first, so that nothing of an earlier message leaves with this one.
     *record.last_chunk_mut()? = [0; 8];
     let (front, body) = record.split_first_chunk_mut()?;
-    *front = prefix(MESSAGE, message.envelope());
+    *front = prefix(kind, message.envelope());
     let (header, rest) = body.split_at_mut(message.header.len());
     if !header.is_empty() {
         header.copy_from_slice(message.header);
@@ -79,11 +79,6 @@ impl Unpacker {
     /// They are aligned to 8, and stay valid and unchanged while this or one of its messages is used.
     pub unsafe fn new(peer: Peer, records: NonNull<[u8]>) -> Self {
         Self { peer, next: records.cast(), left: records.len() }
-    }
-
-    /// Who sent them.
-    pub fn peer(&self) -> Peer {
-        self.peer
     }
 }
 
@@ -131,8 +126,9 @@ mod tests {
         let room = words.as_mut_bytes();
         let burst =
             [Outgoing::new(1, b"", b""), Outgoing::new(2, b"abc", b"defghi"), Outgoing::new(3, b"", b"j")];
-        let len = burst.iter().fold(0, |len, message| len + pack(&mut room[len..], message).unwrap());
-        assert_eq!(pack(&mut room[len..], &burst[2]), None);
+        let len =
+            burst.iter().fold(0, |len, message| len + pack(&mut room[len..], MESSAGE, message).unwrap());
+        assert_eq!(pack(&mut room[len..], MESSAGE, &burst[2]), None);
         assert!(!room[..len].contains(&0xff));
         assert_eq!(
             unpack(&room[..len]).unwrap(),
@@ -144,7 +140,7 @@ mod tests {
     fn a_record_that_is_cut_short_or_misshapen_is_refused() {
         let mut words = [0u64; 3];
         let room = words.as_mut_bytes();
-        assert_eq!(pack(room, &Outgoing::new(2, b"abc", b"defghi")), Some(24));
+        assert_eq!(pack(room, MESSAGE, &Outgoing::new(2, b"abc", b"defghi")), Some(24));
         assert!((1..24).all(|len| unpack(&room[..len]).is_err()));
         room[6] = 10;
         assert!(unpack(room).is_err());

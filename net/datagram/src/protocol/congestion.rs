@@ -1,6 +1,6 @@
 //! How many packets may be in flight to one peer: what it allows, and less after a loss.
 
-use super::{packet::SPAN, seq::Seq, share::UNTOLD};
+use super::{packet::SPAN, seq::Seq, share::INITIAL_SHARE};
 
 /// Losses shrink the window no further, so that enough packets follow a lost one to reveal it.
 const LEAST: usize = 6;
@@ -18,7 +18,7 @@ pub struct Congestion {
 
 impl Congestion {
     pub fn new() -> Self {
-        Self { share: UNTOLD, limit: SPAN, arrivals: 0, recovering: None }
+        Self { share: INITIAL_SHARE, limit: SPAN, arrivals: 0, recovering: None }
     }
 
     #[inline]
@@ -34,7 +34,7 @@ impl Congestion {
 
     /// Stops relying on a share that was given long ago.
     pub fn lapse(&mut self) {
-        self.share = self.share.min(UNTOLD);
+        self.share = self.share.min(INITIAL_SHARE);
     }
 
     /// Notes that the oldest packet, `seq`, has arrived.

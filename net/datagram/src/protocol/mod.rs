@@ -1,36 +1,32 @@
 //! Reliable, ordered messages over packets that may be lost, duplicated and reordered.
 //!
-//! Nothing here does I/O or reads a clock: a [`Station`] gets both from its [`Network`], which in the tests
+//! Nothing here does I/O or reads a clock: a [`Node`] gets both from its [`Network`], which in the tests
 //! is a simulation.
 
+mod card;
 mod congestion;
-mod delivery;
-pub mod greeting;
-mod inbox;
-mod link;
-mod outbox;
+mod connection;
+mod node;
 pub mod packet;
-mod patience;
-mod pool;
+mod receiver;
+mod sender;
 mod seq;
 mod share;
-mod station;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use corewire_btl::{Identity, Peer, Result};
-use corewire_wire::Secret;
+use corewire_wire::{Address, Limits, Secret};
 
 pub use self::{
-    greeting::{Address, Card, Place},
+    card::{Card, Place},
+    node::Node,
     packet::{Channel, HEADER, LARGEST, SMALL},
-    patience::Limits,
-    station::Station,
 };
 
-/// The world outside a [`Station`].
+/// The world outside a [`Node`].
 pub trait Network {
     /// The time since some fixed moment.
     fn now(&self) -> Duration;
@@ -45,16 +41,16 @@ pub trait Network {
     fn transmit(&mut self, peer: Peer, channel: Channel, packet: &[u8]) -> bool;
 }
 
-/// What a [`Station`] is, and how it behaves.
+/// What a [`Node`] is, and how it behaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub identity: Identity,
-    pub address: Address,
-    /// The words in tickets are derived from this, which no peer knows.
+    pub address: Address<Card>,
+    /// Tokens are derived from this, which no peer knows.
     pub key: Secret,
     /// Whether messages share packets.
     pub packing: bool,
-    /// How many packets all peers together may have in flight to this station.
+    /// How many packets all peers together may have in flight to this node.
     pub window: u8,
     /// How many passes an acknowledgement waits for a packet to ride on.
     pub ack_ticks: usize,
@@ -63,7 +59,7 @@ pub struct Settings {
     pub limits: Limits,
 }
 
-/// What a [`Station`] has counted.
+/// What a [`Node`] has counted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counters {
     /// Data packets that were sent for the first time.

@@ -3,14 +3,15 @@
 //! | After the [`Header`] of | Comes |
 //! |---|---|
 //! | `Data` | the next bytes of a stream of records, a multiple of 8 |
-//! | `Ack`, `Answer` | [`Held`] |
-//! | `Hello`, `Welcome`, `Withdrawal` | the rest of a [`Greeting`](super::greeting::Greeting) |
+//! | `Ack`, `Answer` | [`Sack`] |
 //! | the others | nothing |
+//!
+//! A `Handshake` packet has no header: after its kind comes a [handshake](corewire_wire::handshake) message.
 
-use corewire_wire::params::CONTROL_BUFFER;
+use corewire_wire::{handshake::Token, params::CONTROL_BUFFER};
 use zerocopy::{
     Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned,
-    little_endian::{U16, U32, U64},
+    little_endian::{U16, U32},
 };
 
 /// The bytes in a [`Header`].
@@ -40,12 +41,8 @@ impl Channel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(u8)]
 pub enum Kind {
-    /// Asks for a connection.
-    Hello = 1,
-    /// Grants one.
-    Welcome,
-    /// Takes a hello back: the sender has closed.
-    Withdrawal,
+    /// A request, a reply, or the close of a caller that has had no reply.
+    Handshake = 1,
     /// Carries messages. `seq` is its place in the stream.
     Data,
     /// As `Data`, and wants its acknowledgement at once.
@@ -57,21 +54,11 @@ pub enum Kind {
     /// As `Ack`, at the moment when the probe with this `seq` and `channel` arrived.
     Answer,
     /// The sender has closed. `seq` is the end of its stream.
-    Farewell,
-    /// The farewell has arrived.
-    Goodbye,
+    Close,
+    /// The close has arrived.
+    CloseAck,
     /// The sender has given up on the connection.
     Reset,
-}
-
-/// The number and the unguessable word that one side has given to a connection.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
-)]
-#[repr(C)]
-pub struct Ticket {
-    pub word: U64,
-    pub number: U32,
 }
 
 /// The front of every packet.
@@ -83,19 +70,19 @@ pub struct Header {
     pub share: u8,
     /// In data, how many of its bytes lead up to the end of a record. In a probe or an answer, the channel.
     pub detail: U16,
-    /// The receiver's ticket, or in a greeting the sender's.
-    pub ticket: Ticket,
+    /// The one that the receiver has chosen.
+    pub token: Token,
     pub seq: U32,
     /// The first packet that the sender still lacks.
     pub ack: U32,
 }
 
-/// Which packets have arrived early, as a bit for each from [`Header::ack`] on.
+/// A selective acknowledgement: which packets have arrived early, as a bit for each from [`Header::ack`] on.
 #[derive(Clone, Copy, Debug, Default, TryFromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Held([u8; SPAN / 8]);
+pub struct Sack([u8; SPAN / 8]);
 
-impl Held {
+impl Sack {
     pub fn insert(&mut self, offset: usize) {
         self.0[offset / 8] |= 1 << (offset % 8);
     }
@@ -110,5 +97,5 @@ impl Held {
 #[repr(C)]
 pub struct Report {
     pub header: Header,
-    pub held: Held,
+    pub sack: Sack,
 }

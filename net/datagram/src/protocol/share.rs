@@ -8,7 +8,7 @@ use std::time::Duration;
 /// How long a peer counts as a sender, at least, and so how long it may rely on its share.
 pub const LEASE: Duration = Duration::from_secs(1);
 /// The share of a peer that has not been told one lately.
-pub const UNTOLD: usize = 8;
+pub const INITIAL_SHARE: usize = 8;
 /// The share among any number of senders. Past that, congestion control must cope.
 const LEAST: usize = 2;
 

@@ -1,48 +1,51 @@
 //! The [`Btl`], and the state that its parts share.
 
-mod connecting;
-mod ending;
-mod inbound;
+mod close;
+mod connect;
 mod one_sided;
-mod outbound;
-mod polling;
-mod reclaiming;
-mod revoking;
+mod poll;
+mod receive;
+mod reclaim;
+mod revoke;
+mod send;
 
 use std::{
     collections::{HashMap, VecDeque},
     os::fd::{AsFd, OwnedFd},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use corewire_btl::{
-    Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Setup, Sleep, StdioGuard, error, fork::Origin,
+    Atomic, Attributes, Btl, Error, Event, Exposure, Identity, Outgoing, Peer, Posted, Registration, Request,
+    Result, Sent, Setup, Sleep, StdioGuard, error, fork::Origin,
 };
-use corewire_fabric::Completion;
+use corewire_fabric::{Code, Completion, Descriptor, Monitor, Options, Port, sys::*};
 use corewire_wire::{
-    Secret,
-    params::{EAGER_MAX, PACKING, SILENCE},
-    record::{self, Unpacker},
+    Address, EventQueue, Secret, Table,
+    handshake::Handshaker,
+    params::{self, CONTROL_BUFFER, EAGER_MAX, PACKING, SILENCE},
+    record,
 };
 
-use self::{
-    polling::{Item, Records},
-    revoking::Severance,
-};
+use self::revoke::Revocation;
 use crate::{
-    address::{self, Card},
+    address::Card,
     atomics::Atomics,
+    connection::Connection,
     defects,
     grants::Grants,
-    link::Links,
-    memory::Target,
+    liveness::LivenessSocket,
+    memory::{Memory, Target},
     packet::HEADER,
-    port::{Pools, Port},
     provider,
-    pulse::Pulse,
     sockets::Sockets,
+    task::Task,
 };
+
+/// How many receives are kept posted. Beyond them, the provider holds packets back.
+const RECEIVES: usize = 32;
+/// How long a close takes in stragglers, where one that is left waiting would crash the provider.
+const STRAGGLERS: Duration = Duration::from_millis(20);
 
 /// Reaches other contexts through libfabric.
 pub struct Ofi {
@@ -64,44 +67,47 @@ struct Closed {
     landed_in: HashMap<u32, u64>,
     /// What polls have yet to hand over, if the endpoint had to close before the context.
     events: VecDeque<Event>,
-    /// A message may still be lent from one of these.
-    _lenders: (Option<(Unpacker, Records)>, Pools),
+    /// A message may still be lent from it.
+    _lender: EventQueue<Descriptor>,
 }
 
 /// The transport while it is open.
 struct Open {
-    port: Port,
-    links: Links,
+    // Fields drop in order: the endpoint, the regions, and only later the liveness socket.
+    port: Port<Task>,
+    memory: Memory,
+    monitor: Option<&'static Monitor>,
+    /// How many bytes a packet may have after the provider's prefix.
+    packet_size: usize,
+    /// A put with immediate data uses up a posted receive.
+    puts_use_receives: bool,
+    connections: Table<Connection>,
     grants: Grants,
-    severances: Vec<Severance>,
-    identity: Identity,
-    directory: Directory,
-    secret: Secret,
-    card: Card,
-    pulse: Pulse,
+    revocations: Vec<Revocation>,
+    handshaker: Handshaker<Card>,
+    /// Tokens are derived from this.
+    key: Secret,
+    /// Peers take its end to mean that the endpoint can no longer answer them.
+    liveness: LivenessSocket,
     /// There are none unless endpoints have IP addresses.
     sockets: Option<Sockets>,
     packs: bool,
     silence: Duration,
     /// What polls have yet to hand over.
-    pending: VecDeque<Item>,
+    events: EventQueue<Descriptor>,
     /// How many of those belong to this pass, if one has begun.
     budget: Option<usize>,
-    /// The packet whose messages are being handed over.
-    reading: Option<(Unpacker, Records)>,
-    /// When the links were last looked over.
+    /// When the connections were last looked over.
     last_tick: Duration,
-    /// How many packets and requests of open links the provider has.
+    /// How many packets and requests of open connections the provider has.
     in_flight: usize,
-    /// How many more operations it may be given, on any link.
+    /// How many more operations it may be given, on any connection.
     allowance: usize,
     /// The provider has refused a request in this pass or since, and gives no sign when it has room.
     is_stalled: bool,
     /// The limit on the next sleep that nothing would end.
     blind_sleep: Duration,
     completions: Box<[Completion]>,
-    /// Room for the list of links, while they are served.
-    serving: Vec<Peer>,
     /// A failed peer whose puts or gets only the close of the endpoint can end.
     stuck_on: Option<Peer>,
     /// Providers open sockets and files as peers come, some from threads of their own.
@@ -109,7 +115,7 @@ struct Open {
     counters: Counters,
 }
 
-// SAFETY: only the completions hold bare pointers, and those are to the port's buffers.
+// SAFETY: its bare pointers are to the port's operations, and to memory that was lent, which belongs to no thread.
 unsafe impl Send for Open {}
 
 #[derive(Debug, Default)]
@@ -132,66 +138,66 @@ impl Ofi {
     pub fn open(setup: &Setup<'_>) -> Result<Self> {
         let (config, stdio) = (setup.config, StdioGuard::new());
         let info = provider::choose(config)?;
-        let (secret, pulse) = (Secret::draw()?, Pulse::new()?);
-        let port = Port::open(&info, config)?;
+        defects::check_can_leak(&info)?;
+        let longest = info.endpoint().max_msg_size.min(defects::longest_packet(&info));
+        let (prefix, provider) = (info.prefix(), info.provider());
+        let packet_size = params::buffer_size(config).min(longest.saturating_sub(prefix));
+        if packet_size < CONTROL_BUFFER || prefix % 8 != 0 {
+            return Err(error!(
+                Unsupported,
+                "{provider} has messages of {packet_size} bytes after a prefix of {prefix}"
+            ));
+        }
+        let (liveness, monitor) = (LivenessSocket::new()?, Monitor::export(&info, config)?);
+        let options =
+            Options { completions: 2 * (info.tx().size + RECEIVES), sleeps: !defects::never_sleeps(&info) };
+        let port = Port::open(&info, options, &[CONTROL_BUFFER, packet_size])?;
         let wait =
             port.endpoint.wait_descriptor().and_then(|descriptor| descriptor.try_clone_to_owned().ok());
-        let name = match port.endpoint.name() {
-            Ok(name) => name,
-            Err(error) => {
-                port.close();
-                return Err(error);
-            }
-        };
         let card = Card {
             confined: provider::is_confined(&info),
-            packet_size: port.packet_size as u32,
-            pulse: pulse.name,
-            provider: info.provider().to_owned(),
-            name,
+            packet_size: packet_size as u32,
+            liveness: liveness.name,
+            provider: provider.to_owned(),
+            name: port.endpoint.name()?,
         };
-        let max_message = record::longest_in(port.packet_size - HEADER);
+        let max_message = record::longest_in(packet_size - HEADER);
         let mut attributes = Attributes::new(Self::NAME, provider::priority(config, &info), max_message);
         attributes.eager_max = config.signed(&EAGER_MAX);
         // Providers that claim no limit still count in 32 bits here and there.
         attributes.max_post = info.endpoint().max_msg_size.min(1 << 30);
-        log::debug!("ofi uses {} on {}", info.provider(), info.device());
-        let address = address::encode(&secret, &card);
+        log::debug!("ofi uses {provider} on {}", info.device());
+        let address = Address { secret: Secret::draw()?, card };
         let open = Open {
+            memory: Memory::new(&port.endpoint, config)?,
             port,
-            links: Links::default(),
+            monitor,
+            packet_size,
+            puts_use_receives: (info.raw().mode | info.rx().mode) & FI_RX_CQ_DATA != 0,
+            connections: Table::default(),
             grants: Grants::default(),
-            severances: Vec::new(),
-            identity: setup.identity,
-            directory: setup.directory.clone(),
-            secret,
-            sockets: info.socket_address(&card.name).map(Sockets::new),
-            card,
-            pulse,
+            revocations: Vec::new(),
+            sockets: info.socket_address(&address.card.name).map(Sockets::new),
+            handshaker: Handshaker { identity: setup.identity, address, directory: setup.directory.clone() },
+            key: Secret::draw()?,
+            liveness,
             packs: config.is_on(&PACKING),
             silence: config.time(&SILENCE),
-            pending: VecDeque::new(),
+            events: EventQueue::default(),
             budget: None,
-            reading: None,
-            last_tick: polling::now(),
+            last_tick: poll::now(),
             in_flight: 0,
             allowance: defects::most_operations(&info),
             is_stalled: false,
-            blind_sleep: polling::BLIND_SLEEP.0,
+            blind_sleep: poll::BLIND_SLEEP.0,
             completions: [Completion::default(); 64].into(),
-            serving: Vec::new(),
             stuck_on: None,
             stdio,
             counters: Counters::default(),
         };
-        Ok(Self {
-            attributes,
-            address,
-            open: Some(Box::new(open)),
-            closed: None,
-            wait,
-            origin: Origin::here(),
-        })
+        let (address, open) = (open.handshaker.address.encode(), Some(Box::new(open)));
+        let mut ofi = Self { attributes, address, open, closed: None, wait, origin: Origin::here() };
+        ofi.opened()?.stock().map(|()| ofi)
     }
 
     #[inline(always)]
@@ -208,7 +214,63 @@ impl Ofi {
     }
 }
 
-// SAFETY: a lent message lies in `reading`, which only a poll replaces. A request is ended only when the provider has
+impl Open {
+    fn receives(&self) -> usize {
+        RECEIVES.min(self.port.endpoint.info().rx().size)
+    }
+
+    /// Posts the receives. It also makes a buffer of each size to send from, so that a shortage of locked memory
+    /// later can only mean a wait.
+    fn stock(&mut self) -> Result<()> {
+        for _ in 0..self.receives() {
+            self.take_buffer(self.packet_size).map(|buffer| self.port.recycle(buffer))?;
+        }
+        for len in [0, self.packet_size] {
+            self.take_buffer(len).map(|buffer| self.port.give(buffer))?;
+        }
+        match self.port.post_receives() {
+            Ok(()) | Err(Code::AGAIN) => Ok(()),
+            Err(code) => Err(code.during("post a receive")),
+        }
+    }
+
+    /// Ends every operation and registration. Returns the queue that a message may be lent from.
+    fn close(mut self, origin: Origin) -> EventQueue<Descriptor> {
+        // A forked child would take its parent's completions.
+        if origin.is_here() {
+            // With no time left to wait, a close message may still get through.
+            self.linger();
+            let (unsettled, endpoint) = (self.unsettled_peer(), &self.port.endpoint);
+            // A provider that has seen every connection break has no transfer left half done.
+            let poll = || _ = endpoint.poll(&mut self.completions);
+            if let Some(peer) = unsettled
+                && defects::cannot_close_during_a_transfer(endpoint.info())
+                && !self.sockets.as_mut().is_some_and(|sockets| sockets.cut_all(poll))
+            {
+                log::info!("ofi leaks its endpoint: {peer} has not left, and the provider might crash");
+                self.memory.cache.pinner_mut().are_leaked = true;
+                // SAFETY: its progress is manual, as `check_can_leak` has made sure.
+                unsafe { self.port.leak() };
+                return self.events;
+            }
+            if defects::cannot_close_with_a_message_waiting(endpoint.info()) {
+                // The provider's own messages show as no completion, so there is nothing to wait for but time.
+                let started = Instant::now();
+                while started.elapsed() < STRAGGLERS {
+                    endpoint.nudge();
+                }
+                endpoint.nudge();
+            }
+        }
+        // The user's regions go before or after the endpoint, as the port's own do.
+        if self.port.endpoint.info().demands(FI_MR_ENDPOINT) {
+            drop(self.memory);
+        }
+        self.events
+    }
+}
+
+// SAFETY: a lent message lies in `events` until the next poll. A request is ended only when the provider has
 // let go of its bytes, its peer's process has gone, or the endpoint is closed. A deregistration closes the key,
 // and waits for the accesses that the provider would go on with.
 unsafe impl Btl for Ofi {
@@ -221,7 +283,7 @@ unsafe impl Btl for Ofi {
     }
 
     fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
-        self.opened()?.vet(address).map(drop)
+        self.opened()?.check_address(address).map(drop)
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
@@ -230,7 +292,7 @@ unsafe impl Btl for Ofi {
 
     fn disconnect(&mut self, peer: Peer, reason: Error) {
         if let Some(open) = &mut self.open {
-            open.expel(peer, reason);
+            open.abort(peer, reason);
         }
     }
 
@@ -245,7 +307,7 @@ unsafe impl Btl for Ofi {
         let event = open.poll();
         match open.stuck_on {
             // All that has arrived is handed over first.
-            Some(peer) if event.is_none() && open.pending.is_empty() => {
+            Some(peer) if event.is_none() && open.events.is_empty() => {
                 let events = open.end_all(peer);
                 self.close_early(events)
             }
@@ -263,7 +325,7 @@ unsafe impl Btl for Ofi {
 
     unsafe fn register(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
         let Some(open) = &mut self.open else { return Ok(None) };
-        Ok(open.port.memory.expose(exposure)?.map(Registration::from))
+        Ok(open.memory.expose(exposure)?.map(Registration::from))
     }
 
     unsafe fn deregister(&mut self, registration: &Registration) -> bool {
@@ -272,7 +334,7 @@ unsafe impl Btl for Ofi {
 
     fn landed(&self, registration: Option<&Registration>) -> u64 {
         match (&self.open, &self.closed, registration.map(Target::from)) {
-            (Some(open), _, target) => open.port.memory.landed(target),
+            (Some(open), _, target) => open.memory.landed(target),
             (_, Some(closed), Some(target)) => closed.landed_in.get(&target.number).copied().unwrap_or(0),
             (_, closed, _) => closed.as_ref().map_or(0, |closed| closed.landed),
         }
@@ -303,8 +365,15 @@ unsafe impl Btl for Ofi {
         let Counters { packets, signals, reordered, strays, forgotten, puts, gets, atomics } = open.counters;
         let traffic =
             [("packets", packets), ("signals", signals), ("reordered", reordered), ("strays", strays)];
+        let eager_bytes = open.port.footprint_above(CONTROL_BUFFER) as u64;
+        let eager_buffers = if eager_bytes > 0 { open.receives() as u64 } else { 0 };
+        let buffers = [
+            ("eager_buffers", eager_buffers),
+            ("eager_bytes", eager_bytes),
+            ("monitor_exported", open.monitor.is_some().into()),
+        ];
         let others = [("forgotten", forgotten), ("puts", puts), ("gets", gets), ("atomics", atomics)];
-        [&traffic[..], &others, &open.port.counters(), &open.port.memory.cache.counters().named()].concat()
+        [&traffic[..], &others, &buffers, &open.memory.cache.counters().named()].concat()
     }
 
     fn linger(&mut self) -> Option<Peer> {
@@ -312,36 +381,18 @@ unsafe impl Btl for Ofi {
     }
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
-        let link = self.open.as_mut()?.links.get(peer)?;
-        Some((link.outflow.unread_bytes() + link.held.as_ref().map_or(0, |held| held.len)) as u64)
+        let connection = self.open.as_mut()?.connections.get_mut(peer)?;
+        Some(
+            (connection.outgoing.unread_bytes()
+                + connection.outgoing.queue.last_held().map_or(0, |held| held.len)) as u64,
+        )
     }
 
     fn close(&mut self) {
         let (counters, landed) = (self.counters(), self.landed(None));
-        let Some(mut open) = self.open.take() else { return };
-        if self.origin.is_here() {
-            // With no time left to wait, a goodbye may still get through.
-            open.linger();
-        }
-        let unsettled = open.unsettled_peer();
-        let Open { port, reading, pulse, mut sockets, mut completions, .. } = *open;
-        let landed_in = port.memory.landed_by_region();
-        // A provider that has seen every connection break has no transfer left half done.
-        let drain = || _ = port.endpoint.poll(&mut completions);
-        let pools = match unsettled.filter(|_| self.origin.is_here()) {
-            Some(peer)
-                if defects::cannot_close_during_a_transfer(port.endpoint.info())
-                    && !sockets.as_mut().is_some_and(|sockets| sockets.cut_all(drain)) =>
-            {
-                log::info!("ofi leaks its endpoint: {peer} has not parted, and the provider might crash");
-                port.leak()
-            }
-            _ => port.close(),
-        };
-        self.closed =
-            Some(Closed { counters, landed, landed_in, events: VecDeque::new(), _lenders: (reading, pools) });
-        // Peers take its end to mean that the endpoint can no longer answer them.
-        drop(pulse);
+        let Some(open) = self.open.take() else { return };
+        let (landed_in, _lender) = (open.memory.landed_by_region(), open.close(self.origin));
+        self.closed = Some(Closed { counters, landed, landed_in, events: VecDeque::new(), _lender });
     }
 }
 

@@ -1,20 +1,19 @@
-//! How a link gets its connection, whichever side calls.
+//! How a connection gets its socket, whichever side calls.
 //!
-//! Frames wait in the outflow until one connection has won, so none is ever on a loser. If both sides have said
-//! hello, the call of the one with the lower identity wins.
+//! Frames wait in the writer until one socket has won, so none is ever on a loser. If both sides have sent a request,
+//! that of the one with the lower identity wins.
 
 use std::net::SocketAddr;
 
-use corewire_btl::{Error, Event, Identity, Peer, Result, error};
-use corewire_wire::{Secret, interfaces, params};
+use corewire_btl::{Error, Identity, Peer, Result, error};
+use corewire_wire::{Address, Control, Secret, interfaces, params};
 
 use super::Tcp;
 use crate::{
-    address::Address,
-    dial::Dial,
-    handshake::{Kind, REFUSED, WELCOME},
-    link::Stage,
-    parley::Parley,
+    address::Card,
+    connection::Connection,
+    connector::Connector,
+    handshake::Handshake,
     poller::{Interest, Token},
     socket::Socket,
 };
@@ -22,17 +21,10 @@ use crate::{
 impl Tcp {
     /// The secret in `address`, and its endpoints in the order to try them.
     pub(super) fn plan(&self, address: &[u8]) -> Result<(Secret, Vec<SocketAddr>)> {
-        let Address { secret, site, buffer, endpoints } = Address::parse(address)?;
-        if buffer != self.own.buffer {
-            let (own, size, limit) = (self.own.buffer, params::EAGER_BUFFER.name, params::EAGER_MAX.name);
-            return Err(error!(
-                Unreachable,
-                "the peer has buffers of {buffer} bytes and this context of {own}: both need the same {size}, and \
-                 {limit} at -1 in both or neither"
-            ));
-        }
+        let Address { secret, card: Card { site, buffer, endpoints } } = Address::parse(address)?;
+        params::check_buffer_sizes(self.own.card.buffer, buffer)?;
         let offered: Vec<_> = endpoints.iter().map(SocketAddr::ip).collect();
-        let order = interfaces::to_try(&self.interfaces, &offered, site == self.own.site);
+        let order = interfaces::to_try(&self.interfaces, &offered, site == self.own.card.site);
         if order.is_empty() {
             let name = params::INTERFACES.name;
             return Err(error!(
@@ -45,32 +37,36 @@ impl Tcp {
     }
 
     /// Keeps what it takes to call `peer`, unless it has called first.
-    pub(super) fn note_peer(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+    pub(super) fn add_peer(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
         let (secret, endpoints) = self.plan(address)?;
-        if self.links.find(peer).is_none() {
-            self.links.add(peer, Stage::Idle(secret, endpoints.into()));
+        if self.connections.get(peer).is_none() {
+            let mut connection = Connection::new(peer, identity, self.pool.size());
+            connection.life.learn_secret(secret);
+            connection.connector = Some(Box::new(Connector::new(peer, secret, &endpoints)));
+            self.connections.insert(peer, connection);
         }
-        self.links[peer].check()
+        self.connections[peer].life.check()
     }
 
-    /// Sees that a connection to `peer` stands or is being made. An error is the link's.
+    /// Sees that the connection to `peer` has a socket or is getting one.
     #[cold]
-    pub(super) fn need_connection(&mut self, peer: Peer) -> Result<()> {
-        let link = self.links.find(peer).ok_or_else(|| error!(Invalid, "tcp does not know {peer}"))?;
-        if let Stage::Idle(secret, endpoints) = &link.stage {
-            link.stage = Stage::Dialling(Box::new(Dial::new(peer, *secret, endpoints)));
-            if self.directory.identity(peer) == Some(self.identity) {
+    pub(super) fn need_socket(&mut self, peer: Peer) -> Result<()> {
+        let connection =
+            self.connections.get_mut(peer).ok_or_else(|| error!(Invalid, "tcp does not know {peer}"))?;
+        if connection.life.connect() {
+            if connection.life.identity == self.identity {
                 self.connect_to_itself(peer);
             } else {
-                self.advance_dial(peer);
+                self.advance_connector(peer);
             }
         }
-        self.links[peer].check()
+        self.connections[peer].life.check()
     }
 
     fn connect_to_itself(&mut self, peer: Peer) {
-        let mirror = Socket::mirror(self.own.endpoints[0].ip())
-            .and_then(|socket| self.poller.add(&socket, Token::Link(peer), Interest::Read).map(|()| socket));
+        let mirror = Socket::mirror(self.own.card.endpoints[0].ip()).and_then(|socket| {
+            self.poller.add(&socket, Token::Connection(peer), Interest::Read).map(|()| socket)
+        });
         match mirror {
             Ok(socket) => self.establish(peer, socket),
             Err(cause) => self.fail(peer, Error::system("connect this context to itself", cause)),
@@ -78,44 +74,48 @@ impl Tcp {
     }
 
     #[cold]
-    pub(super) fn advance_dial(&mut self, peer: Peer) {
-        let Stage::Dialling(dial) = &mut self.links[peer].stage else { return };
-        match dial.advance(self.identity, self.silence, &mut self.poller) {
+    pub(super) fn advance_connector(&mut self, peer: Peer) {
+        let Some(connector) = &mut self.connections[peer].connector else { return };
+        match connector.advance(self.identity, self.keepalive, &mut self.poller) {
             Ok(None) => {}
             Ok(Some(socket)) => self.establish(peer, socket),
             Err(error) => self.fail(peer, error),
         }
     }
 
-    /// Gives its verdict to a caller that has proved itself.
+    /// Answers the request of a caller that has proved itself.
     #[cold]
-    pub(super) fn judge_caller(&mut self, identity: Identity, mut parley: Parley) {
+    pub(super) fn answer_request(&mut self, identity: Identity, mut handshake: Handshake) {
         let peer = self.directory.number(identity);
-        let verdict = match self.links.find(peer).map(|link| &link.stage) {
-            // It gets no verdict, and takes this side's call instead.
-            Some(Stage::Open(_)) => return,
-            Some(Stage::Dialling(dial)) if dial.has_said_hello() && self.identity < identity => return,
-            Some(Stage::Failed(_)) => REFUSED,
-            _ => WELCOME,
+        let answer = match self.connections.get(peer) {
+            // It gets no answer, and takes this side's socket instead.
+            Some(Connection { socket: Some(_), .. }) => return,
+            Some(Connection { connector: Some(own), .. })
+                if own.has_sent_request() && self.identity < identity =>
+            {
+                return;
+            }
+            Some(connection) if connection.life.is_closed() => Control::Reset,
+            _ => Control::Reply,
         };
-        if parley.say(Kind::Verdict, verdict).is_err() || verdict == REFUSED {
+        if handshake.send(answer, self.identity.0).is_err() || answer == Control::Reset {
             return;
         }
-        if self.links.find(peer).is_none() {
-            self.events.push_back(Event::Connected(peer));
+        if self.connections.get(peer).is_none() {
+            self.connections.insert(peer, Connection::new(peer, identity, self.pool.size()));
         }
-        self.establish(peer, parley.socket);
+        self.connections[peer].life.announce(&mut self.events);
+        self.establish(peer, handshake.socket);
     }
 
-    /// Gives the link its socket, which the poller knows. Any dial of its own ends.
+    /// Gives the connection its socket, which the poller knows. Any attempt of its own ends.
     fn establish(&mut self, peer: Peer, socket: Socket) {
         log::debug!("tcp: {peer} is at {:?}", socket.far_end());
-        self.silence.end_handshake(&socket);
-        self.poller.change(&socket, Token::Link(peer), Interest::Read);
-        match self.links.find(peer) {
-            Some(link) => link.stage = Stage::Open(socket),
-            None => self.links.add(peer, Stage::Open(socket)),
-        }
-        self.list(peer);
+        self.keepalive.end_handshake(&socket);
+        self.poller.change(&socket, Token::Connection(peer), Interest::Read);
+        let connection = &mut self.connections[peer];
+        (connection.connector, connection.socket) = (None, Some(socket));
+        connection.life.establish();
+        self.connections.schedule(peer);
     }
 }

@@ -1,50 +1,44 @@
 //! [`Tcp`]: the transport's state, and its side of the [`Btl`] trait.
 
+mod busy_poll;
+mod close;
 mod connect;
-mod ending;
-mod focus;
 mod poll;
 mod send;
 
-use std::{collections::VecDeque, os::fd::AsFd, time::Duration};
+use std::{os::fd::AsFd, time::Duration};
 
 use corewire_btl::{
     Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Setup, Sleep,
+    Registration, Request, Result, Sent, Setup, Sleep, error,
 };
 use corewire_wire::{
-    Secret,
+    Address, EventQueue, Pool, Secret, State, Table,
     interfaces::{self, Interface, Site},
     params, record,
 };
 
-use self::{focus::Focus, poll::Pass};
+use self::{busy_poll::BusyPoll, poll::Pass};
 use crate::{
-    address::Address,
-    door::Door,
-    inflow::Intake,
-    link::{Links, Stage},
-    loans::Loans,
-    outflow::Written,
-    poller::Poller,
-    pool::Pool,
-    silence::Silence,
+    address::Card, connection::Connection, keepalive::Keepalive, listener::Listener, loans::Loans,
+    poller::Poller, reader::ReadBuffer, writer::Written,
 };
 
 const PRIORITY: u8 = 50;
+/// How many send buffers are kept for reuse.
+const SPARE_BUFFERS: usize = 32;
 
 /// The TCP transport.
 #[derive(Debug)]
 pub struct Tcp {
     pass: Pass,
-    focus: Focus,
-    intake: Intake,
-    links: Links,
+    busy_poll: BusyPoll,
+    input: ReadBuffer,
+    /// Those that are scheduled may have something to write.
+    connections: Table<Connection>,
     pool: Pool,
-    /// Every event but messages, which come from the intake.
-    events: VecDeque<Event>,
-    /// The links that may have something to write, and are not blocked.
-    to_flush: Vec<Peer>,
+    /// Every event but messages, which come from the read buffer.
+    events: EventQueue,
     packing: bool,
     /// The context is closing, so nothing more is delivered.
     closing: bool,
@@ -52,12 +46,12 @@ pub struct Tcp {
     reads: u64,
     loans: Loans,
     poller: Poller,
-    door: Door,
-    silence: Silence,
+    listener: Listener,
+    keepalive: Keepalive,
     eager_max: isize,
     identity: Identity,
     directory: Directory,
-    own: Address,
+    own: Address<Card>,
     interfaces: Vec<Interface>,
 }
 
@@ -71,44 +65,41 @@ impl Tcp {
     /// Listens on the chosen interfaces.
     pub fn open(&Setup { identity, directory, config, .. }: &Setup<'_>) -> Result<Self> {
         let (interfaces, secret) = (interfaces::chosen(config)?, Secret::draw()?);
-        let (silence, eager_max) =
-            (Silence(config.time(&params::SILENCE)), config.signed(&params::EAGER_MAX));
-        let buffer =
-            if eager_max < 0 { params::CONTROL_BUFFER } else { config.number(&params::EAGER_BUFFER) };
+        let (keepalive, buffer) =
+            (Keepalive { silence: config.time(&params::SILENCE) }, params::buffer_size(config));
         let poller = Poller::new().map_err(|cause| Error::system("create a poller", cause))?;
-        let (door, endpoints) = Door::open(&interfaces, secret, silence, &poller)?;
+        let (listener, endpoints) = Listener::open(&interfaces, secret, keepalive, &poller)?;
         log::debug!("tcp: listening at {endpoints:?}");
         Ok(Self {
             pass: Pass::default(),
-            focus: Focus::default(),
-            intake: Intake::new(buffer),
-            links: Links::default(),
-            pool: Pool::new(buffer),
-            events: VecDeque::new(),
-            to_flush: Vec::new(),
+            busy_poll: BusyPoll::default(),
+            input: ReadBuffer::new(buffer),
+            connections: Table::default(),
+            pool: Pool::on_heap(buffer, SPARE_BUFFERS),
+            events: EventQueue::default(),
             packing: config.is_on(&params::PACKING),
             closing: false,
             written: Written::default(),
             reads: 0,
             loans: Loans::default(),
             poller,
-            door,
-            silence,
-            eager_max,
+            listener,
+            keepalive,
+            eager_max: config.signed(&params::EAGER_MAX),
             identity,
             directory: directory.clone(),
-            own: Address { secret, site: Site::here(), buffer, endpoints },
+            own: Address { secret, card: Card { site: Site::here(), buffer, endpoints } },
             interfaces,
         })
     }
 }
 
-// SAFETY: a message stays in the intake until the next poll, and the frame parser has checked its envelope. Lent
-// memory is read only through an outflow's answers, and a get's buffer is written only through an inflow. Both go
-// when their link fails, and `deregister` looks at the answers. Nothing here calls out.
+// SAFETY: a message stays in the read buffer until the next poll, and the frame parser has checked its envelope. Lent
+// memory is read only through a writer's answers, and a get's buffer is written only through a reader. Both go
+// when their connection fails, and `deregister` looks at the answers. Nothing here calls out.
 unsafe impl Btl for Tcp {
     fn attributes(&self) -> Attributes {
-        let mut attributes = Attributes::new(Self::NAME, PRIORITY, record::longest_in(self.pool.size));
+        let mut attributes = Attributes::new(Self::NAME, PRIORITY, record::longest_in(self.pool.size()));
         attributes.eager_max = self.eager_max;
         attributes
     }
@@ -121,16 +112,21 @@ unsafe impl Btl for Tcp {
         self.plan(address).map(drop)
     }
 
-    fn connect(&mut self, peer: Peer, _: Identity, address: &[u8]) -> Result<()> {
-        self.note_peer(peer, address)
+    fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
+        self.add_peer(peer, identity, address)
     }
 
     fn disconnect(&mut self, peer: Peer, reason: Error) {
-        self.fail(peer, reason);
+        if let Some(connection) = self.connections.get_mut(peer) {
+            connection.life.abort(reason);
+            self.finish(peer);
+        }
     }
 
     fn forget(&mut self, peer: Peer) {
-        self.remove_link(peer);
+        self.fail(peer, error!(Cancelled, "{peer} has ended on another transport"));
+        self.stop_busy_polling();
+        self.connections.remove(peer);
     }
 
     #[inline]
@@ -144,9 +140,11 @@ unsafe impl Btl for Tcp {
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
-        self.lose_focus();
+        self.stop_busy_polling();
         sleep.wake_on(self.poller.as_fd());
-        if !self.events.is_empty() || self.to_flush.iter().any(|&peer| !self.links[peer].outflow.is_empty()) {
+        if !self.events.is_empty()
+            || self.connections.scheduled().iter().any(|&peer| self.connections[peer].can_write())
+        {
             sleep.wake_after(Duration::ZERO);
         }
     }
@@ -158,7 +156,7 @@ unsafe impl Btl for Tcp {
 
     unsafe fn deregister(&mut self, &[loan, peer, ..]: &Registration) -> bool {
         self.loans.withdraw(loan);
-        self.links.find(Peer(peer as u32)).is_none_or(|link| !link.outflow.is_reading(loan))
+        self.connections.get(Peer(peer as u32)).is_none_or(|connection| !connection.writer.is_reading(loan))
     }
 
     fn is_native(&mut self, _: Peer, _: &Registration, atomic: Option<&Atomic>) -> bool {
@@ -171,39 +169,44 @@ unsafe impl Btl for Tcp {
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        match self.links.find(peer).map(|link| &link.stage) {
-            Some(Stage::Open(socket)) => socket
+        match self.connections.get(peer).map(|connection| (connection.life.state(), &connection.socket)) {
+            Some((_, Some(socket))) => socket
                 .far_end()
                 .map_or_else(|| "disconnected".to_owned(), |end| format!("connected to {end}")),
-            Some(Stage::Dialling(_)) => "connecting".to_owned(),
-            Some(Stage::Failed(reason)) => reason.to_string(),
-            Some(Stage::Idle(..)) | None => "it connects at the first send".to_owned(),
+            Some((State::Connecting, _)) => "connecting".to_owned(),
+            Some((State::Closed(reason), _)) => reason.to_string(),
+            _ => "it connects at the first send".to_owned(),
         }
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let eager = |count: usize| if self.eager_max < 0 { 0 } else { count as u64 };
         vec![
-            ("connections", self.links.select(|link| link.socket().is_some()).len() as u64),
+            ("connections", self.connections.select(|connection| connection.socket.is_some()).len() as u64),
             ("writes", self.written.calls),
             ("reads", self.reads),
             ("lent_bytes", self.written.lent_bytes),
-            ("turned_away", self.door.turned_away),
-            ("eager_buffers", eager(Intake::BUFFERS)),
-            ("eager_bytes", eager((Intake::BUFFERS + self.pool.count) * self.pool.size)),
+            ("turned_away", self.listener.turned_away),
+            ("eager_buffers", eager(ReadBuffer::BUFFERS)),
+            ("eager_bytes", eager(ReadBuffer::BUFFERS * self.pool.size() + self.pool.footprint())),
         ]
     }
 
     fn linger(&mut self) -> Option<Peer> {
-        self.take_leave()
+        self.close_connections()
     }
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
-        let link = self.links.find(peer)?;
-        Some(link.socket()?.unacknowledged() + u64::from(!link.outflow.is_empty()))
+        let connection = self.connections.get(peer)?;
+        Some(connection.socket.as_ref()?.unacknowledged() + u64::from(!connection.writer.is_empty()))
     }
 
     fn close(&mut self) {
-        self.hang_up();
+        // A peer that there is no room to send a close frame to takes it for a death.
+        self.close_connections();
+        self.listener.shut();
+        let reason = error!(Cancelled, "the context is closed");
+        self.connections.select(|_| true).into_iter().for_each(|peer| self.fail(peer, reason.clone()));
+        self.events = EventQueue::default();
     }
 }

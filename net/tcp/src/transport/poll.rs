@@ -1,20 +1,20 @@
-//! A pass: write what was held, find the links that are ready, give each a turn at the intake, and write again
+//! A pass: write what was held, find the connections that are ready, give each a turn at the read buffer, and write again
 //! what their messages and gets have caused.
 
 use std::mem::MaybeUninit;
 
 use corewire_btl::{Event, Incoming, Peer, error};
+use corewire_wire::{Next, State};
 
 use super::Tcp;
 use crate::{
     frame::Get,
-    inflow::Heard,
-    link::Stage,
-    outflow::Answer,
     poller::{BATCH, Ready, Token},
+    reader::Received,
+    writer::Answer,
 };
 
-/// The most reads in a link's turn.
+/// The most reads in a connection's turn.
 const READS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,7 +22,7 @@ enum Phase {
     #[default]
     Start,
     BetweenTurns,
-    /// The intake is this link's. It reads again only if the last read has filled its room.
+    /// The read buffer is this connection's. It reads again only if the last read has filled its room.
     Turn {
         peer: Peer,
         reads_left: u32,
@@ -33,12 +33,12 @@ enum Phase {
 #[derive(Debug, Default)]
 pub struct Pass {
     phase: Phase,
-    /// The links that have yet to have their turn.
+    /// The connections that have yet to have their turn.
     readable: Vec<Peer>,
 }
 
 impl Pass {
-    /// Whether it has yet to flush the listed links for the last time.
+    /// Whether it has yet to flush the scheduled connections for the last time.
     pub fn is_under_way(&self) -> bool {
         matches!(self.phase, Phase::BetweenTurns | Phase::Turn { .. })
     }
@@ -49,7 +49,7 @@ impl Tcp {
     pub(super) fn next_event(&mut self) -> Option<Event> {
         if let Phase::Turn { peer, .. } = self.pass.phase
             && !self.closing
-            && let Some((envelope, data)) = self.intake.next_message()
+            && let Some((envelope, data)) = self.input.next_message()
         {
             return Some(Event::Message(Incoming { peer, envelope, data }));
         }
@@ -59,37 +59,38 @@ impl Tcp {
     #[inline(always)]
     fn advance(&mut self) -> Option<Event> {
         loop {
-            if let Some(event) = self.events.pop_front() {
+            if let Some(Next::Event(event)) = self.events.poll() {
                 return Some(event);
             }
             match self.pass.phase {
                 Phase::Start => {
-                    self.flush_listed();
-                    let (in_focus, looks) = self.plan_pass();
-                    self.pass.readable.extend(in_focus);
-                    if looks {
-                        self.look();
+                    self.flush_scheduled();
+                    let (busy_polled, asks_poller) = self.plan_pass();
+                    self.pass.readable.extend(busy_polled);
+                    if asks_poller {
+                        self.ask_poller();
                     }
                     self.pass.phase = Phase::BetweenTurns;
                 }
                 Phase::BetweenTurns => match self.pass.readable.pop() {
                     Some(peer) => {
-                        self.intake.begin_turn(&mut self.links[peer].inflow);
+                        self.input.begin_turn(&mut self.connections[peer].reader);
                         self.read(peer, READS);
                     }
                     None => {
-                        self.flush_listed();
+                        self.flush_scheduled();
                         self.pass.phase = Phase::End;
                     }
                 },
-                Phase::Turn { peer, reads_left } => match self.intake.next(&mut self.links[peer].inflow) {
-                    Ok(Some(Heard::Message(envelope, data))) if !self.closing => {
+                Phase::Turn { peer, reads_left } => match self.input.next(&mut self.connections[peer].reader)
+                {
+                    Ok(Some(Received::Message(envelope, data))) if !self.closing => {
                         return Some(Event::Message(Incoming { peer, envelope, data }));
                     }
-                    Ok(Some(heard)) => self.hear(peer, heard),
+                    Ok(Some(received)) => self.receive(peer, received),
                     Ok(None) if reads_left > 0 => self.read(peer, reads_left),
                     Ok(None) => {
-                        self.intake.end_turn(&mut self.links[peer].inflow);
+                        self.input.end_turn(&mut self.connections[peer].reader);
                         self.pass.phase = Phase::BetweenTurns;
                     }
                     Err(error) => self.fail(peer, error.within(format_args!("from {peer}"))),
@@ -102,15 +103,21 @@ impl Tcp {
         }
     }
 
-    /// Asks the poller, and deals with all but the links to read.
-    fn look(&mut self) {
+    /// Asks the poller, and deals with all but the connections to read.
+    fn ask_poller(&mut self) {
         let mut room = [const { MaybeUninit::uninit() }; BATCH];
-        for Ready { token, readable, writable } in self.poller.look(&mut room) {
+        for Ready { token, readable, writable } in self.poller.poll(&mut room) {
             match token {
                 // A child that has yet to exec keeps a closed socket in the poller.
-                Token::Link(peer) if self.links.find(peer).is_none() => {}
-                Token::Link(peer) if self.links[peer].socket().is_none() => self.advance_dial(peer),
-                Token::Link(peer) => {
+                Token::Connection(peer)
+                    if self
+                        .connections
+                        .get(peer)
+                        .is_none_or(|connection| matches!(connection.life.state(), State::Idle)) => {}
+                Token::Connection(peer) if self.connections[peer].socket.is_none() => {
+                    self.advance_connector(peer)
+                }
+                Token::Connection(peer) => {
                     if writable {
                         self.unblock(peer);
                     }
@@ -118,76 +125,81 @@ impl Tcp {
                         self.pass.readable.push(peer);
                     }
                 }
-                Token::Listener(index) => self.door.accept(index, &mut self.poller),
+                Token::Listener(index) => self.listener.accept(index, &mut self.poller),
                 Token::Caller(serial) => {
-                    if let Some((identity, parley)) = self.door.hear(serial) {
-                        self.judge_caller(identity, parley);
+                    if let Some((identity, handshake)) = self.listener.receive(serial) {
+                        self.answer_request(identity, handshake);
                     }
                 }
-                Token::Timer => self.do_chores(),
+                Token::Timer => self.run_timers(),
             }
         }
     }
 
     #[cold]
-    fn do_chores(&mut self) {
+    fn run_timers(&mut self) {
         self.poller.clear_timer();
-        self.door.expire(&mut self.poller);
-        for peer in self.links.select(|link| matches!(link.stage, Stage::Dialling(_))) {
-            self.advance_dial(peer);
+        self.listener.expire(&mut self.poller);
+        for peer in self.connections.select(|connection| matches!(connection.life.state(), State::Connecting))
+        {
+            self.advance_connector(peer);
         }
-        self.keep_vigils();
+        self.run_watchdogs();
     }
 
-    /// Reads once, in the link's turn.
+    /// Reads once, in the connection's turn.
     #[inline(always)]
     fn read(&mut self, peer: Peer, reads_left: u32) {
-        let link = &mut self.links[peer];
-        let Stage::Open(socket) = &link.stage else { return };
-        let room = self.intake.room(&link.inflow);
-        // SAFETY: the room is the intake's, which lends no message just now, or else a get's.
+        let connection = &mut self.connections[peer];
+        let Some(socket) = &connection.socket else { return };
+        let room = self.input.room(&connection.reader);
+        // SAFETY: the room is the read buffer's, which lends no message just now, or else a get's.
         let len = match unsafe { socket.read(room) } {
             Ok(len) => len,
-            Err(cause) => return self.lose(peer, cause),
+            Err(cause) => {
+                self.drain(peer, &cause);
+                return self.finish(peer);
+            }
         };
         self.pass.phase = Phase::Turn { peer, reads_left: if len < room.len() { 0 } else { reads_left - 1 } };
         if len > 0 {
             self.reads += 1;
-            let is_chunk = link.inflow.is_in_chunk();
-            match self.intake.fill(&mut link.inflow, len) {
-                Some(got) => self.hear(peer, got),
+            let is_chunk = connection.reader.is_in_chunk();
+            match self.input.fill(&mut connection.reader, len) {
+                Some(got) => self.receive(peer, got),
                 // A pass with no event would count as idle, and the context would go to sleep in mid-transfer.
-                None if is_chunk => self.events.push_back(Event::Served),
+                None if is_chunk => self.events.push(Event::Served),
                 None => {}
             }
             self.note_read(peer);
         }
     }
 
-    fn hear(&mut self, peer: Peer, heard: Heard) {
-        match heard {
-            Heard::Get(get) if !self.closing => self.serve(peer, get),
+    fn receive(&mut self, peer: Peer, received: Received) {
+        match received {
+            Received::Get(get) if !self.closing => self.serve(peer, get),
             // The context is closing, and could not answer.
-            Heard::Message(..) | Heard::Get(_) => {}
-            Heard::Got(token) => self.events.push_back(Event::Completed(token, 0)),
-            Heard::Refused(token) => {
-                self.events
-                    .push_back(Event::Faulted(token, error!(Access, "{peer} has not lent those bytes")));
+            Received::Message(..) | Received::Get(_) => {}
+            Received::Got(token) => self.events.push(Event::Completed(token, 0)),
+            Received::Refused(token) => {
+                self.events.push(Event::Faulted(token, error!(Access, "{peer} has not lent those bytes")));
             }
-            Heard::Farewell => self.hear_farewell(peer),
+            Received::Close => self.receive_close(peer),
         }
     }
 
     fn serve(&mut self, peer: Peer, get: Get) {
-        if self.links[peer].outflow.answer(Answer { loan: get.loan.get(), rest: self.loans.find(peer, get) })
+        if self.connections[peer]
+            .writer
+            .answer(Answer { loan: get.loan.get(), rest: self.loans.find(peer, get) })
         {
-            self.list(peer);
+            self.connections.schedule(peer);
         } else {
             self.fail(peer, error!(Protocol, "{peer} has too many gets unanswered"));
         }
     }
 
-    /// Ends the turn of a link that has failed, if it is having one.
+    /// Ends the turn of a connection that has failed, if it is having one.
     pub(super) fn cut_turn_short(&mut self, peer: Peer) {
         if matches!(self.pass.phase, Phase::Turn { peer: reading, .. } if reading == peer) {
             self.pass.phase = Phase::BetweenTurns;

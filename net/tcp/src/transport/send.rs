@@ -1,56 +1,56 @@
 //! Sends and gets. A message is done once the kernel has all of it, since the kernel needs no help to deliver it.
 
-use std::{io, mem};
+use std::io;
 
 use corewire_btl::{Access, Event, Outgoing, Peer, Posted, Request, Result, Sent, error};
-use corewire_wire::{Vigil, record};
+use corewire_wire::{
+    Control, Watchdog,
+    record::{self, MESSAGE},
+};
 use zerocopy::IntoBytes;
 
 use super::Tcp;
 use crate::{
     frame::{GET, Get},
-    link::Stage,
-    outflow::Flow,
     poller::{Interest, Token},
+    writer::Flow,
 };
 
 /// From this size on, gathering a message in the kernel is cheaper than packing it first.
 const WRITE_THROUGH: usize = 4 << 10;
-/// How many chunks a link may write in one turn.
+/// How many chunks a connection may write in one turn.
 const CHUNKS: usize = 4;
 
 impl Tcp {
     #[inline]
     pub(super) fn send_message(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<Sent> {
-        if message.size() > record::longest_in(self.pool.size) {
+        if message.size() > record::longest_in(self.pool.size()) {
             return Err(error!(Limit, "a message of {} bytes does not fit a buffer", message.size()));
         }
         if !self.make_room(peer, record::size(message.size()))? {
-            self.links[peer].owes_room = true;
-            return Ok(Sent::Full);
+            return Ok(self.connections[peer].writer.queue.refuse());
         }
-        let link = &mut self.links[peer];
-        match &link.stage {
+        let connection = &mut self.connections[peer];
+        match &connection.socket {
             _ if message.more && self.packing => {
-                link.outflow.pack(message, &mut self.pool);
-                self.list(peer);
+                connection.writer.pack(MESSAGE, message, &mut self.pool);
+                self.connections.schedule(peer);
+                return Ok(Sent::Taken);
             }
-            Stage::Open(socket) if message.size() >= WRITE_THROUGH && link.outflow.is_empty() => {
+            Some(socket) if message.size() >= WRITE_THROUGH && connection.writer.is_empty() => {
                 self.written.calls += 1;
-                let flow = link.outflow.write_through(socket, message, &mut self.pool);
+                let flow = connection.writer.write_through(socket, message, &mut self.pool);
+                let sent = if connection.writer.holds_frames() { Sent::Taken } else { Sent::Done };
                 self.follow_write(peer, flow);
+                return self.connections[peer].life.check().map(|()| sent);
             }
-            _ => {
-                link.outflow.pack(message, &mut self.pool);
-                self.flush(peer, 0);
-            }
+            _ => connection.writer.pack(MESSAGE, message, &mut self.pool),
         }
-        let link = &mut self.links[peer];
-        if !link.outflow.holds_frames() {
-            return link.check().map(|()| Sent::Done);
-        }
-        link.taken += 1;
-        Ok(Sent::Taken)
+        self.write(peer, 0);
+        let connection = &mut self.connections[peer];
+        let sent = connection.life.check().map(|()| connection.writer.queue.accept());
+        self.report(peer);
+        sent
     }
 
     /// # Safety
@@ -60,132 +60,109 @@ impl Tcp {
         let (Access::Get(buffer), None) = (request.access, request.device) else {
             return Ok(Posted::Declined);
         };
-        if !self.make_room(peer, record::size(size_of::<Get>()))? || !self.links[peer].inflow.may_get() {
+        if !self.make_room(peer, record::size(size_of::<Get>()))? || !self.connections[peer].reader.may_get()
+        {
             return Ok(Posted::Full);
         }
         let (loan, offset, len) = (request.registration[0], request.offset, buffer.len() as u64);
         let get = Get { loan: loan.into(), offset: offset.into(), len: len.into() };
-        let link = &mut self.links[peer];
-        link.outflow.pack_frame(GET, get.as_bytes(), &mut self.pool);
+        let connection = &mut self.connections[peer];
+        connection.writer.pack(GET, &Outgoing::new(0, &[], get.as_bytes()), &mut self.pool);
         // SAFETY: the caller's promise.
-        unsafe { link.inflow.expect(request.token, buffer) };
+        unsafe { connection.reader.expect(request.token, buffer) };
         match self.packing && self.pass.is_under_way() {
-            true => self.list(peer),
+            true => self.connections.schedule(peer),
             false => self.flush(peer, 0),
         }
         Ok(Posted::Started)
     }
 
-    /// Whether the outflow takes a frame of `size` bytes, if need be after a write.
+    /// Whether the writer takes a frame of `size` bytes, if need be after a write.
     #[inline]
     pub(super) fn make_room(&mut self, peer: Peer, size: usize) -> Result<bool> {
-        if self.links.find(peer).is_none_or(|link| link.socket().is_none()) {
-            self.need_connection(peer)?;
+        if self.connections.get(peer).is_none_or(|connection| connection.socket.is_none()) {
+            self.need_socket(peer)?;
         }
         let has_room = |this: &Self| {
-            let link = &this.links[peer];
-            let may_pack = this.packing || !link.outflow.holds_frames();
-            may_pack && !link.is_leaving && link.outflow.has_room(size, &this.pool)
+            let connection = &this.connections[peer];
+            let may_pack = this.packing || !connection.writer.holds_frames();
+            may_pack && !connection.life.has_sent(Control::Close) && connection.writer.has_room(size)
         };
         if has_room(self) {
             return Ok(true);
         }
         self.flush(peer, 0);
-        self.links[peer].check().map(|()| has_room(self))
+        self.connections[peer].life.check().map(|()| has_room(self))
     }
 
-    /// Has the link flushed in this pass, or at the start of the next.
+    /// Gives each scheduled connection a turn.
     #[inline]
-    pub(super) fn list(&mut self, peer: Peer) {
-        let link = &mut self.links[peer];
-        if !link.is_listed && !link.is_blocked && link.socket().is_some() {
-            link.is_listed = true;
-            self.to_flush.push(peer);
+    pub(super) fn flush_scheduled(&mut self) {
+        let before = self.written.lent_bytes;
+        for _ in 0..self.connections.scheduled().len() {
+            self.connections.next_scheduled().into_iter().for_each(|peer| self.flush(peer, CHUNKS));
         }
-    }
-
-    /// Gives each listed link a turn.
-    #[inline]
-    pub(super) fn flush_listed(&mut self) {
-        if !self.to_flush.is_empty() {
-            self.flush_each_listed();
-        }
-    }
-
-    fn flush_each_listed(&mut self) {
-        let (count, before) = (self.to_flush.len(), self.written.lent_bytes);
-        for index in 0..count {
-            let peer = self.to_flush[index];
-            self.links[peer].is_listed = false;
-            self.flush(peer, CHUNKS);
-        }
-        self.to_flush.drain(..count);
         if self.written.lent_bytes > before {
-            self.events.push_back(Event::Served);
+            self.events.push(Event::Served);
         }
     }
 
     /// The kernel takes bytes again.
     pub(super) fn unblock(&mut self, peer: Peer) {
-        let link = &mut self.links[peer];
-        if let Stage::Open(socket) = &link.stage
-            && link.fault.is_none()
-        {
-            link.is_blocked = false;
-            self.poller.change(socket, Token::Link(peer), Interest::Read);
-            self.list(peer);
+        let connection = &mut self.connections[peer];
+        if let Some(socket) = connection.socket.as_ref().filter(|_| connection.life.is_alive()) {
+            connection.is_blocked = false;
+            self.poller.change(socket, Token::Connection(peer), Interest::Read);
+            self.connections.schedule(peer);
         }
     }
 
-    /// Writes the link's frames, and up to so many `chunks`, if the kernel may take them.
+    /// Writes the connection's frames and up to so many `chunks`, if the kernel may take them, and reports that.
     #[inline]
     pub(super) fn flush(&mut self, peer: Peer, chunks: usize) {
-        let link = &mut self.links[peer];
-        if let Stage::Open(socket) = &link.stage
-            && !link.is_blocked
-            && !link.outflow.is_empty()
+        self.write(peer, chunks);
+        self.report(peer);
+    }
+
+    #[inline]
+    fn report(&mut self, peer: Peer) {
+        let queue = &mut self.connections[peer].writer.queue;
+        queue.report(peer, queue.held() == 0, &mut self.events);
+    }
+
+    #[inline]
+    fn write(&mut self, peer: Peer, chunks: usize) {
+        let connection = &mut self.connections[peer];
+        if connection.can_write()
+            && let Some(socket) = &connection.socket
         {
-            let flow = link.outflow.flush(socket, chunks, &mut self.pool, &mut self.written);
+            let flow = connection.writer.flush(socket, chunks, &mut self.pool, &mut self.written);
             self.follow_write(peer, flow);
         }
     }
 
     #[inline]
     fn follow_write(&mut self, peer: Peer, flow: io::Result<Flow>) {
-        let link = &mut self.links[peer];
-        if link.vigil.is_none() {
-            link.vigil = Some(Vigil::default());
-            self.poller.wake_within(self.silence.tick());
-        }
-        if !link.outflow.holds_frames() {
-            if link.taken > 0 {
-                self.events.push_back(Event::Departed(peer, mem::take(&mut link.taken)));
-            }
-            if mem::take(&mut link.owes_room) {
-                self.events.push_back(Event::Room(peer));
-            }
+        let connection = &mut self.connections[peer];
+        if connection.watchdog.is_none() {
+            connection.watchdog = Some(Watchdog::default());
+            self.poller.wake_within(self.keepalive.tick());
         }
         match flow {
             Ok(Flow::Drained) => {}
-            Ok(Flow::Paused) => self.list(peer),
-            Ok(Flow::Blocked) => self.block(peer, None),
-            Err(cause) => self.block(peer, Some(cause)),
+            Ok(Flow::Paused) => self.connections.schedule(peer),
+            Ok(Flow::Blocked) => self.block(peer),
+            Err(cause) => self.drain(peer, &cause),
         }
     }
 
     #[cold]
-    pub(super) fn block(&mut self, peer: Peer, fault: Option<io::Error>) {
-        self.lose_focus();
-        let link = &mut self.links[peer];
-        let Stage::Open(socket) = &link.stage else { return };
-        link.is_blocked = true;
-        match fault {
-            None => self.poller.change(socket, Token::Link(peer), Interest::ReadAndWrite),
-            // What the peer has sent is still to be read, and only that tells a close from a death.
-            Some(cause) => {
-                socket.shut();
-                link.fault.get_or_insert(cause);
-            }
+    fn block(&mut self, peer: Peer) {
+        self.stop_busy_polling();
+        let connection = &mut self.connections[peer];
+        if let Some(socket) = &connection.socket {
+            connection.is_blocked = true;
+            self.poller.change(socket, Token::Connection(peer), Interest::ReadAndWrite);
         }
     }
 }

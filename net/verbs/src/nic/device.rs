@@ -17,7 +17,7 @@ const MEM_WINDOW: u32 = 1 << 17;
 
 /// What a device reports of its own accord.
 #[derive(Debug)]
-pub enum Incident {
+pub enum AsyncEvent {
     /// The queue pair with this number has gone into the error state.
     Broken(u32, String),
     /// The queue pair with this number will take no more from its shared receive queue.
@@ -77,7 +77,7 @@ impl Device {
             Self { domain, context, _commands, library, limits }
         };
         fork::withhold_mappings();
-        never_block(device.incidents())?;
+        never_block(device.async_events())?;
         Ok(Arc::new(device))
     }
 
@@ -108,14 +108,14 @@ impl Device {
             .then_some(entry)
     }
 
-    /// Is readable while there is an [`incident`](Self::incident).
-    pub fn incidents(&self) -> BorrowedFd<'_> {
+    /// Is readable while there is an [`async_event`](Self::async_event).
+    pub fn async_events(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open as long as the context.
         unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
     }
 
     /// The next one. It is acknowledged at once, since its object cannot be destroyed until then.
-    pub fn incident(&self) -> Option<Incident> {
+    pub fn async_event(&self) -> Option<AsyncEvent> {
         let mut event = ibv_async_event::default();
         // SAFETY: the context is open. An event of a queue pair names one, which lives until the acknowledgement.
         unsafe {
@@ -123,16 +123,16 @@ impl Device {
                 return None;
             }
             let name = string((self.library.ibv_event_type_str)(event.event_type));
-            let incident = match event.event_type {
+            let async_event = match event.event_type {
                 IBV_EVENT_QP_FATAL | IBV_EVENT_QP_REQ_ERR | IBV_EVENT_QP_ACCESS_ERR => {
-                    Incident::Broken((*event.element.qp).qp_num, name)
+                    AsyncEvent::Broken((*event.element.qp).qp_num, name)
                 }
-                IBV_EVENT_QP_LAST_WQE_REACHED => Incident::Drained((*event.element.qp).qp_num),
-                IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR => Incident::Fatal(name),
-                _ => Incident::Notice(name),
+                IBV_EVENT_QP_LAST_WQE_REACHED => AsyncEvent::Drained((*event.element.qp).qp_num),
+                IBV_EVENT_DEVICE_FATAL | IBV_EVENT_CQ_ERR | IBV_EVENT_SRQ_ERR => AsyncEvent::Fatal(name),
+                _ => AsyncEvent::Notice(name),
             };
             (self.library.ibv_ack_async_event)(&mut event);
-            Some(incident)
+            Some(async_event)
         }
     }
 

@@ -23,7 +23,7 @@ use rustix::process::{Resource, getrlimit};
 
 pub use self::{
     completion::{Channel, Completion, CompletionQueue, Failure},
-    device::{Device, Incident},
+    device::{AsyncEvent, Device},
     memory::{MemoryRegion, Span},
     queue_pair::{AddressHandle, Pairing, QueuePair, Queues},
     receive::SharedQueue,

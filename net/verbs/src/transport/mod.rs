@@ -1,73 +1,68 @@
 //! [`Verbs`]: its state, and the [`Btl`] calls, which the other modules here carry out.
 
-mod connecting;
-mod ending;
-mod opening;
-mod polling;
-mod sending;
+mod close;
+mod connect;
+mod open;
+mod poll;
+mod send;
 
 use std::{
-    collections::{HashMap, VecDeque},
-    time::Instant,
+    collections::HashMap,
+    time::{Duration, Instant},
 };
 
 use corewire_btl::{
-    Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Sleep,
+    Atomic, Attributes, Btl, Error, Event, Exposure, Identity, Outgoing, Peer, Posted, Registration, Request,
+    Result, Sent, Sleep, error,
 };
-use zerocopy::IntoBytes;
+use corewire_wire::{Address, EventQueue, Table, handshake::Handshaker};
 
-use self::polling::{Arrival, Reading};
 use crate::{
+    address::Card,
     budget::Budget,
-    connection::{Link, Links},
-    endpoint::Address,
-    inbox::Inbox,
+    connection::Connection,
+    listener::Listener,
     nic::{Channel, Queues},
-    outbox::Commons,
-    params::Patience,
+    params::Timeouts,
     port::Port,
+    receiver::Receiver,
     regions::{Key, Regions},
     requests,
-    switchboard::Switchboard,
+    sender::Shared,
+    slab,
 };
 
 /// The transport for InfiniBand and RoCE.
 pub struct Verbs {
     // Fields drop in order, and no memory may go before the queue pairs that use it.
-    links: Links,
-    switchboard: Switchboard,
-    inbox: Inbox,
-    commons: Commons,
+    /// Those that are scheduled hold messages back.
+    connections: Table<Connection>,
+    listener: Listener,
+    receiver: Receiver,
+    shared: Shared,
     regions: Regions,
     queues: Queues,
     channel: std::sync::Arc<Channel>,
 
     port: Port,
     budget: Budget,
-    patience: Patience,
+    timeouts: Timeouts,
     attributes: Attributes,
-    identity: Identity,
-    address: Address,
-    directory: Directory,
+    handshaker: Handshaker<Card>,
 
     /// Whose each reliable queue pair is, by its number.
     owners: HashMap<u32, Peer>,
-    /// The peers whose connections are being made, are being ended, and hold messages back.
-    meeting: Vec<Peer>,
-    ending: Vec<Peer>,
-    holding: Vec<Peer>,
+    /// How many connections are waiting for their halted queue pairs to drain.
+    halted: usize,
 
-    /// What a poll hands out: first the packet that it is reading, then the events, then what has arrived.
-    reading: Option<Reading>,
-    events: VecDeque<Event>,
-    arrivals: VecDeque<Arrival>,
+    events: EventQueue<slab::Key>,
     passes: u64,
     is_in_pass: bool,
-    next_tick: Instant,
-    next_sweep: Instant,
+    opened: Instant,
+    next_tick: Duration,
+    next_sweep: Duration,
     /// Why nothing can be connected any more.
-    breakdown: Option<Error>,
+    fatal: Option<Error>,
     counts: Counts,
 }
 
@@ -82,6 +77,10 @@ struct Counts {
 impl Verbs {
     /// Its name in `COREWIRE_TRANSPORTS`.
     pub const NAME: &str = "verbs";
+
+    fn now(&self) -> Duration {
+        self.opened.elapsed()
+    }
 }
 
 // SAFETY: a lent message's buffer is released only by the next poll. A request ends, and `Failed` comes, only at
@@ -93,27 +92,28 @@ unsafe impl Btl for Verbs {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.address.as_bytes().to_vec()
+        self.handshaker.address.encode()
     }
 
     fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
-        self.port.place.check_route(&Address::parse(address)?.endpoint.place)
+        self.port.place.check_route(&Address::<Card>::parse(address)?.card.place)
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
         self.reaches(identity, address)?;
-        if let link @ Link::Unknown = self.links.get(peer) {
-            *link = Link::Known(identity, Address::parse(address)?);
-        }
+        let Address { secret, card } = Address::parse(address)?;
+        self.add_peer(peer, identity, card).life.learn_secret(secret);
         Ok(())
     }
 
     fn forget(&mut self, peer: Peer) {
-        self.links.forget(peer);
+        if self.connections.get(peer).is_some_and(|connection| connection.pairs.is_none()) {
+            self.connections.remove(peer);
+        }
     }
 
     fn disconnect(&mut self, peer: Peer, reason: Error) {
-        self.expel(peer, reason);
+        self.abort(peer, reason);
     }
 
     #[inline]
@@ -170,26 +170,26 @@ unsafe impl Btl for Verbs {
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        let other = match self.links.get(peer) {
-            Link::Known(_, address) => address.endpoint,
-            Link::Open(connection) => connection.endpoint,
-            Link::Unknown | Link::Gone(_) => return String::new(),
+        let describe = |Connection { card, .. }: &Connection| {
+            let mtu = 128 << card.mtu.min(self.handshaker.address.card.mtu);
+            format!("from {} to {}, MTU {mtu}", self.port.name, card.place)
         };
-        format!(
-            "from {} to {}, MTU {}",
-            self.port.name,
-            other.place,
-            128 << other.mtu.min(self.address.endpoint.mtu)
-        )
+        self.connections
+            .get(peer)
+            .filter(|connection| !connection.life.is_closed())
+            .map(describe)
+            .unwrap_or_default()
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let (eager_buffers, eager_bytes) = match &self.commons.eager {
-            Some(sends) => (self.budget.receives, self.inbox.bytes() + sends.bytes()),
+        let (eager_buffers, eager_bytes) = match &self.shared.eager {
+            Some(sends) => {
+                (self.budget.receives, self.budget.receives * self.budget.buffer + sends.footprint())
+            }
             None => (0, 0),
         };
         let own = [
-            ("doorbells", self.commons.doorbells),
+            ("doorbells", self.shared.doorbells),
             ("completions", self.counts.completions),
             ("arrivals", self.counts.arrivals),
             ("connections", self.counts.connections),
@@ -202,11 +202,14 @@ unsafe impl Btl for Verbs {
     }
 
     fn linger(&mut self) -> Option<Peer> {
-        self.take_leave()
+        self.close_connections()
     }
 
     fn close(&mut self) {
-        self.take_leave();
-        self.links.open().into_iter().for_each(|peer| self.bury(peer));
+        self.close_connections();
+        for peer in self.connected_peers() {
+            self.connections[peer].life.drain(error!(Cancelled, "this context has closed"));
+            self.finish(peer);
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The protocol on a simulated network, with a simulated clock.
 
 mod acknowledgements;
-mod endings;
+mod closing;
 mod reliability;
+mod simulation;
 mod strangers;
-mod world;

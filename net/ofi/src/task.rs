@@ -1,0 +1,33 @@
+//! What an operation that the provider has is for.
+
+use std::ptr::NonNull;
+
+use corewire_btl::Peer;
+use corewire_rcache::Lease;
+
+#[derive(Debug)]
+pub enum Task {
+    /// A data packet with this sequence number.
+    Data(Peer, u16),
+    /// The first packet of a handshake.
+    Connect(Peer),
+    /// Any other packet.
+    Control(Peer),
+    /// The put, get or atomic with this token.
+    Request(Peer, u64, Staging),
+    /// A request that has been ended already. The provider may still use the descriptor of its registration.
+    Abandoned(Peer, Option<Lease>),
+}
+
+/// Where the local bytes of a request are while the provider has them.
+#[derive(Debug)]
+pub enum Staging {
+    /// In the user's memory.
+    Direct(Option<Lease>),
+    /// In the buffer, for a put.
+    CopiedIn,
+    /// In the buffer, for a get into these bytes.
+    ToCopyOut(NonNull<[u8]>),
+    /// In the buffer, for an atomic of this width.
+    Cells(usize),
+}

@@ -1,0 +1,178 @@
+//! The search for a peer among the endpoints in its address.
+//!
+//! An endpoint may lead nowhere, or to something that never answers, and that looks just like a peer that is
+//! computing. So none is given up for being slow: the next is tried beside it, and the first to prove itself wins.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{Error, Identity, Peer, Result, error};
+use corewire_wire::{Control, Secret};
+
+use crate::{
+    handshake::{Failure, Handshake},
+    keepalive::Keepalive,
+    poller::{Interest, Poller, Token},
+    socket::{Socket, explain},
+};
+
+/// How long an endpoint has to itself.
+const STAGGER: Duration = Duration::from_millis(250);
+/// A listener that is flooded by strangers may hang up on a true peer, so each endpoint gets several attempts.
+const ATTEMPTS: u8 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Awaiting {
+    Connection,
+    Nonce,
+    Reply,
+}
+
+#[derive(Debug)]
+struct Attempt {
+    endpoint: SocketAddr,
+    attempts_left: u8,
+    began: Instant,
+    awaiting: Awaiting,
+    handshake: Handshake,
+}
+
+impl Attempt {
+    /// Goes as far as it can, since the poller tells of each change only once. Returns whether the peer has accepted it.
+    fn advance(&mut self, own: Identity) -> Result<bool, Failure> {
+        if self.awaiting == Awaiting::Connection && self.handshake.socket.is_connected()? {
+            self.handshake.send_nonce()?;
+            self.awaiting = Awaiting::Nonce;
+        }
+        if self.awaiting == Awaiting::Nonce && self.handshake.receive(Control::Probe)?.is_some() {
+            self.awaiting = Awaiting::Reply;
+            self.handshake.send(Control::Request, own.0)?;
+        } else if self.awaiting == Awaiting::Reply {
+            return Ok(self.handshake.receive(Control::Reply)?.is_some());
+        }
+        Ok(false)
+    }
+}
+
+#[derive(Debug)]
+pub struct Connector {
+    peer: Peer,
+    secret: Secret,
+    /// With the attempts that each has left.
+    untried: VecDeque<(SocketAddr, u8)>,
+    attempts: Vec<Attempt>,
+    /// What has become of each endpoint that is ruled out.
+    failures: Vec<String>,
+}
+
+impl Connector {
+    pub fn new(peer: Peer, secret: Secret, endpoints: &[SocketAddr]) -> Self {
+        let untried = endpoints.iter().map(|&endpoint| (endpoint, ATTEMPTS)).collect();
+        Self { peer, secret, untried, attempts: Vec::new(), failures: Vec::new() }
+    }
+
+    /// Whether the peer may have taken one of these attempts already.
+    pub fn has_sent_request(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.awaiting == Awaiting::Reply)
+    }
+
+    /// Goes as far as it can. Returns the connection, once it stands.
+    pub fn advance(
+        &mut self,
+        own: Identity,
+        keepalive: Keepalive,
+        poller: &mut Poller,
+    ) -> Result<Option<Socket>> {
+        let mut index = 0;
+        while index < self.attempts.len() || self.start_attempt(keepalive, poller) {
+            match self.attempts[index].advance(own) {
+                Ok(true) => return Ok(Some(self.attempts.swap_remove(index).handshake.socket)),
+                Ok(false) if self.attempts[index].awaiting == Awaiting::Reply => {
+                    // This one leads to the peer, which must get only one request.
+                    self.attempts = vec![self.attempts.swap_remove(index)];
+                    self.untried.clear();
+                    return Ok(None);
+                }
+                Ok(false) => index += 1,
+                Err(failure) => {
+                    let attempt = self.attempts.remove(index);
+                    self.retry_or_rule_out(&attempt, failure, keepalive);
+                }
+            }
+        }
+        if self.attempts.is_empty() { Err(self.failure()) } else { Ok(None) }
+    }
+
+    /// Tries the next endpoint, if its turn has come. Returns whether it did.
+    fn start_attempt(&mut self, keepalive: Keepalive, poller: &mut Poller) -> bool {
+        while let Some(&(endpoint, attempts)) = self.untried.front() {
+            if let Some(wait) =
+                self.attempts.last().and_then(|last| STAGGER.checked_sub(last.began.elapsed()))
+            {
+                poller.wake_within(wait);
+                break;
+            }
+            self.untried.pop_front();
+            let dialled = Socket::dial(endpoint).and_then(|socket| {
+                keepalive.begin_handshake(&socket)?;
+                poller.add(&socket, Token::Connection(self.peer), Interest::Changes).map(|()| socket)
+            });
+            match dialled.map(|socket| Handshake::new(socket, self.secret)) {
+                Ok(handshake) => {
+                    let (began, awaiting) = (Instant::now(), Awaiting::Connection);
+                    self.attempts.push(Attempt {
+                        endpoint,
+                        attempts_left: attempts - 1,
+                        began,
+                        awaiting,
+                        handshake,
+                    });
+                    return true;
+                }
+                Err(cause) => self.rule_out(endpoint, &explain(&cause)),
+            }
+        }
+        false
+    }
+
+    /// Decides whether an attempt that failed is worth another.
+    fn retry_or_rule_out(&mut self, attempt: &Attempt, failure: Failure, keepalive: Keepalive) {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match failure {
+            Failure::Socket(cause)
+                if matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) =>
+            {
+                // The peer prefers a connection of its own, or this side has kept it waiting: neither counts against it.
+                if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= keepalive.silence {
+                    self.untried.push_front((attempt.endpoint, ATTEMPTS));
+                } else if attempt.attempts_left > 0 {
+                    self.untried.push_back((attempt.endpoint, attempt.attempts_left));
+                } else {
+                    self.rule_out(
+                        attempt.endpoint,
+                        "it keeps hanging up, as a peer with no descriptor left does",
+                    );
+                }
+            }
+            Failure::Socket(cause) => self.rule_out(attempt.endpoint, &explain(&cause)),
+            Failure::Protocol(error) => self.rule_out(attempt.endpoint, &error.to_string()),
+        }
+    }
+
+    fn rule_out(&mut self, endpoint: SocketAddr, reason: &str) {
+        log::debug!("tcp: {} is not at {endpoint}: {reason}", self.peer);
+        self.failures.push(format!("{endpoint}: {reason}"));
+    }
+
+    fn failure(&self) -> Error {
+        let (peer, tried) = (self.peer, self.failures.join("; "));
+        error!(
+            Unreachable,
+            "cannot connect to {peer}: it has gone, or COREWIRE_INTERFACES is wrong (tried {tried})"
+        )
+    }
+}
