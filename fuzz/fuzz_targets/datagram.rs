@@ -1,16 +1,17 @@
-//! A datagram station, and a peer that knows its secret and its ticket, so that its packets are believed.
+//! A datagram node, and a peer that knows its secret and its token, so that its packets are believed.
 
 #![no_main]
 
 use std::{collections::VecDeque, time::Duration};
 
 use corewire::btl::{Directory, Event, Identity, Outgoing, Peer, Result, error};
-use corewire_datagram::fuzzing::{
-    Address, Card, Channel, Greeting, Header, Kind, Limits, Network, Place, SMALL, Settings, Station, Ticket,
-};
+use corewire_datagram::fuzzing::{Card, Channel, Header, Kind, Network, Node, Place, SMALL, Settings};
 use corewire_fuzz::{Input, bytes_of};
-use corewire_wire::Secret;
-use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
+use corewire_wire::{
+    Address, Control, Lifecycle, Limits, Secret,
+    handshake::{Handshaker, Token},
+};
+use zerocopy::{FromBytes, FromZeros, IntoBytes, TryFromBytes};
 
 const OWN: Identity = Identity([1; 16]);
 const OTHER: Identity = Identity([2; 16]);
@@ -26,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     while !input.is_empty() && run.step(&mut input) {
         run.take_events();
     }
-    run.station.close();
+    run.node.close();
 });
 
 /// Notes what the peer needs from the packets that are sent to it.
@@ -34,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 struct Wire {
     now: Duration,
     is_full: bool,
-    ticket: Ticket,
+    token: Token,
     /// The numbers in the last packet.
     seq: u32,
     ack: u32,
@@ -52,18 +53,20 @@ impl Network for Wire {
     fn transmit(&mut self, _: Peer, channel: Channel, packet: &[u8]) -> bool {
         assert!(packet.len() <= [SMALL, PACKET][channel as usize]);
         let (header, _) = Header::try_ref_from_prefix(packet).unwrap();
-        if matches!(header.kind, Kind::Hello | Kind::Welcome) {
-            self.ticket = header.ticket;
+        if header.kind == Kind::Handshake {
+            // It follows the kind, the version, the control and the identity.
+            self.token = Token::read_from_prefix(&packet[3 + size_of::<Identity>()..]).unwrap().0;
+        } else {
+            (self.seq, self.ack) = (header.seq.get(), header.ack.get());
         }
-        (self.seq, self.ack) = (header.seq.get(), header.ack.get());
         !self.is_full
     }
 }
 
 struct Run {
-    station: Station<Wire>,
+    node: Node<Wire>,
     /// The peer's.
-    address: Address,
+    address: Address<Card>,
     /// The records that it has yet to send.
     stream: VecDeque<u8>,
     /// How many messages have been taken, and have not departed.
@@ -77,23 +80,27 @@ impl Run {
     fn new(input: &mut Input<'_>) -> Self {
         let settings = Settings {
             identity: OWN,
-            address: Address::new(Secret::new_zeroed(), Card::new(PACKET, LONGEST, [0; _])),
+            address: Address { secret: Secret::new_zeroed(), card: Card::new(PACKET, LONGEST, [0; _]) },
             key: Secret::new_zeroed(),
             packing: input.flag(),
             window: input.pick(&[64, 2]),
             ack_ticks: 2,
             resends: 4,
-            limits: Limits { floor: Duration::from_micros(200), silence: Duration::from_secs(60) },
+            limits: Limits {
+                floor: Duration::from_micros(200),
+                ceiling: Duration::from_secs(2),
+                silence: Duration::from_secs(60),
+            },
         };
         let card =
             Card::new(input.mostly(PACKET as u64) as usize, input.mostly(LONGEST as u64) as usize, [0; _]);
         let mut run = Self {
-            station: Station::new(
+            node: Node::new(
                 Wire { seq: FIRST, ack: FIRST, ..Wire::default() },
                 settings,
                 Directory::default(),
             ),
-            address: Address::new(Secret::new_zeroed(), card),
+            address: Address { secret: Secret::new_zeroed(), card },
             stream: VecDeque::new(),
             taken: 0,
             is_closing: false,
@@ -103,53 +110,71 @@ impl Run {
             run.call();
         }
         if !input.rarely() {
-            for kind in [Kind::Hello, Kind::Ack] {
-                run.receive(kind, &mut Input(&[]));
-            }
+            run.receive_handshake(Control::Request, &mut Input(&[]));
+            run.receive(Kind::Ack, &mut Input(&[]));
         }
         run
     }
 
     fn call(&mut self) {
-        if let Ok(address) = Address::parse(self.address.as_bytes()) {
-            let _ = self.station.connect(PEER, OTHER, &address);
+        if let Ok(address) = Address::parse(&self.address.encode()) {
+            let _ = self.node.connect(PEER, OTHER, &address);
         }
     }
 
-    /// Returns false once the station may close.
+    /// Returns false once the node may close.
     fn step(&mut self, input: &mut Input<'_>) -> bool {
         use Kind::*;
         match input.below(16) {
             0..5 => self.receive(input.pick(&[Data, Urgent, Ack, Probe, Answer]), input),
-            5 => self.receive(input.pick(&[Hello, Welcome, Withdrawal, Farewell, Goodbye, Reset]), input),
-            6 => self.station.receive(input.bytes()),
+            5 if input.flag() => self.receive(input.pick(&[Close, CloseAck, Reset]), input),
+            5 => {
+                let controls = [
+                    Control::Request,
+                    Control::Reply,
+                    Control::Probe,
+                    Control::Close,
+                    Control::CloseAck,
+                    Control::Reset,
+                ];
+                self.receive_handshake(input.pick(&controls), input)
+            }
+            6 => self.node.receive(input.bytes()),
             7 if self.stream.len() < 1 << 16 => self.stream.extend(input.message()),
             8 | 9 if !self.is_closing => {
                 let payload = vec![0; input.size().min(LONGEST)];
                 let message = Outgoing::new(0, &[], &payload).more(input.flag()).urgent(input.flag());
                 for _ in 0..input.pick(&[1, 1, 3, 20]) {
                     self.taken +=
-                        u32::from(self.station.send(PEER, &message).is_ok_and(|sent| sent.is_accepted()));
+                        u32::from(self.node.send(PEER, &message).is_ok_and(|sent| sent.is_accepted()));
                 }
             }
-            10 => self.station.network_mut().is_full = input.rarely(),
-            11 => _ = self.station.settle(),
+            10 => self.node.network_mut().is_full = input.rarely(),
+            11 => _ = self.node.settle(),
             12 if input.rarely() => match input.below(3) {
                 0 if !self.is_closing => self.call(),
-                1 => self.station.disconnect(PEER, error!(Protocol, "the context has given up")),
+                1 => self.node.disconnect(PEER, error!(Protocol, "the context has given up")),
                 _ => self.is_closing = true,
             },
             _ => {
-                self.station.network_mut().now += Duration::from_micros(1 << input.below(27));
-                self.station.end_pass();
+                self.node.network_mut().now += Duration::from_micros(1 << input.below(27));
+                self.node.end_pass();
             }
         }
-        !self.is_closing || self.station.linger().is_some()
+        !self.is_closing || self.node.linger().is_some()
     }
 
-    /// With no input, the packet is sound. Its numbers lie around those that the station has last used.
+    fn receive_handshake(&mut self, control: Control, input: &mut Input<'_>) {
+        let peer = Handshaker { identity: OTHER, address: self.address, directory: Directory::default() };
+        let message = peer.seal(control, Token::default(), &Lifecycle::new(PEER, OWN));
+        let mut packet = [&[Kind::Handshake as u8], &*message].concat();
+        input.damage(&mut packet);
+        self.node.receive(&packet);
+    }
+
+    /// With no input, the packet is sound. Its numbers lie around those that the node has last used.
     fn receive(&mut self, kind: Kind, input: &mut Input<'_>) {
-        let wire = self.station.network();
+        let wire = self.node.network();
         let mut near = |seq: u32| {
             input.mostly(0).wrapping_add_signed((input.byte() as i8).into()).wrapping_add(seq.into()) as u32
         };
@@ -163,20 +188,15 @@ impl Run {
             _ => Vec::new(),
         };
         let detail = if input.flag() { body.len() as u64 } else { input.number() } as u16;
-        let (share, ticket) = (input.mostly(64) as u8, wire.ticket);
-        let header = Header { kind, share, detail: detail.into(), ticket, seq: seq.into(), ack: ack.into() };
-        let mut packet = match kind {
-            Kind::Hello | Kind::Welcome | Kind::Withdrawal => {
-                Greeting::new(header, OTHER, self.address.card, OWN, &self.address.secret).as_bytes().to_vec()
-            }
-            _ => [header.as_bytes(), &body].concat(),
-        };
+        let (share, token) = (input.mostly(64) as u8, wire.token);
+        let header = Header { kind, share, detail: detail.into(), token, seq: seq.into(), ack: ack.into() };
+        let mut packet = [header.as_bytes(), &body].concat();
         input.damage(&mut packet);
-        self.station.receive(&packet);
+        self.node.receive(&packet);
     }
 
     fn take_events(&mut self) {
-        while let Some(event) = self.station.next_event() {
+        while let Some(event) = self.node.next_event() {
             assert!(!self.has_failed, "{event:?} came after the failure");
             match event {
                 // SAFETY: it is lent until the next event.

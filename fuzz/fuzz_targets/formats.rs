@@ -9,7 +9,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, sync::LazyLock};
 use corewire::{
     Key, Options, Peer,
     btl::{
-        Identity,
+        Directory, Identity,
         params::{Config, Kind, Param},
     },
     fuzzing::{Address, Card},
@@ -20,7 +20,12 @@ use corewire_ofi::fuzzing as ofi;
 use corewire_shm::fuzzing as shm;
 use corewire_tcp::fuzzing as tcp;
 use corewire_verbs::fuzzing as verbs;
-use corewire_wire::{Secret, interfaces::Choice, record::Unpacker};
+use corewire_wire::{
+    self as wire, Control, Secret,
+    handshake::{self, Handshaker, Token},
+    interfaces::Choice,
+    record::Unpacker,
+};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 const OWN: Identity = Identity([1; 16]);
@@ -35,9 +40,9 @@ const FORMATS: &[fn(Input<'_>)] = &[
     key,
     parameters,
     rank_file,
-    ofi_hello,
+    handshake::<ofi::Card, Token>,
     ofi_packets,
-    verbs_greeting,
+    handshake::<verbs::Card, verbs::PairNumbers>,
     records,
 ];
 
@@ -65,17 +70,17 @@ fn shm_address(Input(bytes): Input<'_>) {
 
 fn tcp_address(mut input: Input<'_>) {
     let bytes = input.bytes();
-    if let Ok(address) = tcp::Address::parse(bytes) {
+    if let Ok(address) = wire::Address::<tcp::Card>::parse(bytes) {
         assert_eq!(address.encode(), bytes);
     }
 }
 
 fn datagram_address(mut input: Input<'_>) {
     let bytes = input.bytes();
-    if let Ok(address) = datagram::Address::parse(bytes) {
-        assert_eq!(address.as_bytes(), bytes);
-        let place = datagram::Whereabouts::of(&address.card.place);
-        let other = datagram::Whereabouts::new_zeroed();
+    if let Ok(address) = wire::Address::<datagram::Card>::parse(bytes) {
+        assert_eq!(address.encode(), bytes);
+        let place = datagram::Location::of(&address.card.place);
+        let other = datagram::Location::new_zeroed();
         assert_eq!(place.reaches(&other).is_ok(), other.reaches(place).is_ok());
         let [first, second] = datagram::Channel::BOTH.map(|channel| place.name(channel).len());
         assert_eq!(first, second);
@@ -83,15 +88,15 @@ fn datagram_address(mut input: Input<'_>) {
 }
 
 fn ofi_address(mut input: Input<'_>) {
-    if let Ok((secret, card)) = ofi::decode_address(input.bytes()) {
-        assert_eq!(ofi::decode_address(&ofi::encode_address(&secret, &card)).unwrap().1, card);
-        card.check_match(&card).unwrap();
+    if let Ok(address) = wire::Address::<ofi::Card>::parse(input.bytes()) {
+        assert_eq!(wire::Address::<ofi::Card>::parse(&address.encode()).unwrap().card, address.card);
+        address.card.check_match(&address.card).unwrap();
     }
 }
 
 fn verbs_address(mut input: Input<'_>) {
-    if let [Ok(first), Ok(second)] = [input.bytes(), input.bytes()].map(verbs::Address::parse) {
-        let (first, second) = (first.endpoint.place, second.endpoint.place);
+    if let [Ok(first), Ok(second)] = [input.bytes(), input.bytes()].map(wire::Address::<verbs::Card>::parse) {
+        let (first, second) = (first.card.place, second.card.place);
         assert_eq!(first.check_route(&second).is_ok(), second.check_route(&first).is_ok());
     }
 }
@@ -141,47 +146,45 @@ fn rank_file(mut input: Input<'_>) {
     }
 }
 
-fn ofi_hello(mut input: Input<'_>) {
-    let (secret, claims) = (Secret::new_zeroed(), input.bytes());
-    let mut body = [secret.prove(&[b"ofi hello", &OWN.0, claims]).as_bytes(), claims].concat();
-    input.damage(&mut body);
-    if let Some(hello) = ofi::Hello::unseal(&body, &secret, OWN) {
-        assert_eq!(&body[size_of::<corewire_wire::Proof>()..], claims);
-        assert_eq!(ofi::Hello::unseal(&hello.seal(&secret, OWN), &secret, OWN), Some(hello));
+/// A message with any body is read if and only if it is unchanged, and its body is sound.
+fn handshake<C: wire::Card, P: FromBytes>(mut input: Input<'_>) {
+    let (secret, control, body) =
+        (Secret::new_zeroed(), input.pick(&[Control::Request, Control::Reset]), input.bytes());
+    let sound = handshake::seal::<C>(control, body, &secret, &OWN.0);
+    let mut bytes = sound.clone();
+    input.damage(&mut bytes);
+    assert_eq!(handshake::unseal::<C>(&bytes, &secret, &OWN.0), (bytes == sound).then_some((control, body)));
+    if let Some(card) = body.get(size_of::<Identity>() + size_of::<P>()..).and_then(C::decode) {
+        let own = Handshaker {
+            identity: OWN,
+            address: wire::Address { secret, card },
+            directory: Directory::default(),
+        };
+        assert_eq!(own.unseal::<P>(&bytes, |_| None).is_some(), bytes == sound);
     }
 }
 
 /// Headers in any order and with any credit. Packets must come out in sequence.
 fn ofi_packets(mut input: Input<'_>) {
-    let (mut outflow, mut inflow) = (ofi::Outflow::new(), ofi::Inflow::new());
-    let mut next = outflow.next();
+    let (mut sender, mut receiver) = (ofi::SendWindow::new(), ofi::ReceiveWindow::new());
+    let mut next = sender.next();
     while let Some((header, _)) = ofi::Header::parse(input.bytes()) {
-        if outflow.has_room() {
-            outflow.post(8, 1);
+        if sender.has_room() {
+            sender.queue.push(None, 8, false);
+            sender.post();
         }
         let sequence = next.wrapping_add(header.sequence.get());
-        let admitted = inflow.admit(sequence).then_some(sequence);
-        if outflow.credit(header.credit).is_err()
-            || admitted.is_none() && inflow.keep(sequence, sequence).is_err()
+        let admitted = receiver.admit(sequence).then_some(sequence);
+        if sender.credit(header.credit).is_err()
+            || admitted.is_none() && receiver.keep(sequence, sequence).is_err()
         {
             return;
         }
-        for sequence in admitted.into_iter().chain(std::iter::from_fn(|| inflow.release())) {
+        for sequence in admitted.into_iter().chain(std::iter::from_fn(|| receiver.release())) {
             assert_eq!(sequence, next);
             next = next.wrapping_add(1);
         }
     }
-}
-
-fn verbs_greeting(mut input: Input<'_>) {
-    let (secret, kind) =
-        (Secret::new_zeroed(), input.pick(&[verbs::Kind::Call, verbs::Kind::Answer, verbs::Kind::HangUp]));
-    let end = verbs::End::read_from_bytes(&input.array::<{ size_of::<verbs::End>() }>()).unwrap();
-    let sound = verbs::Greeting::new(kind, Identity([2; 16]), OWN, end, &secret);
-    let mut bytes = sound.as_bytes().to_vec();
-    input.damage(&mut bytes);
-    let opened = verbs::Greeting::parse(&bytes).and_then(|(greeting, ..)| greeting.open(OWN, &secret));
-    assert_eq!(opened.is_some(), bytes == sound.as_bytes() && end.endpoint.check().is_ok());
 }
 
 /// The body of a data packet of ofi or verbs.

@@ -18,8 +18,8 @@ fn config() -> Outcome<Config> {
     Ok(config)
 }
 
-fn open(identity: Identity) -> Outcome<Ofi> {
-    Ok(Ofi::open(&Setup::new(identity, &Directory::default(), &config()?))?)
+fn open(identity: Identity, directory: &Directory) -> Outcome<Ofi> {
+    Ok(Ofi::open(&Setup::new(identity, directory, &config()?))?)
 }
 
 fn strays(ofi: &Ofi) -> u64 {
@@ -28,8 +28,9 @@ fn strays(ofi: &Ofi) -> u64 {
 
 /// A context that has sent one message to `address`.
 fn caller(number: u8, address: &[u8]) -> Outcome<Ofi> {
-    let mut ofi = open(Identity([number; 16]))?;
-    ofi.connect(Peer(0), TARGET, address)?;
+    let directory = Directory::default();
+    let mut ofi = open(Identity([number; 16]), &directory)?;
+    ofi.connect(directory.number(TARGET), TARGET, address)?;
     assert!(ofi.send(Peer(0), Outgoing::new(number.into(), &[], b"knock"))?.is_accepted());
     Ok(ofi)
 }
@@ -51,7 +52,7 @@ fn check_that_a_true_peer_gets_through(target: &mut Ofi) -> Outcome {
 }
 
 pub fn one_without_the_secret_is_ignored(_: &Seat<'_>) -> Outcome {
-    let mut target = open(TARGET)?;
+    let mut target = open(TARGET, &Directory::default())?;
     let mut address = target.address();
     // The secret follows the version.
     address[1] ^= 1;
@@ -75,7 +76,7 @@ pub fn garbage_is_counted_and_harms_nothing(_: &Seat<'_>, provider: Provider) ->
     let offers = query.run(corewire_fabric::load(&config()?)?)?;
     let offer = offers.iter().find(|offer| offer.ip().is_some_and(|ip| ip.is_ipv4() && ip.is_loopback()));
     let stranger = Endpoint::open(offer.ok_or("no loopback")?, Options { completions: 64, sleeps: false })?;
-    let mut target = open(TARGET)?;
+    let mut target = open(TARGET, &Directory::default())?;
     // An address ends with the endpoint's name, which is as long as the stranger's own.
     let address = target.address();
     let destination = stranger.insert(&address[address.len() - stranger.name()?.len()..])?;

@@ -86,8 +86,8 @@ fn with_quirks() -> Vec<Job> {
         [("silently", ("empty_sends", "empty_sends=0")), ("openly", ("fail_sends=107", "fail_sends=0"))]
     {
         let subject = ofi().variant(variant).set("OFI_PROVIDER", "tcp");
-        let job = subject.job("quirks::a_lost_hello_is_repeated", 2, move |seat| {
-            quirks::a_lost_hello_is_repeated(seat, demands)
+        let job = subject.job("quirks::a_lost_connection_request_is_repeated", 2, move |seat| {
+            quirks::a_lost_connection_request_is_repeated(seat, demands)
         });
         all.push(matrix::on_version_2(under("", job)));
     }

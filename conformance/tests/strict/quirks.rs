@@ -46,8 +46,8 @@ pub fn each_counted_put_is_counted_once(seat: &Seat<'_>, is_native: bool) -> Out
     arena.finish()
 }
 
-/// `fault` is a demand that loses the hello, and `cure` is one that lifts it.
-pub fn a_lost_hello_is_repeated(seat: &Seat<'_>, (fault, cure): (&str, &str)) -> Outcome {
+/// `fault` is a demand that loses the request, and `cure` is one that lifts it.
+pub fn a_lost_connection_request_is_repeated(seat: &Seat<'_>, (fault, cure): (&str, &str)) -> Outcome {
     let context: Context = seat.options()?.open()?;
     let inbox = Inbox::open(&context, |_| SHAPE)?;
     if seat.index == 0 {

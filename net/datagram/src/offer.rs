@@ -91,7 +91,7 @@ impl Offer {
                     _ if matches!(ip, Some(IpAddr::V6(ip)) if ip.is_unicast_link_local()) => {
                         Err("its address is link-local")
                     }
-                    Some(wish) => Ok([wish, order, merit.unwrap_or(usize::MAX)]),
+                    Some(place) => Ok([place, order, merit.unwrap_or(usize::MAX)]),
                     None => Err("COREWIRE_INTERFACES leaves it out"),
                 };
                 all.push(Self { info, priority, packet, rank });

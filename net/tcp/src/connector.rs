@@ -42,7 +42,8 @@ struct Attempt {
 }
 
 impl Attempt {
-    /// Goes as far as it can, since the poller tells of each change only once. Returns whether the peer has accepted it.
+    /// Goes as far as it can, since the poller tells of each change only once. Returns whether the peer has accepted
+    /// it.
     fn advance(&mut self, own: Identity) -> Result<bool, Failure> {
         if self.awaiting == Awaiting::Connection && self.handshake.socket.is_connected()? {
             self.handshake.send_nonce()?;
@@ -80,7 +81,7 @@ impl Connector {
         self.attempts.iter().any(|attempt| attempt.awaiting == Awaiting::Reply)
     }
 
-    /// Goes as far as it can. Returns the connection, once it stands.
+    /// Goes as far as it can. Returns the socket, once its handshake is over.
     pub fn advance(
         &mut self,
         own: Identity,
@@ -146,7 +147,8 @@ impl Connector {
             Failure::Socket(cause)
                 if matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) =>
             {
-                // The peer prefers a connection of its own, or this side has kept it waiting: neither counts against it.
+                // The peer prefers a connection of its own, or this side has kept it waiting: neither counts against
+                // it.
                 if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= keepalive.silence {
                     self.untried.push_front((attempt.endpoint, ATTEMPTS));
                 } else if attempt.attempts_left > 0 {

@@ -50,7 +50,7 @@ impl Transcript {
                 Ok(body.try_into().expect("a message has one size"))
             }
             Some((Control::Reset, _)) => Err(error!(Unreachable, "it has given up on this context")),
-            _ => Err(error!(Protocol, "what is there does not know the secret")),
+            _ => Err(error!(Protocol, "it does not know the secret")),
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Listener {
     secret: Secret,
     keepalive: Keepalive,
     listeners: Vec<Socket>,
-    /// Oldest first, as are the proven.
+    /// Both lists have the oldest first.
     strangers: VecDeque<Caller>,
     proven: VecDeque<Caller>,
     serial: u32,

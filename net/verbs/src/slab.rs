@@ -60,7 +60,8 @@ pub fn span(buffer: &Buffer, len: usize) -> Span {
     }
 }
 
-/// A pool of `count` buffers of `len` bytes, which is a multiple of 64. They are first taken in the order of their places.
+/// A pool of `count` buffers of `len` bytes, which is a multiple of 64. They are first taken in the order of their
+/// places.
 pub fn pool(device: &Arc<Device>, count: usize, len: usize) -> Result<Pool<Key>> {
     let (pages, mut pool) = (Pages::new(count * len)?, Pool::new(len));
     let (bytes, start) = (pages.0, pages.0.as_ptr().expose_provenance());

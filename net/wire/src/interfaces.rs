@@ -25,7 +25,8 @@ impl Interface {
         self.net.addr()
     }
 
-    /// Lower is better: what has hardware before other bridges and tunnels, then the faster, then IPv4. Loopback is last.
+    /// Lower is better: what has hardware before other bridges and tunnels, then the faster, then IPv4. Loopback is
+    /// last.
     fn merit(&self) -> impl Ord + use<> {
         let facts = Path::new("/sys/class/net").join(&self.name);
         let speed =
@@ -50,7 +51,7 @@ impl fmt::Display for Interface {
 }
 
 #[derive(Clone, Debug)]
-enum Wish {
+enum Pattern {
     Name(String),
     Subnet(IpNet),
 }
@@ -58,8 +59,8 @@ enum Wish {
 /// What `COREWIRE_INTERFACES` asks for.
 #[derive(Clone, Debug)]
 pub struct Choice {
-    wishes: Vec<Wish>,
-    /// Whether the wishes name what is not to be used.
+    patterns: Vec<Pattern>,
+    /// Whether the patterns name what is not to be used.
     excludes: bool,
 }
 
@@ -67,31 +68,32 @@ impl Choice {
     /// Reads the parameter.
     pub fn new(config: &Config) -> Result<Self> {
         let text = config.text(&INTERFACES);
-        let wish = |word: &str| match word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)) {
-            Ok(subnet) => Ok(Wish::Subnet(subnet)),
+        let pattern = |word: &str| match word.parse().or_else(|_| word.parse::<IpAddr>().map(IpNet::from)) {
+            Ok(subnet) => Ok(Pattern::Subnet(subnet)),
             // No interface has such a name, so it was meant as an address.
             Err(_) if word.contains('/') || word.split('.').all(|part| part.parse::<u32>().is_ok()) => {
                 let name = INTERFACES.name;
                 Err(error!(Parameter, "{name}={text:?} is not valid: {word} is no subnet like 10.1.0.0/16"))
             }
-            Err(_) => Ok(Wish::Name(word.to_owned())),
+            Err(_) => Ok(Pattern::Name(word.to_owned())),
         };
-        let wishes = text.trim_start_matches('^').split_terminator(',').map(wish).collect::<Result<_>>()?;
-        Ok(Self { wishes, excludes: text.starts_with('^') })
+        let patterns =
+            text.trim_start_matches('^').split_terminator(',').map(pattern).collect::<Result<_>>()?;
+        Ok(Self { patterns, excludes: text.starts_with('^') })
     }
 
     /// Whether the user has named nothing, so that any interface will do.
     pub fn is_open(&self) -> bool {
-        self.wishes.is_empty()
+        self.patterns.is_empty()
     }
 
     /// The place in the list of an interface or device that has this name or address. `None` rules it out.
     pub fn rank(&self, name: &str, address: Option<IpAddr>) -> Option<usize> {
-        let is_met = |wish: &Wish| match wish {
-            Wish::Name(wanted) => wanted == name,
-            Wish::Subnet(subnet) => address.is_some_and(|address| subnet.contains(&address)),
+        let matches = |pattern: &Pattern| match pattern {
+            Pattern::Name(wanted) => wanted == name,
+            Pattern::Subnet(subnet) => address.is_some_and(|address| subnet.contains(&address)),
         };
-        let place = self.wishes.iter().position(is_met);
+        let place = self.patterns.iter().position(matches);
         if self.excludes || self.is_open() { place.is_none().then_some(0) } else { place }
     }
 

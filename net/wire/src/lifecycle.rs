@@ -229,7 +229,7 @@ impl Lifecycle {
     pub fn finish(&mut self) -> Option<Error> {
         let State::Draining(reason) = &self.state else { return None };
         let reason = reason.clone();
-        // Without the reply, the peer could not read that message.
+        // A request that was granted still gets its reply.
         (self.state, self.owed) = (State::Closed(reason.clone()), self.owed & Control::Reply.bit());
         self.repeat();
         Some(reason)

@@ -44,7 +44,8 @@ pub fn parse(prefix: [u8; PREFIX]) -> Result<(u8, Envelope)> {
     Ok(((word >> 56) as u8, envelope))
 }
 
-/// Writes `message` as a record of this `kind` to the start of `room`, and returns its size. `None` means that it does not fit.
+/// Writes `message` as a record of this `kind` to the start of `room`, and returns its size. `None` means that it does
+/// not fit.
 #[inline(always)]
 pub fn pack(room: &mut [u8], kind: u8, message: &Outgoing<'_>) -> Option<usize> {
     let record = room.get_mut(..size(message.size()))?;

@@ -241,7 +241,7 @@ impl Sender {
         Ok(acked)
     }
 
-    /// Takes in the rest of a full report, whose `ack` has brought `acked`, and finds the losses that it shows.
+    /// Takes in the rest of a full report, whose `ack` has been taken in, and finds the losses that it shows.
     /// `probe` is the channel and place of the probe that it answers.
     pub fn review(&mut self, ack: Seq, sack: &Sack, probe: Option<(Channel, Seq)>, acked: &mut Acked) {
         // A report that a later one has overtaken would make packets look lost that are not.

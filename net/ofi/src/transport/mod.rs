@@ -67,7 +67,7 @@ struct Closed {
     landed_in: HashMap<u32, u64>,
     /// What polls have yet to hand over, if the endpoint had to close before the context.
     events: VecDeque<Event>,
-    /// A message may still be lent from it.
+    /// The last message may still be lent from it.
     _lender: EventQueue<Descriptor>,
 }
 
@@ -381,11 +381,8 @@ unsafe impl Btl for Ofi {
     }
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
-        let connection = self.open.as_mut()?.connections.get_mut(peer)?;
-        Some(
-            (connection.outgoing.unread_bytes()
-                + connection.outgoing.queue.last_held().map_or(0, |held| held.len)) as u64,
-        )
+        let outgoing = &mut self.open.as_mut()?.connections.get_mut(peer)?.outgoing;
+        Some((outgoing.unread_bytes() + outgoing.queue.last_held().map_or(0, |held| held.len)) as u64)
     }
 
     fn close(&mut self) {

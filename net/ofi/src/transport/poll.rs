@@ -1,4 +1,5 @@
-//! Passes and sleep. A pass serves the connections, takes one batch of completions, and hands over what is queued by then.
+//! Passes and sleep. A pass serves the connections, takes one batch of completions, and hands over what is queued by
+//! then.
 
 use std::{os::fd::BorrowedFd, time::Duration};
 

@@ -1,5 +1,5 @@
-//! Ends peers' access to this side's memory: by [grants](crate::grants) while a connection is open, and once it has ended,
-//! by breaking its connection.
+//! Ends peers' access to this side's memory: by [grants](crate::grants) while a connection is open, and once it has
+//! ended, by breaking its connection.
 
 use std::mem;
 
@@ -95,7 +95,8 @@ impl Open {
         self.port.endpoint.nudge();
     }
 
-    /// Reports that the connection to `peer` has ended: now, or once the provider can no longer read what was lent to it.
+    /// Reports that the connection to `peer` has ended: now, or once the provider can no longer read what was lent to
+    /// it.
     #[cold]
     pub(super) fn revoke(&mut self, peer: Peer, reason: Error) {
         self.grants.abandon(peer);

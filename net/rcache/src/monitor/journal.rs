@@ -12,7 +12,7 @@ const SLOTS: usize = 1024;
 /// The stamp of a slot that a writer holds.
 const WRITING: u64 = u64::MAX;
 /// How often a reader looks at a slot whose writer has not finished.
-const PATIENCE: usize = 1000;
+const RETRIES: usize = 1000;
 
 pub static JOURNAL: Journal = Journal::new();
 
@@ -71,7 +71,7 @@ impl Journal {
     fn record(&self, at: Cursor) -> Option<Span> {
         let slot = self.slot(at);
         let is_there = || slot.stamp.load(SeqCst) == at + 1;
-        (0..PATIENCE).find(|_| is_there())?;
+        (0..RETRIES).find(|_| is_there())?;
         let gone = Span { start: slot.start.load(SeqCst), end: slot.end.load(SeqCst) };
         is_there().then_some(gone)
     }

@@ -1,7 +1,8 @@
-//! What comes from the connections, cut into frames. It does no I/O: it names the room for a read, and is told the result.
+//! What comes from the connections, cut into frames. It does no I/O: it names the room for a read, and is told the
+//! result.
 //!
-//! All connections share one [`ReadBuffer`], where messages are lent in place. Between its turns a connection keeps only the start
-//! of a frame that is not yet whole. Chunks bypass the read buffer, and land in the buffer of their get.
+//! All connections share one [`ReadBuffer`], where messages are lent in place. Between its turns a connection keeps
+//! only the start of a frame that is not yet whole. Chunks bypass the read buffer, and land in the buffer of their get.
 
 use std::{collections::VecDeque, mem, ptr::NonNull};
 

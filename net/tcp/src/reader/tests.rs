@@ -64,7 +64,7 @@ fn decode(mut stream: &[u8], items: &[Item], reads: &[usize]) -> Result<Vec<Item
             match received {
                 Received::Message(envelope, data) => {
                     assert!(data.cast::<u64>().is_aligned());
-                    // SAFETY: the message stays until the input is next used.
+                    // SAFETY: the message stays until the read buffer is next used.
                     let bytes = unsafe { std::slice::from_raw_parts(data.as_ptr(), envelope.len as usize) };
                     found.push(Item::Message(bytes.to_vec()));
                 }

@@ -1,5 +1,5 @@
-//! A pass: write what was held, find the connections that are ready, give each a turn at the read buffer, and write again
-//! what their messages and gets have caused.
+//! A pass: write what was held, find the connections that are ready, give each a turn at the read buffer, and write
+//! again what their messages and gets have caused.
 
 use std::mem::MaybeUninit;
 
