@@ -51,7 +51,7 @@ pub fn that_send_nothing_hold_few_descriptors_and_not_for_long(seat: &Seat<'_>) 
     let (before, mut most, mut strangers) = (descriptors::count()?, 0, Vec::new());
     for number in 0..STRANGERS {
         // The kernel holds back the wholly silent for a while, and those that begin a message come in at once.
-        strangers.push(call(listener, &b"cw-"[..number % 4])?);
+        strangers.push(call(listener, &[2; 3][..number % 4])?);
         context.progress()?;
         most = most.max(descriptors::count()? - before - strangers.len());
     }

@@ -14,12 +14,14 @@
 use std::{io, ptr::NonNull};
 
 use corewire_btl::{Error, Result, error};
-use corewire_wire::{Control, Secret, handshake, random};
+use corewire_wire::{Card as _, Control, Secret, handshake, random};
 
 use crate::{address::Card, socket::Socket};
 
 /// The size of every message.
 pub const MESSAGE: usize = handshake::OVERHEAD + size_of::<Body>();
+/// What a listener answers to a wrong proof, so that a caller with the wrong address moves on at once.
+pub const REFUSAL: [u8; MESSAGE] = [Card::VERSION; MESSAGE];
 
 /// A nonce or an identity.
 type Body = [u8; 16];
@@ -50,7 +52,8 @@ impl Transcript {
                 Ok(body.try_into().expect("a message has one size"))
             }
             Some((Control::Reset, _)) => Err(error!(Unreachable, "it has given up on this context")),
-            _ => Err(error!(Protocol, "it does not know the secret")),
+            None if message[0] == Card::VERSION => Err(error!(Protocol, "it does not know the secret")),
+            _ => Err(error!(Protocol, "something else is there")),
         }
     }
 }
@@ -134,6 +137,7 @@ mod tests {
             assert_eq!(run(secret, step, 3).1.read(control, &message).is_ok(), step == 0);
             assert!(reader.read(control, &run(secret, (step + 1) % 4, 1).0).is_err());
             assert!(reader.read(control, &run(other, step, 1).0).unwrap_err().to_string().contains("secret"));
+            assert!(reader.read(control, &REFUSAL).unwrap_err().to_string().contains("secret"));
             assert!(reader.read(control, &message).is_ok());
         }
     }

@@ -9,7 +9,7 @@ use corewire_wire::{Control, Secret, interfaces::Interface};
 
 use crate::{
     address::MOST_ENDPOINTS,
-    handshake::{Failure, Handshake, MESSAGE},
+    handshake::{Failure, Handshake, REFUSAL},
     keepalive::Keepalive,
     poller::{BATCH, Interest, Poller, Token},
     socket::Socket,
@@ -136,8 +136,7 @@ impl Listener {
             Ok(false) => (&mut self.strangers, MOST_STRANGERS),
             Err(failure) => {
                 log::debug!("tcp: turned away {:?}: {failure:?}", caller.handshake.socket.far_end());
-                // It proves nothing, so a caller that has the wrong address moves on at once.
-                let _: io::Result<_> = caller.handshake.socket.write(&[0; MESSAGE]);
+                let _: io::Result<_> = caller.handshake.socket.write(&REFUSAL);
                 return self.turned_away += 1;
             }
         };
