@@ -184,6 +184,8 @@ fn path_beside_tcp(seat: &Seat<'_>, options: Options) -> Outcome<String> {
     context.sync()?;
     check_bytes(&regions.own, 0, &noise(1, 10_000));
     let path = context.describe(seat.partner())?;
+    // Otherwise the partner could close first, and be described as closed.
+    context.sync()?;
     Ok(context.close().map(|()| path)?)
 }
 
