@@ -149,7 +149,7 @@ impl Run {
                         u32::from(self.node.send(PEER, &message).is_ok_and(|sent| sent.is_accepted()));
                 }
             }
-            10 => self.node.network_mut().is_full = input.rarely(),
+            10 => self.node.shared.network.is_full = input.rarely(),
             11 => _ = self.node.settle(),
             12 if input.rarely() => match input.below(3) {
                 0 if !self.is_closing => self.call(),
@@ -157,7 +157,7 @@ impl Run {
                 _ => self.is_closing = true,
             },
             _ => {
-                self.node.network_mut().now += Duration::from_micros(1 << input.below(27));
+                self.node.shared.network.now += Duration::from_micros(1 << input.below(27));
                 self.node.end_pass();
             }
         }
@@ -174,7 +174,7 @@ impl Run {
 
     /// With no input, the packet is sound. Its numbers lie around those that the node has last used.
     fn receive(&mut self, kind: Kind, input: &mut Input<'_>) {
-        let wire = self.node.network();
+        let wire = &self.node.shared.network;
         let mut near = |seq: u32| {
             input.mostly(0).wrapping_add_signed((input.byte() as i8).into()).wrapping_add(seq.into()) as u32
         };

@@ -121,16 +121,16 @@ fn a_leased_registration_outlives_its_memory_but_serves_no_more() -> Outcome {
     let lease = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None)?;
     memory.replace()?;
     let fresh = transfer(&mut cache, memory.bytes())?;
-    assert_eq!(cache.pinner().live(), [cache.pin(&lease).clone(), fresh.clone()]);
+    assert_eq!(cache.pinner.live(), [cache.pin(&lease).clone(), fresh.clone()]);
     cache.release(lease);
-    assert_eq!(cache.pinner().live(), [fresh]);
+    assert_eq!(cache.pinner.live(), [fresh]);
     Ok(())
 }
 
 fn a_poll_unpins_what_has_gone() -> Outcome {
     let mut cache = cache(&[])?;
     transfer(&mut cache, memory()?.bytes())?;
-    while !cache.pinner().live().is_empty() {
+    while !cache.pinner.live().is_empty() {
         cache.poll();
         thread::yield_now();
     }

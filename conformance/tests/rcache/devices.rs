@@ -28,7 +28,7 @@ fn it_is_registered_once_for_its_region_and_no_longer() -> Outcome {
         assert!(cache.revoke(&region));
         cache.release(region);
         transfer_on(&mut cache, bytes_at(ALLOCATION), device)?;
-        assert_eq!((cache.pinner().live(), threads()?.len()), (vec![], 1));
+        assert_eq!((cache.pinner.live(), threads()?.len()), (vec![], 1));
     }
     Ok(())
 }

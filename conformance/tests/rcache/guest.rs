@@ -138,7 +138,7 @@ fn a_forked_child_leaves_the_parents_pins_and_has_its_own_monitor() -> Outcome {
     in_child(|| {
         let mut own = cache(&[])?;
         assert!(is_kept(&mut own, memory.bytes())?);
-        let recorder = parents.take().unwrap().pinner().clone();
+        let recorder = parents.take().unwrap().pinner.clone();
         assert_eq!(recorder.live().len(), 1);
         memory.replace()?;
         let changed = now();

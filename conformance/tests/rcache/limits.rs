@@ -2,9 +2,9 @@
 
 use std::ptr::NonNull;
 
-use corewire::btl::{Device, ErrorKind};
+use corewire::btl::{Device, Error, ErrorKind};
 use corewire_conformance::{Job, Outcome};
-use corewire_rcache::{Pinner, Refusal, Rights};
+use corewire_rcache::{Pinner, Rights};
 use rustix::{
     mm,
     process::{self, Resource, Rlimit},
@@ -25,7 +25,7 @@ fn the_least_recently_used_goes_first() -> Outcome {
         let (mut cache, memory) = (cache(&[limit])?, memory()?);
         let [a, _, c, _, d] =
             [0, 1, 2, 0, 3].map(|at| transfer(&mut cache, parts(&memory, at..at + 1)).unwrap());
-        assert_eq!(cache.pinner().live(), [a, c, d]);
+        assert_eq!(cache.pinner.live(), [a, c, d]);
         assert_eq!((cache.counters().evictions, cache.counters().bytes), (1, 192 << 10));
     }
     Ok(())
@@ -35,7 +35,7 @@ fn what_exceeds_the_byte_limit_is_served_and_displaces_nothing() -> Outcome {
     let (mut cache, memory) = (cache(&[("CACHE_BYTES", "192k")])?, memory()?);
     let small = transfer(&mut cache, parts(&memory, 0..1))?;
     assert!(!is_kept(&mut cache, parts(&memory, 8..16))?);
-    assert_eq!(cache.pinner().live(), [small]);
+    assert_eq!(cache.pinner.live(), [small]);
     Ok(())
 }
 
@@ -45,10 +45,10 @@ struct Locker;
 impl Pinner for Locker {
     type Pin = NonNull<[u8]>;
 
-    fn pin(&mut self, bytes: NonNull<[u8]>, _: Rights, _: Option<Device>) -> Result<Self::Pin, Refusal> {
+    fn pin(&mut self, bytes: NonNull<[u8]>, _: Rights, _: Option<Device>) -> Result<Self::Pin, Error> {
         // SAFETY: the memory is mapped.
         let locked = unsafe { mm::mlock(bytes.as_ptr().cast(), bytes.len()) };
-        locked.map(|()| bytes).map_err(|errno| Refusal::system("lock memory", errno.into()))
+        locked.map(|()| bytes).map_err(|errno| Error::new(ErrorKind::Limit, errno))
     }
 
     fn unpin(&mut self, bytes: Self::Pin) {

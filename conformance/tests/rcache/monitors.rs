@@ -67,7 +67,7 @@ fn caches_that_ask_for_different_monitors_each_get_theirs() -> Outcome {
     forget(memory.bytes().addr().get(), 1);
     for cache in &mut caches {
         cache.poll();
-        assert_eq!(cache.pinner().live(), []);
+        assert_eq!(cache.pinner.live(), []);
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use std::{
 
 use corewire::btl::{Device, Error, ErrorKind, params::Config};
 use corewire_conformance::Outcome;
-use corewire_rcache::{PARAMS, Pinner, Refusal, Rights};
+use corewire_rcache::{PARAMS, Pinner, Rights};
 
 use crate::remap::{Change, Victim};
 
@@ -42,9 +42,9 @@ impl Recorder {
 impl Pinner for Recorder {
     type Pin = Pin;
 
-    fn pin(&mut self, bytes: NonNull<[u8]>, rights: Rights, _: Option<Device>) -> Result<Pin, Refusal> {
+    fn pin(&mut self, bytes: NonNull<[u8]>, rights: Rights, _: Option<Device>) -> Result<Pin, Error> {
         if self.longest.is_some_and(|longest| bytes.len() > longest) {
-            return Err(Refusal::Final(Error::new(ErrorKind::Unsupported, "too long")));
+            return Err(Error::new(ErrorKind::Unsupported, "too long"));
         }
         let pin = Pin { addresses: addresses(bytes), rights, time: now() };
         self.live.lock().unwrap().push(pin.clone());
@@ -104,7 +104,6 @@ pub fn transfer(cache: &mut Cache, bytes: NonNull<[u8]>) -> Outcome<Pin> {
 pub fn transfer_on(cache: &mut Cache, bytes: NonNull<[u8]>, device: Option<Device>) -> Outcome<Pin> {
     let lease = cache.acquire(bytes, Rights::LOCAL_READ, device)?;
     let (pin, wanted) = (cache.pin(&lease).clone(), addresses(bytes));
-    assert_eq!(cache.start(&lease), pin.addresses.start);
     assert!(
         pin.addresses.start <= wanted.start && wanted.end <= pin.addresses.end,
         "{pin:x?} for {wanted:x?}"

@@ -34,9 +34,9 @@ fn overlapping_ranges_merge_and_the_one_in_use_stays() -> Outcome {
     let lease = cache.acquire(parts(&memory, 0..4), Rights::LOCAL_READ, None)?;
     let merged = transfer(&mut cache, parts(&memory, 2..6))?;
     assert_eq!(merged.addresses, addresses(parts(&memory, 0..6)));
-    assert_eq!(cache.pinner().live(), [cache.pin(&lease).clone(), merged.clone()]);
+    assert_eq!(cache.pinner.live(), [cache.pin(&lease).clone(), merged.clone()]);
     cache.release(lease);
-    assert_eq!(cache.pinner().live(), [merged]);
+    assert_eq!(cache.pinner.live(), [merged]);
     Ok(())
 }
 
@@ -53,7 +53,7 @@ fn a_walk_through_a_buffer_pins_it_a_few_times_at_most() -> Outcome {
 
 fn a_refused_merge_falls_back_to_what_was_asked() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    cache.pinner_mut().longest = Some(LEN / 4);
+    cache.pinner.longest = Some(LEN / 4);
     transfer(&mut cache, parts(&memory, 0..4))?;
     assert_eq!(transfer(&mut cache, parts(&memory, 2..6))?.addresses, addresses(parts(&memory, 2..6)));
     let refused = cache.acquire(memory.bytes(), Rights::LOCAL_READ, None).unwrap_err();
@@ -67,14 +67,14 @@ fn each_key_for_a_peer_is_exact_and_new_and_ends_with_its_use() -> Outcome {
     let bytes = bytes_at(whole.start + 1..whole.end - 1);
     let mut region = || cache.expose(bytes, Rights::REMOTE_READ, None);
     let leases = [region()?, region()?, cache.lend(bytes)?, cache.lend(bytes)?];
-    assert_eq!(cache.pinner().live().len(), 1 + leases.len());
+    assert_eq!(cache.pinner.live().len(), 1 + leases.len());
     for lease in leases {
         let pin = cache.pin(&lease);
         assert_eq!((&pin.addresses, pin.rights), (&addresses(bytes), Rights::REMOTE_READ));
         assert!(cache.revoke(&lease));
         cache.release(lease);
     }
-    assert_eq!(cache.pinner().live(), [kept]);
+    assert_eq!(cache.pinner.live(), [kept]);
     Ok(())
 }
 
@@ -111,9 +111,9 @@ fn a_disowned_registration_lasts_and_serves_no_other() -> Outcome {
     let stuck = cache.acquire(parts(&memory, 0..1), Rights::LOCAL_READ, None)?;
     cache.disown(&stuck);
     let next = transfer(&mut cache, parts(&memory, 0..1))?;
-    assert!(&next != cache.pin(&stuck) && cache.pinner().live().len() == 2);
+    assert!(&next != cache.pin(&stuck) && cache.pinner.live().len() == 2);
     cache.release(stuck);
-    assert_eq!(cache.pinner().live(), [next]);
+    assert_eq!(cache.pinner.live(), [next]);
     Ok(())
 }
 
@@ -125,7 +125,7 @@ fn an_empty_range_is_an_error() -> Outcome {
 
 fn dropping_the_cache_unpins_everything() -> Outcome {
     let (mut cache, memory) = (cache(&[])?, memory()?);
-    let recorder = cache.pinner().clone();
+    let recorder = cache.pinner.clone();
     transfer(&mut cache, parts(&memory, 0..1))?;
     let _lease = cache.acquire(parts(&memory, 1..2), Rights::LOCAL_READ, None)?;
     assert_eq!(recorder.live().len(), 2);

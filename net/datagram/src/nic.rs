@@ -29,12 +29,13 @@ impl Nic {
         // The rest is for acknowledgements and probes, and for peers that have yet to be told their share.
         let receives = 2 * window + 16;
         let ports = [Port::open(info, SMALL, receives)?, Port::open(info, packet, receives)?];
-        let location = Location::new(info, [ports[0].endpoint().name()?, ports[1].endpoint().name()?])?;
+        let location =
+            Location::new(info, [ports[0].inner.endpoint.name()?, ports[1].inner.endpoint.name()?])?;
         Ok(Self { ports, location, destinations: PeerMap::default(), opened: Instant::now(), refused: 0 })
     }
 
     pub fn info(&self) -> &Info {
-        self.ports[0].endpoint().info()
+        self.ports[0].inner.endpoint.info()
     }
 
     #[cold]
@@ -55,8 +56,8 @@ impl Network for Nic {
     fn learn(&mut self, peer: Peer, place: &Place) -> Result<()> {
         let theirs = Location::of(place);
         self.location.reaches(theirs)?;
-        let [priority, data] =
-            Channel::BOTH.map(|channel| self.ports[channel as usize].endpoint().insert(theirs.name(channel)));
+        let [priority, data] = Channel::BOTH
+            .map(|channel| self.ports[channel as usize].inner.endpoint.insert(theirs.name(channel)));
         self.destinations.insert(peer, [priority?, data?]);
         Ok(())
     }
@@ -65,7 +66,7 @@ impl Network for Nic {
         for (port, destination) in self.ports.iter().zip(self.destinations.remove(peer).into_iter().flatten())
         {
             // SAFETY: that port has inserted it, and the last packet to it left long ago.
-            if let Err(code) = unsafe { port.endpoint().remove(destination) } {
+            if let Err(code) = unsafe { port.inner.endpoint.remove(destination) } {
                 log::debug!("libfabric cannot forget {peer}: {code}");
             }
         }

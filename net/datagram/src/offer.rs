@@ -31,7 +31,7 @@ pub fn is_favoured(config: &Config) -> bool {
 /// Every datagram endpoint that libfabric offers, and why any is not used.
 pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
     let sight = |(index, offer): (usize, Offer)| Sighting {
-        name: format!("{} on {}", offer.info.provider(), offer.info.device()),
+        name: offer.info.name(),
         detail: format!(
             "{}packets of {} bytes",
             offer.info.ip().map_or(String::new(), |ip| format!("{ip}, ")),

@@ -4,9 +4,7 @@
 use std::{ops::Range, time::Duration};
 
 use corewire_btl::{Error, ErrorKind, Peer, Result, Sleep};
-use corewire_fabric::{
-    self as fabric, Buffer, Code, Completion, Endpoint, Info, Local, Options, Polled, sys,
-};
+use corewire_fabric::{self as fabric, Buffer, Code, Completion, Endpoint, Info, Local, Options, sys};
 
 /// The most sends in progress, where packets cannot be injected.
 const SENDS: usize = 64;
@@ -43,10 +41,6 @@ impl Port {
         }
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.inner.endpoint
-    }
-
     /// The next packet that has arrived, as these bytes of a buffer that is then to be recycled. On the way it takes
     /// back the buffers of finished sends.
     #[inline]
@@ -55,10 +49,10 @@ impl Port {
         loop {
             let mut completion = [Completion::default()];
             let (context, len) = match self.inner.endpoint.poll(&mut completion) {
-                Polled::Completed(0) => return None,
-                Polled::Completed(_) => (completion[0].op_context.cast(), completion[0].len),
+                Ok(0) => return None,
+                Ok(_) => (completion[0].op_context.cast(), completion[0].len),
                 // To the protocol, whatever went wrong is one more lost packet.
-                Polled::Failed(failure) => {
+                Err(failure) => {
                     log::debug!("datagram: an operation has failed: {failure}");
                     (failure.context, 0)
                 }
@@ -86,7 +80,7 @@ impl Port {
         let sent = match try_once(self) {
             // There may be no next poll for long, and a peer may be waiting for this acknowledgement.
             Err(Code::AGAIN) => {
-                self.endpoint().nudge();
+                self.inner.endpoint.nudge();
                 try_once(self)
             }
             sent => sent,
@@ -128,7 +122,7 @@ impl Port {
 
     /// Adds its terms to `sleep`.
     pub fn arm(&mut self, sleep: &mut Sleep) {
-        let (posted, endpoint) = (self.inner.post_receives(), self.endpoint());
+        let (posted, endpoint) = (self.inner.post_receives(), &self.inner.endpoint);
         match endpoint.wait_descriptor().map(|descriptor| (descriptor, posted.and(endpoint.may_sleep()))) {
             Some((descriptor, Ok(()))) => sleep.wake_on(descriptor),
             Some((_, Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),

@@ -57,12 +57,10 @@ impl Datagram {
         let room = if eager_max < 0 { SMALL - HEADER } else { config.number(&EAGER_BUFFER) / 8 * 8 };
         let (packet, message) = (offer.packet.min(HEADER + room), record::longest_in(room));
         let nic = Nic::open(&offer.info, packet, window)?;
+        let card = Card::new(packet, message, nic.location.place());
         let settings = Settings {
             identity: setup.identity,
-            address: Address {
-                secret: Secret::draw()?,
-                card: Card::new(packet, message, nic.location.place()),
-            },
+            address: Address { secret: Secret::draw()?, card },
             key: Secret::draw()?,
             packing: config.is_on(&PACKING),
             window: window as u8,
@@ -83,11 +81,11 @@ impl Datagram {
     /// Gives the node one packet from `channel`. Returns whether to look for another in this pass.
     #[inline]
     fn read(&mut self, channel: Channel) -> bool {
-        let arrival = self.node.network_mut().ports[channel as usize].receive();
+        let arrival = self.node.shared.network.ports[channel as usize].receive();
         let was_empty = std::mem::replace(&mut self.was_empty[channel as usize], arrival.is_none());
         let Some((mut buffer, packet)) = arrival else { return false };
         self.node.receive(&buffer.bytes()[packet]);
-        self.node.network_mut().ports[channel as usize].inner.recycle(buffer);
+        self.node.shared.network.ports[channel as usize].inner.recycle(buffer);
         // A message after a quiet spell is likely alone, and a look in vain would delay the reply to it.
         !(was_empty && self.node.has_events())
     }
@@ -105,14 +103,11 @@ unsafe impl Btl for Datagram {
     }
 
     fn reaches(&mut self, _: Identity, address: &[u8]) -> Result<()> {
-        let (nic, place) = (self.node.network(), Address::<Card>::parse(address)?.card.place);
+        let (nic, place) = (&self.node.shared.network, Address::<Card>::parse(address)?.card.place);
         let theirs = Location::of(&place);
         nic.location.reaches(theirs)?;
-        if theirs.site == nic.location.site {
-            Ok(())
-        } else {
-            nic.info().check_apart(theirs.name(Channel::Data))
-        }
+        let is_here = theirs.site == nic.location.site;
+        if is_here { Ok(()) } else { nic.info().check_apart(theirs.name(Channel::Data)) }
     }
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
@@ -135,11 +130,8 @@ unsafe impl Btl for Datagram {
         loop {
             match self.node.next_event() {
                 Some(Event::Failed(peer, reason)) => {
-                    let ports = self.node.network().ports.iter();
-                    return Some(Event::Failed(
-                        peer,
-                        ports.fold(reason, |reason, port| port.correct(peer, reason)),
-                    ));
+                    let [priority, data] = &self.node.shared.network.ports;
+                    return Some(Event::Failed(peer, data.correct(peer, priority.correct(peer, reason))));
                 }
                 Some(event) => return Some(event),
                 None => {}
@@ -165,17 +157,17 @@ unsafe impl Btl for Datagram {
         if let Some(limit) = self.node.settle() {
             sleep.wake_after(limit);
         }
-        self.node.network_mut().ports.iter_mut().for_each(|port| port.arm(sleep));
+        self.node.shared.network.ports.iter_mut().for_each(|port| port.arm(sleep));
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        let (info, size) = (self.node.network().info(), self.node.packet_size(peer).unwrap_or(0));
-        format!("{} on {}, in packets of up to {size} bytes", info.provider(), info.device())
+        let (info, size) = (self.node.shared.network.info(), self.node.packet_size(peer).unwrap_or(0));
+        format!("{}, in packets of up to {size} bytes", info.name())
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let Counters { packets, resends, acks, probes, duplicates, strays } = self.node.counters();
-        let nic = self.node.network();
+        let Counters { packets, resends, acks, probes, duplicates, strays } = self.node.shared.counters;
+        let nic = &self.node.shared.network;
         let data = &nic.ports[Channel::Data as usize];
         let ((assembling, bytes), posted) = (self.node.eager_memory(), data.inner.footprint_above(SMALL));
         let (buffers, bytes) = (assembling + if posted > 0 { data.receives } else { 0 }, bytes + posted);

@@ -51,6 +51,12 @@ impl Code {
         usize::try_from(returned).map_err(|_| Self(returned.wrapping_neg() as i32))
     }
 
+    /// The same for a call that returns no count.
+    #[inline(always)]
+    pub fn status(returned: isize) -> Result<(), Self> {
+        Self::check(returned).map(drop)
+    }
+
     /// As the reason that libfabric cannot do `action`.
     #[cold]
     pub fn during(self, action: impl fmt::Display) -> Error {

@@ -54,9 +54,10 @@ impl Domain {
             let fabric = Handle::open(|out| open(info.raw().fabric_attr, out, null_mut()) as isize)
                 .map_err(|code| code.during("open a fabric"))?;
             let parent = fabric.get();
-            let domain =
-                Handle::open(|out| call!((*parent).ops, domain(parent, info.as_ptr(), out, null_mut())))
-                    .map_err(|code| code.during("open a domain"))?;
+            let domain = Handle::open(|out| {
+                call!((*parent).ops, domain(parent, info.entry.as_ptr(), out, null_mut()))
+            })
+            .map_err(|code| code.during("open a domain"))?;
             Ok(Self { domain, fabric, info: info.clone() })
         }
     }
@@ -83,7 +84,7 @@ impl Endpoint {
     pub fn open(info: &Info, options: Options) -> Result<Self> {
         let _guard = StdioGuard::new();
         as_guest(|| closing_on_exec(|| Self::assemble(info, options)))
-            .map_err(|error| error.within(format_args!("{} on {}", info.provider(), info.device())))
+            .map_err(|error| error.within(info.name()))
     }
 
     fn assemble(info: &Info, Options { completions, sleeps }: Options) -> Result<Self> {
@@ -102,9 +103,10 @@ impl Endpoint {
             let addresses =
                 Handle::open(|out| call!((*parent).ops, av_open(parent, &mut table, out, null_mut())))
                     .map_err(|code| code.during("open an address vector"))?;
-            let endpoint =
-                Handle::open(|out| call!((*parent).ops, endpoint(parent, info.as_ptr(), out, null_mut())))
-                    .map_err(|code| code.during("open an endpoint"))?;
+            let endpoint = Handle::open(|out| {
+                call!((*parent).ops, endpoint(parent, info.entry.as_ptr(), out, null_mut()))
+            })
+            .map_err(|code| code.during("open an endpoint"))?;
             endpoint
                 .bind(addresses.fid(), 0)
                 .and_then(|()| endpoint.bind(queue.fid(), FI_TRANSMIT | FI_RECV))
@@ -121,7 +123,7 @@ impl Endpoint {
 
     /// What registers memory for it.
     pub fn registrar(&self) -> Registrar {
-        Registrar::new(self)
+        Registrar { domain: self.domain.clone(), endpoint: self.endpoint.fid() }
     }
 
     /// Its address, which a peer [inserts](Self::insert).
@@ -166,7 +168,7 @@ impl Endpoint {
     pub unsafe fn remove(&self, mut address: fi_addr_t) -> Result<(), Code> {
         let table = self.addresses.get();
         // SAFETY: the caller's promise.
-        Code::check(unsafe { call!((*table).ops, remove(table, &mut address, 1, 0)) }).map(drop)
+        Code::status(unsafe { call!((*table).ops, remove(table, &mut address, 1, 0)) })
     }
 
     /// What becomes readable when there is work, once [`may_sleep`](Self::may_sleep) has said yes.
@@ -179,6 +181,6 @@ impl Endpoint {
     pub fn may_sleep(&self) -> Result<(), Code> {
         let (fabric, mut queue) = (self.domain.fabric.get(), self.queue.fid());
         // SAFETY: the queue belongs to the fabric.
-        Code::check(unsafe { call!((*fabric).ops, trywait(fabric, &mut queue, 1)) }).map(drop)
+        Code::status(unsafe { call!((*fabric).ops, trywait(fabric, &mut queue, 1)) })
     }
 }

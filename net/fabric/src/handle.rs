@@ -46,7 +46,7 @@ impl<T> Handle<T> {
     /// `fi_ep_bind` and its like.
     pub fn bind(&self, other: *mut fid, flags: u64) -> Result<(), Code> {
         // SAFETY: both are open.
-        Code::check(unsafe { call!((*self.fid()).ops, bind(self.fid(), other, flags)) }).map(drop)
+        Code::status(unsafe { call!((*self.fid()).ops, bind(self.fid(), other, flags)) })
     }
 
     /// `fi_control`.
@@ -56,8 +56,9 @@ impl<T> Handle<T> {
     /// `argument` is what `command` takes.
     pub unsafe fn control<A>(&self, command: u32, argument: *mut A) -> Result<(), Code> {
         // SAFETY: the caller's promise.
-        Code::check(unsafe { call!((*self.fid()).ops, control(self.fid(), command as i32, argument.cast())) })
-            .map(drop)
+        Code::status(unsafe {
+            call!((*self.fid()).ops, control(self.fid(), command as i32, argument.cast()))
+        })
     }
 }
 

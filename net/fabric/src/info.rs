@@ -25,8 +25,6 @@ pub struct Query<'a> {
     pub mode: u64,
     /// The registration modes that are implemented.
     pub mr_mode: i32,
-    /// The order that is needed.
-    pub msg_order: u64,
     /// The level of completion that transmits must be able to have.
     pub completion: u64,
     /// Whether the provider must hold a message back until a receive is posted for it.
@@ -105,8 +103,6 @@ impl Query<'_> {
             (hints.caps, hints.mode) = (self.caps, self.mode);
             (*hints.ep_attr).type_ = self.kind;
             (*hints.tx_attr).op_flags = self.completion;
-            (*hints.tx_attr).msg_order = self.msg_order;
-            (*hints.rx_attr).msg_order = self.msg_order;
             let domain = &mut *hints.domain_attr;
             (domain.mr_mode, domain.threading) = (self.mr_mode, FI_THREAD_DOMAIN);
             // A provider that is asked for automatic progress may start a thread, which spins.
@@ -124,7 +120,7 @@ impl Query<'_> {
 #[derive(Clone, Debug)]
 pub struct Info {
     list: Arc<List>,
-    entry: NonNull<fi_info>,
+    pub(crate) entry: NonNull<fi_info>,
 }
 
 // SAFETY: as for its list.
@@ -157,10 +153,6 @@ impl Info {
         unsafe { self.entry.as_ref() }
     }
 
-    pub(crate) fn as_ptr(&self) -> *mut fi_info {
-        self.entry.as_ptr()
-    }
-
     /// The library that made it.
     pub fn library(&self) -> &'static Library {
         self.list.library
@@ -191,13 +183,18 @@ impl Info {
         self.text(self.domain().name)
     }
 
+    /// Both names, for people.
+    pub fn name(&self) -> String {
+        format!("{} on {}", self.provider(), self.device())
+    }
+
     /// The local address, if it is an IP address.
     pub fn ip(&self) -> Option<IpAddr> {
         let raw = self.raw();
         // SAFETY: the address has that length.
         let address = (!raw.src_addr.is_null())
             .then(|| unsafe { std::slice::from_raw_parts(raw.src_addr.cast::<u8>(), raw.src_addrlen) })?;
-        self.ip_in(address)
+        self.socket_address(address).map(|address| address.ip())
     }
 
     /// Whether `other` is the same provider's offer on the same device and address.
@@ -207,7 +204,7 @@ impl Info {
 
     /// Fails if the endpoint called `name`, on another host, has this entry's IP address: packets would stay here.
     pub fn check_apart(&self, name: &[u8]) -> Result<()> {
-        match self.ip().filter(|&own| self.ip_in(name) == Some(own)) {
+        match self.ip().filter(|&own| self.socket_address(name).is_some_and(|theirs| theirs.ip() == own)) {
             None => Ok(()),
             Some(ip) => Err(error!(
                 Unreachable,
@@ -216,10 +213,6 @@ impl Info {
                 self.device()
             )),
         }
-    }
-
-    fn ip_in(&self, name: &[u8]) -> Option<IpAddr> {
-        self.socket_address(name).map(|address| address.ip())
     }
 
     /// The IP address and port in an endpoint's `name`, if this provider's names are such.

@@ -17,7 +17,7 @@ mod region;
 mod transfer;
 
 pub use code::Code;
-pub use completion::{Completion, Failure, Polled};
+pub use completion::{Completion, Failure};
 pub use corewire_libfabric_sys as sys;
 pub use endpoint::{Endpoint, Options};
 pub use exec::sockets;
@@ -26,4 +26,4 @@ pub use library::{LIBRARY, load};
 pub use monitor::Monitor;
 pub use port::{Buffer, Port};
 pub use region::{Descriptor, Region, Registrar};
-pub use transfer::{Context, Local, Remote, Word};
+pub use transfer::{Context, Local, Remote};

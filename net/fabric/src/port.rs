@@ -81,16 +81,9 @@ impl<T> Port<T> {
     pub fn open(info: &Info, options: Options, sizes: &[usize]) -> Result<Self> {
         let (endpoint, prefix) = (Endpoint::open(info, options)?, info.prefix());
         let pools = sizes.iter().map(|size| Pool::new(prefix + size)).collect();
-        let (bound_regions, regions, unposted, all, free) = Default::default();
-        Ok(Self {
-            bound_regions,
-            endpoint,
-            regions,
-            operations: Operations { all, free },
-            pools,
-            unposted,
-            prefix,
-        })
+        let (bound_regions, regions, unposted) = Default::default();
+        let operations = Operations { all: Vec::new(), free: Vec::new() };
+        Ok(Self { bound_regions, endpoint, regions, operations, pools, unposted, prefix })
     }
 
     /// The bytes in the buffers for packets of more than `len` bytes.
@@ -196,10 +189,8 @@ impl<T> Port<T> {
     /// The task of every operation that the provider has.
     pub fn tasks(&mut self) -> impl Iterator<Item = &mut T> {
         // SAFETY: they are valid and distinct, and the provider touches only their contexts.
-        self.operations
-            .all
-            .iter()
-            .filter_map(|operation| unsafe { (*operation.as_ptr()).state.as_mut() }?.1.as_mut())
+        let state = |operation: &NonNull<Operation<T>>| unsafe { (*operation.as_ptr()).state.as_mut() };
+        self.operations.all.iter().filter_map(move |operation| state(operation)?.1.as_mut())
     }
 
     /// Frees the buffers without closing the endpoint.

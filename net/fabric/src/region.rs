@@ -7,9 +7,8 @@ use std::{
 };
 
 use corewire_btl::{Device, Gpu};
-use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::{Code, Endpoint, endpoint::Domain, handle::Handle, sys::*};
+use crate::{Code, endpoint::Domain, handle::Handle, sys::*};
 
 /// Makes the verbs provider pass its own cache by. That would give overlapping regions one key, with every right,
 /// and rxm keeps the bounds for atomics by key: the later region would take the earlier one's place. The bit is one
@@ -60,18 +59,14 @@ impl Region {
 /// Makes the regions of one endpoint.
 #[derive(Clone, Debug)]
 pub struct Registrar {
-    domain: Arc<Domain>,
-    endpoint: *mut fid,
+    pub(crate) domain: Arc<Domain>,
+    pub(crate) endpoint: *mut fid,
 }
 
 // SAFETY: libfabric ties no object to a thread.
 unsafe impl Send for Registrar {}
 
 impl Registrar {
-    pub(crate) fn new(endpoint: &Endpoint) -> Self {
-        Self { domain: endpoint.domain.clone(), endpoint: endpoint.endpoint.fid() }
-    }
-
     /// Whether the provider could register memory that is on `device`.
     pub fn reaches(&self, device: Device) -> bool {
         let info = &self.domain.info;
@@ -133,19 +128,14 @@ impl Registrar {
             ..Default::default()
         });
         let (attributes, mut flags, range) = (&mut padded.known, 0, &mut None);
-        match device.and_then(Device::gpu) {
-            Some(Gpu::Cuda(ordinal)) => {
-                (attributes.iface, attributes.device.cuda) = (FI_HMEM_CUDA, ordinal as i32)
-            }
-            // The headers have no member for ROCm, whose ordinal lies where CUDA's does.
-            Some(Gpu::Rocm(ordinal)) => {
-                (attributes.iface, attributes.device.cuda) = (FI_HMEM_ROCR, ordinal as i32)
-            }
-            Some(Gpu::LevelZero(ordinal)) => {
-                (attributes.iface, attributes.device.ze) = (FI_HMEM_ZE, ordinal as i32)
-            }
-            _ => {}
-        }
+        let (iface, ordinal) = match device.and_then(Device::gpu) {
+            Some(Gpu::Cuda(ordinal)) => (FI_HMEM_CUDA, ordinal),
+            Some(Gpu::Rocm(ordinal)) => (FI_HMEM_ROCR, ordinal),
+            Some(Gpu::LevelZero(ordinal)) => (FI_HMEM_ZE, ordinal),
+            _ => (FI_HMEM_SYSTEM, 0),
+        };
+        // Every kind of ordinal lies where CUDA's does.
+        (attributes.iface, attributes.device.cuda) = (iface, ordinal as i32);
         if let Some(Device::DmaBuf { descriptor, base, .. }) = device {
             let offset = (bytes.addr().get() as u64).checked_sub(base).ok_or(Code(libc::EINVAL))?;
             let base_addr = ptr::without_provenance_mut(base as usize);
@@ -168,10 +158,8 @@ impl Registrar {
         if info.demands(FI_MR_PROV_KEY) {
             return Ok(0);
         }
-        let mut key = [0; 8];
-        let len = info.domain().mr_key_size.min(8);
-        rustix::io::retry_on_intr(|| getrandom(&mut key[..len], GetRandomFlags::empty()))
-            .map_err(|errno| Code(errno.raw_os_error()))?;
+        let mut key: [u8; 8] = corewire_wire::random().map_err(|_| Code(libc::EIO))?;
+        key[info.domain().mr_key_size.min(8)..].fill(0);
         Ok(u64::from_le_bytes(key).min(FI_KEY_NOTAVAIL - 1))
     }
 }

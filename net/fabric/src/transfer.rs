@@ -32,29 +32,11 @@ pub struct Remote {
     pub key: u64,
 }
 
-/// An atomic on one word, which fetches the old value.
-#[derive(Clone, Copy, Debug)]
-pub struct Word {
-    /// What it does.
-    pub op: fi_op,
-    /// To what type.
-    pub datatype: fi_datatype,
-    /// The operand, what `FI_CSWAP` expects, and room for the old value: each at the start of its 8 bytes.
-    pub cells: NonNull<[u64; 3]>,
-    /// The descriptor of the cells.
-    pub descriptor: Descriptor,
-}
-
 impl Local {
     #[inline(always)]
     fn vector(&self) -> iovec {
         iovec { iov_base: self.bytes.as_ptr().cast(), iov_len: self.bytes.len() }
     }
-}
-
-#[inline(always)]
-fn started(returned: isize) -> Result<(), Code> {
-    Code::check(returned).map(drop)
 }
 
 impl Endpoint {
@@ -67,7 +49,7 @@ impl Endpoint {
     pub unsafe fn receive(&self, local: Local, context: *mut Context) -> Result<(), Code> {
         let (ep, iovec { iov_base, iov_len }) = (self.endpoint.get(), local.vector());
         // SAFETY: the caller's promise.
-        started(unsafe {
+        Code::status(unsafe {
             call!((*ep).msg, recv(ep, iov_base, iov_len, local.descriptor.0, FI_ADDR_UNSPEC, context.cast()))
         })
     }
@@ -85,24 +67,17 @@ impl Endpoint {
         flags: u64,
         context: *mut Context,
     ) -> Result<(), Code> {
-        let (ep, vector) = (self.endpoint.get(), local.vector());
-        if flags == 0 {
-            let (iovec { iov_base, iov_len }, descriptor) = (vector, local.descriptor.0);
-            // SAFETY: the caller's promise.
-            return started(unsafe {
-                call!((*ep).msg, send(ep, iov_base, iov_len, descriptor, peer, context.cast()))
-            });
-        }
-        let message = fi_msg {
-            msg_iov: &vector,
-            desc: &mut local.descriptor.0,
-            iov_count: 1,
-            addr: peer,
-            context: context.cast(),
-            data: 0,
-        };
+        let (ep, vector, context) = (self.endpoint.get(), local.vector(), context.cast());
+        let (iovec { iov_base, iov_len }, desc) = (vector, &mut local.descriptor.0);
         // SAFETY: the caller's promise.
-        started(unsafe { call!((*ep).msg, sendmsg(ep, &message, flags | FI_COMPLETION)) })
+        Code::status(unsafe {
+            if flags == 0 {
+                call!((*ep).msg, send(ep, iov_base, iov_len, *desc, peer, context))
+            } else {
+                let message = fi_msg { msg_iov: &vector, desc, iov_count: 1, addr: peer, context, data: 0 };
+                call!((*ep).msg, sendmsg(ep, &message, flags | FI_COMPLETION))
+            }
+        })
     }
 
     /// Sends a copy of `bytes`, with no completion.
@@ -114,7 +89,7 @@ impl Endpoint {
     pub unsafe fn inject(&self, peer: fi_addr_t, bytes: &[u8]) -> Result<(), Code> {
         let ep = self.endpoint.get();
         // SAFETY: the caller's promise.
-        started(unsafe { call!((*ep).msg, inject(ep, bytes.as_ptr().cast(), bytes.len(), peer)) })
+        Code::status(unsafe { call!((*ep).msg, inject(ep, bytes.as_ptr().cast(), bytes.len(), peer)) })
     }
 
     /// Writes to a peer, and completes when the data is visible there. The peer gets `data` in a completion.
@@ -156,28 +131,34 @@ impl Endpoint {
     pub fn has_atomic(&self, op: fi_op, datatype: fi_datatype) -> bool {
         let (ep, mut count) = (self.endpoint.get(), 0);
         // SAFETY: an endpoint with the capability has the table.
-        self.info().can(FI_ATOMIC)
-            && 0 == unsafe {
-                if op == FI_CSWAP {
-                    call!((*ep).atomic, compwritevalid(ep, datatype, op, &mut count))
-                } else {
-                    call!((*ep).atomic, readwritevalid(ep, datatype, op, &mut count))
-                }
+        let ask = || unsafe {
+            match op {
+                FI_CSWAP => call!((*ep).atomic, compwritevalid(ep, datatype, op, &mut count)),
+                _ => call!((*ep).atomic, readwritevalid(ep, datatype, op, &mut count)),
             }
-            && count > 0
+        };
+        self.info().can(FI_ATOMIC).then(ask) == Some(0) && count > 0
     }
 
-    /// Runs an atomic at a peer.
+    /// Runs an atomic on one word at a peer. The `cells` are 8 bytes each for the operand, for what `FI_CSWAP` expects,
+    /// and for the old value.
     ///
     /// # Safety
     ///
     /// As [`send`](Self::send), for the cells, and the provider [has](Self::has_atomic) it.
-    pub unsafe fn atomic(&self, word: Word, remote: Remote, context: *mut Context) -> Result<(), Code> {
-        let Word { op, datatype, cells, descriptor: Descriptor(mut descriptor) } = word;
-        let [operand, expected, mut old] = [0, 1, 2]
-            .map(|cell| fi_ioc { addr: cells.as_ptr().cast::<u64>().wrapping_add(cell).cast(), count: 1 });
+    pub unsafe fn atomic(
+        &self,
+        (op, datatype): (fi_op, fi_datatype),
+        mut cells: Local,
+        remote: Remote,
+        context: *mut Context,
+    ) -> Result<(), Code> {
+        let [operand, expected, mut old] = [0, 1, 2].map(|cell| fi_ioc {
+            addr: cells.bytes.as_ptr().cast::<u64>().wrapping_add(cell).cast(),
+            count: 1,
+        });
         let target = fi_rma_ioc { addr: remote.address, count: 1, key: remote.key };
-        let (ep, desc) = (self.endpoint.get(), &raw mut descriptor);
+        let (ep, desc) = (self.endpoint.get(), &raw mut cells.descriptor.0);
         let message = fi_msg_atomic {
             msg_iov: &operand,
             desc,
@@ -192,7 +173,7 @@ impl Endpoint {
         };
         let flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
         // SAFETY: the caller's promise.
-        started(unsafe {
+        Code::status(unsafe {
             if op == FI_CSWAP {
                 call!((*ep).atomic, compwritemsg(ep, &message, &expected, desc, 1, &mut old, desc, 1, flags))
             } else {
@@ -212,7 +193,7 @@ fn with_rma(
 ) -> Result<(), Code> {
     let vector = local.vector();
     let target = fi_rma_iov { addr: remote.address, len: vector.iov_len, key: remote.key };
-    started(start(&fi_msg_rma {
+    Code::status(start(&fi_msg_rma {
         msg_iov: &vector,
         desc: &mut local.descriptor.0,
         iov_count: 1,

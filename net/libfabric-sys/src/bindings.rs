@@ -339,6 +339,7 @@ pub struct fid_mr {
     pub mem_desc: *mut c_void,
     pub key: u64,
 }
+pub const FI_HMEM_SYSTEM: fi_hmem_iface = 0;
 pub const FI_HMEM_CUDA: fi_hmem_iface = 1;
 pub const FI_HMEM_ROCR: fi_hmem_iface = 2;
 pub const FI_HMEM_ZE: fi_hmem_iface = 3;

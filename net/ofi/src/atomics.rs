@@ -17,10 +17,11 @@ impl Atomics {
         for &scalar in Scalar::ALL {
             // What a width lacks is built on its compare-and-swap, so without that it has nothing.
             if has(AtomicOp::CompareSwap, if scalar.width() == 4 { Scalar::U32 } else { Scalar::U64 }) {
-                bits = AtomicOp::ALL
+                bits |= AtomicOp::ALL
                     .iter()
                     .filter(|&&op| has(op, scalar))
-                    .fold(bits, |bits, &op| bits | bit(op, scalar));
+                    .map(|&op| bit(op, scalar))
+                    .sum::<u64>();
             }
         }
         Self(bits)

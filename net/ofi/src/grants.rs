@@ -94,9 +94,10 @@ impl GrantMessage {
 }
 
 /// Whether a request may start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
     Granted,
+    #[default]
     Pending,
     Stale,
     /// It is outside the region, or lacks the right.
@@ -104,7 +105,7 @@ pub enum Verdict {
 }
 
 /// This side's use of one of a peer's regions.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Claim {
     verdict: Verdict,
     /// The answer has come, and was a grant.
@@ -135,13 +136,7 @@ impl Grants {
     pub fn claim(&mut self, peer: Peer, region: Name) -> Verdict {
         let claim = self.claims.entry((peer, region)).or_insert_with(|| {
             self.unsent.push_back((peer, GrantMessage::new(GrantKind::Ask, region)));
-            Claim {
-                verdict: Verdict::Pending,
-                is_granted: None,
-                permissions: Permissions::default(),
-                requests: 0,
-                is_wanted: false,
-            }
+            Claim::default()
         });
         claim.is_wanted = claim.verdict != Verdict::Stale;
         claim.verdict

@@ -5,13 +5,13 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    io, mem,
+    mem,
     ptr::NonNull,
 };
 
-use corewire_btl::{Device, Exposure, Peer, Registration, Result, params::Config};
-use corewire_fabric::{Descriptor, Endpoint, Info, Local, Region, Registrar, sys::*};
-use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights, fork};
+use corewire_btl::{Device, Exposure, Peer, Registration, Result, error, params::Config};
+use corewire_fabric::{Code, Descriptor, Endpoint, Info, Local, Region, Registrar, sys::*};
+use corewire_rcache::{Cache, Lease, Pinner, Rights, fork};
 use corewire_wire::params::CONTROL_BUFFER;
 
 use crate::{
@@ -64,12 +64,7 @@ pub struct Regions {
 impl Pinner for Regions {
     type Pin = Region;
 
-    fn pin(
-        &mut self,
-        bytes: NonNull<[u8]>,
-        rights: Rights,
-        device: Option<Device>,
-    ) -> Result<Region, Refusal> {
+    fn pin(&mut self, bytes: NonNull<[u8]>, rights: Rights, device: Option<Device>) -> Result<Region> {
         // A local buffer is the source of a write, and the destination of a read.
         let grants = [
             (Rights::LOCAL_READ, FI_WRITE),
@@ -81,8 +76,11 @@ impl Pinner for Regions {
         let access =
             grants.iter().filter(|(right, _)| rights.contains(*right)).fold(0, |all, (_, one)| all | one);
         // SAFETY: the transport keeps the cache beside the endpoint, and pins nothing once that is closed.
-        unsafe { self.registrar.register(bytes, device, access) }.map_err(|code| {
-            Refusal::system("register memory with libfabric", io::Error::from_raw_os_error(code.0))
+        unsafe { self.registrar.register(bytes, device, access) }.map_err(|code| match code {
+            _ if code == Code::AGAIN || code.is_shortage() => {
+                error!(Limit, "libfabric cannot register memory: {code}")
+            }
+            _ => code.during("register memory"),
         })
     }
 
@@ -162,8 +160,7 @@ impl Memory {
 
     /// Whether the provider moves data to and from memory in that place.
     pub fn reaches(&self, device: Option<Device>) -> bool {
-        self.has_rma
-            && device.map_or(self.is_fork_safe, |device| self.cache.pinner().registrar.reaches(device))
+        self.has_rma && device.map_or(self.is_fork_safe, |device| self.cache.pinner.registrar.reaches(device))
     }
 
     pub fn expose(&mut self, exposure: &Exposure) -> Result<Option<Target>> {

@@ -27,7 +27,6 @@ const MESSAGES: Query<'static> = Query {
     caps: FI_MSG,
     mode: FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA,
     mr_mode: FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM,
-    msg_order: 0,
     completion: 0,
     managed: true,
 };
@@ -56,7 +55,7 @@ pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
     offers.sort_by_cached_key(|offer| preferences.judge(offer));
     let mut sightings = Vec::<Sighting>::new();
     for offer in offers {
-        let name = format!("{} on {}", offer.provider(), offer.device());
+        let name = offer.name();
         if sightings.iter().any(|seen| seen.name == name) {
             continue;
         }
@@ -77,9 +76,7 @@ pub(crate) fn choose(config: &Config) -> Result<Info> {
     if let Some((_, best)) = judged.min_by_key(|&(merit, _)| merit) {
         return enrich(best.clone());
     }
-    let verdict = |offer: &Info| {
-        Some(format!("{} on {}: {}", offer.provider(), offer.device(), preferences.judge(offer).err()?))
-    };
+    let verdict = |offer: &Info| Some(format!("{}: {}", offer.name(), preferences.judge(offer).err()?));
     let mut verdicts: Vec<_> = offers.iter().filter_map(verdict).collect();
     verdicts.sort();
     verdicts.dedup();

@@ -82,16 +82,9 @@ impl Sockets {
     /// For the endpoint at `own`.
     pub fn new(own: SocketAddr) -> Self {
         let (peers, callers, found) = Default::default();
-        let mut sockets = Self {
-            own,
-            peers,
-            callers,
-            found,
-            searched: 0,
-            owes_search: false,
-            last_watch: Instant::now(),
-            origin: Origin::here(),
-        };
+        let (last_watch, origin) = (Instant::now(), Origin::here());
+        let mut sockets =
+            Self { own, peers, callers, found, searched: 0, owes_search: false, last_watch, origin };
         sockets.search();
         sockets
     }
@@ -162,8 +155,7 @@ impl Sockets {
         self.found.values().filter(is_silent).for_each(|connection| connection.socket.shut_down());
         self.peers
             .iter()
-            .filter(|(address, _)| silent.contains(&address.ip()))
-            .map(|(_, &peer)| peer)
+            .filter_map(|(address, &peer)| silent.contains(&address.ip()).then_some(peer))
             .collect()
     }
 

@@ -7,16 +7,20 @@ use corewire_rcache::Lease;
 
 #[derive(Debug)]
 pub enum Task {
-    /// A data packet with this sequence number.
-    Data(Peer, u16),
-    /// The first packet of a handshake.
-    Connect(Peer),
-    /// Any other packet.
-    Control(Peer),
+    Packet(Peer, Content),
     /// The put, get or atomic with this token.
     Request(Peer, u64, Staging),
     /// A request that has been ended already. The provider may still use the descriptor of its registration.
     Abandoned(Peer, Option<Lease>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Content {
+    /// Data with this sequence number.
+    Data(u16),
+    /// The first message of a handshake.
+    Request,
+    Other,
 }
 
 /// Where the local bytes of a request are while the provider has them.

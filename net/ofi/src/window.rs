@@ -20,7 +20,8 @@ pub struct SendWindow {
     next: u16,
     /// The size of each packet whose credit has not come back, oldest first.
     unread: VecDeque<u32>,
-    unread_bytes: usize,
+    /// At most so many bytes are on their way.
+    pub unread_bytes: usize,
     /// At most one packet is held. Each that is posted says whether the provider has completed it.
     pub queue: SendQueue<Descriptor, bool>,
 }
@@ -42,16 +43,10 @@ impl SendWindow {
         self.unread.len() < WINDOW && self.queue.posted() < WINDOW
     }
 
-    /// At most so many bytes are on their way.
-    #[inline]
-    pub fn unread_bytes(&self) -> usize {
-        self.unread_bytes
-    }
-
     /// Notes that the held packet has gone to the provider.
     #[inline]
     pub fn post(&mut self) {
-        let len = self.queue[self.queue.posted()].len;
+        let len = self.queue.packet(self.queue.posted()).len;
         self.next = self.next.wrapping_add(1);
         self.unread.push_back(len as u32);
         self.unread_bytes += len;
@@ -62,7 +57,7 @@ impl SendWindow {
     #[inline]
     pub fn complete(&mut self, sequence: u16) {
         let index = self.queue.posted() - usize::from(self.next.wrapping_sub(sequence));
-        self.queue[index].meta = true;
+        self.queue.packet(index).meta = true;
         while self.queue.pop_if(|&is_complete| is_complete).is_some() {}
     }
 
@@ -87,9 +82,9 @@ pub struct ReceiveWindow<T> {
     /// By distance from `next`.
     early: VecDeque<Option<T>>,
     /// The number after the peer's last packet, once it has closed.
-    end: Option<u16>,
-    /// How many packets have been read, and not yet credited.
-    owed: u8,
+    pub end: Option<u16>,
+    /// How many packets have been read, and not yet credited. The next packet to the peer carries that credit.
+    pub owed: u8,
 }
 
 impl<T> ReceiveWindow<T> {
@@ -128,11 +123,6 @@ impl<T> ReceiveWindow<T> {
         Some(packet)
     }
 
-    /// Notes that no packet has this number or a later one.
-    pub fn end_at(&mut self, sequence: u16) {
-        self.end = Some(sequence);
-    }
-
     /// Whether the last packet has had its turn.
     #[inline]
     pub fn has_ended(&self) -> bool {
@@ -145,22 +135,10 @@ impl<T> ReceiveWindow<T> {
         self.owed = self.owed.saturating_add(1);
     }
 
-    /// The credit for the next packet to carry.
-    #[inline]
-    pub fn owed(&self) -> u8 {
-        self.owed
-    }
-
-    /// Whether so much is owed that it should not wait for one.
+    /// Whether so much is owed that it should not wait for a packet to carry it.
     #[inline]
     pub fn is_overdue(&self) -> bool {
         usize::from(self.owed) >= WINDOW / 2
-    }
-
-    /// Notes that the credit has been sent.
-    #[inline]
-    pub fn settle(&mut self) {
-        self.owed = 0;
     }
 }
 
@@ -209,8 +187,8 @@ mod tests {
                             receiver.read();
                         }
                         if receiver.is_overdue() {
-                            credits.push(receiver.owed());
-                            receiver.settle();
+                            credits.push(receiver.owed);
+                            receiver.owed = 0;
                         }
                     },
                     2 => pick(&mut incomplete, index).into_iter().for_each(|(sequence, _)| sender.complete(sequence)),

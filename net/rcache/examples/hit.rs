@@ -3,7 +3,7 @@
 use std::{error::Error, hint::black_box, ptr::NonNull, time::Instant};
 
 use corewire_btl::{Device, params::Config};
-use corewire_rcache::{Cache, PARAMS, Pinner, Refusal, Rights};
+use corewire_rcache::{Cache, PARAMS, Pinner, Rights};
 
 const HITS: u32 = 100_000;
 
@@ -12,11 +12,9 @@ struct Pretender;
 impl Pinner for Pretender {
     type Pin = ();
 
-    fn pin(&mut self, _: NonNull<[u8]>, _: Rights, _: Option<Device>) -> Result<(), Refusal> {
+    fn pin(&mut self, _: NonNull<[u8]>, _: Rights, _: Option<Device>) -> corewire_btl::Result<()> {
         Ok(())
     }
-
-    fn unpin(&mut self, (): ()) {}
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

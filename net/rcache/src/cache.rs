@@ -2,11 +2,11 @@
 
 use std::ptr::NonNull;
 
-use corewire_btl::{Device, Error, Gpu, Result, error, fork::Origin, params::Config};
+use corewire_btl::{Device, Error, ErrorKind, Gpu, Result, error, fork::Origin, params::Config};
 use rustix::process::{Resource, getrlimit};
 
 use crate::{
-    Counters, Lease, Pinner, Refusal, Rights, cuda,
+    Counters, Lease, Pinner, Rights, cuda,
     monitor::{Cursor, Monitor, journal::JOURNAL},
     params,
     span::Span,
@@ -17,7 +17,8 @@ use crate::{
 /// they are the parent's.
 pub struct Cache<P: Pinner> {
     table: Table<P::Pin>,
-    pinner: P,
+    /// What it pins with.
+    pub pinner: P,
     monitor: Monitor,
     /// How much of the journal the table reflects.
     cursor: Cursor,
@@ -90,20 +91,13 @@ impl<P: Pinner> Cache<P> {
     /// Lets nothing more share a region's registration. Returns whether releasing `lease` is now all that is left to
     /// do, and is asked until it does.
     pub fn revoke(&mut self, lease: &Lease) -> bool {
-        self.table.withdraw_leased(lease);
-        !self.table.is_shared(lease)
+        self.table.revoke(lease)
     }
 
     /// The registration behind `lease`.
     #[inline]
     pub fn pin(&self, lease: &Lease) -> &P::Pin {
         &self.table.leased(lease).pin
-    }
-
-    /// The address at which that registration starts.
-    #[inline]
-    pub fn start(&self, lease: &Lease) -> usize {
-        self.table.leased(lease).span.start
     }
 
     /// Ends a lease. The NIC must have finished with the memory.
@@ -137,21 +131,11 @@ impl<P: Pinner> Cache<P> {
     pub fn counters(&self) -> Counters {
         let Load { entries, bytes } = self.table.load();
         Counters {
-            evictions: self.table.evictions(),
+            evictions: self.table.evictions,
             entries: entries as u64,
             bytes: bytes as u64,
             ..self.counters
         }
-    }
-
-    /// The pinner.
-    pub fn pinner(&self) -> &P {
-        &self.pinner
-    }
-
-    /// The pinner, to change.
-    pub fn pinner_mut(&mut self) -> &mut P {
-        &mut self.pinner
     }
 
     /// Applies every change whose system call has returned.
@@ -239,14 +223,17 @@ impl<P: Pinner> Cache<P> {
             cuda::synchronize_copies(span.start)?;
         }
         let pin = loop {
-            let bytes = wide.bytes().unwrap_or_else(|| unreachable!("no span starts at address 0"));
-            match self.pinner.pin(bytes, class.rights, class.device) {
+            match self.pinner.pin(
+                wide.bytes().expect("no span starts at address 0"),
+                class.rights,
+                class.device,
+            ) {
                 Ok(pin) => break pin,
                 // The extra may be what is too much, or another thread may just have unmapped it.
                 Err(_) if wide != span => wide = span,
-                Err(Refusal::Shortage(_)) if self.evict(span.len()) => {}
-                Err(Refusal::Shortage(cause)) => return Err(self.exhausted(span, class, &cause)),
-                Err(Refusal::Final(cause)) => return Err(cause),
+                Err(cause) if cause.kind() != ErrorKind::Limit => return Err(cause),
+                Err(_) if self.evict(span.len()) => {}
+                Err(cause) => return Err(self.exhausted(span, class, &cause)),
             }
         };
         self.counters.registrations += 1;

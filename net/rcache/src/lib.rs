@@ -12,11 +12,10 @@ pub mod monitor;
 mod params;
 mod pinner;
 mod span;
-mod stairs;
 mod table;
 
 pub use cache::Cache;
 pub use counters::Counters;
 pub use params::PARAMS;
-pub use pinner::{Pinner, Refusal, Rights};
+pub use pinner::{Pinner, Rights};
 pub use table::Lease;

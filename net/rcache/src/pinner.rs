@@ -1,8 +1,8 @@
 //! What the cache asks of a transport.
 
-use std::{io, ptr::NonNull};
+use std::ptr::NonNull;
 
-use corewire_btl::{Device, Error, Exposure};
+use corewire_btl::{Device, Exposure, Result};
 
 bitflags::bitflags! {
     /// What a registration allows. The local NIC may always read.
@@ -39,38 +39,16 @@ impl Rights {
     }
 }
 
-/// Why memory was not pinned.
-#[derive(Clone, Debug)]
-pub enum Refusal {
-    /// Something has run out that other registrations hold, so evicting them may help.
-    Shortage(Error),
-    /// Evicting would not help.
-    Final(Error),
-}
-
-impl Refusal {
-    /// Sorts a failure to do `action` by its error number.
-    pub fn system(action: &str, cause: io::Error) -> Self {
-        match cause.raw_os_error() {
-            Some(libc::ENOMEM | libc::EAGAIN | libc::ENOSPC) => Self::Shortage(Error::system(action, cause)),
-            _ => Self::Final(Error::system(action, cause)),
-        }
-    }
-}
-
 /// Registers memory with a NIC.
 pub trait Pinner {
     /// One registration.
     type Pin;
 
     /// Registers `bytes`, which are never empty, and which may be more than the cache was asked for.
-    fn pin(
-        &mut self,
-        bytes: NonNull<[u8]>,
-        rights: Rights,
-        device: Option<Device>,
-    ) -> Result<Self::Pin, Refusal>;
+    ///
+    /// An error of kind `Limit` says that something has run out which other registrations hold, so evicting may help.
+    fn pin(&mut self, bytes: NonNull<[u8]>, rights: Rights, device: Option<Device>) -> Result<Self::Pin>;
 
     /// Ends a registration. Its memory may have been unmapped or freed.
-    fn unpin(&mut self, pin: Self::Pin);
+    fn unpin(&mut self, _: Self::Pin) {}
 }

@@ -1,7 +1,7 @@
 //! What is kept for each peer. An idle connection holds no buffer.
 
 use corewire_btl::{Identity, Peer};
-use corewire_wire::{Lifecycle, Watchdog};
+use corewire_wire::{Lifecycle, State, Watchdog};
 
 use crate::{connector::Connector, reader::Reader, socket::Socket, writer::Writer};
 
@@ -26,6 +26,10 @@ impl Connection {
         let (connector, socket, reader, is_blocked, watchdog) = Default::default();
         let (life, writer) = (Lifecycle::new(peer, identity), Writer::new(buffer));
         Self { life, connector, socket, writer, reader, is_blocked, watchdog }
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.life.state(), State::Connecting)
     }
 
     /// Whether it has something to write, and the kernel may take it.

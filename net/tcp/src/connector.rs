@@ -10,13 +10,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use corewire_btl::{Error, Identity, Peer, Result, error};
+use corewire_btl::{Identity, Peer, Result, error};
 use corewire_wire::{Control, Secret};
 
 use crate::{
-    handshake::{Failure, Handshake},
+    handshake::Handshake,
     keepalive::Keepalive,
-    poller::{Interest, Poller, Token},
+    poller::{CHANGES, Poller, Token},
     socket::{Socket, explain},
 };
 
@@ -44,7 +44,7 @@ struct Attempt {
 impl Attempt {
     /// Goes as far as it can, since the poller tells of each change only once. Returns whether the peer has accepted
     /// it.
-    fn advance(&mut self, own: Identity) -> Result<bool, Failure> {
+    fn advance(&mut self, own: Identity) -> io::Result<bool> {
         if self.awaiting == Awaiting::Connection && self.handshake.socket.is_connected()? {
             self.handshake.send_nonce()?;
             self.awaiting = Awaiting::Nonce;
@@ -99,13 +99,18 @@ impl Connector {
                     return Ok(None);
                 }
                 Ok(false) => index += 1,
-                Err(failure) => {
+                Err(cause) => {
                     let attempt = self.attempts.remove(index);
-                    self.retry_or_rule_out(&attempt, failure, keepalive);
+                    self.retry_or_rule_out(&attempt, &cause, keepalive);
                 }
             }
         }
-        if self.attempts.is_empty() { Err(self.failure()) } else { Ok(None) }
+        if self.attempts.is_empty() {
+            let (peer, tried) = (self.peer, self.failures.join("; "));
+            let cause = "it has gone, or COREWIRE_INTERFACES is wrong";
+            return Err(error!(Unreachable, "cannot connect to {peer}: {cause} (tried {tried})"));
+        }
+        Ok(None)
     }
 
     /// Tries the next endpoint, if its turn has come. Returns whether it did.
@@ -120,18 +125,13 @@ impl Connector {
             self.untried.pop_front();
             let dialled = Socket::dial(endpoint).and_then(|socket| {
                 keepalive.begin_handshake(&socket)?;
-                poller.add(&socket, Token::Connection(self.peer), Interest::Changes).map(|()| socket)
+                poller.add(&socket, Token::Connection(self.peer), CHANGES).map(|()| socket)
             });
             match dialled.map(|socket| Handshake::new(socket, self.secret)) {
                 Ok(handshake) => {
-                    let (began, awaiting) = (Instant::now(), Awaiting::Connection);
-                    self.attempts.push(Attempt {
-                        endpoint,
-                        attempts_left: attempts - 1,
-                        began,
-                        awaiting,
-                        handshake,
-                    });
+                    let (attempts_left, began, awaiting) =
+                        (attempts - 1, Instant::now(), Awaiting::Connection);
+                    self.attempts.push(Attempt { endpoint, attempts_left, began, awaiting, handshake });
                     return true;
                 }
                 Err(cause) => self.rule_out(endpoint, &explain(&cause)),
@@ -141,40 +141,22 @@ impl Connector {
     }
 
     /// Decides whether an attempt that failed is worth another.
-    fn retry_or_rule_out(&mut self, attempt: &Attempt, failure: Failure, keepalive: Keepalive) {
+    fn retry_or_rule_out(&mut self, attempt: &Attempt, cause: &io::Error, keepalive: Keepalive) {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-        match failure {
-            Failure::Socket(cause)
-                if matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) =>
-            {
-                // The peer prefers a connection of its own, or this side has kept it waiting: neither counts against
-                // it.
-                if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= keepalive.silence {
-                    self.untried.push_front((attempt.endpoint, ATTEMPTS));
-                } else if attempt.attempts_left > 0 {
-                    self.untried.push_back((attempt.endpoint, attempt.attempts_left));
-                } else {
-                    self.rule_out(
-                        attempt.endpoint,
-                        "it keeps hanging up, as a peer with no descriptor left does",
-                    );
-                }
-            }
-            Failure::Socket(cause) => self.rule_out(attempt.endpoint, &explain(&cause)),
-            Failure::Protocol(error) => self.rule_out(attempt.endpoint, &error.to_string()),
+        if !matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
+            self.rule_out(attempt.endpoint, &explain(cause));
+        } else if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= keepalive.silence {
+            // The peer prefers a connection of its own, or this side has kept it waiting. Neither counts against it.
+            self.untried.push_front((attempt.endpoint, ATTEMPTS));
+        } else if attempt.attempts_left > 0 {
+            self.untried.push_back((attempt.endpoint, attempt.attempts_left));
+        } else {
+            self.rule_out(attempt.endpoint, "it keeps hanging up, as a peer with no descriptor left does");
         }
     }
 
     fn rule_out(&mut self, endpoint: SocketAddr, reason: &str) {
         log::debug!("tcp: {} is not at {endpoint}: {reason}", self.peer);
         self.failures.push(format!("{endpoint}: {reason}"));
-    }
-
-    fn failure(&self) -> Error {
-        let (peer, tried) = (self.peer, self.failures.join("; "));
-        error!(
-            Unreachable,
-            "cannot connect to {peer}: it has gone, or COREWIRE_INTERFACES is wrong (tried {tried})"
-        )
     }
 }

@@ -11,9 +11,11 @@
 //! A stream has no token in its packets, so each message is bound to the nonces so far, and only the first can be
 //! replayed. The caller names itself only to a listener that has proved itself: one reached by mistake learns nothing.
 
-use std::{io, ptr::NonNull};
+use std::{
+    io::{self, ErrorKind::InvalidData},
+    ptr::NonNull,
+};
 
-use corewire_btl::{Error, Result, error};
 use corewire_wire::{Card as _, Control, Secret, handshake, random};
 
 use crate::{address::Card, socket::Socket};
@@ -44,31 +46,19 @@ impl Transcript {
         message
     }
 
-    /// The body of `message`, if it is a proven one of the `expected` kind.
-    pub fn read(&mut self, expected: Control, message: &[u8; MESSAGE]) -> Result<Body> {
+    /// The body of `message`, if it is a proven one of the `expected` kind. The error is [`InvalidData`].
+    pub fn read(&mut self, expected: Control, message: &[u8; MESSAGE]) -> io::Result<Body> {
         match handshake::unseal::<Card>(message, &self.secret, &self.nonces) {
             Some((control, body)) if control == expected => {
                 self.nonces.extend(body.iter().filter(|_| control == Control::Probe));
                 Ok(body.try_into().expect("a message has one size"))
             }
-            Some((Control::Reset, _)) => Err(error!(Unreachable, "it has given up on this context")),
-            None if message[0] == Card::VERSION => Err(error!(Protocol, "it does not know the secret")),
-            _ => Err(error!(Protocol, "something else is there")),
+            Some((Control::Reset, _)) => Err(io::Error::new(InvalidData, "it has given up on this context")),
+            None if message[0] == Card::VERSION => {
+                Err(io::Error::new(InvalidData, "it does not know the secret"))
+            }
+            _ => Err(io::Error::new(InvalidData, "something else is there")),
         }
-    }
-}
-
-/// Why a handshake has ended early.
-#[derive(Debug)]
-pub enum Failure {
-    Socket(io::Error),
-    /// The other end has sent something wrong.
-    Protocol(Error),
-}
-
-impl From<io::Error> for Failure {
-    fn from(cause: io::Error) -> Self {
-        Self::Socket(cause)
     }
 }
 
@@ -94,12 +84,12 @@ impl Handshake {
         }
     }
 
-    pub fn send_nonce(&mut self) -> Result<(), Failure> {
-        Ok(self.send(Control::Probe, random().map_err(Failure::Protocol)?)?)
+    pub fn send_nonce(&mut self) -> io::Result<()> {
+        self.send(Control::Probe, random().map_err(io::Error::other)?)
     }
 
     /// The body of the next message, once it is whole. Nothing beyond the message is read.
-    pub fn receive(&mut self, expected: Control) -> Result<Option<Body>, Failure> {
+    pub fn receive(&mut self, expected: Control) -> io::Result<Option<Body>> {
         while self.filled < MESSAGE {
             // SAFETY: the room is borrowed for the call, and is not empty.
             match unsafe { self.socket.read(NonNull::from(&mut self.message[self.filled..])) }? {
@@ -108,7 +98,7 @@ impl Handshake {
             }
         }
         self.filled = 0;
-        self.transcript.read(expected, &self.message).map(Some).map_err(Failure::Protocol)
+        self.transcript.read(expected, &self.message).map(Some)
     }
 }
 

@@ -9,9 +9,9 @@ use corewire_wire::{Control, Secret, interfaces::Interface};
 
 use crate::{
     address::MOST_ENDPOINTS,
-    handshake::{Failure, Handshake, REFUSAL},
+    handshake::{Handshake, REFUSAL},
     keepalive::Keepalive,
-    poller::{BATCH, Interest, Poller, Token},
+    poller::{BATCH, Poller, READ, Token},
     socket::Socket,
 };
 
@@ -55,7 +55,7 @@ impl Listener {
         for interface in interfaces.iter().take(MOST_ENDPOINTS) {
             let token = Token::Listener(listeners.len() as u32);
             let listening = Socket::listen(interface.address())
-                .and_then(|(socket, at)| poller.add(&socket, token, Interest::Read).map(|()| (socket, at)));
+                .and_then(|(socket, at)| poller.add(&socket, token, READ).map(|()| (socket, at)));
             match listening.map_err(|cause| Error::system(format_args!("listen on {interface}"), cause)) {
                 Ok((socket, endpoint)) => {
                     listeners.push(socket);
@@ -67,18 +67,10 @@ impl Listener {
         if let Some(error) = failure.filter(|_| listeners.is_empty()) {
             return Err(error);
         }
-        let (strangers, proven, spare) = (VecDeque::new(), VecDeque::new(), spare(poller));
+        let (strangers, proven, serial, spare) =
+            (VecDeque::new(), VecDeque::new(), FIRST_SERIAL, spare(poller));
         Ok((
-            Self {
-                secret,
-                keepalive,
-                listeners,
-                strangers,
-                proven,
-                serial: FIRST_SERIAL,
-                spare,
-                turned_away: 0,
-            },
+            Self { secret, keepalive, listeners, strangers, proven, serial, spare, turned_away: 0 },
             endpoints,
         ))
     }
@@ -108,7 +100,7 @@ impl Listener {
 
     fn admit(&mut self, socket: Socket, poller: &mut Poller) {
         self.serial = self.serial.wrapping_add(1);
-        let watch = |()| poller.add(&socket, Token::Caller(self.serial), Interest::Read);
+        let watch = |()| poller.add(&socket, Token::Caller(self.serial), READ);
         if self.keepalive.begin_handshake(&socket).and_then(watch).is_ok() {
             let handshake = Handshake::new(socket, self.secret);
             self.receive_proof(Caller { serial: self.serial, since: Instant::now(), handshake });
@@ -126,20 +118,24 @@ impl Listener {
         let place = place(&self.proven)?;
         let request = self.proven[place].handshake.receive(Control::Request).transpose()?;
         let caller = self.proven.remove(place)?;
-        self.turned_away += u64::from(matches!(request, Err(Failure::Protocol(_))));
+        self.turned_away +=
+            u64::from(request.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::InvalidData));
         Some((Identity(request.ok()?), caller.handshake))
     }
 
+    /// Answers the caller's nonce with this side's, once it has come.
     fn receive_proof(&mut self, mut caller: Caller) {
-        let (room, most) = match answer(&mut caller.handshake) {
-            Ok(true) => (&mut self.proven, MOST_PROVEN),
-            Ok(false) => (&mut self.strangers, MOST_STRANGERS),
-            Err(failure) => {
-                log::debug!("tcp: turned away {:?}: {failure:?}", caller.handshake.socket.far_end());
-                let _: io::Result<_> = caller.handshake.socket.write(&REFUSAL);
-                return self.turned_away += 1;
-            }
-        };
+        let nonce = caller.handshake.receive(Control::Probe);
+        let (room, most) =
+            match nonce.and_then(|nonce| nonce.map(|_| caller.handshake.send_nonce()).transpose()) {
+                Ok(Some(())) => (&mut self.proven, MOST_PROVEN),
+                Ok(None) => (&mut self.strangers, MOST_STRANGERS),
+                Err(failure) => {
+                    log::debug!("tcp: turned away {:?}: {failure}", caller.handshake.socket.far_end());
+                    let _: io::Result<_> = caller.handshake.socket.write(&REFUSAL);
+                    return self.turned_away += 1;
+                }
+            };
         room.insert(room.partition_point(|other| other.since <= caller.since), caller);
         if room.len() > most {
             room.pop_front();
@@ -163,11 +159,6 @@ impl Listener {
         self.strangers.clear();
         self.proven.clear();
     }
-}
-
-/// Answers the caller's nonce with this side's. Returns whether it had come.
-fn answer(handshake: &mut Handshake) -> Result<bool, Failure> {
-    handshake.receive(Control::Probe)?.map_or(Ok(false), |_| handshake.send_nonce().map(|()| true))
 }
 
 fn spare(any: &Poller) -> Option<Uninherited> {

@@ -48,23 +48,10 @@ impl Token {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interest {
-    Read,
-    ReadAndWrite,
-    /// Each change, once.
-    Changes,
-}
-
-impl Interest {
-    fn flags(self) -> EventFlags {
-        match self {
-            Self::Read => EventFlags::IN,
-            Self::ReadAndWrite => EventFlags::IN | EventFlags::OUT,
-            Self::Changes => EventFlags::IN | EventFlags::OUT | EventFlags::ET,
-        }
-    }
-}
+pub const READ: EventFlags = EventFlags::IN;
+pub const READ_AND_WRITE: EventFlags = READ.union(EventFlags::OUT);
+/// Each change, once.
+pub const CHANGES: EventFlags = READ_AND_WRITE.union(EventFlags::ET);
 
 /// What a poll has found. An error or a hang-up counts as readable.
 #[derive(Clone, Copy, Debug)]
@@ -89,17 +76,17 @@ impl Poller {
             timer: Uninherited::new(|| Ok(time::timerfd_create(TimerfdClockId::Monotonic, flags)?))?,
             due: None,
         };
-        poller.add(&poller.timer, Token::Timer, Interest::Read).map(|()| poller)
+        poller.add(&poller.timer, Token::Timer, READ).map(|()| poller)
     }
 
     /// Watches `descriptor` until it is closed.
-    pub fn add(&self, descriptor: impl AsFd, token: Token, interest: Interest) -> io::Result<()> {
-        Ok(epoll::add(&self.epoll, descriptor, token.encode(), interest.flags())?)
+    pub fn add(&self, descriptor: impl AsFd, token: Token, interest: EventFlags) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, descriptor, token.encode(), interest)?)
     }
 
     /// `descriptor` has been added.
-    pub fn change(&self, descriptor: impl AsFd, token: Token, interest: Interest) {
-        let changed = epoll::modify(&self.epoll, descriptor, token.encode(), interest.flags());
+    pub fn change(&self, descriptor: impl AsFd, token: Token, interest: EventFlags) {
+        let changed = epoll::modify(&self.epoll, descriptor, token.encode(), interest);
         debug_assert!(changed.is_ok(), "a change allocates nothing, so it cannot fail");
     }
 

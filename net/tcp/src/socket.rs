@@ -80,7 +80,10 @@ impl Socket {
     /// Returns how many bytes the kernel has taken, which may be none.
     #[inline]
     pub fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        or_nothing(net::send(self, bytes, SendFlags::NOSIGNAL))
+        match net::send(self, bytes, SendFlags::NOSIGNAL) {
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            sent => Ok(sent?),
+        }
     }
 
     /// As [`write`](Self::write). A part may lie in a region, to which no reference may be made.
@@ -91,11 +94,11 @@ impl Socket {
     pub unsafe fn write_parts<const N: usize>(&self, parts: [NonNull<[u8]>; N]) -> io::Result<usize> {
         let mut parts = parts.map(|part| libc::iovec { iov_base: part.as_ptr().cast(), iov_len: part.len() });
         // SAFETY: zeroes are a valid `msghdr`, and the caller's promise.
-        or_nothing(counted(unsafe {
+        or_nothing(unsafe {
             let mut message: libc::msghdr = std::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), N as _);
             libc::sendmsg(self.as_fd().as_raw_fd(), &message, libc::MSG_NOSIGNAL)
-        }))
+        })
     }
 
     /// Returns how many bytes have come, which may be none. The end of the stream is an error.
@@ -106,8 +109,8 @@ impl Socket {
     #[inline]
     pub unsafe fn read(&self, room: NonNull<[u8]>) -> io::Result<usize> {
         // SAFETY: the caller's promise.
-        match counted(unsafe { libc::recv(self.as_fd().as_raw_fd(), room.as_ptr().cast(), room.len(), 0) }) {
-            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+        match unsafe { libc::recv(self.as_fd().as_raw_fd(), room.as_ptr().cast(), room.len(), 0) } {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
             result => or_nothing(result),
         }
     }
@@ -122,12 +125,7 @@ impl Socket {
         let _ = sockopt::set_socket_linger(self, Some(Duration::ZERO));
     }
 
-    /// Whether the peer's kernel has acknowledged all that was written.
-    pub fn is_settled(&self) -> bool {
-        self.unacknowledged() == 0
-    }
-
-    /// How many of the bytes that were written it has not.
+    /// How many of the bytes that were written the peer's kernel has not acknowledged.
     pub fn unacknowledged(&self) -> u64 {
         let mut owed: c_int = 0;
         // SAFETY: this request writes one integer.
@@ -150,18 +148,13 @@ impl AsFd for Socket {
     }
 }
 
+/// What a call has returned, where one that would have had to wait counts as moving no bytes.
 #[inline]
-fn counted(returned: isize) -> rustix::io::Result<usize> {
-    usize::try_from(returned)
-        .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
-}
-
-#[inline]
-fn or_nothing(result: rustix::io::Result<usize>) -> io::Result<usize> {
-    match result {
-        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-        result => Ok(result?),
-    }
+fn or_nothing(returned: isize) -> io::Result<usize> {
+    usize::try_from(returned).or_else(|_| match io::Error::last_os_error() {
+        cause if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => Ok(0),
+        cause => Err(cause),
+    })
 }
 
 /// An error in words for people.

@@ -3,14 +3,13 @@
 use std::{mem, time::Duration};
 
 use corewire_btl::{Peer, Result};
+use corewire_ibverbs_sys::ibv_qp_attr;
 use corewire_wire::{Lifecycle, RetryTimer, params::CONTROL_BUFFER, random};
 use zerocopy::{FromBytes, Immutable, IntoBytes, little_endian::U32};
 
 use crate::{
     address::Card,
-    nic::{Pairing, QueuePair, Queues},
-    params::Timeouts,
-    port::Port,
+    nic::{QueuePair, Queues},
     receiver::Receiver,
     requests::Requests,
     sender::Sender,
@@ -96,30 +95,13 @@ impl Pairs {
         PairNumbers { messages, requests, sequence: self.sequence.into() }
     }
 
-    /// Joins them to the `other` end's, unless that has been done. Each figure is the lesser of the two ends'.
-    pub fn pair(
-        &mut self,
-        own: &Card,
-        (card, other): (&Card, PairNumbers),
-        port: &Port,
-        timeouts: &Timeouts,
-    ) -> Result<()> {
+    /// Joins them to the `other` end's, unless that has been done.
+    pub fn pair(&mut self, other: PairNumbers, attributes: ibv_qp_attr) -> Result<()> {
         if mem::replace(&mut self.is_paired, true) {
             return Ok(());
         }
-        let Timeouts { timeout, retries, rnr_delay, rnr_retries, .. } = *timeouts;
-        let pairing = Pairing {
-            path: port.path(&card.place),
-            mtu: own.mtu.min(card.mtu).into(),
-            reads: own.reads.min(card.reads),
-            own_sequence: self.sequence,
-            other_sequence: other.sequence.get(),
-            timeout,
-            retries,
-            rnr_delay,
-            rnr_retries,
-        };
-        self.sender.pair.pair(other.messages.get(), &pairing)?;
-        self.requests.pair.pair(other.requests.get(), &pairing)
+        let attributes = ibv_qp_attr { sq_psn: self.sequence, rq_psn: other.sequence.get(), ..attributes };
+        self.sender.pair.pair(other.messages.get(), attributes)?;
+        self.requests.pair.pair(other.requests.get(), attributes)
     }
 }

@@ -22,7 +22,6 @@ mod slab;
 mod stream;
 mod transport;
 mod windows;
-mod work_id;
 
 pub use params::PARAMS;
 pub use port::{is_favoured, survey};

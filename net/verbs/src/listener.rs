@@ -9,9 +9,8 @@ use corewire_wire::{Pool, handshake};
 use crate::{
     address::Card,
     connection::PairNumbers,
-    nic::{AddressHandle, Failure, Operation, QueuePair, Queues, Work},
+    nic::{AddressHandle, Failure, Operation, Purpose, QueuePair, Queues, Work, WorkId},
     slab::{self, Buffer, Key},
-    work_id::WorkId,
 };
 
 /// The device puts a global route header, or room for one, in front of each datagram.
@@ -53,12 +52,12 @@ impl Listener {
         if self.pool.free() == 0 {
             return Ok(false);
         }
-        let handle = AddressHandle::new(&self.queues.device, path)?;
+        let handle = AddressHandle::create(&self.queues.device, path)?;
         let mut buffer = self.pool.take().expect("one is free");
         buffer.bytes()[..message.len()].copy_from_slice(message);
         let (operation, local) = (Operation::SendTo(&handle, number), slab::span(&buffer, message.len()));
         let work =
-            Work { id: WorkId::HandshakeSend.into(), operation, local, inline: false, signalled: true };
+            Work { id: WorkId(Purpose::HandshakeSend, 0), operation, local, inline: false, signalled: true };
         // SAFETY: the buffer was free, and it and the handle are kept until the completion.
         if let Err(error) = unsafe { self.pair.post([work].into_iter()) } {
             self.pool.give(buffer);
@@ -86,6 +85,6 @@ impl Listener {
     fn listen(&self, index: u32) -> Result<()> {
         let bytes = slab::span(&self.receives[index as usize], BUFFER);
         // SAFETY: nothing else uses the buffer, and it outlives the queue pair.
-        unsafe { self.pair.receive(WorkId::HandshakeReceive(index).into(), bytes) }
+        unsafe { self.pair.receive(WorkId(Purpose::HandshakeReceive, index), bytes) }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use corewire_btl::params::{Config, Kind, Param};
+use corewire_ibverbs_sys::ibv_qp_attr;
 use corewire_wire::params::SILENCE;
 
 pub const DEVICE: Param = Param {
@@ -74,35 +75,19 @@ pub const RNR_RETRIES: Param = Param {
 pub const PARAMS: &[Param] =
     &[DEVICE, GID, SERVICE_LEVEL, TRAFFIC_CLASS, RECEIVES, TIMEOUT, RETRIES, RNR_DELAY, RNR_RETRIES];
 
-/// How long things are tried. The bytes are as a queue pair takes them.
-#[derive(Clone, Copy, Debug)]
-pub struct Timeouts {
-    pub silence: Duration,
-    pub timeout: u8,
-    pub retries: u8,
-    pub rnr_delay: u8,
-    pub rnr_retries: u8,
-}
-
-impl Timeouts {
-    pub fn new(config: &Config) -> Self {
-        let (silence, retries) = (config.time(&SILENCE), config.number(&RETRIES) as u8);
-        // The other quarter is the two sweeps that it may take until an idle peer is probed.
-        let share = silence * 3 / 4 / (u32::from(retries) + 1);
-        let timeout = Some(config.time(&TIMEOUT)).filter(|time| !time.is_zero()).unwrap_or(share);
-        Self {
-            silence,
-            // The code has five bits, and 0 would mean for ever.
-            timeout: (timeout.as_nanos() / 4096).max(2).ilog2().min(31) as u8,
-            retries,
-            rnr_delay: rnr_code(config.time(&RNR_DELAY)),
-            rnr_retries: config.number(&RNR_RETRIES) as u8,
-        }
-    }
-
-    /// How often idle peers are probed.
-    pub fn sweep(&self) -> Duration {
-        self.silence / 8
+/// The attributes that say how long a queue pair keeps trying.
+pub fn retrying(config: &Config) -> ibv_qp_attr {
+    let retry_cnt = config.number(&RETRIES) as u8;
+    // The other quarter is the two sweeps that it may take until an idle peer is probed.
+    let share = config.time(&SILENCE) * 3 / 4 / (u32::from(retry_cnt) + 1);
+    let timeout = Some(config.time(&TIMEOUT)).filter(|time| !time.is_zero()).unwrap_or(share);
+    ibv_qp_attr {
+        // The code has five bits, and 0 would mean for ever.
+        timeout: (timeout.as_nanos() / 4096).max(2).ilog2().min(31) as u8,
+        retry_cnt,
+        min_rnr_timer: rnr_code(config.time(&RNR_DELAY)),
+        rnr_retry: config.number(&RNR_RETRIES) as u8,
+        ..Default::default()
     }
 }
 
@@ -119,8 +104,8 @@ mod tests {
     fn time_to_give_up(settings: &[(&str, &str)]) -> Duration {
         let mut config = Config::new(PARAMS.iter().copied().chain([SILENCE])).unwrap();
         settings.iter().for_each(|(name, text)| config.set(name, text).unwrap());
-        let timeouts = Timeouts::new(&config);
-        Duration::from_nanos(4096 << timeouts.timeout) * (u32::from(timeouts.retries) + 1)
+        let ibv_qp_attr { timeout, retry_cnt, .. } = retrying(&config);
+        Duration::from_nanos(4096 << timeout) * (u32::from(retry_cnt) + 1)
     }
 
     #[test]

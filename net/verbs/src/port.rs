@@ -154,13 +154,10 @@ fn examine(config: &Config, choice: &Choice, device_name: &str, device: &Arc<Dev
         let gids = indices.filter_map(|index| Gid::read(device, device_name, number, index, attributes.lid));
         choose_gid(gids.collect(), config.signed(&GID), choice).map(|(rank, Gid { index, place, .. })| {
             let traffic_class = config.number(&TRAFFIC_CLASS) as u8;
+            let grh =
+                ibv_global_route { sgid_index: index, hop_limit: 64, traffic_class, ..Default::default() };
             let origin = ibv_ah_attr {
-                grh: ibv_global_route {
-                    sgid_index: index,
-                    hop_limit: 64,
-                    traffic_class,
-                    ..Default::default()
-                },
+                grh,
                 is_global: (is_ethernet || attributes.flags & GRH_REQUIRED != 0).into(),
                 sl: config.number(&SERVICE_LEVEL) as u8,
                 port_num: number,
@@ -195,11 +192,8 @@ impl Gid {
 fn choose_gid(mut gids: Vec<Gid>, wanted: isize, choice: &Choice) -> Result<(usize, Gid), String> {
     gids.retain(|gid| wanted < 0 || gid.index as isize == wanted);
     if gids.is_empty() {
-        return Err(if wanted < 0 {
-            "it has no GID".to_owned()
-        } else {
-            format!("it has no GID {wanted} ({})", GID.name)
-        });
+        let which = if wanted < 0 { String::new() } else { format!(" {wanted} ({})", GID.name) };
+        return Err(format!("it has no GID{which}"));
     }
     // InfiniBand's GIDs belong to no interface.
     let rank = |gid: &Gid| {
@@ -207,12 +201,8 @@ fn choose_gid(mut gids: Vec<Gid>, wanted: isize, choice: &Choice) -> Result<(usi
     };
     let merit = |(rank, Gid { place, .. }): &(usize, Gid)| {
         let is_link_local = matches!(place.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local());
-        (
-            *rank,
-            u32::from(place.kind) != IBV_GID_TYPE_ROCE_V2,
-            place.ip().is_ipv6(),
-            is_link_local && !place.is_infiniband(),
-        )
+        let is_v2 = u32::from(place.kind) == IBV_GID_TYPE_ROCE_V2;
+        (*rank, !is_v2, place.ip().is_ipv6(), is_link_local && !place.is_infiniband())
     };
     let allowed = gids.into_iter().filter_map(|gid| Some((rank(&gid)?, gid)));
     allowed.min_by_key(merit).ok_or_else(|| format!("{} leaves it out", INTERFACES.name))

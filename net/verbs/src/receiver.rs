@@ -8,9 +8,8 @@ use corewire_btl::Result;
 
 use crate::{
     budget::Budget,
-    nic::{Device, SharedQueue, Span},
+    nic::{Device, Purpose, SharedQueue, Span, WorkId},
     slab::{self, Buffer},
-    work_id::WorkId,
 };
 
 /// Every queue pair on its queues must be dropped first.
@@ -20,8 +19,8 @@ pub struct Receiver {
     /// By index. One is missing while its packet waits to be read.
     buffers: Vec<Option<Buffer>>,
     /// The receives that are ready to be posted again.
-    spent_packets: Vec<(u64, Span)>,
-    spent_notifications: Vec<(u64, Span)>,
+    spent_packets: Vec<(WorkId, Span)>,
+    spent_notifications: Vec<(WorkId, Span)>,
 }
 
 impl Receiver {
@@ -49,14 +48,14 @@ impl Receiver {
     #[inline]
     pub fn release(&mut self, buffer: Buffer) {
         let index = buffer.key.index;
-        self.spent_packets.push((WorkId::Receive(index).into(), slab::span(&buffer, buffer.size())));
+        self.spent_packets.push((WorkId(Purpose::Receive, index), slab::span(&buffer, buffer.size())));
         self.buffers[index as usize] = Some(buffer);
     }
 
     /// Notes that the receive of a counted put has completed.
     #[inline]
     pub fn release_notification(&mut self) {
-        self.spent_notifications.push((WorkId::Notification.into(), Span::default()));
+        self.spent_notifications.push((WorkId(Purpose::Notification, 0), Span::default()));
     }
 
     /// Posts all that has been released.

@@ -10,7 +10,7 @@ use std::{
 
 use corewire_btl::{self as btl, ErrorKind, Exposure, Registration, Result, error, params::Config};
 use corewire_ibverbs_sys::*;
-use corewire_rcache::{Cache, Lease, Pinner, Refusal, Rights};
+use corewire_rcache::{Cache, Lease, Pinner, Rights};
 
 use crate::{
     nic::{Device, MemoryRegion, Remote},
@@ -62,35 +62,18 @@ impl Pinner for Registrar {
     /// With what it takes of the allowance.
     type Pin = (MemoryRegion, usize);
 
-    fn pin(
-        &mut self,
-        bytes: NonNull<[u8]>,
-        rights: Rights,
-        owner: Option<btl::Device>,
-    ) -> Result<Self::Pin, Refusal> {
-        if owner.is_none() && !self.is_fork_safe {
-            return Err(Refusal::Final(error!(Unsupported, "a fork could corrupt registered memory")));
-        }
-        let access = access_flags(rights);
+    fn pin(&mut self, bytes: NonNull<[u8]>, rights: Rights, owner: Option<btl::Device>) -> Result<Self::Pin> {
         let cost = if owner.is_none() { bytes.len() } else { 0 };
-        if cost > self.allowance {
-            return Err(Refusal::Shortage(error!(Limit, "the rest is kept for the transport's own buffers")));
+        if owner.is_none() && !self.is_fork_safe {
+            return Err(error!(Unsupported, "a fork could corrupt registered memory"));
+        } else if cost > self.allowance {
+            return Err(error!(Limit, "the rest is kept for the transport's own buffers"));
         }
-        let start = bytes.as_ptr().expose_provenance();
-        let range = start..start + bytes.len();
         // SAFETY: the cache pins only what a caller has lent, with the rights that it has given.
-        let region = unsafe {
-            match owner {
-                Some(btl::Device::DmaBuf { descriptor, base, .. }) => {
-                    MemoryRegion::of_dma_buf(&self.device, (descriptor, base), range, access)
-                }
-                _ => MemoryRegion::new(&self.device, range, access),
-            }
-        };
-        let region = region.map_err(|error| match (error.kind(), owner) {
-            (ErrorKind::Limit, _) => Refusal::Shortage(error),
-            (_, None) => Refusal::Final(error),
-            (_, Some(owner)) => Refusal::Final(error.within(format_args!("the NIC does not reach {owner}"))),
+        let region = unsafe { MemoryRegion::register(&self.device, bytes, owner, access_flags(rights)) };
+        let region = region.map_err(|error| match owner.filter(|_| error.kind() != ErrorKind::Limit) {
+            Some(owner) => error.within(format_args!("the NIC does not reach {owner}")),
+            None => error,
         })?;
         self.allowance -= cost;
         Ok((region, cost))
@@ -129,52 +112,43 @@ impl Regions {
     }
 
     pub fn expose(&mut self, exposure: &Exposure) -> Result<Key> {
-        let has_atomics = exposure.atomics && self.cache.pinner().device.has_atomics();
+        let has_atomics = exposure.atomics && self.cache.pinner.device.has_atomics();
         let mut rights = Rights::of(exposure);
         rights.set(Rights::REMOTE_ATOMIC, has_atomics);
-        let exposed = match self.expose_cached(exposure, rights) {
-            Some(exposed) => exposed,
-            None => {
-                let lease = match exposure.lent_to {
-                    Some(_) => self.cache.lend(exposure.bytes),
-                    None => self.cache.expose(exposure.bytes, rights, exposure.device),
-                }?;
-                Exposed { window: None, lease, is_cached: false, landed: 0 }
-            }
+        let (window, lease, is_cached) = match (self.expose_cached(exposure, rights), exposure.lent_to) {
+            (Some((window, lease)), _) => (window, lease, true),
+            (None, Some(_)) => (None, self.cache.lend(exposure.bytes)?, false),
+            (None, None) => (None, self.cache.expose(exposure.bytes, rights, exposure.device)?, false),
         };
-        let key = match &exposed.window {
-            Some(window) => window.key(),
-            None => self.cache.pin(&exposed.lease).0.remote_key(),
-        };
+        let key = window.as_ref().map_or(self.cache.pin(&lease).0.rkey, |pooled| pooled.window.rkey);
         let start = Remote { address: exposure.bytes.addr().get() as u64, key };
         // An id is not used again soon, so a count that arrives late goes to no other region.
         self.last_id = self.last_id.wrapping_add(1);
         while self.exposed.contains_key(&self.last_id) {
             self.last_id = self.last_id.wrapping_add(1);
         }
-        self.exposed.insert(self.last_id, exposed);
+        self.exposed.insert(self.last_id, Exposed { window, lease, is_cached, landed: 0 });
         Ok(Key { start, id: self.last_id, has_atomics })
     }
 
     /// Exposes memory by a registration that outlasts the key, if the cache can keep one.
-    fn expose_cached(&mut self, exposure: &Exposure, rights: Rights) -> Option<Exposed> {
+    fn expose_cached(&mut self, exposure: &Exposure, rights: Rights) -> Option<(Option<Pooled>, Lease)> {
         let (bytes, remote) = (exposure.bytes, rights & Rights::REMOTE);
         if !exposure.reusable || exposure.device.is_some() || !self.windows.may_cover(bytes.len()) {
             return None;
         }
         // The kernel pins for writing whatever may have a window, so it may as well serve every use.
         let lease = self.cache.acquire_kept(bytes, Rights::LOCAL_WRITE | Rights::WINDOWS)?;
-        let mut window = None;
-        if !remote.is_empty() {
-            let (region, start) = (&self.cache.pin(&lease).0, bytes.addr().get());
-            // SAFETY: the caller has given these rights, and the window is closed before the lease ends.
-            window = unsafe { self.windows.open(region, start..start + bytes.len(), access_flags(remote)) };
-            if window.is_none() {
-                self.cache.release(lease);
-                return None;
-            }
+        if remote.is_empty() {
+            return Some((None, lease));
         }
-        Some(Exposed { window, lease, is_cached: true, landed: 0 })
+        // SAFETY: the caller has given these rights, and the window is closed before the lease ends.
+        let window = unsafe { self.windows.open(&self.cache.pin(&lease).0, bytes, access_flags(remote)) };
+        if window.is_none() {
+            self.cache.release(lease);
+            return None;
+        }
+        Some((window, lease))
     }
 
     /// Ends a key. Returns false while it cannot, because puts and gets of this side's are using its registration.

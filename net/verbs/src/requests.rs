@@ -8,10 +8,9 @@ use corewire_btl::{
 use corewire_rcache::{Cache, Lease, Rights};
 
 use crate::{
-    nic::{Operation, QueuePair, Remote, Span, Work},
+    nic::{Operation, Purpose, QueuePair, Remote, Span, Work, WorkId},
     regions::{Key, Registrar},
     slab::{self, Buffer},
-    work_id::WorkId,
 };
 
 const WORD: usize = size_of::<u64>();
@@ -85,12 +84,11 @@ impl Requests {
             Access::Put(_) => Operation::Write(at, request.counted.then_some(key.id)),
             Access::Get(_) => Operation::Read(at),
             Access::Atomic(Atomic { op: AtomicOp::Add, operand, .. }) => Operation::FetchAdd(at, operand),
-            Access::Atomic(Atomic { expected, operand, .. }) => {
-                Operation::CompareSwap { word: at, expected, new: operand }
-            }
+            Access::Atomic(Atomic { expected, operand, .. }) => Operation::CompareSwap(at, expected, operand),
         };
-        let inline = matches!(staging, Staging::Nothing) && local.len > 0;
-        let work = Work { id: WorkId::Request(self.peer).into(), operation, local, inline, signalled: true };
+        let inline = matches!(staging, Staging::Nothing) && local.length > 0;
+        let work =
+            Work { id: WorkId(Purpose::Request, self.peer.0), operation, local, inline, signalled: true };
         // SAFETY: the caller's promise, and the cell is this request's until it ends.
         if let Err(error) = unsafe { self.pair.post([work].into_iter()) } {
             release(staging, cache);
@@ -132,12 +130,7 @@ impl Requests {
         let cell = |len| {
             let (first, index) =
                 (slab::span(&self.cells, len), (self.first + self.in_flight.len()) % Self::DEPTH);
-            Span { address: first.address + (index * WORD) as u64, ..first }
-        };
-        let span = |bytes: NonNull<[u8]>, key| Span {
-            address: bytes.as_ptr().expose_provenance() as u64,
-            len: bytes.len() as u32,
-            key,
+            Span { addr: first.addr + (index * WORD) as u64, ..first }
         };
         let on_host = request.device.is_none();
         let (bytes, rights) = match request.access {
@@ -146,7 +139,7 @@ impl Requests {
                 return Ok((Span::default(), Staging::Nothing));
             }
             Access::Put(bytes) if on_host && bytes.len() <= self.pair.inline => {
-                return Ok((span(bytes, 0), Staging::Nothing));
+                return Ok((slab::span_of(bytes, 0), Staging::Nothing));
             }
             Access::Get(bytes) if on_host && bytes.len() <= WORD => {
                 return Ok((cell(bytes.len()), Staging::Short(bytes)));
@@ -155,7 +148,7 @@ impl Requests {
             Access::Get(bytes) => (bytes, Rights::LOCAL_WRITE),
         };
         let lease = cache.acquire(bytes, rights, request.device)?;
-        Ok((span(bytes, cache.pin(&lease).0.local_key()), Staging::Pinned(lease)))
+        Ok((slab::span_of(bytes, cache.pin(&lease).0.lkey), Staging::Pinned(lease)))
     }
 
     /// It waits only for this peer's own requests to unpin something, since another peer may have stopped.

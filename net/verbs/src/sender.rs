@@ -11,9 +11,8 @@ use corewire_wire::{
 };
 
 use crate::{
-    nic::{CHAIN, Operation, QueuePair, Remote, Span, Work},
+    nic::{CHAIN, Operation, Purpose, QueuePair, Remote, Span, Work, WorkId},
     slab::{self, Buffer, Key},
-    work_id::WorkId,
 };
 
 /// The immediate word of the empty message that ends a connection.
@@ -56,16 +55,8 @@ impl Sender {
 
     /// `own` has buffers of `CONTROL_BUFFER` bytes, and the peer's have `limit`.
     pub fn new(peer: Peer, pair: QueuePair, own: Pool<Key>, limit: usize) -> Self {
-        Self {
-            pair,
-            own,
-            peer,
-            queue: SendQueue::new(limit),
-            held_bytes: 0,
-            unsignalled: 0,
-            signals: 0,
-            borrowed: 0,
-        }
+        let queue = SendQueue::new(limit);
+        Self { pair, own, peer, queue, held_bytes: 0, unsignalled: 0, signals: 0, borrowed: 0 }
     }
 
     /// Takes a message. With `hold` it may wait for the next [`flush`](Self::flush). After `Full`, a completion is due.
@@ -120,14 +111,14 @@ impl Sender {
         self.unsignalled += held.len();
         let signalled =
             self.unsignalled >= Self::DEPTH / 2 || self.queue.packets().range(held.clone()).any(is_wanted);
-        let last = &mut self.queue[held.end - 1].meta;
+        let last = &mut self.queue.packet(held.end - 1).meta;
         last.signalled |= signalled;
         if last.signalled {
             (self.unsignalled, self.signals) = (0, self.signals + 1);
         }
 
         let work = |Packet { buffer, len, meta, .. }: &Packet<Key, Meta>| Work {
-            id: WorkId::Send(self.peer).into(),
+            id: WorkId(Purpose::Send, self.peer.0),
             operation: meta.operation,
             local: buffer.as_ref().map_or(Span::default(), |buffer| slab::span(buffer, *len)),
             inline: (1..=inline).contains(len),
@@ -140,7 +131,7 @@ impl Sender {
             // The NIC needs no progress to deliver it.
             self.queue.post();
             self.queue.depart(index);
-            let Packet { buffer, len, .. } = &mut self.queue[index];
+            let Packet { buffer, len, .. } = self.queue.packet(index);
             let buffer = buffer.take_if(|_| *len <= inline);
             self.free(buffer, shared);
         }

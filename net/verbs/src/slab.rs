@@ -53,22 +53,24 @@ pub type Buffer = corewire_wire::Buffer<Key>;
 /// The first `len` bytes of `buffer`.
 #[inline(always)]
 pub fn span(buffer: &Buffer, len: usize) -> Span {
-    Span {
-        address: buffer.first(len).as_ptr().expose_provenance() as u64,
-        len: len as u32,
-        key: buffer.key.local,
-    }
+    span_of(buffer.first(len), buffer.key.local)
+}
+
+/// `bytes`, which lie in the region that has this local key.
+#[inline(always)]
+pub fn span_of(bytes: NonNull<[u8]>, lkey: u32) -> Span {
+    Span { addr: bytes.as_ptr().expose_provenance() as u64, length: bytes.len() as u32, lkey }
 }
 
 /// A pool of `count` buffers of `len` bytes, which is a multiple of 64. They are first taken in the order of their
 /// places.
 pub fn pool(device: &Arc<Device>, count: usize, len: usize) -> Result<Pool<Key>> {
     let (pages, mut pool) = (Pages::new(count * len)?, Pool::new(len));
-    let (bytes, start) = (pages.0, pages.0.as_ptr().expose_provenance());
+    let bytes = pages.0;
     // SAFETY: the pages are the pool's own, and no peer can name them. The region ends before they do.
     unsafe {
-        let region = MemoryRegion::new(device, start..start + bytes.len(), IBV_ACCESS_LOCAL_WRITE)?;
-        let local = region.local_key();
+        let region = MemoryRegion::register(device, bytes, None, IBV_ACCESS_LOCAL_WRITE)?;
+        let local = region.lkey;
         pool.add_slab((region, pages), bytes, |index| Key { local, index: index as u32 });
     }
     Ok(pool)

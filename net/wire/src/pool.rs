@@ -13,13 +13,9 @@ pub struct Buffer<K = ()> {
     bytes: NonNull<[u8]>,
     /// What the NIC needs in order to use it.
     pub key: K,
-    owner: Owner,
-}
-
-#[derive(Debug)]
-enum Owner {
-    Heap { _words: Vec<u64> },
-    Slab { _slab: Arc<dyn Any + Send + Sync> },
+    /// Owns the bytes on the heap. It is empty for a part of a slab.
+    _words: Vec<u64>,
+    slab: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 // SAFETY: it is the only handle on its bytes, which belong to no thread.
@@ -29,17 +25,13 @@ impl<K> Buffer<K> {
     /// `len` zeroes on the heap.
     pub fn on_heap(len: usize, key: K) -> Self {
         let mut words = vec![0u64; len.div_ceil(8)];
-        Self {
-            bytes: NonNull::from(&mut words.as_mut_bytes()[..len]),
-            key,
-            owner: Owner::Heap { _words: words },
-        }
+        Self { bytes: NonNull::from(&mut words.as_mut_bytes()[..len]), key, _words: words, slab: None }
     }
 
     /// Whether it is no part of a slab.
     #[inline(always)]
     pub fn is_on_heap(&self) -> bool {
-        matches!(self.owner, Owner::Heap { .. })
+        self.slab.is_none()
     }
 
     /// Its size.
@@ -58,7 +50,7 @@ impl<K> Buffer<K> {
     /// Its bytes.
     #[inline(always)]
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the owner keeps them valid, and whoever gives them to a NIC promises not to use them meanwhile.
+        // SAFETY: the words or the slab keep them valid, and whoever gives them to a NIC promises not to use them meanwhile.
         unsafe { self.bytes.as_mut() }
     }
 }
@@ -138,7 +130,8 @@ impl<K> Pool<K> {
             // SAFETY: it is within the slab.
             bytes: NonNull::slice_from_raw_parts(unsafe { bytes.cast().add(index * stride) }, size),
             key: key(index),
-            owner: Owner::Slab { _slab: slab.clone() },
+            _words: Vec::new(),
+            slab: Some(slab.clone()),
         }));
     }
 

@@ -3,11 +3,7 @@
 //! A packet is first held, so that later messages can join it. It is then posted to the wire, and stays in the queue
 //! until the wire is done with it. A message has departed once it needs no further poll to arrive.
 
-use std::{
-    collections::VecDeque,
-    mem,
-    ops::{Index, IndexMut},
-};
+use std::{collections::VecDeque, mem};
 
 use corewire_btl::{Event, Outgoing, Peer, Sent};
 
@@ -64,6 +60,12 @@ impl<K, M> SendQueue<K, M> {
     #[inline(always)]
     pub fn packets(&self) -> &VecDeque<Packet<K, M>> {
         &self.packets
+    }
+
+    /// The packet at `index`.
+    #[inline(always)]
+    pub fn packet(&mut self, index: usize) -> &mut Packet<K, M> {
+        &mut self.packets[index]
     }
 
     /// How many are posted, which is the index of the first that is held.
@@ -171,22 +173,6 @@ impl<K, M> SendQueue<K, M> {
     /// Empties the queue of a connection that has ended, and returns the buffers. Nothing more is reported.
     pub fn clear(&mut self) -> impl Iterator<Item = Buffer<K>> + use<K, M> {
         mem::replace(self, Self::new(self.limit)).packets.into_iter().filter_map(|packet| packet.buffer)
-    }
-}
-
-impl<K, M> Index<usize> for SendQueue<K, M> {
-    type Output = Packet<K, M>;
-
-    #[inline(always)]
-    fn index(&self, index: usize) -> &Self::Output {
-        &self.packets[index]
-    }
-}
-
-impl<K, M> IndexMut<usize> for SendQueue<K, M> {
-    #[inline(always)]
-    fn index_mut(&mut self, index: usize) -> &mut Self::Output {
-        &mut self.packets[index]
     }
 }
 

@@ -1,6 +1,7 @@
 //! The files of one join: one for each rank, which only the user can read, and which is replaced whole.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, DirBuilder, OpenOptions},
     io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
@@ -19,7 +20,7 @@ use super::card::Card;
 const LONGEST_FILE: u64 = 1 << 20;
 
 /// How many joins this process has made in each directory as each rank. Its nth meets the others' nth.
-static JOINS: Mutex<Vec<(PathBuf, u32, u32)>> = Mutex::new(Vec::new());
+static JOINS: Mutex<BTreeMap<(PathBuf, u32), u32>> = Mutex::new(BTreeMap::new());
 
 /// What is in a rank's place.
 pub enum Found {
@@ -40,13 +41,8 @@ impl Files {
     /// Those of this process's next join as `rank`.
     pub fn next(directory: PathBuf, rank: u32) -> Self {
         let mut joins = JOINS.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = joins.iter().position(|(path, other, _)| (path, *other) == (&directory, rank));
-        let index = known.unwrap_or_else(|| {
-            joins.push((directory.clone(), rank, 0));
-            joins.len() - 1
-        });
-        joins[index].2 += 1;
-        Self { directory, rank, join: joins[index].2, written: false }
+        let join = *joins.entry((directory.clone(), rank)).and_modify(|join| *join += 1).or_insert(1);
+        Self { directory, rank, join, written: false }
     }
 
     pub fn path(&self, rank: u32) -> PathBuf {

@@ -25,7 +25,7 @@ const IDLE_RECORDS: usize = 8;
 /// One context's end of the protocol.
 #[derive(Debug)]
 pub struct Node<N> {
-    shared: Shared<N>,
+    pub shared: Shared<N>,
     connections: Table<Connection>,
     last_pass: Duration,
 }
@@ -50,20 +50,8 @@ impl<N: Network> Node<N> {
         }
     }
 
-    pub fn network(&self) -> &N {
-        &self.shared.network
-    }
-
-    pub fn network_mut(&mut self) -> &mut N {
-        &mut self.shared.network
-    }
-
     pub fn address(&self) -> &Address<Card> {
         &self.shared.settings.address
-    }
-
-    pub fn counters(&self) -> Counters {
-        self.shared.counters
     }
 
     /// How many eager buffers are in use for receiving, and the bytes in all that there are.
@@ -223,11 +211,8 @@ impl<N: Network> Node<N> {
 
     /// Sends a close message to each peer that has all its messages. Returns one that still needs this node.
     pub fn linger(&mut self) -> Option<Peer> {
-        self.connections
-            .select(|_| true)
-            .into_iter()
-            .filter(|&peer| self.with(peer, Connection::linger) == Some(true))
-            .min()
+        let peers = self.connections.select(|_| true).into_iter();
+        peers.filter(|&peer| self.with(peer, Connection::linger) == Some(true)).min()
     }
 
     /// Sends a close message to the peers that have not had one.

@@ -39,7 +39,8 @@ pub enum Arrival {
 
 #[derive(Debug)]
 pub struct Receiver {
-    next: Seq,
+    /// The first packet that is missing.
+    pub next: Seq,
     /// The packets from `next` to the last that has come early.
     early: VecDeque<Option<Fragment<Box<[u8]>>>>,
     /// The start of a record whose end has yet to come, and its length so far.
@@ -51,12 +52,6 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(longest: usize) -> Self {
         Self { next: Seq::FIRST, early: VecDeque::new(), partial: None, longest }
-    }
-
-    /// The first packet that is missing.
-    #[inline]
-    pub fn next(&self) -> Seq {
-        self.next
     }
 
     #[inline]

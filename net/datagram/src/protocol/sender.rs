@@ -168,11 +168,8 @@ impl Sender {
         if self.in_flight >= self.congestion.window() {
             None
         } else if self.lost > 0 {
-            self.queue
-                .packets()
-                .iter()
-                .position(|packet| packet.meta.status == Status::Lost)
-                .map(|index| (index, true))
+            let is_lost = |packet: &Packet| packet.meta.status == Status::Lost;
+            self.queue.packets().iter().position(is_lost).map(|index| (index, true))
         } else {
             (self.queue.posted() < self.queue.packets().len().min(SPAN))
                 .then_some((self.queue.posted(), false))
@@ -189,7 +186,7 @@ impl Sender {
         now: Duration,
         transmit: impl FnOnce(Channel, &[u8]) -> bool,
     ) -> bool {
-        let (packet, window) = (&mut self.queue[index], self.congestion.window());
+        let (packet, window) = (self.queue.packet(index), self.congestion.window());
         let (channel, again) = (channel_of(packet), packet.meta.status == Status::Lost);
         // Acknowledgements must come back before the window closes.
         let unprompted = self.unprompted.min(self.in_flight) + 1;
@@ -253,7 +250,7 @@ impl Sender {
             .for_each(|index| self.note_arrival(index, acked));
         let end = self.end();
         for index in 0..self.queue.posted() {
-            let packet = &mut self.queue[index];
+            let packet = self.queue.packet(index);
             let (Status::InFlight(place), channel) = (packet.meta.status, channel_of(packet)) else {
                 continue;
             };
@@ -271,7 +268,7 @@ impl Sender {
 
     #[inline]
     fn note_arrival(&mut self, index: usize, acked: &mut Acked) {
-        let packet = &mut self.queue[index];
+        let packet = self.queue.packet(index);
         match std::mem::replace(&mut packet.meta.status, Status::Selected) {
             Status::InFlight(place) => {
                 self.in_flight -= 1;

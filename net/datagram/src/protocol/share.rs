@@ -22,7 +22,8 @@ pub struct Shares {
     period: Period,
     /// How many peers have sent in the last period, and in this one.
     senders: [usize; 2],
-    each: u8,
+    /// What each sender gets now.
+    pub each: u8,
 }
 
 impl Shares {
@@ -43,11 +44,5 @@ impl Shares {
         }
         self.senders[1] += 1;
         self.each = (usize::from(self.capacity) / self.senders[0].max(self.senders[1])).max(LEAST) as u8;
-    }
-
-    /// What each sender gets now.
-    #[inline]
-    pub fn each(&self) -> u8 {
-        self.each
     }
 }

@@ -59,9 +59,7 @@ impl Open {
     fn check_life(&mut self, peer: Peer) {
         let (connection, silence) = (&self.connections[peer], self.silence);
         if connection.liveness.is_some() {
-            if self.has_gone(peer) {
-                self.drain_the_gone(peer);
-            }
+            self.drain_if_gone(peer);
         } else if connection.quiet >= silence {
             let reason = match connection.token {
                 Some(_) => error!(PeerDied, "{peer} has been silent for {silence:?} (COREWIRE_SILENCE)"),
@@ -89,8 +87,10 @@ impl Open {
         reason
     }
 
-    fn drain_the_gone(&mut self, peer: Peer) {
-        self.drain(peer, error!(PeerDied, "{peer} has ended without closing its context"));
+    fn drain_if_gone(&mut self, peer: Peer) {
+        if self.has_gone(peer) {
+            self.drain(peer, error!(PeerDied, "{peer} has ended without closing its context"));
+        }
     }
 
     /// Stops sending on a connection, and ends it once it has been quiet for long enough.
@@ -187,9 +187,7 @@ impl Open {
                 // The peer knows nothing of this connection, and has nothing to lose.
                 self.cancel(peer);
             } else if matches!(life.state(), State::Connecting | State::Open) {
-                if self.has_gone(peer) {
-                    self.drain_the_gone(peer);
-                }
+                self.drain_if_gone(peer);
                 self.connections[peer].life.close();
                 self.serve(peer);
             }

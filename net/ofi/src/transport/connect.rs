@@ -15,7 +15,8 @@ impl Open {
     pub(super) fn check_address(&self, address: &[u8]) -> Result<Address<Card>> {
         let (Address { secret, card }, own) = (Address::parse(address)?, &self.handshaker.address.card);
         own.check_match(&card)?;
-        if (card.confined || own.confined) && !self.liveness.finds(&card.liveness) {
+        let is_here = self.liveness.finds(&card.liveness);
+        if (card.confined || own.confined) && !is_here {
             let confined = if card.confined { "its" } else { "this context's" };
             return Err(error!(
                 Unreachable,
@@ -23,11 +24,9 @@ impl Open {
                 card.provider
             ));
         }
-        self.port
-            .endpoint
-            .info()
-            .check_apart(&card.name)
-            .or_else(|error| self.liveness.finds(&card.liveness).then_some(()).ok_or(error))?;
+        if !is_here {
+            self.port.endpoint.info().check_apart(&card.name)?;
+        }
         Ok(Address { secret, card })
     }
 

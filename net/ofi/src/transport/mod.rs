@@ -53,13 +53,14 @@ pub struct Ofi {
     address: Vec<u8>,
     /// Taken by the close.
     open: Option<Box<Open>>,
-    closed: Option<Closed>,
+    closed: Closed,
     /// A copy of the provider's descriptor, which stays open after the close.
     wait: Option<OwnedFd>,
     origin: Origin,
 }
 
 /// What outlasts the close.
+#[derive(Default)]
 struct Closed {
     counters: Vec<(&'static str, u64)>,
     landed: u64,
@@ -196,21 +197,14 @@ impl Ofi {
             counters: Counters::default(),
         };
         let (address, open) = (open.handshaker.address.encode(), Some(Box::new(open)));
-        let mut ofi = Self { attributes, address, open, closed: None, wait, origin: Origin::here() };
+        let mut ofi =
+            Self { attributes, address, open, closed: Closed::default(), wait, origin: Origin::here() };
         ofi.opened()?.stock().map(|()| ofi)
     }
 
     #[inline(always)]
     fn opened(&mut self) -> Result<&mut Open> {
         self.open.as_deref_mut().ok_or_else(|| error!(Cancelled, "ofi has been closed"))
-    }
-
-    /// Closes the endpoint before the context, and leaves the failures for polls to hand over.
-    #[cold]
-    fn close_early(&mut self, events: VecDeque<Event>) -> Option<Event> {
-        self.close();
-        self.closed.as_mut()?.events = events;
-        self.poll()
     }
 }
 
@@ -248,7 +242,7 @@ impl Open {
                 && !self.sockets.as_mut().is_some_and(|sockets| sockets.cut_all(poll))
             {
                 log::info!("ofi leaks its endpoint: {peer} has not left, and the provider might crash");
-                self.memory.cache.pinner_mut().are_leaked = true;
+                self.memory.cache.pinner.are_leaked = true;
                 // SAFETY: its progress is manual, as `check_can_leak` has made sure.
                 unsafe { self.port.leak() };
                 return self.events;
@@ -303,13 +297,15 @@ unsafe impl Btl for Ofi {
 
     #[inline]
     fn poll(&mut self) -> Option<Event> {
-        let Some(open) = &mut self.open else { return self.closed.as_mut()?.events.pop_front() };
+        let Some(open) = &mut self.open else { return self.closed.events.pop_front() };
         let event = open.poll();
         match open.stuck_on {
             // All that has arrived is handed over first.
             Some(peer) if event.is_none() && open.events.is_empty() => {
                 let events = open.end_all(peer);
-                self.close_early(events)
+                self.close();
+                self.closed.events = events;
+                self.closed.events.pop_front()
             }
             _ => event,
         }
@@ -318,7 +314,7 @@ unsafe impl Btl for Ofi {
     fn arm(&mut self, sleep: &mut Sleep) {
         if let Some(open) = &mut self.open {
             open.arm(sleep, self.wait.as_ref().map(AsFd::as_fd));
-        } else if self.closed.as_ref().is_some_and(|closed| !closed.events.is_empty()) {
+        } else if !self.closed.events.is_empty() {
             sleep.wake_after(Duration::ZERO);
         }
     }
@@ -333,10 +329,10 @@ unsafe impl Btl for Ofi {
     }
 
     fn landed(&self, registration: Option<&Registration>) -> u64 {
-        match (&self.open, &self.closed, registration.map(Target::from)) {
-            (Some(open), _, target) => open.memory.landed(target),
-            (_, Some(closed), Some(target)) => closed.landed_in.get(&target.number).copied().unwrap_or(0),
-            (_, closed, _) => closed.as_ref().map_or(0, |closed| closed.landed),
+        match (&self.open, registration.map(Target::from)) {
+            (Some(open), target) => open.memory.landed(target),
+            (None, Some(target)) => self.closed.landed_in.get(&target.number).copied().unwrap_or(0),
+            (None, None) => self.closed.landed,
         }
     }
 
@@ -354,14 +350,11 @@ unsafe impl Btl for Ofi {
     }
 
     fn describe(&mut self, _: Peer) -> String {
-        let info = self.open.as_ref().map(|open| open.port.endpoint.info());
-        info.map(|info| format!("{} on {}", info.provider(), info.device())).unwrap_or_default()
+        self.open.as_ref().map(|open| open.port.endpoint.info().name()).unwrap_or_default()
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let Some(open) = &self.open else {
-            return self.closed.as_ref().map(|closed| closed.counters.clone()).unwrap_or_default();
-        };
+        let Some(open) = &self.open else { return self.closed.counters.clone() };
         let Counters { packets, signals, reordered, strays, forgotten, puts, gets, atomics } = open.counters;
         let traffic =
             [("packets", packets), ("signals", signals), ("reordered", reordered), ("strays", strays)];
@@ -382,14 +375,14 @@ unsafe impl Btl for Ofi {
 
     fn unacknowledged(&mut self, peer: Peer) -> Option<u64> {
         let outgoing = &mut self.open.as_mut()?.connections.get_mut(peer)?.outgoing;
-        Some((outgoing.unread_bytes() + outgoing.queue.last_held().map_or(0, |held| held.len)) as u64)
+        Some((outgoing.unread_bytes + outgoing.queue.last_held().map_or(0, |held| held.len)) as u64)
     }
 
     fn close(&mut self) {
         let (counters, landed) = (self.counters(), self.landed(None));
         let Some(open) = self.open.take() else { return };
         let (landed_in, _lender) = (open.memory.landed_by_region(), open.close(self.origin));
-        self.closed = Some(Closed { counters, landed, landed_in, events: VecDeque::new(), _lender });
+        self.closed = Closed { counters, landed, landed_in, events: VecDeque::new(), _lender };
     }
 }
 

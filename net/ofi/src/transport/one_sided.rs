@@ -1,8 +1,8 @@
 //! Starts and ends puts, gets and atomics. Each completes only when it has taken effect at the target.
 
 use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error, racy};
-use corewire_fabric::{Buffer, Code, Context, Endpoint, Failure, Local, Remote, Word, sys::FI_MR_VIRT_ADDR};
-use corewire_rcache::{Lease, Rights};
+use corewire_fabric::{Buffer, Code, Context, Endpoint, Failure, Local, Remote, sys::FI_MR_VIRT_ADDR};
+use corewire_rcache::Rights;
 use corewire_wire::params::CONTROL_BUFFER;
 
 use super::Open;
@@ -169,7 +169,7 @@ impl Open {
         }
     }
 
-    fn unload(&mut self, staging: Staging) {
+    pub(super) fn unload(&mut self, staging: Staging) {
         if let Staging::Direct(Some(lease)) = staging {
             self.memory.cache.release(lease);
         }
@@ -240,13 +240,6 @@ impl Open {
         connection.abandoned += tokens.len() as u32;
         tokens.into_iter().for_each(|token| self.events.push(Event::Faulted(token, reason.clone())));
     }
-
-    #[cold]
-    pub(super) fn retire_abandoned(&mut self, peer: Peer, lease: Option<Lease>) {
-        self.connections[peer].abandoned -= 1;
-        self.connections.schedule(peer);
-        self.unload(Staging::Direct(lease));
-    }
 }
 
 /// # Safety
@@ -268,9 +261,7 @@ unsafe fn start(
             }
             Access::Get(_) => endpoint.read(local, remote, context),
             Access::Atomic(Atomic { op, scalar, .. }) => {
-                let (op, datatype) = translate(op, scalar).ok_or(Code::UNSUPPORTED)?;
-                let word = Word { op, datatype, cells: local.bytes.cast(), descriptor: local.descriptor };
-                endpoint.atomic(word, remote, context)
+                endpoint.atomic(translate(op, scalar).ok_or(Code::UNSUPPORTED)?, local, remote, context)
             }
         }
     }

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use corewire_btl::{Event, Peer, Result};
 use corewire_fabric::{
-    Buffer, Completion, Context, Descriptor, Failure, Polled,
+    Buffer, Completion, Context, Descriptor, Failure,
     sys::{FI_REMOTE_CQ_DATA, FI_REMOTE_WRITE},
 };
 use corewire_wire::Control;
@@ -13,7 +13,7 @@ use super::{Open, poll::BLIND_SLEEP};
 use crate::{
     defects,
     packet::{HEADER, Header, Kind},
-    task::Task,
+    task::{Content, Staging, Task},
 };
 
 impl Open {
@@ -21,12 +21,12 @@ impl Open {
     #[inline]
     pub(super) fn poll_completions(&mut self) {
         match self.port.endpoint.poll(&mut self.completions) {
-            Polled::Completed(0) => {}
-            Polled::Completed(count) => {
+            Ok(0) => {}
+            Ok(count) => {
                 self.blind_sleep = BLIND_SLEEP.0;
                 (0..count).for_each(|index| self.succeed(self.completions[index]));
             }
-            Polled::Failed(failure) => self.fail(&failure),
+            Err(failure) => self.fail(&failure),
         }
     }
 
@@ -39,26 +39,10 @@ impl Open {
             return self
                 .count_put(op_context.cast(), (flags & FI_REMOTE_CQ_DATA != 0).then_some(data as u32));
         };
-        let Some(task) = task else { return self.receive(buffer, len) };
         match task {
-            Task::Data(peer, sequence) => {
-                self.retire_packet(peer);
-                let connection = &mut self.connections[peer];
-                if !connection.life.is_closed() {
-                    connection.outgoing.complete(sequence);
-                }
-                connection.note_answer();
-                self.connections.schedule(peer);
-            }
-            Task::Connect(peer) | Task::Control(peer) => {
-                self.retire_packet(peer);
-                self.connections[peer].note_answer();
-            }
-            Task::Request(peer, token, staging) => self.complete_request(peer, token, staging, &buffer),
-            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
+            Some(task) => self.end_task(task, buffer, None),
+            None => self.receive(buffer, len),
         }
-        self.allowance += 1;
-        self.port.give(buffer);
     }
 
     #[cold]
@@ -75,33 +59,45 @@ impl Open {
             self.counters.strays += 1;
             return self.port.recycle(buffer);
         };
-        match task {
-            // It will be repeated.
-            Task::Connect(peer)
-                if defects::loses_first_packets(self.port.endpoint.info()) && !failure.code.is_local() =>
-            {
-                self.retire_packet(peer)
+        self.end_task(task, buffer, Some(failure));
+    }
+
+    /// Acts on the end of an operation of this side's, which has succeeded unless there is a `failure`.
+    #[inline(always)]
+    fn end_task(&mut self, task: Task, buffer: Buffer, failure: Option<&Failure>) {
+        match (task, failure) {
+            (Task::Packet(peer, content), _) => self.end_packet(peer, content, failure),
+            (Task::Request(peer, token, staging), None) => {
+                self.complete_request(peer, token, staging, &buffer)
             }
-            Task::Data(peer, _) | Task::Connect(peer) | Task::Control(peer) => {
-                self.retire_packet(peer);
-                if failure.code.is_local() {
-                    self.fail_locally(peer, failure);
-                } else {
-                    self.lose(peer, failure);
-                }
+            (Task::Request(peer, token, staging), Some(why)) => self.fail_request(peer, token, staging, why),
+            (Task::Abandoned(peer, lease), _) => {
+                self.connections[peer].abandoned -= 1;
+                self.connections.schedule(peer);
+                self.unload(Staging::Direct(lease));
             }
-            Task::Request(peer, token, staging) => self.fail_request(peer, token, staging, failure),
-            Task::Abandoned(peer, lease) => self.retire_abandoned(peer, lease),
         }
         self.allowance += 1;
         self.port.give(buffer);
     }
 
     #[inline(always)]
-    fn retire_packet(&mut self, peer: Peer) {
+    fn end_packet(&mut self, peer: Peer, content: Content, failure: Option<&Failure>) {
         let connection = &mut self.connections[peer];
         connection.packets -= 1;
         self.in_flight -= usize::from(!connection.life.is_closed());
+        match (failure, content) {
+            (None, Content::Data(sequence)) if !connection.life.is_closed() => {
+                connection.outgoing.complete(sequence);
+                connection.note_answer();
+                self.connections.schedule(peer);
+            }
+            (None, _) => connection.note_answer(),
+            (Some(failure), _) if failure.code.is_local() => self.fail_locally(peer, failure),
+            // It will be repeated.
+            (Some(_), Content::Request) if defects::loses_first_packets(self.port.endpoint.info()) => {}
+            (Some(failure), _) => _ = self.lose(peer, failure),
+        }
     }
 
     /// Acts on the completion of a peer's put.
@@ -175,7 +171,7 @@ impl Open {
                 connection.incoming.keep(header.sequence.get(), copy)?;
                 self.counters.reordered += 1;
             }
-            Kind::Close => connection.incoming.end_at(header.sequence.get()),
+            Kind::Close => connection.incoming.end = Some(header.sequence.get()),
             Kind::End => {
                 connection.life.receive(Control::Reset);
                 connection.life.cancel_all();

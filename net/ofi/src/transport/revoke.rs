@@ -11,7 +11,7 @@ use crate::{
     grants::{GrantKind, GrantMessage, Name, Verdict},
     memory::Target,
     packet::Kind,
-    task::Task,
+    task::Content,
 };
 
 /// A peer asks for one grant at a time, so only a flood makes this many answers wait.
@@ -86,7 +86,7 @@ impl Open {
             };
             // An ask can pass the reply that has its sender's token.
             if connection.token.is_none()
-                || !self.send_packet(peer, Kind::Grant, message.as_bytes(), Task::Control(peer))
+                || !self.send_packet(peer, Kind::Grant, message.as_bytes(), Content::Other)
             {
                 self.grants.unsent.push_back((peer, message));
             }
@@ -118,10 +118,8 @@ impl Open {
         let mut all = mem::take(&mut self.revocations);
         all.retain_mut(|Revocation { peer, unreported, is_cut }| {
             let peer = *peer;
-            let (quiet, was_gone) = self
-                .connections
-                .get(peer)
-                .map_or((LINGER, true), |connection| (connection.quiet, connection.was_gone));
+            let connection = self.connections.get(peer);
+            let (quiet, was_gone) = connection.map_or((LINGER, true), |ended| (ended.quiet, ended.was_gone));
             // What a peer wrote before it went may still be in a socket, but it reads nothing more.
             let is_reading = !was_gone && self.memory.has_lent_to(peer);
             let is_over = quiet >= LINGER && *is_cut || !(is_reading || self.grants.is_held_by(peer));

@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 use super::{Open, close::LINGER, poll::now};
 use crate::{
     packet::{HEADER, Header, Kind},
-    task::Task,
+    task::{Content, Task},
 };
 
 /// With more bytes than this on their way to a peer, or behind a request, a send is complete only when the peer's
@@ -92,11 +92,11 @@ impl Open {
         let (is_clear, index) = (connection.is_clear(), connection.outgoing.queue.posted());
         let Some(packet) = connection.outgoing.queue.last_held().filter(|_| is_clear) else { return false };
         let (buffer, len) = (packet.buffer.take().expect("a held packet has its buffer"), packet.len);
-        let task = Task::Data(peer, connection.outgoing.next());
-        let may_be_full = connection.outgoing.unread_bytes() + len > TRUSTED_BYTES || connection.requests > 0;
+        let content = Content::Data(connection.outgoing.next());
+        let may_be_full = connection.outgoing.unread_bytes + len > TRUSTED_BYTES || connection.requests > 0;
         let flags = if may_be_full { FI_TRANSMIT_COMPLETE } else { 0 };
-        if let Err(buffer) = self.transmit(peer, Kind::Data, (buffer, len), task, flags) {
-            self.connections[peer].outgoing.queue[index].buffer = Some(buffer);
+        if let Err(buffer) = self.transmit(peer, Kind::Data, (buffer, len), content, flags) {
+            self.connections[peer].outgoing.queue.packet(index).buffer = Some(buffer);
             return false;
         }
         self.connections[peer].outgoing.post();
@@ -105,11 +105,11 @@ impl Open {
     }
 
     /// Sends a packet that is not data. Returns false if there is no room for it.
-    pub(super) fn send_packet(&mut self, peer: Peer, kind: Kind, body: &[u8], task: Task) -> bool {
+    pub(super) fn send_packet(&mut self, peer: Peer, kind: Kind, body: &[u8], content: Content) -> bool {
         let Ok(mut buffer) = self.take_buffer(CONTROL_BUFFER) else { return false };
         let (start, len) = (self.port.prefix + HEADER, self.port.prefix + HEADER + body.len());
         buffer.bytes()[start..len].copy_from_slice(body);
-        self.transmit(peer, kind, (buffer, len), task, 0).map_err(|buffer| self.port.give(buffer)).is_ok()
+        self.transmit(peer, kind, (buffer, len), content, 0).map_err(|buffer| self.port.give(buffer)).is_ok()
     }
 
     /// Puts the header on the first `len` bytes of `buffer` and sends them, or gives the buffer back.
@@ -119,7 +119,7 @@ impl Open {
         peer: Peer,
         kind: Kind,
         (mut buffer, len): (Buffer, usize),
-        task: Task,
+        content: Content,
         flags: u64,
     ) -> Result<(), Buffer> {
         let connection = &mut self.connections[peer];
@@ -129,7 +129,7 @@ impl Open {
         let header = Header {
             token: connection.token.unwrap_or_default(),
             sequence: connection.outgoing.next().into(),
-            credit: if kind == Kind::Handshake { 0 } else { connection.incoming.owed() },
+            credit: if kind == Kind::Handshake { 0 } else { connection.incoming.owed },
             kind,
         };
         buffer.bytes()[self.port.prefix..][..HEADER].copy_from_slice(header.as_bytes());
@@ -137,14 +137,14 @@ impl Open {
         // SAFETY: the operation keeps the buffer and the context, and the destination has not been removed.
         let send =
             |endpoint: &Endpoint, context| unsafe { endpoint.send(destination, local, flags, context) };
-        if let Err((code, buffer, _)) = self.port.start(buffer, Some(task), send) {
+        if let Err((code, buffer, _)) = self.port.start(buffer, Some(Task::Packet(peer, content)), send) {
             if code != Code::AGAIN {
                 self.after_refusal_to_send(peer, code);
             }
             return Err(buffer);
         }
         if header.credit > 0 {
-            connection.incoming.settle();
+            connection.incoming.owed = 0;
             connection.life.cancel(Control::Probe);
         }
         connection.packets += 1;
@@ -226,8 +226,8 @@ impl Open {
                 Kind::Handshake => self.handshaker.seal(control, connection.own_token, &connection.life),
                 _ => Vec::new(),
             };
-            let task = if control == Control::Request { Task::Connect(peer) } else { Task::Control(peer) };
-            if !self.send_packet(peer, kind, &body, task) {
+            let content = if control == Control::Request { Content::Request } else { Content::Other };
+            if !self.send_packet(peer, kind, &body, content) {
                 return false;
             }
             self.connections[peer].life.mark_sent(control);

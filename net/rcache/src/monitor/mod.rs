@@ -35,10 +35,10 @@ pub fn forget(address: usize, len: usize) {
 /// One line for `corewire info`: the monitor that `config` leads to, or why there is none, and any conflict
 /// that this process has met. It starts no thread.
 pub fn describe(config: &Config) -> String {
-    let monitor = match Choice::of(config) {
-        Choice::None => format!("none, as {} asks", params::MONITOR.name),
-        Choice::External => "external: the host's hooks".to_owned(),
-        Choice::Auto | Choice::Userfaultfd => match check_userfaultfd() {
+    let monitor = match chosen(config) {
+        Source::Nothing => format!("none, as {} asks", params::MONITOR.name),
+        Source::Hooks => "external: the host's hooks".to_owned(),
+        _ => match check_userfaultfd() {
             Ok(()) => "userfaultfd".to_owned(),
             Err(why) => format!("none, so host memory is registered only while it is in use: {why}"),
         },
@@ -51,10 +51,10 @@ pub fn describe(config: &Config) -> String {
 
 /// Whether `config` leads to a monitor that works here. It starts no thread.
 pub fn works(config: &Config) -> bool {
-    match Choice::of(config) {
-        Choice::None => false,
-        Choice::External => mappings::check().is_ok(),
-        Choice::Auto | Choice::Userfaultfd => check_userfaultfd().is_ok(),
+    match chosen(config) {
+        Source::Nothing => false,
+        Source::Hooks => mappings::check().is_ok(),
+        _ => check_userfaultfd().is_ok(),
     }
 }
 
@@ -62,21 +62,12 @@ fn check_userfaultfd() -> Result<()> {
     Userfaultfd::open().and(mappings::check())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Choice {
-    Auto,
-    Userfaultfd,
-    External,
-    None,
-}
-
-impl Choice {
-    fn of(config: &Config) -> Self {
-        let words = [("userfaultfd", Self::Userfaultfd), ("external", Self::External), ("none", Self::None)];
-        words
-            .into_iter()
-            .find(|(word, _)| config.has(&params::MONITOR, word))
-            .map_or(Self::Auto, |(_, choice)| choice)
+/// The source that `config` asks for.
+fn chosen(config: &Config) -> Source {
+    match (config.has(&params::MONITOR, "none"), config.has(&params::MONITOR, "external")) {
+        (true, _) => Source::Nothing,
+        (_, true) => Source::Hooks,
+        _ => Source::Unstarted,
     }
 }
 
@@ -99,18 +90,12 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     pub fn new(config: &Config) -> Result<Self> {
-        let source = match Choice::of(config) {
-            Choice::Auto => Source::Unstarted,
-            Choice::Userfaultfd => {
-                check_userfaultfd()
-                    .map_err(|why| why.within(format_args!("{}=userfaultfd", params::MONITOR.name)))?;
-                Source::Unstarted
-            }
-            Choice::External => Source::Hooks,
-            Choice::None => Source::Nothing,
-        };
+        if config.has(&params::MONITOR, "userfaultfd") {
+            check_userfaultfd()
+                .map_err(|why| why.within(format_args!("{}=userfaultfd", params::MONITOR.name)))?;
+        }
         let probes = config.is_on(&params::RACE_CHECK) || config.is_on(&params::PROBE);
-        Ok(Self { source, seams: Seams::default(), probes })
+        Ok(Self { source: chosen(config), seams: Seams::default(), probes })
     }
 
     /// Sees to it that changes to the pages of `span` reach the journal, if it can. It may write there itself.
@@ -130,8 +115,7 @@ impl Monitor {
                 self.seams.record(&mappings);
                 mappings.into_iter().all(|mapping| watcher.watch(mapping))
             }
-            Source::Hooks => true,
-            Source::Unstarted | Source::Nothing => false,
+            source => matches!(source, Source::Hooks),
         }
     }
 
@@ -158,8 +142,7 @@ impl Monitor {
             Source::Watcher(watcher) => {
                 !self.probes || self.seams.split(span).all(|part| watcher.still_watches(part))
             }
-            Source::Hooks => true,
-            Source::Unstarted | Source::Nothing => false,
+            source => matches!(source, Source::Hooks),
         }
     }
 }

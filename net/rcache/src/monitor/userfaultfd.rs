@@ -42,7 +42,7 @@ impl Userfaultfd {
         let events = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
         let mut api = uffdio_api { api: API, features: events.into(), ioctls: 0 };
         // SAFETY: the request takes this struct.
-        unsafe { this.request::<{ UFFDIO_API as Opcode }, _>(&mut api) }
+        unsafe { ioctl(&this, Updater::<{ UFFDIO_API as Opcode }, _>::new(&mut api)) }
             .map_err(|cause| Error::system("get events from userfaultfd", cause))?;
         if api.features & u64::from(UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0 {
             return Err(error!(Unsupported, "this kernel's userfaultfd has no write-protect mode"));
@@ -62,7 +62,7 @@ impl Userfaultfd {
     pub fn register(&self, span: Span) -> io::Result<()> {
         let mut register = uffdio_register { range: range(span), mode: REGISTER_MODE_WP, ioctls: 0 };
         // SAFETY: the request takes this struct.
-        unsafe { self.request::<{ UFFDIO_REGISTER as Opcode }, _>(&mut register) }
+        unsafe { ioctl(self, Updater::<{ UFFDIO_REGISTER as Opcode }, _>::new(&mut register)) }
     }
 
     /// Whether the pages of `span`, which were private anonymous memory, lie in one mapping that a userfaultfd has.
@@ -73,7 +73,7 @@ impl Userfaultfd {
     pub fn is_registered(&self, span: Span) -> io::Result<bool> {
         let mut resume = uffdio_continue { range: range(span), mode: 0, mapped: 0 };
         // SAFETY: the request takes this struct.
-        match unsafe { self.request::<{ UFFDIO_CONTINUE as Opcode }, _>(&mut resume) } {
+        match unsafe { ioctl(self, Updater::<{ UFFDIO_CONTINUE as Opcode }, _>::new(&mut resume)) } {
             // Whole huge pages get as far as a search of the page cache, which has no private ones.
             Ok(()) | Err(Errno::INVAL | Errno::FAULT) => Ok(true),
             Err(Errno::NOENT) => Ok(false),
@@ -101,14 +101,6 @@ impl Userfaultfd {
             }
         }
         Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// `OPCODE` takes a `T`.
-    unsafe fn request<const OPCODE: Opcode, T>(&self, argument: &mut T) -> io::Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { ioctl(self, Updater::<OPCODE, T>::new(argument)) }
     }
 }
 

@@ -87,7 +87,13 @@ impl Watcher {
     /// address that one thread is unmapping can already be mapped by another.
     #[inline]
     pub fn still_watches(&self, span: Span) -> bool {
-        patiently(|| self.shared.events.is_registered(span)) == Ok(true)
+        for round in 0..TRIES {
+            match self.shared.events.is_registered(span) {
+                Err(Errno::AGAIN) => give_way(round),
+                answer => return answer == Ok(true),
+            }
+        }
+        false
     }
 
     #[cold]
@@ -136,17 +142,6 @@ impl Shared {
             libc::dup3(self.stop.as_fd().as_raw_fd(), self.events.as_fd().as_raw_fd(), libc::O_CLOEXEC)
         };
     }
-}
-
-/// Repeats `ask` for a while, if it answers that an event is on its way.
-fn patiently<T>(ask: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    for round in 0..TRIES {
-        match ask() {
-            Err(Errno::AGAIN) => give_way(round),
-            answer => return answer,
-        }
-    }
-    Err(Errno::AGAIN)
 }
 
 /// Lets the watcher run. Yielding is not enough if the caller has a real-time priority.

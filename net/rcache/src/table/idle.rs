@@ -14,9 +14,9 @@ struct Node {
 #[derive(Debug, Default)]
 pub struct Idle {
     nodes: SecondaryMap<Key, Option<Node>>,
-    oldest: Option<Key>,
+    pub oldest: Option<Key>,
     newest: Option<Key>,
-    load: Load,
+    pub load: Load,
 }
 
 impl Idle {
@@ -51,14 +51,6 @@ impl Idle {
         }
         self.load.entries -= 1;
         self.load.bytes -= len;
-    }
-
-    pub fn oldest(&self) -> Option<Key> {
-        self.oldest
-    }
-
-    pub fn load(&self) -> Load {
-        self.load
     }
 
     #[inline]

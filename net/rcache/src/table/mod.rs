@@ -8,12 +8,14 @@
 mod idle;
 #[cfg(test)]
 mod model;
+mod stairs;
 
 use corewire_btl::Device;
 use slotmap::SlotMap;
 
-use crate::{Rights, span::Span, stairs::Stairs};
+use crate::{Rights, span::Span};
 use idle::Idle;
+use stairs::Stairs;
 
 slotmap::new_key_type! {
     /// Names an entry.
@@ -70,7 +72,7 @@ pub struct Table<T> {
     idle: Idle,
     limit: Load,
     retired: Vec<T>,
-    evictions: u64,
+    pub evictions: u64,
 }
 
 impl<T> Table<T> {
@@ -130,7 +132,7 @@ impl<T> Table<T> {
             self.withdraw(lease.key);
         } else if entry.leases == 0 {
             self.idle.push(lease.key, len);
-            while self.idle.load().entries > self.limit.entries || self.idle.load().bytes > self.limit.bytes {
+            while self.idle.load.entries > self.limit.entries || self.idle.load.bytes > self.limit.bytes {
                 self.evict();
             }
         }
@@ -158,7 +160,7 @@ impl<T> Table<T> {
         });
         let lease = self.admit(pinned, span == whole, true);
         let shelf = self.shelf(class).unwrap_or_else(|| {
-            self.shelves.push((class, Stairs::new()));
+            self.shelves.push((class, Stairs::default()));
             self.shelves.len() - 1
         });
         self.shelves[shelf].1.insert(whole, lease.key);
@@ -185,21 +187,17 @@ impl<T> Table<T> {
         keys.len() as u64
     }
 
-    /// Hides the entry of `lease` from new leases.
-    pub fn withdraw_leased(&mut self, lease: &Lease) {
+    /// Hides the entry of `lease` from new leases. Returns whether it has no other lease that can be waited for.
+    pub fn revoke(&mut self, lease: &Lease) -> bool {
         self.withdraw(lease.key);
+        let entry = &self.entries[lease.key];
+        entry.leases == 1 || entry.is_disowned
     }
 
     /// Hides the entry of `lease`, whose release nothing may wait for.
     pub fn disown(&mut self, lease: &Lease) {
         self.entries[lease.key].is_disowned = true;
         self.withdraw(lease.key);
-    }
-
-    /// Whether the entry of `lease` has others that can be waited for.
-    pub fn is_shared(&self, lease: &Lease) -> bool {
-        let entry = &self.entries[lease.key];
-        entry.leases > 1 && !entry.is_disowned
     }
 
     /// Hides an entry from new leases, and retires it if it has none.
@@ -221,7 +219,7 @@ impl<T> Table<T> {
 
     /// Retires the entry that has been idle longest, and returns its length.
     pub fn evict(&mut self) -> Option<usize> {
-        let key = self.idle.oldest()?;
+        let key = self.idle.oldest?;
         let len = self.get(key).span.len();
         self.evictions += 1;
         self.withdraw(key);
@@ -246,10 +244,6 @@ impl<T> Table<T> {
             entries: self.entries.len(),
             bytes: self.entries.values().map(|entry| entry.pinned.span.len()).sum(),
         }
-    }
-
-    pub fn evictions(&self) -> u64 {
-        self.evictions
     }
 
     fn shelf(&self, class: Class) -> Option<usize> {

@@ -7,11 +7,11 @@
 use std::{collections::VecDeque, mem, ptr::NonNull};
 
 use corewire_btl::{Envelope, Result, error, racy};
-use corewire_wire::record::PREFIX;
-use zerocopy::IntoBytes;
+use corewire_wire::record::{self, MESSAGE, PREFIX};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{
-    frame::{self, Frame, Get, MOST_GETS},
+    frame::{CHUNK, CLOSE, GET, Get, MOST_GETS, REFUSAL},
     loans::{beyond, first},
 };
 
@@ -131,10 +131,11 @@ impl ReadBuffer {
     /// The next frame, if that is a whole and sound message. Anything else is left for [`next`](Self::next).
     #[inline(always)]
     pub fn next_message(&mut self) -> Option<(Envelope, NonNull<u8>)> {
-        let Ok(Some((Frame::Message(envelope), size))) = frame::parse(self.unparsed(), self.buffer) else {
-            return None;
-        };
-        let data = NonNull::from(&self.unparsed()[PREFIX..]).cast();
+        let (&front, body) = self.unparsed().split_first_chunk()?;
+        let Ok((MESSAGE, envelope)) = record::parse(front) else { return None };
+        let size = Some(record::size(envelope.len as usize))
+            .filter(|&size| size <= self.buffer.min(PREFIX + body.len()))?;
+        let data = NonNull::from(body).cast();
         self.start += size;
         Some((envelope, data))
     }
@@ -142,19 +143,25 @@ impl ReadBuffer {
     /// The next thing that has come whole.
     #[inline]
     pub fn next(&mut self, reader: &mut Reader) -> Result<Option<Received>> {
-        while let Some((frame, size)) = frame::parse(self.unparsed(), self.buffer)? {
-            let body = NonNull::from(&self.unparsed()[PREFIX..]).cast();
-            self.start += size;
-            let received = match frame {
-                Frame::Message(envelope) => Some(Received::Message(envelope, body)),
-                Frame::Get(get) => Some(Received::Get(get)),
-                Frame::Chunk(len) => self.begin_chunk(reader, len)?,
-                Frame::Refusal => match reader.gets.pop_front() {
-                    Some((token, _)) => Some(Received::Refused(token)),
+        while let Some((&front, body)) = self.unparsed().split_first_chunk() {
+            let (kind, Envelope { len, .. }) = record::parse(front)?;
+            let (received, size) = match (kind, len as usize) {
+                (MESSAGE, len) if record::size(len) <= self.buffer => {
+                    return Ok(self.next_message().map(|(envelope, data)| Received::Message(envelope, data)));
+                }
+                (GET, len) if len == size_of::<Get>() => match Get::read_from_prefix(body) {
+                    Ok((get, _)) => (Some(Received::Get(get)), record::size(len)),
+                    Err(_) => break,
+                },
+                (CHUNK, len) => (self.begin_chunk(reader, len)?, 0),
+                (REFUSAL, 0) => match reader.gets.pop_front() {
+                    Some((token, _)) => (Some(Received::Refused(token)), PREFIX),
                     None => return Err(error!(Protocol, "a refusal answers no get")),
                 },
-                Frame::Close => Some(Received::Close),
+                (CLOSE, 0) => (Some(Received::Close), PREFIX),
+                _ => return Err(error!(Protocol, "no frame is of kind {kind} and {len} bytes long")),
             };
+            self.start += size;
             if received.is_some() {
                 return Ok(received);
             }
@@ -162,11 +169,12 @@ impl ReadBuffer {
         Ok(None)
     }
 
-    /// Moves what has been read of a chunk to its get.
+    /// Passes the front of a chunk, and moves what has been read of the rest to its get.
     fn begin_chunk(&mut self, reader: &mut Reader, len: usize) -> Result<Option<Received>> {
         let Some(&(_, rest)) = reader.gets.front().filter(|(_, rest)| len <= rest.len()) else {
             return Err(error!(Protocol, "a chunk of {len} bytes is more than was asked for"));
         };
+        self.start += PREFIX;
         let here = len.min(self.unparsed().len());
         // SAFETY: the promise given to `expect`, and the get has room for the whole chunk.
         unsafe { racy::copy(NonNull::from(self.unparsed()).cast(), rest.cast(), here) };

@@ -1,10 +1,10 @@
 //! Streams of frames, sound or not, cut into reads at random.
 
 use corewire_btl::Outgoing;
-use corewire_wire::record;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
+use crate::frame;
 
 const BUFFER: usize = 512;
 

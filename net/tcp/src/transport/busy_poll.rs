@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use corewire_btl::{Error, Peer};
 
 use super::Tcp;
-use crate::poller::{Interest, Token};
+use crate::poller::{READ, Token};
 
 /// So many reads in a row from one connection start its busy polling. Going in and out costs two system calls.
 const STREAK: u32 = 16;
@@ -76,7 +76,7 @@ impl Tcp {
         self.busy_poll.streak = None;
         if let Some((peer, _)) = self.busy_poll.held.take()
             && let Some(socket) = &self.connections[peer].socket
-            && let Err(cause) = self.poller.add(socket, Token::Connection(peer), Interest::Read)
+            && let Err(cause) = self.poller.add(socket, Token::Connection(peer), READ)
         {
             self.fail(peer, Error::system(format_args!("watch the connection to {peer}"), cause));
         }

@@ -72,7 +72,7 @@ impl Tcp {
                 continue;
             };
             let info = TcpInfo::of(socket.as_fd().as_raw_fd());
-            if socket.is_settled() {
+            if socket.unacknowledged() == 0 {
                 connection.watchdog = None;
             } else if watchdog.has_expired(Instant::now(), info, self.keepalive.silence) {
                 socket.reset_on_drop();
@@ -89,15 +89,15 @@ impl Tcp {
         for peer in self.connections.select(|connection| connection.socket.is_some()) {
             self.flush(peer, 0);
             let Connection { life, writer, .. } = &mut self.connections[peer];
-            life.close();
-            if life.owes(Control::Close) && writer.is_empty() {
+            if life.is_open() && writer.is_empty() {
+                life.close();
                 writer.pack(CLOSE, &Outgoing::new(0, &[], &[]), &mut self.pool);
                 life.mark_sent(Control::Close);
                 self.flush(peer, 0);
             }
         }
         let is_owed = |Connection { writer, socket, .. }: &Connection| {
-            !writer.is_empty() || socket.as_ref().is_some_and(|socket| !socket.is_settled())
+            !writer.is_empty() || socket.as_ref().is_some_and(|socket| socket.unacknowledged() > 0)
         };
         self.connections.select(is_owed).first().copied().inspect(|_| self.poller.wake_within(LINGER))
     }

@@ -14,7 +14,7 @@ use crate::{
     connection::Connection,
     connector::Connector,
     handshake::Handshake,
-    poller::{Interest, Token},
+    poller::{READ, Token},
     socket::Socket,
 };
 
@@ -64,9 +64,8 @@ impl Tcp {
     }
 
     fn connect_to_itself(&mut self, peer: Peer) {
-        let mirror = Socket::mirror(self.own.card.endpoints[0].ip()).and_then(|socket| {
-            self.poller.add(&socket, Token::Connection(peer), Interest::Read).map(|()| socket)
-        });
+        let mirror = Socket::mirror(self.own.card.endpoints[0].ip())
+            .and_then(|socket| self.poller.add(&socket, Token::Connection(peer), READ).map(|()| socket));
         match mirror {
             Ok(socket) => self.establish(peer, socket),
             Err(cause) => self.fail(peer, Error::system("connect this context to itself", cause)),
@@ -87,14 +86,10 @@ impl Tcp {
     #[cold]
     pub(super) fn answer_request(&mut self, identity: Identity, mut handshake: Handshake) {
         let peer = self.directory.number(identity);
+        let wins = |own: &Connector| own.has_sent_request() && self.identity < identity;
         let answer = match self.connections.get(peer) {
             // It gets no answer, and takes this side's socket instead.
-            Some(Connection { socket: Some(_), .. }) => return,
-            Some(Connection { connector: Some(own), .. })
-                if own.has_sent_request() && self.identity < identity =>
-            {
-                return;
-            }
+            Some(known) if known.socket.is_some() || known.connector.as_deref().is_some_and(wins) => return,
             Some(connection) if connection.life.is_closed() => Control::Reset,
             _ => Control::Reply,
         };
@@ -112,7 +107,7 @@ impl Tcp {
     fn establish(&mut self, peer: Peer, socket: Socket) {
         log::debug!("tcp: {peer} is at {:?}", socket.far_end());
         self.keepalive.end_handshake(&socket);
-        self.poller.change(&socket, Token::Connection(peer), Interest::Read);
+        self.poller.change(&socket, Token::Connection(peer), READ);
         let connection = &mut self.connections[peer];
         (connection.connector, connection.socket) = (None, Some(socket));
         connection.life.establish();

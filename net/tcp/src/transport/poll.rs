@@ -4,10 +4,11 @@
 use std::mem::MaybeUninit;
 
 use corewire_btl::{Event, Incoming, Peer, error};
-use corewire_wire::{Next, State};
+use corewire_wire::Next;
 
 use super::Tcp;
 use crate::{
+    connection::Connection,
     frame::Get,
     poller::{BATCH, Ready, Token},
     reader::Received,
@@ -108,23 +109,17 @@ impl Tcp {
         let mut room = [const { MaybeUninit::uninit() }; BATCH];
         for Ready { token, readable, writable } in self.poller.poll(&mut room) {
             match token {
-                // A child that has yet to exec keeps a closed socket in the poller.
-                Token::Connection(peer)
-                    if self
-                        .connections
-                        .get(peer)
-                        .is_none_or(|connection| matches!(connection.life.state(), State::Idle)) => {}
-                Token::Connection(peer) if self.connections[peer].socket.is_none() => {
-                    self.advance_connector(peer)
-                }
-                Token::Connection(peer) => {
-                    if writable {
-                        self.unblock(peer);
+                Token::Connection(peer) => match self.connections.get(peer) {
+                    Some(Connection { socket: Some(_), .. }) => {
+                        if writable {
+                            self.unblock(peer);
+                        }
+                        self.pass.readable.extend(readable.then_some(peer));
                     }
-                    if readable {
-                        self.pass.readable.push(peer);
-                    }
-                }
+                    Some(connection) if connection.is_connecting() => self.advance_connector(peer),
+                    // A child that has yet to exec keeps a closed socket in the poller.
+                    _ => {}
+                },
                 Token::Listener(index) => self.listener.accept(index, &mut self.poller),
                 Token::Caller(serial) => {
                     if let Some((identity, handshake)) = self.listener.receive(serial) {
@@ -140,8 +135,7 @@ impl Tcp {
     fn run_timers(&mut self) {
         self.poller.clear_timer();
         self.listener.expire(&mut self.poller);
-        for peer in self.connections.select(|connection| matches!(connection.life.state(), State::Connecting))
-        {
+        for peer in self.connections.select(Connection::is_connecting) {
             self.advance_connector(peer);
         }
         self.run_watchdogs();
@@ -189,10 +183,8 @@ impl Tcp {
     }
 
     fn serve(&mut self, peer: Peer, get: Get) {
-        if self.connections[peer]
-            .writer
-            .answer(Answer { loan: get.loan.get(), rest: self.loans.find(peer, get) })
-        {
+        let answer = Answer { loan: get.loan.get(), rest: self.loans.find(peer, get) };
+        if self.connections[peer].writer.answer(answer) {
             self.connections.schedule(peer);
         } else {
             self.fail(peer, error!(Protocol, "{peer} has too many gets unanswered"));

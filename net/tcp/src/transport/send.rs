@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::Tcp;
 use crate::{
     frame::{GET, Get},
-    poller::{Interest, Token},
+    poller::{READ, READ_AND_WRITE, Token},
     writer::Flow,
 };
 
@@ -112,7 +112,7 @@ impl Tcp {
         let connection = &mut self.connections[peer];
         if let Some(socket) = connection.socket.as_ref().filter(|_| connection.life.is_alive()) {
             connection.is_blocked = false;
-            self.poller.change(socket, Token::Connection(peer), Interest::Read);
+            self.poller.change(socket, Token::Connection(peer), READ);
             self.connections.schedule(peer);
         }
     }
@@ -162,7 +162,7 @@ impl Tcp {
         let connection = &mut self.connections[peer];
         if let Some(socket) = &connection.socket {
             connection.is_blocked = true;
-            self.poller.change(socket, Token::Connection(peer), Interest::ReadAndWrite);
+            self.poller.change(socket, Token::Connection(peer), READ_AND_WRITE);
         }
     }
 }

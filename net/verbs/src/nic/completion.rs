@@ -1,18 +1,11 @@
 //! Completion queues, and the channel that wakes a sleeper for them.
 
-use std::{
-    ffi::c_int,
-    fmt,
-    mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd},
-    ptr,
-    sync::Arc,
-};
+use std::{ffi::c_int, fmt, mem::MaybeUninit, os::fd::BorrowedFd, ptr, sync::Arc};
 
 use corewire_btl::{Result, StdioGuard, error};
 use corewire_ibverbs_sys::*;
 
-use super::{Device, Owned, check, library, never_block, string};
+use super::{Device, Owned, WorkId, check, library, never_block, string};
 
 /// Is readable once a queue that was [armed](CompletionQueue::arm) has a new completion.
 pub struct Channel {
@@ -29,8 +22,13 @@ impl Channel {
             Owned::new(raw, library.ibv_destroy_comp_channel, "create a completion channel")?
         };
         let channel = Self { raw, device: device.clone() };
-        never_block(channel.as_fd())?;
+        never_block(channel.descriptor())?;
         Ok(Arc::new(channel))
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: it is open as long as the channel.
+        unsafe { BorrowedFd::borrow_raw(self.raw.fd) }
     }
 
     /// Takes the wake-ups that have come, so that it is no longer readable.
@@ -42,13 +40,6 @@ impl Channel {
                 (library.ibv_ack_cq_events)(queue, 1);
             }
         }
-    }
-}
-
-impl AsFd for Channel {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the descriptor is open as long as the channel.
-        unsafe { BorrowedFd::borrow_raw((*self.raw.as_ptr()).fd) }
     }
 }
 
@@ -81,8 +72,9 @@ macro_rules! field {
 
 impl Completion {
     /// The [`Work::id`](super::Work::id), or the id of the receive.
-    pub fn id(&self) -> u64 {
-        field!(self, wr_id)
+    pub fn id(&self) -> WorkId {
+        let id: u64 = field!(self, wr_id);
+        zerocopy::try_transmute!(id).expect("the device gives back the id that was posted")
     }
 
     /// The number of the local queue pair.
@@ -129,22 +121,17 @@ impl CompletionQueue {
     /// One that starts with `least` entries and can grow, or has `ample` on a device that cannot resize it.
     pub fn growing(channel: &Arc<Channel>, least: usize, ample: usize) -> Result<Arc<Self>> {
         let (queue, most) = (Self::new(channel, least)?, channel.device.limits.max_cqe as usize);
-        match queue.reserve(queue.entries() + 1) {
+        match queue.reserve(queue.raw.cqe as usize + 1) {
             Ok(()) => Ok(queue),
             Err(_) => Self::new(channel, ample.min(most)),
         }
-    }
-
-    fn entries(&self) -> usize {
-        // SAFETY: the queue is open.
-        unsafe { (*self.raw.as_ptr()).cqe as usize }
     }
 
     /// Makes it hold `entries` at least. An overrun would break every connection.
     pub fn reserve(&self, entries: usize) -> Result<()> {
         let device = &self.channel.device;
         let most = device.limits.max_cqe as usize;
-        if entries <= self.entries() {
+        if entries <= self.raw.cqe as usize {
             return Ok(());
         } else if entries > most {
             return Err(error!(
@@ -161,7 +148,7 @@ impl CompletionQueue {
     /// Takes up to a batch of completions, into `room`.
     #[inline]
     pub fn poll<'a>(&self, room: &'a mut MaybeUninit<[Completion; Self::BATCH]>) -> Result<&'a [Completion]> {
-        let poll = self.channel.device.calls().poll_cq.expect("every provider has it");
+        let poll = self.channel.device.context.ops.poll_cq.expect("every provider has it");
         // SAFETY: the queue is open, and there is room for a batch.
         let count = unsafe { poll(self.raw.as_ptr(), Self::BATCH as c_int, room.as_mut_ptr().cast()) };
         let count = usize::try_from(count).map_err(|_| error!(System, "cannot poll a completion queue"))?;
@@ -171,7 +158,7 @@ impl CompletionQueue {
 
     /// Asks for a wake-up at the next completion. Those that are in the queue already may cause none.
     pub fn arm(&self) -> Result<()> {
-        let notify = self.channel.device.calls().req_notify_cq.expect("every provider has it");
+        let notify = self.channel.device.context.ops.req_notify_cq.expect("every provider has it");
         // SAFETY: the queue is open.
         check(unsafe { notify(self.raw.as_ptr(), 0) }, "arm a completion queue")
     }

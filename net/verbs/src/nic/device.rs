@@ -72,7 +72,7 @@ impl Device {
             check((library.ibv_query_device)(context.as_ptr(), &mut limits), "query it")?;
             let domain = (library.ibv_alloc_pd)(context.as_ptr());
             let domain = Owned::new(domain, library.ibv_dealloc_pd, "allocate a protection domain")?;
-            let commands = Uninherited::new(|| Ok(OwnedFd::from_raw_fd((*context.as_ptr()).cmd_fd)));
+            let commands = Uninherited::new(|| Ok(OwnedFd::from_raw_fd(context.cmd_fd)));
             let _commands = commands.map_err(|cause| Error::system("open it", cause))?;
             Self { domain, context, _commands, library, limits }
         };
@@ -111,7 +111,7 @@ impl Device {
     /// Is readable while there is an [`async_event`](Self::async_event).
     pub fn async_events(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open as long as the context.
-        unsafe { BorrowedFd::borrow_raw((*self.context.as_ptr()).async_fd) }
+        unsafe { BorrowedFd::borrow_raw(self.context.async_fd) }
     }
 
     /// The next one. It is acknowledged at once, since its object cannot be destroyed until then.
@@ -134,13 +134,6 @@ impl Device {
             (self.library.ibv_ack_async_event)(&mut event);
             Some(async_event)
         }
-    }
-
-    /// The provider's calls for the data path.
-    #[inline(always)]
-    pub(super) fn calls(&self) -> &ibv_context_ops {
-        // SAFETY: the table does not change while the context is open.
-        unsafe { &(*self.context.as_ptr()).ops }
     }
 }
 

@@ -6,15 +6,16 @@ mod device;
 mod fork;
 mod memory;
 mod queue_pair;
-mod receive;
 mod window;
 mod work;
 
 use std::{
     ffi::{CStr, c_char, c_int},
     io,
+    ops::Deref,
     os::fd::BorrowedFd,
     ptr::NonNull,
+    sync::Arc,
 };
 
 use corewire_btl::{Error, Result, error, fork::Origin};
@@ -24,23 +25,25 @@ use rustix::process::{Resource, getrlimit};
 pub use self::{
     completion::{Channel, Completion, CompletionQueue, Failure},
     device::{AsyncEvent, Device},
-    memory::{MemoryRegion, Span},
-    queue_pair::{AddressHandle, Pairing, QueuePair, Queues},
-    receive::SharedQueue,
+    memory::MemoryRegion,
+    queue_pair::{AddressHandle, QueuePair, Queues, SharedQueue},
     window::{Binder, Window},
-    work::{CHAIN, Operation, Remote, Work},
+    work::{CHAIN, Operation, Purpose, Remote, Span, Work, WorkId},
 };
 
 fn library() -> Result<&'static Library> {
     Library::get().map_err(|cause| error!(Unsupported, "cannot load libibverbs: {cause}"))
 }
 
+type Destructor<T> = unsafe extern "C" fn(*mut T) -> c_int;
+
 /// One object, and the call that destroys it. A forked child leaves it alone, since it is the parent's too.
-#[derive(Debug)]
-struct Owned<T> {
+pub struct Owned<T> {
     raw: NonNull<T>,
-    destroy: unsafe extern "C" fn(*mut T) -> c_int,
+    destroy: Destructor<T>,
     origin: Origin,
+    /// The device that it was made on, unless it is a part of that.
+    _device: Option<Arc<Device>>,
 }
 
 // SAFETY: libibverbs is thread-safe, and no object belongs to a thread.
@@ -54,13 +57,29 @@ impl<T> Owned<T> {
     /// # Safety
     ///
     /// `raw` is null, or a new object that `destroy` destroys.
-    unsafe fn new(raw: *mut T, destroy: unsafe extern "C" fn(*mut T) -> c_int, action: &str) -> Result<Self> {
+    unsafe fn new(raw: *mut T, destroy: Destructor<T>, action: &str) -> Result<Self> {
         let raw = NonNull::new(raw).ok_or_else(|| refusal(action, io::Error::last_os_error()))?;
-        Ok(Self { raw, destroy, origin: Origin::here() })
+        Ok(Self { raw, destroy, origin: Origin::here(), _device: None })
+    }
+
+    /// Keeps `device` open for as long as this is.
+    fn on(mut self, device: &Arc<Device>) -> Self {
+        self._device = Some(device.clone());
+        self
     }
 
     fn as_ptr(&self) -> *mut T {
         self.raw.as_ptr()
+    }
+}
+
+impl<T> Deref for Owned<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: it is open, and the library changes it only during a call on it.
+        unsafe { self.raw.as_ref() }
     }
 }
 

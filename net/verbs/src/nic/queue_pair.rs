@@ -1,30 +1,61 @@
-//! Queue pairs, reliable and datagram, and the steps that make them ready.
+//! Queue pairs, reliable and datagram, the steps that make them ready, and the receive queues that they share.
 
 use std::{mem::MaybeUninit, ptr, sync::Arc};
 
 use corewire_btl::Result;
 use corewire_ibverbs_sys::*;
 
-use super::{CHAIN, CompletionQueue, Device, Owned, SharedQueue, Span, Work, check};
+use super::{CHAIN, CompletionQueue, Device, Owned, Span, Work, WorkId, check};
 
 /// Keeps out other programs' datagrams. With the top bit set it would need privilege.
 pub(super) const DATAGRAM_KEY: u32 = 0x636f_7265;
 
 /// The way to a port, for datagrams.
-pub struct AddressHandle {
-    pub(super) raw: Owned<ibv_ah>,
-    _device: Arc<Device>,
-}
+pub type AddressHandle = Owned<ibv_ah>;
 
 impl AddressHandle {
-    pub fn new(device: &Arc<Device>, mut path: ibv_ah_attr) -> Result<Self> {
-        let library = device.library;
+    pub fn create(device: &Arc<Device>, mut path: ibv_ah_attr) -> Result<Self> {
+        // SAFETY: the domain is open.
+        unsafe {
+            let raw = (device.library.ibv_create_ah)(device.domain.as_ptr(), &mut path);
+            Ok(Self::new(raw, device.library.ibv_destroy_ah, "find a path to its port")?.on(device))
+        }
+    }
+}
+
+pub struct SharedQueue {
+    raw: Owned<ibv_srq>,
+    device: Arc<Device>,
+}
+
+impl SharedQueue {
+    pub fn new(device: &Arc<Device>, depth: usize) -> Result<Arc<Self>> {
+        let attr = ibv_srq_attr { max_wr: depth as u32, max_sge: 1, srq_limit: 0 };
+        let mut attributes = ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
         // SAFETY: the domain is open.
         let raw = unsafe {
-            let raw = (library.ibv_create_ah)(device.domain.as_ptr(), &mut path);
-            Owned::new(raw, library.ibv_destroy_ah, "find a path to its port")?
+            let raw = (device.library.ibv_create_srq)(device.domain.as_ptr(), &mut attributes);
+            Owned::new(raw, device.library.ibv_destroy_srq, "create a shared receive queue")?
         };
-        Ok(Self { raw, _device: device.clone() })
+        Ok(Arc::new(Self { raw, device: device.clone() }))
+    }
+
+    /// Posts receives, each with an id for its completion. A span may be empty.
+    ///
+    /// # Safety
+    ///
+    /// The bytes of each are the device's until it completes, or every queue pair on this queue is gone.
+    pub unsafe fn post(&self, receives: &mut [(WorkId, Span)]) -> Result<()> {
+        let post = self.device.context.ops.post_srq_recv.expect("a provider that creates the queue has it");
+        for chain in receives.chunks_mut(CHAIN) {
+            let (mut requests, mut next) = ([MaybeUninit::uninit(); CHAIN], ptr::null_mut());
+            for ((id, span), request) in chain.iter_mut().zip(&mut requests).rev() {
+                next = request.write(receive_request(*id, span, next));
+            }
+            // SAFETY: the chain is whole, and the rest is the caller's promise.
+            check(unsafe { post(self.raw.as_ptr(), next, &mut ptr::null_mut()) }, "post receives")?;
+        }
+        Ok(())
     }
 }
 
@@ -39,25 +70,10 @@ pub struct Queues {
     pub remote: Arc<CompletionQueue>,
 }
 
-/// How a reliable queue pair is joined to its other end. Times and sizes are in InfiniBand's codes.
-#[derive(Clone, Copy)]
-pub struct Pairing {
-    pub path: ibv_ah_attr,
-    pub mtu: ibv_mtu,
-    pub own_sequence: u32,
-    pub other_sequence: u32,
-    /// The reads and atomics that each end may have in flight.
-    pub reads: u8,
-    pub timeout: u8,
-    pub retries: u8,
-    pub rnr_delay: u8,
-    pub rnr_retries: u8,
-}
-
 /// Once it is dropped, the device touches no memory on its behalf.
 pub struct QueuePair {
     pub(super) raw: Owned<ibv_qp>,
-    queues: Queues,
+    pub(super) queues: Queues,
     _receives: Option<Arc<SharedQueue>>,
     /// The most bytes that may be inline.
     pub inline: usize,
@@ -73,19 +89,19 @@ impl QueuePair {
         // No query gives the most that may be inline.
         let pair = create(128).or_else(|_| create(32)).or_else(|_| create(0))?;
         let atomics = if queues.device.has_atomics() { IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
-        let qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomics;
-        let attributes = ibv_qp_attr { port_num: queues.port, qp_access_flags, ..Default::default() };
-        pair.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
-        Ok(pair)
+        pair.allowing(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | atomics)
+    }
+
+    fn allowing(self, qp_access_flags: ibv_access_flags) -> Result<Self> {
+        let attributes = ibv_qp_attr { port_num: self.queues.port, qp_access_flags, ..Default::default() };
+        self.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+            .map(|()| self)
     }
 
     /// A reliable one for work that never leaves the NIC, one piece at a time. It is yet to be paired with itself.
     pub(super) fn local(queues: &Queues) -> Result<Self> {
         let cap = ibv_qp_cap { max_send_wr: 1, max_recv_wr: 1, max_recv_sge: 1, ..Default::default() };
-        let pair = Self::create(queues, IBV_QPT_RC, cap, None)?;
-        let attributes = ibv_qp_attr { port_num: queues.port, ..Default::default() };
-        pair.enter(IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
-        Ok(pair)
+        Self::create(queues, IBV_QPT_RC, cap, None)?.allowing(0)
     }
 
     /// One for datagrams, with `depth` places in each queue. It is ready.
@@ -126,32 +142,14 @@ impl QueuePair {
     }
 
     pub fn number(&self) -> u32 {
-        // SAFETY: it is open.
-        unsafe { (*self.raw.as_ptr()).qp_num }
+        self.raw.qp_num
     }
 
     /// Joins it to the queue pair numbered `other`. It may send once that one has done likewise.
-    pub fn pair(&self, other: u32, pairing: &Pairing) -> Result<()> {
-        let attributes = ibv_qp_attr {
-            ah_attr: pairing.path,
-            path_mtu: pairing.mtu,
-            dest_qp_num: other,
-            rq_psn: pairing.other_sequence,
-            max_dest_rd_atomic: pairing.reads,
-            min_rnr_timer: pairing.rnr_delay,
-            sq_psn: pairing.own_sequence,
-            max_rd_atomic: pairing.reads,
-            timeout: pairing.timeout,
-            retry_cnt: pairing.retries,
-            rnr_retry: pairing.rnr_retries,
-            ..Default::default()
-        };
-        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;
-        self.enter(
-            IBV_QPS_RTR,
-            attributes,
-            path | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-        )?;
+    pub fn pair(&self, other: u32, attributes: ibv_qp_attr) -> Result<()> {
+        let attributes = ibv_qp_attr { dest_qp_num: other, ..attributes };
+        let receiving = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        self.enter(IBV_QPS_RTR, attributes, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | receiving)?;
         let retrying = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
         self.enter(IBV_QPS_RTS, attributes, retrying | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC)
     }
@@ -166,14 +164,17 @@ impl QueuePair {
         self.enter(IBV_QPS_ERR, ibv_qp_attr::default(), 0)
     }
 
-    fn enter(&self, qp_state: ibv_qp_state, attributes: ibv_qp_attr, fields: ibv_qp_attr_mask) -> Result<()> {
-        let (modify, mut attributes) =
-            (self.queues.device.library.ibv_modify_qp, ibv_qp_attr { qp_state, ..attributes });
+    fn enter(
+        &self,
+        state: ibv_qp_state,
+        mut attributes: ibv_qp_attr,
+        fields: ibv_qp_attr_mask,
+    ) -> Result<()> {
+        attributes.qp_state = state;
+        let modify = self.queues.device.library.ibv_modify_qp;
         // SAFETY: it is open.
-        check(
-            unsafe { modify(self.raw.as_ptr(), &mut attributes, IBV_QP_STATE | fields) },
-            "set up a queue pair",
-        )
+        let status = unsafe { modify(self.raw.as_ptr(), &mut attributes, IBV_QP_STATE | fields) };
+        check(status, "set up a queue pair")
     }
 
     /// Posts from 1 to [`CHAIN`] pieces of work, with one doorbell.
@@ -188,9 +189,9 @@ impl QueuePair {
         let (mut places, mut next) = (links.iter_mut(), ptr::null_mut());
         for work in chain.rev() {
             let (request, bytes) = places.next().expect("the chain is too long");
-            next = request.write(ibv_send_wr { next, ..work.request(bytes.write(work.local.into())) });
+            next = request.write(ibv_send_wr { next, ..work.request(bytes.write(work.local)) });
         }
-        let post = self.queues.device.calls().post_send.expect("every provider has it");
+        let post = self.queues.device.context.ops.post_send.expect("every provider has it");
         // SAFETY: the chain is whole, and the rest is the caller's promise.
         check(unsafe { post(self.raw.as_ptr(), next, &mut ptr::null_mut()) }, "post to a queue pair")
     }
@@ -200,11 +201,15 @@ impl QueuePair {
     /// # Safety
     ///
     /// The bytes are the device's until it completes, or this is dropped.
-    pub unsafe fn receive(&self, id: u64, bytes: Span) -> Result<()> {
-        let mut bytes = bytes.into();
-        let mut request = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &mut bytes, num_sge: 1 };
-        let post = self.queues.device.calls().post_recv.expect("every provider has it");
+    pub unsafe fn receive(&self, id: WorkId, mut bytes: Span) -> Result<()> {
+        let mut request = receive_request(id, &mut bytes, ptr::null_mut());
+        let post = self.queues.device.context.ops.post_recv.expect("every provider has it");
         // SAFETY: the caller's promise.
         check(unsafe { post(self.raw.as_ptr(), &mut request, &mut ptr::null_mut()) }, "post a receive")
     }
+}
+
+#[inline(always)]
+fn receive_request(id: WorkId, bytes: &mut Span, next: *mut ibv_recv_wr) -> ibv_recv_wr {
+    ibv_recv_wr { wr_id: zerocopy::transmute!(id), next, num_sge: (bytes.length > 0).into(), sg_list: bytes }
 }

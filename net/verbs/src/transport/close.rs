@@ -121,7 +121,8 @@ impl Verbs {
 
     /// Ends a connection that has drained, behind all that it has brought.
     pub(super) fn finish_draining(&mut self, peer: Peer) {
-        self.drain_local();
+        // There is an end to the local completions, since nothing is posted meanwhile.
+        while self.poll_local() == CompletionQueue::BATCH {}
         // Only the listener's receives are posted again meanwhile, so this many batches take all that was there.
         let receives = self.budget.receives + self.budget.notifications() + self.budget.handshakes();
         (0..=receives / CompletionQueue::BATCH).any(|_| self.poll_remote() < CompletionQueue::BATCH);

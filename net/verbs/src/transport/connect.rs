@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use corewire_btl::{ErrorKind, Identity, Peer, Result, error};
+use corewire_ibverbs_sys::ibv_qp_attr;
 use corewire_wire::{Control, Lifecycle, Limits, RetryTimer, State, handshake::Message, params::SILENCE};
 
 use super::Verbs;
@@ -62,7 +63,11 @@ impl Verbs {
             _ => return self.halt(peer),
         }
         let Some(pairs) = &mut self.connections[peer].pairs else { return };
-        match pairs.pair(&self.handshaker.address.card, (&card, params), &self.port, &self.timeouts) {
+        // Each figure is the lesser of the two ends'.
+        let own = &self.handshaker.address.card;
+        let (path_mtu, reads) = (own.mtu.min(card.mtu).into(), own.reads.min(card.reads));
+        let path = ibv_qp_attr { ah_attr: self.port.path(&card.place), path_mtu, ..self.retrying };
+        match pairs.pair(params, ibv_qp_attr { max_rd_atomic: reads, max_dest_rd_atomic: reads, ..path }) {
             Ok(()) if control == Control::Reply => match pairs.sender.ready(&mut self.shared) {
                 Ok(()) => self.establish(peer),
                 Err(error) => self.fail(peer, error),
@@ -87,7 +92,7 @@ impl Verbs {
         if now >= pairs.timer.deadline(true) {
             if !pairs.timer.expire(now) {
                 let cause = "it has died, makes no progress, or cannot be reached from";
-                let (port, silence, limit) = (&self.port.name, self.timeouts.silence, SILENCE.name);
+                let (port, silence, limit) = (&self.port.name, self.silence, SILENCE.name);
                 let reason =
                     error!(PeerDied, "{peer} did not connect within {silence:?} ({limit}): {cause} {port}");
                 return self.fail(peer, reason);
@@ -116,20 +121,17 @@ impl Verbs {
     /// Makes this side's queue pairs, or fails the connection.
     fn create_pairs(&mut self, peer: Peer) {
         let completions = self.budget.handshakes() + (self.owners.len() / 2 + 1) * Pairs::COMPLETIONS;
-        let limits = Limits { floor: FIRST_RETRY, ceiling: LONGEST_RETRY, silence: self.timeouts.silence };
+        let limits = Limits { floor: FIRST_RETRY, ceiling: LONGEST_RETRY, silence: self.silence };
         let (card, now) = (self.connections[peer].card, self.now());
         let make = || {
             self.fatal.clone().map_or(Ok(()), Err)?;
             self.queues.local.reserve(completions)?;
             Pairs::new(peer, &card, RetryTimer::new(limits, now), &self.queues, &self.receiver)
         };
-        let made = make().or_else(|error| {
-            if error.kind() == ErrorKind::Limit && self.regions.cache.evict_idle() {
-                make()
-            } else {
-                Err(error)
-            }
-        });
+        let made = match make() {
+            Err(error) if error.kind() == ErrorKind::Limit && self.regions.cache.evict_idle() => make(),
+            made => made,
+        };
         match made {
             Ok(pairs) => {
                 self.owners.extend(pairs.both().map(|pair| (pair.number(), peer)));

@@ -15,6 +15,7 @@ use corewire_btl::{
     Atomic, Attributes, Btl, Error, Event, Exposure, Identity, Outgoing, Peer, Posted, Registration, Request,
     Result, Sent, Sleep, error,
 };
+use corewire_ibverbs_sys::ibv_qp_attr;
 use corewire_wire::{Address, EventQueue, Table, handshake::Handshaker};
 
 use crate::{
@@ -23,7 +24,6 @@ use crate::{
     connection::Connection,
     listener::Listener,
     nic::{Channel, Queues},
-    params::Timeouts,
     port::Port,
     receiver::Receiver,
     regions::{Key, Regions},
@@ -46,7 +46,8 @@ pub struct Verbs {
 
     port: Port,
     budget: Budget,
-    timeouts: Timeouts,
+    silence: Duration,
+    retrying: ibv_qp_attr,
     attributes: Attributes,
     handshaker: Handshaker<Card>,
 
@@ -157,11 +158,8 @@ unsafe impl Btl for Verbs {
     }
 
     fn is_native(&mut self, _: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
-        atomic.is_none_or(|atomic| {
-            self.port.device.has_atomics()
-                && Key::from(registration).has_atomics
-                && requests::is_native(atomic)
-        })
+        let has_atomics = || self.port.device.has_atomics() && Key::from(registration).has_atomics;
+        atomic.is_none_or(|atomic| has_atomics() && requests::is_native(atomic))
     }
 
     unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
@@ -170,24 +168,15 @@ unsafe impl Btl for Verbs {
     }
 
     fn describe(&mut self, peer: Peer) -> String {
-        let describe = |Connection { card, .. }: &Connection| {
-            let mtu = 128 << card.mtu.min(self.handshaker.address.card.mtu);
-            format!("from {} to {}, MTU {mtu}", self.port.name, card.place)
-        };
-        self.connections
-            .get(peer)
-            .filter(|connection| !connection.life.is_closed())
-            .map(describe)
-            .unwrap_or_default()
+        let connection = self.connections.get(peer).filter(|connection| !connection.life.is_closed());
+        let Some(Connection { card, .. }) = connection else { return String::new() };
+        let mtu = 128 << card.mtu.min(self.handshaker.address.card.mtu);
+        format!("from {} to {}, MTU {mtu}", self.port.name, card.place)
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let (eager_buffers, eager_bytes) = match &self.shared.eager {
-            Some(sends) => {
-                (self.budget.receives, self.budget.receives * self.budget.buffer + sends.footprint())
-            }
-            None => (0, 0),
-        };
+        let eager_buffers = if self.budget.is_eager { self.budget.receives } else { 0 };
+        let eager_bytes = (eager_buffers + self.budget.sends()) * self.budget.buffer;
         let own = [
             ("doorbells", self.shared.doorbells),
             ("completions", self.counts.completions),

@@ -9,7 +9,7 @@ use corewire_btl::{Attributes, ErrorKind, Result, Setup};
 use corewire_wire::{
     Address, Pool, Secret,
     handshake::Handshaker,
-    params::{CONTROL_BUFFER, EAGER_MAX, PACKING},
+    params::{CONTROL_BUFFER, EAGER_MAX, PACKING, SILENCE},
     record,
 };
 
@@ -20,7 +20,7 @@ use crate::{
     connection::Pairs,
     listener::Listener,
     nic::{Channel, CompletionQueue, Queues},
-    params::Timeouts,
+    params::retrying,
     port::Port,
     receiver::Receiver,
     regions::Regions,
@@ -75,7 +75,8 @@ impl Verbs {
             channel,
             port,
             budget,
-            timeouts: Timeouts::new(config),
+            silence: config.time(&SILENCE),
+            retrying: retrying(config),
             attributes,
             handshaker: Handshaker {
                 identity: setup.identity,

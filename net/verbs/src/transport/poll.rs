@@ -2,7 +2,6 @@
 
 use std::{
     mem::{self, MaybeUninit},
-    os::fd::AsFd,
     time::Duration,
 };
 
@@ -12,14 +11,15 @@ use corewire_wire::{Control, Next, State};
 use super::Verbs;
 use crate::{
     connection::Connection,
-    nic::Completion,
+    nic::{Completion, Purpose, WorkId},
     sender::{CLOSE, Sender},
     slab::Buffer,
-    work_id::WorkId,
 };
 
 /// How often a busy context makes the system call that reads the device's asynchronous events.
 const TICK: Duration = Duration::from_millis(50);
+/// How often idle peers are probed within the silence limit.
+const SWEEPS: u32 = 8;
 
 impl Verbs {
     #[inline]
@@ -68,7 +68,7 @@ impl Verbs {
         self.next_tick = now + TICK;
         self.read_async_events();
         if now >= self.next_sweep {
-            self.next_sweep = now + self.timeouts.sweep();
+            self.next_sweep = now + self.silence / SWEEPS;
             for peer in self.connected_peers() {
                 if self.connections[peer].pairs.as_mut().is_some_and(|pairs| !mem::take(&mut pairs.was_heard))
                 {
@@ -91,12 +91,12 @@ impl Verbs {
 
     fn receive(&mut self, completion: &Completion) {
         let (peer, received) = (self.owners.get(&completion.queue_pair()).copied(), completion.received());
-        match completion.id().into() {
-            WorkId::Receive(index) => match (self.receiver.take(index), peer, received) {
+        match completion.id() {
+            WorkId(Purpose::Receive, index) => match (self.receiver.take(index), peer, received) {
                 (buffer, Some(peer), Ok((len, word))) => self.receive_packet(peer, buffer, len, word),
                 (buffer, ..) => self.receiver.release(buffer),
             },
-            WorkId::HandshakeReceive(index) => {
+            WorkId(Purpose::HandshakeReceive, index) => {
                 let datagram =
                     received.map_err(|failure| error!(System, "cannot receive handshakes ({failure})"));
                 match datagram.and_then(|(len, _)| self.listener.received(index, len)) {
@@ -150,7 +150,7 @@ impl Verbs {
         if self.poll_remote() + self.poll_local() + self.events.len() > 0 {
             sleep.wake_after(Duration::ZERO);
         }
-        sleep.wake_on(self.channel.as_fd());
+        sleep.wake_on(self.channel.descriptor());
         sleep.wake_on(self.port.device.async_events());
 
         let sweep = (!self.owners.is_empty()).then(|| self.next_sweep.max(self.next_tick));

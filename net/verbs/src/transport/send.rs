@@ -7,9 +7,8 @@ use corewire_btl::{Access, Btl, Outgoing, Peer, Posted, Request, Result, Sent};
 use super::Verbs;
 use crate::{
     connection::{Connection, Pairs},
-    nic::{CompletionQueue, Failure},
+    nic::{Failure, Purpose, WorkId},
     sender::{Sender, Shared},
-    work_id::WorkId,
 };
 
 impl Verbs {
@@ -97,35 +96,28 @@ impl Verbs {
         let batch =
             self.queues.local.poll(&mut room).map_err(|error| self.fail_all(error)).unwrap_or_default();
         for completion in batch {
-            self.complete(completion.id().into(), completion.outcome());
+            self.complete(completion.id(), completion.outcome());
         }
         self.counts.completions += batch.len() as u64;
         batch.len()
     }
 
-    /// Takes every local completion that has come. There is an end to them, since nothing is posted meanwhile.
-    pub(super) fn drain_local(&mut self) {
-        while self.poll_local() == CompletionQueue::BATCH {}
-    }
-
-    fn complete(&mut self, work_id: WorkId, outcome: Result<(), Failure>) {
-        let (WorkId::Send(peer) | WorkId::Request(peer)) = work_id else {
+    fn complete(&mut self, WorkId(purpose, number): WorkId, outcome: Result<(), Failure>) {
+        if purpose == Purpose::HandshakeSend {
             // If the listener is lost, no peer can connect. Those that have are unharmed.
             return self.listener.sent(outcome).unwrap_or_else(|error| _ = self.fatal.get_or_insert(error));
-        };
+        }
+        let peer = Peer(number);
         if let Err(failure) = outcome {
             return self.fail_by(peer, failure);
         }
         let Some(Connection { pairs: Some(pairs), .. }) = self.connections.get_mut(peer) else { return };
         pairs.was_heard = true;
-        if matches!(work_id, WorkId::Request(_)) {
-            return pairs
-                .requests
-                .complete(&mut self.regions.cache)
-                .into_iter()
-                .for_each(|event| self.events.push(event));
+        if purpose == Purpose::Send {
+            pairs.sender.complete(&mut self.shared);
+            pairs.sender.queue.report(peer, true, &mut self.events);
+        } else if let Some(event) = pairs.requests.complete(&mut self.regions.cache) {
+            self.events.push(event);
         }
-        pairs.sender.complete(&mut self.shared);
-        pairs.sender.queue.report(peer, true, &mut self.events);
     }
 }

@@ -80,10 +80,9 @@ impl Connection {
     ) {
         if control == Control::Close && !self.life.is_closed() {
             let peer = self.life.peer;
-            if self
-                .life
-                .drain(error!(PeerDied, "{peer} has closed its context before all that it sent had arrived"))
-            {
+            let reason =
+                error!(PeerDied, "{peer} has closed its context before all that it sent had arrived");
+            if self.life.drain(reason) {
                 (self.end, self.until) = (Some(end), Some(now + DRAIN));
             }
             return self.finish_if_drained(shared);
@@ -171,7 +170,7 @@ impl Connection {
 
     #[inline]
     pub(super) fn finish_if_drained(&mut self, shared: &mut Shared<impl Network>) {
-        if self.end == Some(self.receiver.next()) {
+        if self.end == Some(self.receiver.next) {
             self.life.receive(Control::Close);
             self.finish(shared);
         }

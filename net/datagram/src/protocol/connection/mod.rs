@@ -109,11 +109,11 @@ impl Connection {
     fn header<N>(&self, kind: Kind, seq: Seq, shared: &Shared<N>) -> Header {
         Header {
             kind,
-            share: shared.shares.each(),
+            share: shared.shares.each,
             detail: 0.into(),
             token: self.theirs.unwrap_or_default(),
             seq: seq.0.into(),
-            ack: self.receiver.next().0.into(),
+            ack: self.receiver.next.0.into(),
         }
     }
 

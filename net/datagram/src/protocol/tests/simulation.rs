@@ -256,7 +256,7 @@ impl Simulation {
     }
 
     pub fn counters(&self, at: usize) -> Counters {
-        self.hosts[at].node.counters()
+        self.hosts[at].node.shared.counters
     }
 
     pub fn connect(&mut self, from: usize, to: usize) {

@@ -4,14 +4,10 @@
 
 use crate::span::Span;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Stairs<K>(Vec<(Span, K)>);
 
 impl<K: Copy> Stairs<K> {
-    pub fn new() -> Self {
-        Self(Vec::new())
-    }
-
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
