@@ -40,6 +40,9 @@ fn main() {
         jobs![RXM.subject(), 2; traffic::transfers_from_one_buffer_share_a_registration_that_ends_with_the_last],
     );
     all.extend(jobs![RXM.with_regions(RXM.subject()), 2; forgeries::one_region_s_grant_opens_no_other]);
+    all.push(RXM.subject().job("strangers::a_close_that_overtakes_the_reply_is_acknowledged", 1, |seat| {
+        strangers::a_close_that_overtakes_the_reply_is_acknowledged(seat, RXM)
+    }));
     let forced = jobs![RXM.subject(), 1; guest::a_thread_that_is_forced_on_rxm_is_refused];
     all.extend(forced.map(|job| job.variable("FI_OFI_RXM_DATA_AUTO_PROGRESS", "Yes")));
     all.extend(jobs![Subject::new("datagram").network().set("INTERFACES", "lo"), 2;
@@ -102,6 +105,7 @@ fn promises(provider: Provider) -> Vec<Job> {
         guest::rounds_of_open_connect_and_close_leave_nothing_behind,
         guest::libfabric_has_taken_the_memory_monitor,
         strangers::one_without_the_secret_is_ignored,
+        strangers::the_acknowledgement_of_a_close_is_not_taken_for_a_reset,
     ]);
     let has_descriptor = is_one_of(&[RXM, TCP]);
     all.push(

@@ -1,11 +1,16 @@
-//! Senders that are no peers. The transport is driven directly, so that its address can be tampered with.
+//! Senders that are no peers, and the ends of a close. The transport is driven directly, so that its address and its
+//! packets can be tampered with.
 
 use std::{env, ptr::NonNull};
 
-use corewire::btl::{Btl, Directory, Event, Identity, Outgoing, Peer, Setup, params::Config};
+use corewire::btl::{Btl, Directory, ErrorKind, Event, Identity, Outgoing, Peer, Setup, params::Config};
 use corewire_conformance::{Outcome, Seat, letters::noise, one_sided::Native};
 use corewire_fabric::{Code, Completion, Context, Descriptor, Endpoint, Local, Options, Query, sys};
 use corewire_ofi::Ofi;
+use corewire_wire::{
+    Address, Card, Control, Lifecycle,
+    handshake::{Handshaker, Token},
+};
 
 use crate::providers::Provider;
 
@@ -51,6 +56,15 @@ fn check_that_a_true_peer_gets_through(target: &mut Ofi) -> Outcome {
     Ok(())
 }
 
+fn bare_endpoint(provider: Provider) -> Outcome<Endpoint> {
+    // With other capabilities, rxm would speak another protocol.
+    let caps = sys::FI_MSG | if provider.native == Native::Everything { sys::FI_ATOMIC } else { 0 };
+    let query = Query { provider: provider.name, kind: sys::FI_EP_RDM, caps, ..Query::default() };
+    let offers = query.run(corewire_fabric::load(&config()?)?)?;
+    let offer = offers.iter().find(|offer| offer.ip().is_some_and(|ip| ip.is_ipv4() && ip.is_loopback()));
+    Ok(Endpoint::open(offer.ok_or("no loopback")?, Options { completions: 64, sleeps: false })?)
+}
+
 pub fn one_without_the_secret_is_ignored(_: &Seat<'_>) -> Outcome {
     let mut target = open(TARGET, &Directory::default())?;
     let mut address = target.address();
@@ -70,12 +84,7 @@ pub fn garbage_is_counted_and_harms_nothing(_: &Seat<'_>, provider: Provider) ->
         headers.chain([1, 15, 16, 17, 3000, 100_000].map(|len| noise(len as u64, len))).collect();
     let mut contexts = vec![Context::default(); packets.len()];
 
-    // With other capabilities, rxm would speak another protocol.
-    let caps = sys::FI_MSG | if provider.native == Native::Everything { sys::FI_ATOMIC } else { 0 };
-    let query = Query { provider: provider.name, kind: sys::FI_EP_RDM, caps, ..Query::default() };
-    let offers = query.run(corewire_fabric::load(&config()?)?)?;
-    let offer = offers.iter().find(|offer| offer.ip().is_some_and(|ip| ip.is_ipv4() && ip.is_loopback()));
-    let stranger = Endpoint::open(offer.ok_or("no loopback")?, Options { completions: 64, sleeps: false })?;
+    let stranger = bare_endpoint(provider)?;
     let mut target = open(TARGET, &Directory::default())?;
     // An address ends with the endpoint's name, which is as long as the stranger's own.
     let address = target.address();
@@ -87,9 +96,96 @@ pub fn garbage_is_counted_and_harms_nothing(_: &Seat<'_>, provider: Provider) ->
         while strays(&target) < sent {
             // SAFETY: the packets and their contexts outlive the endpoint.
             posted = posted || unsafe { stranger.send(destination, local, 0, context) } != Err(Code::AGAIN);
-            stranger.poll(&mut [Completion::default()]);
+            _ = stranger.poll(&mut [Completion::default()]);
             assert!(pass(&mut target).is_empty());
         }
     }
     check_that_a_true_peer_gets_through(&mut target)
+}
+
+pub fn the_acknowledgement_of_a_close_is_not_taken_for_a_reset(_: &Seat<'_>) -> Outcome {
+    let mut target = open(TARGET, &Directory::default())?;
+    let mut closer = caller(1, &target.address())?;
+    while closer.linger().is_some() {
+        pass(&mut closer);
+        pass(&mut target);
+    }
+    // The closer's unfinished puts and gets end with this same error.
+    let error = closer.send(Peer(0), Outgoing::new(0, &[], &[])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Cancelled, "{error}");
+    Ok(())
+}
+
+/// The card of `ofi`, as bytes.
+struct BareCard(Vec<u8>);
+
+impl Card for BareCard {
+    const PROTOCOL: &str = "ofi";
+    const VERSION: u8 = 2;
+
+    fn encode(&self) -> Vec<u8> {
+        self.0.clone()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        Some(Self(bytes.to_vec()))
+    }
+}
+
+/// A bare endpoint plays a peer that closes as soon as it has replied, on a provider that reorders packets.
+pub fn a_close_that_overtakes_the_reply_is_acknowledged(_: &Seat<'_>, provider: Provider) -> Outcome {
+    // A header is a token of 12 bytes, a sequence number, a credit and a kind.
+    const HEADER: usize = 16;
+    const FIRST_SEQUENCE: u16 = u16::MAX - 99;
+    let [handshake, close, end] = [2, 4, 5];
+    let packet =
+        |token: &[u8], kind, body: &[u8]| [token, &FIRST_SEQUENCE.to_le_bytes(), &[0, kind], body].concat();
+
+    let (mut received, mut packets, mut contexts) = ([[0u8; 512]; 8], Vec::new(), [Context::default(); 10]);
+    let (peer, identity, directory) = (bare_endpoint(provider)?, Identity([1; 16]), Directory::default());
+    let (mut target, model, name) =
+        (open(TARGET, &directory)?, open(identity, &Directory::default())?, peer.name()?);
+    let [own, mut address] = [&target, &model].map(Btl::address);
+    let destination = peer.insert(&own[own.len() - name.len()..])?;
+    address.splice(address.len() - name.len().., name);
+    let (receives, sends) = contexts.split_at_mut(received.len());
+    for (buffer, context) in received.iter_mut().zip(&mut *receives) {
+        // SAFETY: the buffers and the contexts outlive the endpoint.
+        unsafe {
+            peer.receive(
+                Local { bytes: NonNull::from(&mut buffer[..]), descriptor: Descriptor::NONE },
+                context,
+            )
+        }
+        .unwrap();
+    }
+    let await_packet = |target: &mut Ofi, kind: u8| loop {
+        let mut completion = [Completion::default()];
+        pass(target);
+        if let Ok(1) = peer.poll(&mut completion)
+            && let Some(index) =
+                receives.iter().position(|context| std::ptr::addr_eq(context, completion[0].op_context))
+            && received[index][HEADER - 1] == kind
+        {
+            return received[index];
+        }
+    };
+
+    target.connect(directory.number(identity), identity, &address)?;
+    let request = await_packet(&mut target, handshake);
+    // It follows the version, the control and the identity.
+    let token = &request[HEADER + 2 + size_of::<Identity>()..][..size_of::<Token>()];
+    let handshaker = Handshaker { identity, address: Address::<BareCard>::parse(&address)?, directory };
+    let reply = handshaker.seal(Control::Reply, Token::default(), &Lifecycle::new(Peer(0), TARGET));
+    packets.extend([packet(token, close, &[]), packet(token, handshake, &reply)]);
+    for (packet, context) in packets.iter().zip(sends) {
+        let local = Local { bytes: NonNull::from(&packet[..]), descriptor: Descriptor::NONE };
+        // SAFETY: the packets and the contexts outlive the endpoint.
+        while unsafe { peer.send(destination, local, 0, context) } == Err(Code::AGAIN) {
+            peer.nudge();
+            pass(&mut target);
+        }
+    }
+    await_packet(&mut target, end);
+    Ok(())
 }

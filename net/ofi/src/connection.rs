@@ -76,7 +76,9 @@ impl Connection {
 
     /// Whether the peer has said that it is closing, or has ended the connection.
     pub fn has_left(&self) -> bool {
-        self.life.has_received(Control::Close) || self.life.has_received(Control::Reset)
+        [Control::Close, Control::CloseAck, Control::Reset]
+            .into_iter()
+            .any(|last| self.life.has_received(last))
     }
 
     /// Whether a data packet waits to go to the provider.

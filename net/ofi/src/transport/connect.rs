@@ -79,6 +79,9 @@ impl Open {
             connection.note_answer();
             self.connections.schedule(peer);
             self.expect_socket();
+        } else if connection.life.has_received(Control::Close) && connection.token.replace(token).is_none() {
+            // The peer's close has overtaken this, and could not be acknowledged without the token.
+            self.owe(peer, Control::CloseAck);
         }
         Some(())
     }

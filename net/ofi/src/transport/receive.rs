@@ -172,12 +172,13 @@ impl Open {
                 self.counters.reordered += 1;
             }
             Kind::Close => connection.incoming.end = Some(header.sequence.get()),
+            Kind::End if connection.life.has_sent(Control::Close) => {
+                connection.life.receive(Control::CloseAck);
+                self.cancel(peer);
+            }
             Kind::End => {
                 connection.life.receive(Control::Reset);
                 connection.life.cancel_all();
-                if connection.life.has_sent(Control::Close) {
-                    self.cancel(peer);
-                }
             }
             Kind::Grant => self.receive_grant_message(peer, body)?,
             Kind::Probe | Kind::Handshake => {}
