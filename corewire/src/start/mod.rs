@@ -62,7 +62,7 @@ impl Launch {
         let has_directory = !config.text(&params::RENDEZVOUS).is_empty();
         if !has_directory && Pmix::is_offered() && !is_one_of_torchruns_workers() {
             let pmix = Pmix::connect(config)?;
-            return Ok(Self { rank: pmix.rank(), size: pmix.size(), timeout, exchange: Box::new(pmix) });
+            return Ok(Self { rank: pmix.rank(), size: pmix.size, timeout, exchange: Box::new(pmix) });
         }
         let (rank, size) = (config.number(&params::RANK) as u32, config.number(&params::SIZE) as u32);
         let exchange: Box<dyn Exchange> = if rank >= size {

@@ -66,9 +66,7 @@ impl Network for Nic {
         for (port, destination) in self.ports.iter().zip(self.destinations.remove(peer).into_iter().flatten())
         {
             // SAFETY: that port has inserted it, and the last packet to it left long ago.
-            if let Err(code) = unsafe { port.inner.endpoint.remove(destination) } {
-                log::debug!("libfabric cannot forget {peer}: {code}");
-            }
+            unsafe { port.inner.endpoint.remove(destination) };
         }
     }
 

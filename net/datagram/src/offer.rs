@@ -3,7 +3,7 @@
 use std::{fs, net::IpAddr};
 
 use corewire_btl::{Result, StdioGuard, error, params::Config};
-use corewire_fabric::{Info, Query, sys};
+use corewire_fabric::{Info, Query, sys::FI_EP_DGRAM};
 use corewire_wire::{
     Sighting,
     interfaces::{self, Choice},
@@ -30,14 +30,13 @@ pub fn is_favoured(config: &Config) -> bool {
 
 /// Every datagram endpoint that libfabric offers, and why any is not used.
 pub fn survey(config: &Config) -> Result<Vec<Sighting>> {
-    let sight = |(index, offer): (usize, Offer)| Sighting {
-        name: offer.info.name(),
+    let sight = |(index, Offer { info, packet, rank, .. })| Sighting {
+        name: info.name(),
         detail: format!(
-            "{}packets of {} bytes",
-            offer.info.ip().map_or(String::new(), |ip| format!("{ip}, ")),
-            offer.packet
+            "{}packets of {packet} bytes",
+            info.ip().map_or(String::new(), |ip| format!("{ip}, "))
         ),
-        unused: offer.rank.err().or((index > 0).then_some("another is better")).map(str::to_owned),
+        unused: rank.err().or((index > 0).then_some("another is better")).map(str::to_owned),
     };
     Ok(Offer::all(config)?.into_iter().enumerate().map(sight).collect())
 }
@@ -83,7 +82,7 @@ impl Offer {
         };
         let mut all = Vec::new();
         for (order, (provider, priority)) in providers.into_iter().enumerate() {
-            for info in query(provider).run(library)? {
+            for info in (Query { provider, ..Query::messages(FI_EP_DGRAM) }).run(library)? {
                 let (packet, ip) = (packet_size(&info, config.number(&WINDOW)), info.ip());
                 let merit = interfaces.iter().position(|interface| Some(interface.address()) == ip);
                 let rank = match choice.rank(info.device(), ip) {
@@ -99,21 +98,6 @@ impl Offer {
         }
         all.sort_by_key(|offer| offer.rank);
         Ok(all)
-    }
-}
-
-fn query(provider: &str) -> Query<'_> {
-    Query {
-        provider,
-        kind: sys::FI_EP_DGRAM,
-        caps: sys::FI_MSG,
-        mode: sys::FI_MSG_PREFIX | sys::FI_CONTEXT | sys::FI_CONTEXT2,
-        mr_mode: sys::FI_MR_LOCAL
-            | sys::FI_MR_ALLOCATED
-            | sys::FI_MR_VIRT_ADDR
-            | sys::FI_MR_PROV_KEY
-            | sys::FI_MR_ENDPOINT,
-        ..Query::default()
     }
 }
 

@@ -35,10 +35,7 @@ impl Port {
         for _ in 0..receives {
             inner.take(size).into_iter().for_each(|buffer| inner.recycle(buffer));
         }
-        match inner.post_receives() {
-            Ok(()) | Err(Code::AGAIN) => Ok(Self { inner, receives, injects, refusal: None }),
-            Err(code) => Err(code.during("post a receive")),
-        }
+        inner.post_receives().map(|()| Self { inner, receives, injects, refusal: None })
     }
 
     /// The next packet that has arrived, as these bytes of a buffer that is then to be recycled. On the way it takes
@@ -123,9 +120,9 @@ impl Port {
     /// Adds its terms to `sleep`.
     pub fn arm(&mut self, sleep: &mut Sleep) {
         let (posted, endpoint) = (self.inner.post_receives(), &self.inner.endpoint);
-        match endpoint.wait_descriptor().map(|descriptor| (descriptor, posted.and(endpoint.may_sleep()))) {
-            Some((descriptor, Ok(()))) => sleep.wake_on(descriptor),
-            Some((_, Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),
+        match endpoint.wait_descriptor().filter(|_| posted.is_ok()).map(|wait| (wait, endpoint.may_sleep())) {
+            Some((descriptor, Ok(()))) if !self.inner.has_unposted() => sleep.wake_on(descriptor),
+            Some((_, Ok(()) | Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),
             _ => sleep.wake_after(POLL_INTERVAL),
         }
     }

@@ -165,10 +165,12 @@ impl Endpoint {
     /// # Safety
     ///
     /// It came from [`insert`](Self::insert), no operation on it is under way, and it is not used again.
-    pub unsafe fn remove(&self, mut address: fi_addr_t) -> Result<(), Code> {
+    pub unsafe fn remove(&self, mut address: fi_addr_t) {
         let table = self.addresses.get();
         // SAFETY: the caller's promise.
-        Code::status(unsafe { call!((*table).ops, remove(table, &mut address, 1, 0)) })
+        if let Err(code) = Code::status(unsafe { call!((*table).ops, remove(table, &mut address, 1, 0)) }) {
+            log::debug!("libfabric cannot forget an address: {code}");
+        }
     }
 
     /// What becomes readable when there is work, once [`may_sleep`](Self::may_sleep) has said yes.

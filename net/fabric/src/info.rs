@@ -51,6 +51,13 @@ impl Drop for List {
 }
 
 impl Query<'_> {
+    /// Only messages, and the modes that a [`Port`](crate::Port) implements.
+    pub const fn messages(kind: fi_ep_type) -> Self {
+        let mode = FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX;
+        let mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+        Self { provider: "", kind, caps: FI_MSG, mode, mr_mode, completion: 0, managed: false }
+    }
+
     /// Every match, best first. There may be none.
     ///
     /// A match has `FI_MSG_PREFIX` only if its provider demands that. efa takes a prefix whenever it is offered

@@ -136,16 +136,16 @@ impl<T> Port<T> {
         self.unposted.push(buffer);
     }
 
-    /// Posts those buffers. What is refused is tried again at the next call.
+    /// Posts those buffers. What is refused is tried again at the next call. A lack of room is no error.
     #[inline]
-    pub fn post_receives(&mut self) -> Result<(), Code> {
+    pub fn post_receives(&mut self) -> Result<()> {
         while let Some(buffer) = self.unposted.pop() {
             let local = Local::of(&buffer, buffer.size());
             // SAFETY: the operation keeps the buffer and the context.
             let receive = |endpoint: &Endpoint, context| unsafe { endpoint.receive(local, context) };
             if let Err((code, buffer, _)) = self.start(buffer, None, receive) {
                 self.unposted.push(buffer);
-                return Err(code);
+                return if code == Code::AGAIN { Ok(()) } else { Err(code.during("post a receive")) };
             }
         }
         Ok(())

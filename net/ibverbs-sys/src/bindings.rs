@@ -197,11 +197,7 @@ pub struct ibv_mw_bind_info {
     pub mw_access_flags: c_uint,
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
-pub struct ibv_pd {
-    pub _bindgen_opaque_blob: [u64; 2usize],
-}
+pub struct ibv_pd([u8; 0]);
 #[repr(C)]
 #[derive(Copy, Clone)]
 pub struct ibv_mr {
@@ -445,17 +441,9 @@ pub struct ibv_mw_bind {
     pub bind_info: ibv_mw_bind_info,
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
-pub struct ibv_srq {
-    pub _bindgen_opaque_blob: [u64; 16usize],
-}
+pub struct ibv_srq([u8; 0]);
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
-pub struct ibv_wq {
-    pub _bindgen_opaque_blob: [u64; 19usize],
-}
+pub struct ibv_wq([u8; 0]);
 #[repr(C)]
 pub struct ibv_qp {
     pub context: *mut ibv_context,
@@ -492,11 +480,7 @@ pub struct ibv_cq {
     pub async_events_completed: u32,
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Default, Copy, Clone)]
-pub struct ibv_ah {
-    pub _bindgen_opaque_blob: [u64; 3usize],
-}
+pub struct ibv_ah([u8; 0]);
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct _ibv_device_ops {

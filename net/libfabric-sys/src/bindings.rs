@@ -215,11 +215,7 @@ pub struct fid_fabric {
     pub api_version: u32,
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct fid_nic {
-    pub _bindgen_opaque_blob: [u64; 7usize],
-}
+pub struct fid_nic([u8; 0]);
 pub const FI_GETWAIT: _bindgen_ty_7 = 5;
 pub const FI_ENABLE: _bindgen_ty_7 = 6;
 pub type _bindgen_ty_7 = c_uint;
@@ -227,11 +223,7 @@ pub const FI_WAIT_NONE: fi_wait_obj = 0;
 pub const FI_WAIT_FD: fi_wait_obj = 3;
 pub type fi_wait_obj = c_uint;
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct fid_wait {
-    pub _bindgen_opaque_blob: [u64; 4usize],
-}
+pub struct fid_wait([u8; 0]);
 pub const FI_CQ_FORMAT_DATA: fi_cq_format = 3;
 pub type fi_cq_format = c_uint;
 #[repr(C)]
@@ -445,11 +437,7 @@ pub struct fi_msg {
     pub data: u64,
 }
 #[repr(C)]
-#[repr(align(8))]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct fi_ops_ep {
-    pub _bindgen_opaque_blob: [u64; 8usize],
-}
+pub struct fi_ops_ep([u8; 0]);
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_msg {
@@ -483,15 +471,9 @@ pub struct fi_ops_msg {
     _from_senddata: [usize; 2],
 }
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct fi_ops_tagged {
-    _unused: [u8; 0],
-}
+pub struct fi_ops_tagged([u8; 0]);
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct fi_ops_collective {
-    _unused: [u8; 0],
-}
+pub struct fi_ops_collective([u8; 0]);
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct fid_ep {

@@ -6,7 +6,9 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use crate::{as_guest, fi_fabric_attr, fi_info, fid, fid_fabric};
+use crate::{as_guest, fi_fabric_attr, fi_info, fid_fabric, fid_t};
+
+type Text = *const c_char;
 
 /// A version of libfabric or of its API, as `FI_VERSION` encodes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,27 +41,12 @@ impl fmt::Display for Version {
 #[allow(missing_docs, reason = "each has a manual page")]
 pub struct Library {
     pub version: Version,
-    pub fi_getinfo: unsafe extern "C" fn(
-        u32,
-        *const c_char,
-        *const c_char,
-        u64,
-        *const fi_info,
-        *mut *mut fi_info,
-    ) -> c_int,
+    pub fi_getinfo: unsafe extern "C" fn(u32, Text, Text, u64, *const fi_info, *mut *mut fi_info) -> c_int,
     pub fi_freeinfo: unsafe extern "C" fn(*mut fi_info),
     pub fi_dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     pub fi_fabric: unsafe extern "C" fn(*mut fi_fabric_attr, *mut *mut fid_fabric, *mut c_void) -> c_int,
-    pub fi_open: unsafe extern "C" fn(
-        u32,
-        *const c_char,
-        *mut c_void,
-        usize,
-        u64,
-        *mut *mut fid,
-        *mut c_void,
-    ) -> c_int,
-    pub fi_strerror: unsafe extern "C" fn(c_int) -> *const c_char,
+    pub fi_open: unsafe extern "C" fn(u32, Text, *mut c_void, usize, u64, *mut fid_t, *mut c_void) -> c_int,
+    pub fi_strerror: unsafe extern "C" fn(c_int) -> Text,
 }
 
 /// By the loader's handle. Providers leave threads and exit handlers behind, so none is ever unloaded.

@@ -21,14 +21,9 @@ const SOFTWARE: [&str; 6] = ["tcp", "net", "sockets", "udp", "shm", "sm2"];
 const DRIVERS: [&str; 2] = ["efa", "hfi1"];
 
 /// Only messages, and every mode that is implemented.
-const MESSAGES: Query<'static> = Query {
-    provider: "",
-    kind: FI_EP_RDM,
-    caps: FI_MSG,
-    mode: FI_CONTEXT | FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA,
-    mr_mode: FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT | FI_MR_HMEM,
-    completion: 0,
-    managed: true,
+const MESSAGES: Query<'static> = {
+    let plain = Query::messages(FI_EP_RDM);
+    Query { mode: plain.mode | FI_RX_CQ_DATA, mr_mode: plain.mr_mode | FI_MR_HMEM, managed: true, ..plain }
 };
 
 /// Peers on this host, and on others.

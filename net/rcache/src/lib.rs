@@ -17,5 +17,5 @@ mod table;
 pub use cache::Cache;
 pub use counters::Counters;
 pub use params::PARAMS;
-pub use pinner::{Pinner, Rights};
+pub use pinner::{Pinner, Rights, without_registration};
 pub use table::Lease;

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use corewire_btl::{Device, Exposure, Result};
+use corewire_btl::{Device, Error, ErrorKind, Exposure, Posted, Request, Result};
 
 bitflags::bitflags! {
     /// What a registration allows. The local NIC may always read.
@@ -51,4 +51,18 @@ pub trait Pinner {
 
     /// Ends a registration. Its memory may have been unmapped or freed.
     fn unpin(&mut self, _: Self::Pin) {}
+}
+
+/// The answer to a request whose local bytes could not be registered, because of `error`. It waits if the same peer's
+/// requests `will_unpin` something. It waits for no other peer's, since that peer may have stopped.
+#[cold]
+pub fn without_registration(request: &Request, error: Error, will_unpin: bool) -> Result<Posted> {
+    if error.kind() == ErrorKind::Limit && will_unpin {
+        Ok(Posted::Full)
+    } else if request.device.is_none() {
+        log::debug!("a transfer goes by messages: {error}");
+        Ok(Posted::Declined)
+    } else {
+        Err(error)
+    }
 }

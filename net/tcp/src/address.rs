@@ -41,11 +41,8 @@ impl corewire_wire::Card for Card {
     const VERSION: u8 = 2;
 
     fn encode(&self) -> Vec<u8> {
-        let front = Front {
-            endpoints: self.endpoints.len() as u8,
-            buffer: U32::new(self.buffer as u32),
-            site: self.site,
-        };
+        let (endpoints, buffer) = (self.endpoints.len() as u8, U32::new(self.buffer as u32));
+        let front = Front { endpoints, buffer, site: self.site };
         let encode = |endpoint: &SocketAddr| Endpoint {
             ip: match endpoint {
                 SocketAddr::V4(v4) => v4.ip().to_ipv6_mapped().octets(),
@@ -62,11 +59,8 @@ impl corewire_wire::Card for Card {
         let endpoints = <[Endpoint]>::ref_from_bytes_with_elems(rest, count).ok()?;
         let decode =
             |Endpoint { ip, port }: &_| SocketAddr::new(Ipv6Addr::from(*ip).to_canonical(), port.get());
-        Some(Self {
-            site: front.site,
-            buffer: front.buffer.get() as usize,
-            endpoints: endpoints.iter().map(decode).collect(),
-        })
+        let endpoints = endpoints.iter().map(decode).collect();
+        Some(Self { site: front.site, buffer: front.buffer.get() as usize, endpoints })
     }
 }
 

@@ -15,7 +15,7 @@ use corewire_wire::{Control, Secret};
 
 use crate::{
     handshake::Handshake,
-    keepalive::Keepalive,
+    keepalive,
     poller::{CHANGES, Poller, Token},
     socket::{Socket, explain},
 };
@@ -63,6 +63,7 @@ impl Attempt {
 pub struct Connector {
     peer: Peer,
     secret: Secret,
+    silence: Duration,
     /// With the attempts that each has left.
     untried: VecDeque<(SocketAddr, u8)>,
     attempts: Vec<Attempt>,
@@ -71,9 +72,9 @@ pub struct Connector {
 }
 
 impl Connector {
-    pub fn new(peer: Peer, secret: Secret, endpoints: &[SocketAddr]) -> Self {
+    pub fn new(peer: Peer, secret: Secret, silence: Duration, endpoints: &[SocketAddr]) -> Self {
         let untried = endpoints.iter().map(|&endpoint| (endpoint, ATTEMPTS)).collect();
-        Self { peer, secret, untried, attempts: Vec::new(), failures: Vec::new() }
+        Self { peer, secret, silence, untried, attempts: Vec::new(), failures: Vec::new() }
     }
 
     /// Whether the peer may have taken one of these attempts already.
@@ -82,14 +83,9 @@ impl Connector {
     }
 
     /// Goes as far as it can. Returns the socket, once its handshake is over.
-    pub fn advance(
-        &mut self,
-        own: Identity,
-        keepalive: Keepalive,
-        poller: &mut Poller,
-    ) -> Result<Option<Socket>> {
+    pub fn advance(&mut self, own: Identity, poller: &mut Poller) -> Result<Option<Socket>> {
         let mut index = 0;
-        while index < self.attempts.len() || self.start_attempt(keepalive, poller) {
+        while index < self.attempts.len() || self.start_attempt(poller) {
             match self.attempts[index].advance(own) {
                 Ok(true) => return Ok(Some(self.attempts.swap_remove(index).handshake.socket)),
                 Ok(false) if self.attempts[index].awaiting == Awaiting::Reply => {
@@ -101,7 +97,7 @@ impl Connector {
                 Ok(false) => index += 1,
                 Err(cause) => {
                     let attempt = self.attempts.remove(index);
-                    self.retry_or_rule_out(&attempt, &cause, keepalive);
+                    self.retry_or_rule_out(&attempt, &cause);
                 }
             }
         }
@@ -114,7 +110,7 @@ impl Connector {
     }
 
     /// Tries the next endpoint, if its turn has come. Returns whether it did.
-    fn start_attempt(&mut self, keepalive: Keepalive, poller: &mut Poller) -> bool {
+    fn start_attempt(&mut self, poller: &mut Poller) -> bool {
         while let Some(&(endpoint, attempts)) = self.untried.front() {
             if let Some(wait) =
                 self.attempts.last().and_then(|last| STAGGER.checked_sub(last.began.elapsed()))
@@ -124,7 +120,7 @@ impl Connector {
             }
             self.untried.pop_front();
             let dialled = Socket::dial(endpoint).and_then(|socket| {
-                keepalive.begin_handshake(&socket)?;
+                keepalive::begin_handshake(&socket, self.silence)?;
                 poller.add(&socket, Token::Connection(self.peer), CHANGES).map(|()| socket)
             });
             match dialled.map(|socket| Handshake::new(socket, self.secret)) {
@@ -141,11 +137,11 @@ impl Connector {
     }
 
     /// Decides whether an attempt that failed is worth another.
-    fn retry_or_rule_out(&mut self, attempt: &Attempt, cause: &io::Error, keepalive: Keepalive) {
+    fn retry_or_rule_out(&mut self, attempt: &Attempt, cause: &io::Error) {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         if !matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
             self.rule_out(attempt.endpoint, &explain(cause));
-        } else if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= keepalive.silence {
+        } else if attempt.awaiting == Awaiting::Reply || attempt.began.elapsed() >= self.silence {
             // The peer prefers a connection of its own, or this side has kept it waiting. Neither counts against it.
             self.untried.push_front((attempt.endpoint, ATTEMPTS));
         } else if attempt.attempts_left > 0 {

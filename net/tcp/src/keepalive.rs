@@ -15,32 +15,22 @@ use crate::socket::Socket;
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 /// The most seconds that the keepalive options take.
 const LONGEST: u64 = 32_767;
+/// How often to look at what is overdue, within the silence limit.
+pub const TICKS: u32 = 8;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Keepalive {
-    pub silence: Duration,
+/// Sets up a new socket.
+pub fn begin_handshake(socket: &Socket, silence: Duration) -> io::Result<()> {
+    let seconds = silence.as_secs() + u64::from(silence.subsec_nanos() > 0);
+    let (idle, interval) = (seconds.div_ceil(2).min(LONGEST), seconds.div_ceil(8));
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(idle))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(interval))?;
+    sockopt::set_tcp_keepcnt(socket, (seconds - idle).div_ceil(interval).max(1) as u32)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    socket.hint(TCP_RTO_MAX_MS, (silence / 4).as_millis().clamp(1000, 120_000) as libc::c_int);
+    socket.hint(libc::TCP_USER_TIMEOUT, silence.as_millis() as libc::c_int);
+    Ok(())
 }
 
-impl Keepalive {
-    /// How often to look at what is overdue.
-    pub fn tick(self) -> Duration {
-        self.silence / 8
-    }
-
-    /// Sets up a new socket.
-    pub fn begin_handshake(self, socket: &Socket) -> io::Result<()> {
-        let seconds = self.silence.as_secs() + u64::from(self.silence.subsec_nanos() > 0);
-        let (idle, interval) = (seconds.div_ceil(2).min(LONGEST), seconds.div_ceil(8));
-        sockopt::set_tcp_keepidle(socket, Duration::from_secs(idle))?;
-        sockopt::set_tcp_keepintvl(socket, Duration::from_secs(interval))?;
-        sockopt::set_tcp_keepcnt(socket, (seconds - idle).div_ceil(interval).max(1) as u32)?;
-        sockopt::set_socket_keepalive(socket, true)?;
-        socket.hint(TCP_RTO_MAX_MS, (self.silence / 4).as_millis().clamp(1000, 120_000) as libc::c_int);
-        socket.hint(libc::TCP_USER_TIMEOUT, self.silence.as_millis() as libc::c_int);
-        Ok(())
-    }
-
-    pub fn end_handshake(self, socket: &Socket) {
-        socket.hint(libc::TCP_USER_TIMEOUT, 0);
-    }
+pub fn end_handshake(socket: &Socket) {
+    socket.hint(libc::TCP_USER_TIMEOUT, 0);
 }

@@ -2,7 +2,13 @@
 //!
 //! A stranger costs a descriptor and one message's worth of memory, and only so many may wait, for only so long.
 
-use std::{collections::VecDeque, io, net::SocketAddr, os::fd::AsFd, time::Instant};
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
 
 use corewire_btl::{Error, Identity, Result, fork::Uninherited};
 use corewire_wire::{Control, Secret, interfaces::Interface};
@@ -10,7 +16,7 @@ use corewire_wire::{Control, Secret, interfaces::Interface};
 use crate::{
     address::MOST_ENDPOINTS,
     handshake::{Handshake, REFUSAL},
-    keepalive::Keepalive,
+    keepalive,
     poller::{BATCH, Poller, READ, Token},
     socket::Socket,
 };
@@ -32,7 +38,7 @@ struct Caller {
 #[derive(Debug)]
 pub struct Listener {
     secret: Secret,
-    keepalive: Keepalive,
+    silence: Duration,
     listeners: Vec<Socket>,
     /// Both lists have the oldest first.
     strangers: VecDeque<Caller>,
@@ -48,7 +54,7 @@ impl Listener {
     pub fn open(
         interfaces: &[Interface],
         secret: Secret,
-        keepalive: Keepalive,
+        silence: Duration,
         poller: &Poller,
     ) -> Result<(Self, Vec<SocketAddr>)> {
         let (mut listeners, mut endpoints, mut failure) = (Vec::new(), Vec::new(), None);
@@ -69,10 +75,7 @@ impl Listener {
         }
         let (strangers, proven, serial, spare) =
             (VecDeque::new(), VecDeque::new(), FIRST_SERIAL, spare(poller));
-        Ok((
-            Self { secret, keepalive, listeners, strangers, proven, serial, spare, turned_away: 0 },
-            endpoints,
-        ))
+        Ok((Self { secret, silence, listeners, strangers, proven, serial, spare, turned_away: 0 }, endpoints))
     }
 
     /// Takes the callers that wait at a listener.
@@ -101,7 +104,7 @@ impl Listener {
     fn admit(&mut self, socket: Socket, poller: &mut Poller) {
         self.serial = self.serial.wrapping_add(1);
         let watch = |()| poller.add(&socket, Token::Caller(self.serial), READ);
-        if self.keepalive.begin_handshake(&socket).and_then(watch).is_ok() {
+        if keepalive::begin_handshake(&socket, self.silence).and_then(watch).is_ok() {
             let handshake = Handshake::new(socket, self.secret);
             self.receive_proof(Caller { serial: self.serial, since: Instant::now(), handshake });
             self.expire(poller);
@@ -146,7 +149,7 @@ impl Listener {
     /// Hangs up on the strangers whose time has passed.
     pub fn expire(&mut self, poller: &mut Poller) {
         while let Some(oldest) = self.strangers.front() {
-            if let Some(left) = self.keepalive.silence.checked_sub(oldest.since.elapsed()) {
+            if let Some(left) = self.silence.checked_sub(oldest.since.elapsed()) {
                 return poller.wake_within(left);
             }
             self.strangers.pop_front();

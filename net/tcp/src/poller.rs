@@ -49,17 +49,9 @@ impl Token {
 }
 
 pub const READ: EventFlags = EventFlags::IN;
-pub const READ_AND_WRITE: EventFlags = READ.union(EventFlags::OUT);
+pub const WRITE: EventFlags = EventFlags::OUT;
 /// Each change, once.
-pub const CHANGES: EventFlags = READ_AND_WRITE.union(EventFlags::ET);
-
-/// What a poll has found. An error or a hang-up counts as readable.
-#[derive(Clone, Copy, Debug)]
-pub struct Ready {
-    pub token: Token,
-    pub readable: bool,
-    pub writable: bool,
-}
+pub const CHANGES: EventFlags = READ.union(WRITE).union(EventFlags::ET);
 
 #[derive(Debug)]
 pub struct Poller {
@@ -122,7 +114,7 @@ impl Poller {
     pub fn poll<'a>(
         &self,
         room: &'a mut [MaybeUninit<epoll::Event>; BATCH],
-    ) -> impl Iterator<Item = Ready> + use<'a> {
+    ) -> impl Iterator<Item = (Token, EventFlags)> + use<'a> {
         let (epoll, none) = (libc::c_long::from(self.epoll.as_fd().as_raw_fd()), 0usize);
         // SAFETY: an `Event` is the kernel's struct, and it fills in as many as it says. rustix would leave the
         // last argument unset, which valgrind reports.
@@ -131,11 +123,7 @@ impl Poller {
                 libc::syscall(libc::SYS_epoll_pwait, epoll, room.as_mut_ptr(), BATCH, none, none, none);
             room[..usize::try_from(count).unwrap_or(0)].assume_init_ref()
         };
-        found.iter().map(|&epoll::Event { flags, data, .. }| Ready {
-            token: Token::decode(data),
-            readable: flags != EventFlags::OUT,
-            writable: flags.contains(EventFlags::OUT),
-        })
+        found.iter().map(|&epoll::Event { flags, data, .. }| (Token::decode(data), flags))
     }
 }
 

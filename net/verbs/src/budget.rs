@@ -66,6 +66,11 @@ impl Budget {
         self.receives.min(256)
     }
 
+    /// The receives of every kind that can be posted.
+    pub fn all_receives(&self) -> usize {
+        self.receives + self.notifications() + self.handshakes()
+    }
+
     /// The memory that all of it pins.
     pub fn bytes(&self) -> usize {
         (self.receives + self.sends()) * self.buffer + Listener::bytes(self.handshakes())

@@ -26,8 +26,8 @@ pub struct Receiver {
 impl Receiver {
     pub fn new(device: &Arc<Device>, budget: &Budget) -> Result<Self> {
         let mut receiver = Self {
-            packets: SharedQueue::new(device, budget.receives)?,
-            notifications: SharedQueue::new(device, budget.notifications())?,
+            packets: SharedQueue::create(device, budget.receives)?,
+            notifications: SharedQueue::create(device, budget.notifications())?,
             buffers: iter::repeat_with(|| None).take(budget.receives).collect(),
             spent_packets: Vec::new(),
             spent_notifications: Vec::new(),

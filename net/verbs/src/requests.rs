@@ -2,10 +2,8 @@
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{
-    Access, Atomic, AtomicOp, Error, ErrorKind, Event, Peer, Posted, Request, Result, Scalar, racy,
-};
-use corewire_rcache::{Cache, Lease, Rights};
+use corewire_btl::{Access, Atomic, AtomicOp, Event, Peer, Posted, Request, Result, Scalar, racy};
+use corewire_rcache::{Cache, Lease, Rights, without_registration};
 
 use crate::{
     nic::{Operation, Purpose, QueuePair, Remote, Span, Work, WorkId},
@@ -76,9 +74,10 @@ impl Requests {
         if at.address.checked_add(request.access.size() as u64).is_none() {
             return Ok(Posted::Declined);
         }
+        let is_pinned = |(_, staging): &(u64, Staging)| matches!(staging, Staging::Pinned(_));
         let (local, staging) = match self.stage(request, cache) {
             Ok(staged) => staged,
-            Err(error) => return self.without_registration(request, error),
+            Err(error) => return without_registration(request, error, self.in_flight.iter().any(is_pinned)),
         };
         let operation = match request.access {
             Access::Put(_) => Operation::Write(at, request.counted.then_some(key.id)),
@@ -149,21 +148,6 @@ impl Requests {
         };
         let lease = cache.acquire(bytes, rights, request.device)?;
         Ok((slab::span_of(bytes, cache.pin(&lease).0.lkey), Staging::Pinned(lease)))
-    }
-
-    /// It waits only for this peer's own requests to unpin something, since another peer may have stopped.
-    #[cold]
-    fn without_registration(&self, request: &Request, error: Error) -> Result<Posted> {
-        if error.kind() == ErrorKind::Limit
-            && self.in_flight.iter().any(|(_, staging)| matches!(staging, Staging::Pinned(_)))
-        {
-            Ok(Posted::Full)
-        } else if request.device.is_none() {
-            log::debug!("verbs: a transfer goes by messages: {error}");
-            Ok(Posted::Declined)
-        } else {
-            Err(error)
-        }
     }
 }
 

@@ -74,7 +74,7 @@ impl Windows {
     /// Runs `bind`, and gives up on windows if anything fails.
     fn with_binder(&mut self, bind: impl FnOnce(&Binder) -> Result<()>) -> Option<()> {
         let (channel, port, path) = self.route.as_ref()?;
-        let binder = self.binder.take().map_or_else(|| Binder::new(&self.device, channel, *port, *path), Ok);
+        let binder = self.binder.take().map_or_else(|| Binder::new(channel, *port, *path), Ok);
         match binder.and_then(|binder| bind(&binder).map(|()| binder)) {
             Ok(binder) => self.binder = Some(binder),
             Err(error) => {

@@ -7,7 +7,7 @@
 //! The proof is made with the secret of the side that was called, since only that one is known to both. It also
 //! covers a binding, which is not sent, so that the message serves no other receiver or connection.
 
-use corewire_btl::{Directory, Identity, Peer};
+use corewire_btl::{Directory, Identity, Peer, Result, Setup};
 use zerocopy::{
     FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned,
     little_endian::{U32, U64},
@@ -92,6 +92,12 @@ pub struct Handshaker<C> {
 }
 
 impl<C: Card> Handshaker<C> {
+    /// That of a transport that is being opened, with a new secret.
+    pub fn new(setup: &Setup<'_>, card: C) -> Result<Self> {
+        let address = Address { secret: Secret::draw()?, card };
+        Ok(Self { identity: setup.identity, address, directory: setup.directory.clone() })
+    }
+
     /// Makes a message to the other end of `connection`.
     pub fn seal(
         &self,

@@ -45,10 +45,10 @@ impl Directory {
     }
 
     /// Every rank's card, once each is known to be of this job.
-    fn agree(&mut self, patience: &mut Patience) -> Result<Vec<Card>> {
+    fn agree(&mut self, backoff: &mut Backoff) -> Result<Vec<Card>> {
         let ranks = 0..self.own.size;
         let mut cards =
-            ranks.clone().map(|rank| self.await_card(rank, patience)).collect::<Result<Vec<_>>>()?;
+            ranks.clone().map(|rank| self.await_card(rank, backoff)).collect::<Result<Vec<_>>>()?;
         let mut doubted: Vec<_> = ranks.collect();
         loop {
             if cards[self.rank as usize].token != self.own.token {
@@ -62,7 +62,7 @@ impl Directory {
             }
             doubted.retain(|&rank| rank == self.rank || cards[rank as usize].view != view);
             let Some(&suspect) = doubted.iter().find(|&&rank| rank != self.rank) else { return Ok(cards) };
-            if !patience.pause() {
+            if !backoff.pause() {
                 return Err(self.no_answer(suspect, &cards[suspect as usize]));
             }
             for &rank in &doubted {
@@ -74,11 +74,11 @@ impl Directory {
         }
     }
 
-    fn await_card(&self, rank: u32, patience: &mut Patience) -> Result<Card> {
+    fn await_card(&self, rank: u32, backoff: &mut Backoff) -> Result<Card> {
         loop {
             match self.files.read(rank)? {
                 Found::Card(card) => return Ok(card),
-                _ if patience.pause() => {}
+                _ if backoff.pause() => {}
                 Found::Nothing => return Err(self.too_late(rank)),
                 Found::Garbage => {
                     let file = self.files.path(rank);
@@ -89,7 +89,7 @@ impl Directory {
     }
 
     /// What a rank that has agreed shows in the present gather.
-    fn await_shown(&self, rank: u32, patience: &mut Patience) -> Result<Vec<u8>> {
+    fn await_shown(&self, rank: u32, backoff: &mut Backoff) -> Result<Vec<u8>> {
         loop {
             match self.files.read(rank)? {
                 Found::Card(mut card) if card.token == self.tokens[rank as usize] => {
@@ -99,7 +99,7 @@ impl Directory {
                 }
                 _ => return Err(error!(PeerClosed, "rank {rank} has given up the join")),
             }
-            if !patience.pause() {
+            if !backoff.pause() {
                 return Err(self.too_late(rank));
             }
         }
@@ -142,24 +142,24 @@ impl Exchange for Directory {
     fn gather(&mut self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.own.shown.push(own.to_vec());
         self.files.write(&self.own)?;
-        let mut patience = Patience { deadline: Instant::now() + self.timeout, pause: PAUSES.0 };
+        let mut backoff = Backoff { deadline: Instant::now() + self.timeout, pause: PAUSES.0 };
         if self.tokens.is_empty() {
-            let cards = self.agree(&mut patience)?;
+            let cards = self.agree(&mut backoff)?;
             self.tokens = cards.iter().map(|card| card.token).collect();
             Ok(cards.into_iter().map(|mut card| card.shown.swap_remove(0)).collect())
         } else {
-            (0..self.own.size).map(|rank| self.await_shown(rank, &mut patience)).collect()
+            (0..self.own.size).map(|rank| self.await_shown(rank, &mut backoff)).collect()
         }
     }
 }
 
 /// Pauses that grow, up to a deadline.
-struct Patience {
+struct Backoff {
     deadline: Instant,
     pause: Duration,
 }
 
-impl Patience {
+impl Backoff {
     /// Returns false, at once, if the time is up.
     fn pause(&mut self) -> bool {
         let has_time = Instant::now() < self.deadline;

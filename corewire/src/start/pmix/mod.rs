@@ -25,7 +25,7 @@ static GATHERS: Mutex<u64> = Mutex::new(0);
 pub struct Pmix {
     api: Api,
     own: Proc,
-    size: u32,
+    pub size: u32,
     timeout: Duration,
     gathers: MutexGuard<'static, u64>,
     /// PMIx opens sockets and files from its own thread, whenever it is asked for something.
@@ -75,10 +75,6 @@ impl Pmix {
 
     pub fn rank(&self) -> u32 {
         self.own.rank
-    }
-
-    pub fn size(&self) -> u32 {
-        self.size
     }
 
     fn put(&self, key: &CStr, bytes: &[u8]) -> Result<()> {
@@ -141,10 +137,9 @@ impl Exchange for Pmix {
         self.fence()?;
         // SAFETY: `get` has checked the type, and a byte object with a size has that many bytes.
         let copy = |data: &Data| unsafe {
-            if data.bo.size == 0 {
-                Vec::new()
-            } else {
-                slice::from_raw_parts(data.bo.bytes, data.bo.size).to_vec()
+            match data.bo {
+                ByteObject { size: 0, .. } => Vec::new(),
+                ByteObject { bytes, size } => slice::from_raw_parts(bytes, size).to_vec(),
             }
         };
         (0..self.size).map(|rank| self.get(rank, &key, sys::BYTE_OBJECT, copy)).collect()

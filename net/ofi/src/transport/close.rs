@@ -164,9 +164,7 @@ impl Open {
             && let Some(destination) = connection.destination.take()
         {
             // SAFETY: nothing is under way, and this is its last use.
-            if let Err(code) = unsafe { self.port.endpoint.remove(destination) } {
-                log::debug!("libfabric cannot forget {peer}: {code}");
-            }
+            unsafe { self.port.endpoint.remove(destination) };
             // The connection stays for as long as the context remembers the peer, but its queues need not.
             connection.outgoing = SendWindow::new();
             self.sockets.iter_mut().for_each(|sockets| sockets.remove_peer(peer));

@@ -19,9 +19,9 @@ use corewire_btl::{
     Atomic, Attributes, Btl, Error, Event, Exposure, Identity, Outgoing, Peer, Posted, Registration, Request,
     Result, Sent, Setup, Sleep, StdioGuard, error, fork::Origin,
 };
-use corewire_fabric::{Code, Completion, Descriptor, Monitor, Options, Port, sys::*};
+use corewire_fabric::{Completion, Descriptor, Monitor, Options, Port, sys::*};
 use corewire_wire::{
-    Address, EventQueue, Secret, Table,
+    EventQueue, Secret, Table,
     handshake::Handshaker,
     params::{self, CONTROL_BUFFER, EAGER_MAX, PACKING, SILENCE},
     record,
@@ -168,7 +168,6 @@ impl Ofi {
         // Providers that claim no limit still count in 32 bits here and there.
         attributes.max_post = info.endpoint().max_msg_size.min(1 << 30);
         log::debug!("ofi uses {provider} on {}", info.device());
-        let address = Address { secret: Secret::draw()?, card };
         let open = Open {
             memory: Memory::new(&port.endpoint, config)?,
             port,
@@ -178,8 +177,8 @@ impl Ofi {
             connections: Table::default(),
             grants: Grants::default(),
             revocations: Vec::new(),
-            sockets: info.socket_address(&address.card.name).map(Sockets::new),
-            handshaker: Handshaker { identity: setup.identity, address, directory: setup.directory.clone() },
+            sockets: info.socket_address(&card.name).map(Sockets::new),
+            handshaker: Handshaker::new(setup, card)?,
             key: Secret::draw()?,
             liveness,
             packs: config.is_on(&PACKING),
@@ -222,10 +221,7 @@ impl Open {
         for len in [0, self.packet_size] {
             self.take_buffer(len).map(|buffer| self.port.give(buffer))?;
         }
-        match self.port.post_receives() {
-            Ok(()) | Err(Code::AGAIN) => Ok(()),
-            Err(code) => Err(code.during("post a receive")),
-        }
+        self.port.post_receives()
     }
 
     /// Ends every operation and registration. Returns the queue that a message may be lent from.

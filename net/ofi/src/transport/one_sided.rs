@@ -1,8 +1,8 @@
 //! Starts and ends puts, gets and atomics. Each completes only when it has taken effect at the target.
 
-use corewire_btl::{Access, Atomic, Error, ErrorKind, Event, Peer, Posted, Request, Result, error, racy};
+use corewire_btl::{Access, Atomic, Event, Peer, Posted, Request, Result, error, racy};
 use corewire_fabric::{Buffer, Code, Context, Endpoint, Failure, Local, Remote, sys::FI_MR_VIRT_ADDR};
-use corewire_rcache::Rights;
+use corewire_rcache::{Rights, without_registration};
 use corewire_wire::params::CONTROL_BUFFER;
 
 use super::Open;
@@ -82,7 +82,7 @@ impl Open {
             Ok(loaded) => loaded,
             Err(error) => {
                 self.port.give(buffer);
-                return self.after_refusal_to_pin(peer, request, error);
+                return without_registration(request, error, self.connections[peer].requests > 0);
             }
         };
         // SAFETY: the caller's promise, and the operation keeps the buffer and the context.
@@ -138,19 +138,6 @@ impl Open {
     fn stall(&mut self) -> Posted {
         self.is_stalled = true;
         Posted::Full
-    }
-
-    #[cold]
-    fn after_refusal_to_pin(&mut self, peer: Peer, request: &Request, error: Error) -> Result<Posted> {
-        if error.kind() == ErrorKind::Limit && self.connections[peer].requests > 0 {
-            // Their registrations will be idle soon, and can then be evicted.
-            Ok(Posted::Full)
-        } else if request.device.is_some() {
-            Err(error)
-        } else {
-            log::debug!("ofi leaves a transfer to messages: {error}");
-            Ok(Posted::Declined)
-        }
     }
 
     #[cold]

@@ -58,9 +58,7 @@ impl Open {
     /// Does what the last pass left, because its caller had an answer to send first.
     #[inline]
     fn do_deferred_work(&mut self) {
-        if let Some(code) = self.port.post_receives().err().filter(|&code| code != Code::AGAIN) {
-            log::debug!("libfabric cannot post a receive: {code}");
-        }
+        self.port.post_receives().unwrap_or_else(|error| log::debug!("{error}"));
         self.memory.cache.poll();
         if let Some(monitor) = self.monitor {
             monitor.deliver();

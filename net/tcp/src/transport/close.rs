@@ -13,7 +13,7 @@ use corewire_btl::{Error, Event, Outgoing, Peer, error};
 use corewire_wire::{Control, TcpInfo};
 
 use super::Tcp;
-use crate::{connection::Connection, frame::CLOSE, socket::explain, writer::Writer};
+use crate::{connection::Connection, frame::CLOSE, keepalive::TICKS, socket::explain, writer::Writer};
 
 /// How often a lingering context looks for an acknowledgement, since one raises no event.
 const LINGER: Duration = Duration::from_millis(2);
@@ -74,11 +74,11 @@ impl Tcp {
             let info = TcpInfo::of(socket.as_fd().as_raw_fd());
             if socket.unacknowledged() == 0 {
                 connection.watchdog = None;
-            } else if watchdog.has_expired(Instant::now(), info, self.keepalive.silence) {
+            } else if watchdog.has_expired(Instant::now(), info, self.silence) {
                 socket.reset_on_drop();
                 self.drain(peer, &io::Error::from_raw_os_error(libc::ETIMEDOUT));
             } else {
-                self.poller.wake_within(self.keepalive.tick());
+                self.poller.wake_within(self.silence / TICKS);
             }
         }
     }

@@ -14,6 +14,7 @@ use crate::{
     connection::Connection,
     connector::Connector,
     handshake::Handshake,
+    keepalive,
     poller::{READ, Token},
     socket::Socket,
 };
@@ -42,7 +43,7 @@ impl Tcp {
         if self.connections.get(peer).is_none() {
             let mut connection = Connection::new(peer, identity, self.pool.size());
             connection.life.learn_secret(secret);
-            connection.connector = Some(Box::new(Connector::new(peer, secret, &endpoints)));
+            connection.connector = Some(Box::new(Connector::new(peer, secret, self.silence, &endpoints)));
             self.connections.insert(peer, connection);
         }
         self.connections[peer].life.check()
@@ -75,7 +76,7 @@ impl Tcp {
     #[cold]
     pub(super) fn advance_connector(&mut self, peer: Peer) {
         let Some(connector) = &mut self.connections[peer].connector else { return };
-        match connector.advance(self.identity, self.keepalive, &mut self.poller) {
+        match connector.advance(self.identity, &mut self.poller) {
             Ok(None) => {}
             Ok(Some(socket)) => self.establish(peer, socket),
             Err(error) => self.fail(peer, error),
@@ -106,7 +107,7 @@ impl Tcp {
     /// Gives the connection its socket, which the poller knows. Any attempt of its own ends.
     fn establish(&mut self, peer: Peer, socket: Socket) {
         log::debug!("tcp: {peer} is at {:?}", socket.far_end());
-        self.keepalive.end_handshake(&socket);
+        keepalive::end_handshake(&socket);
         self.poller.change(&socket, Token::Connection(peer), READ);
         let connection = &mut self.connections[peer];
         (connection.connector, connection.socket) = (None, Some(socket));

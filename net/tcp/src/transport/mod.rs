@@ -20,8 +20,8 @@ use corewire_wire::{
 
 use self::{busy_poll::BusyPoll, poll::Pass};
 use crate::{
-    address::Card, connection::Connection, keepalive::Keepalive, listener::Listener, loans::Loans,
-    poller::Poller, reader::ReadBuffer, writer::Written,
+    address::Card, connection::Connection, listener::Listener, loans::Loans, poller::Poller,
+    reader::ReadBuffer, writer::Written,
 };
 
 const PRIORITY: u8 = 50;
@@ -47,7 +47,7 @@ pub struct Tcp {
     loans: Loans,
     poller: Poller,
     listener: Listener,
-    keepalive: Keepalive,
+    silence: Duration,
     eager_max: isize,
     identity: Identity,
     directory: Directory,
@@ -65,10 +65,9 @@ impl Tcp {
     /// Listens on the chosen interfaces.
     pub fn open(&Setup { identity, directory, config, .. }: &Setup<'_>) -> Result<Self> {
         let (interfaces, secret) = (interfaces::chosen(config)?, Secret::draw()?);
-        let (keepalive, buffer) =
-            (Keepalive { silence: config.time(&params::SILENCE) }, params::buffer_size(config));
+        let (silence, buffer) = (config.time(&params::SILENCE), params::buffer_size(config));
         let poller = Poller::new().map_err(|cause| Error::system("create a poller", cause))?;
-        let (listener, endpoints) = Listener::open(&interfaces, secret, keepalive, &poller)?;
+        let (listener, endpoints) = Listener::open(&interfaces, secret, silence, &poller)?;
         log::debug!("tcp: listening at {endpoints:?}");
         Ok(Self {
             pass: Pass::default(),
@@ -84,7 +83,7 @@ impl Tcp {
             loans: Loans::default(),
             poller,
             listener,
-            keepalive,
+            silence,
             eager_max: config.signed(&params::EAGER_MAX),
             identity,
             directory: directory.clone(),

@@ -10,7 +10,7 @@ use super::Tcp;
 use crate::{
     connection::Connection,
     frame::Get,
-    poller::{BATCH, Ready, Token},
+    poller::{BATCH, Token, WRITE},
     reader::Received,
     writer::Answer,
 };
@@ -107,14 +107,15 @@ impl Tcp {
     /// Asks the poller, and deals with all but the connections to read.
     fn ask_poller(&mut self) {
         let mut room = [const { MaybeUninit::uninit() }; BATCH];
-        for Ready { token, readable, writable } in self.poller.poll(&mut room) {
+        for (token, ready) in self.poller.poll(&mut room) {
             match token {
                 Token::Connection(peer) => match self.connections.get(peer) {
                     Some(Connection { socket: Some(_), .. }) => {
-                        if writable {
+                        if ready.contains(WRITE) {
                             self.unblock(peer);
                         }
-                        self.pass.readable.extend(readable.then_some(peer));
+                        // An error or a hang-up counts as readable.
+                        self.pass.readable.extend((ready != WRITE).then_some(peer));
                     }
                     Some(connection) if connection.is_connecting() => self.advance_connector(peer),
                     // A child that has yet to exec keeps a closed socket in the poller.

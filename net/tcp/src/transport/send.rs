@@ -12,7 +12,8 @@ use zerocopy::IntoBytes;
 use super::Tcp;
 use crate::{
     frame::{GET, Get},
-    poller::{READ, READ_AND_WRITE, Token},
+    keepalive::TICKS,
+    poller::{READ, Token, WRITE},
     writer::Flow,
 };
 
@@ -146,7 +147,7 @@ impl Tcp {
         let connection = &mut self.connections[peer];
         if connection.watchdog.is_none() {
             connection.watchdog = Some(Watchdog::default());
-            self.poller.wake_within(self.keepalive.tick());
+            self.poller.wake_within(self.silence / TICKS);
         }
         match flow {
             Ok(Flow::Drained) => {}
@@ -162,7 +163,7 @@ impl Tcp {
         let connection = &mut self.connections[peer];
         if let Some(socket) = &connection.socket {
             connection.is_blocked = true;
-            self.poller.change(socket, Token::Connection(peer), READ_AND_WRITE);
+            self.poller.change(socket, Token::Connection(peer), READ | WRITE);
         }
     }
 }

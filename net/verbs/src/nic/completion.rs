@@ -8,35 +8,31 @@ use corewire_ibverbs_sys::*;
 use super::{Device, Owned, WorkId, check, library, never_block, string};
 
 /// Is readable once a queue that was [armed](CompletionQueue::arm) has a new completion.
-pub struct Channel {
-    raw: Owned<ibv_comp_channel>,
-    device: Arc<Device>,
-}
+pub type Channel = Owned<ibv_comp_channel>;
 
 impl Channel {
-    pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
+    pub fn create(device: &Arc<Device>) -> Result<Arc<Self>> {
         let (library, _stdio) = (device.library, StdioGuard::new());
         // SAFETY: the context is open.
-        let raw = unsafe {
+        let channel = unsafe {
             let raw = (library.ibv_create_comp_channel)(device.context.as_ptr());
-            Owned::new(raw, library.ibv_destroy_comp_channel, "create a completion channel")?
+            Self::new(raw, library.ibv_destroy_comp_channel, "create a completion channel")?.on(device)
         };
-        let channel = Self { raw, device: device.clone() };
         never_block(channel.descriptor())?;
         Ok(Arc::new(channel))
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: it is open as long as the channel.
-        unsafe { BorrowedFd::borrow_raw(self.raw.fd) }
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
     }
 
     /// Takes the wake-ups that have come, so that it is no longer readable.
     pub fn clear(&self) {
-        let (library, mut queue, mut unused) = (self.device.library, ptr::null_mut(), ptr::null_mut());
+        let (library, mut queue, mut unused) = (self.device().library, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is open, and the queue that an event names lives until the acknowledgement.
         unsafe {
-            while (library.ibv_get_cq_event)(self.raw.as_ptr(), &mut queue, &mut unused) == 0 {
+            while (library.ibv_get_cq_event)(self.as_ptr(), &mut queue, &mut unused) == 0 {
                 (library.ibv_ack_cq_events)(queue, 1);
             }
         }
@@ -108,11 +104,11 @@ impl CompletionQueue {
     pub const BATCH: usize = 32;
 
     pub fn new(channel: &Arc<Channel>, entries: usize) -> Result<Arc<Self>> {
-        let (library, context) = (channel.device.library, channel.device.context.as_ptr());
+        let (library, context) = (channel.device().library, channel.device().context.as_ptr());
         // SAFETY: the context and the channel are open.
         let raw = unsafe {
             let raw =
-                (library.ibv_create_cq)(context, entries as c_int, ptr::null_mut(), channel.raw.as_ptr(), 0);
+                (library.ibv_create_cq)(context, entries as c_int, ptr::null_mut(), channel.as_ptr(), 0);
             Owned::new(raw, library.ibv_destroy_cq, "create a completion queue")?
         };
         Ok(Arc::new(Self { raw, channel: channel.clone() }))
@@ -120,7 +116,7 @@ impl CompletionQueue {
 
     /// One that starts with `least` entries and can grow, or has `ample` on a device that cannot resize it.
     pub fn growing(channel: &Arc<Channel>, least: usize, ample: usize) -> Result<Arc<Self>> {
-        let (queue, most) = (Self::new(channel, least)?, channel.device.limits.max_cqe as usize);
+        let (queue, most) = (Self::new(channel, least)?, channel.device().limits.max_cqe as usize);
         match queue.reserve(queue.raw.cqe as usize + 1) {
             Ok(()) => Ok(queue),
             Err(_) => Self::new(channel, ample.min(most)),
@@ -129,7 +125,7 @@ impl CompletionQueue {
 
     /// Makes it hold `entries` at least. An overrun would break every connection.
     pub fn reserve(&self, entries: usize) -> Result<()> {
-        let device = &self.channel.device;
+        let device = self.channel.device();
         let most = device.limits.max_cqe as usize;
         if entries <= self.raw.cqe as usize {
             return Ok(());
@@ -148,7 +144,7 @@ impl CompletionQueue {
     /// Takes up to a batch of completions, into `room`.
     #[inline]
     pub fn poll<'a>(&self, room: &'a mut MaybeUninit<[Completion; Self::BATCH]>) -> Result<&'a [Completion]> {
-        let poll = self.channel.device.context.ops.poll_cq.expect("every provider has it");
+        let poll = self.channel.device().context.ops.poll_cq.expect("every provider has it");
         // SAFETY: the queue is open, and there is room for a batch.
         let count = unsafe { poll(self.raw.as_ptr(), Self::BATCH as c_int, room.as_mut_ptr().cast()) };
         let count = usize::try_from(count).map_err(|_| error!(System, "cannot poll a completion queue"))?;
@@ -158,7 +154,7 @@ impl CompletionQueue {
 
     /// Asks for a wake-up at the next completion. Those that are in the queue already may cause none.
     pub fn arm(&self) -> Result<()> {
-        let notify = self.channel.device.context.ops.req_notify_cq.expect("every provider has it");
+        let notify = self.channel.device().context.ops.req_notify_cq.expect("every provider has it");
         // SAFETY: the queue is open.
         check(unsafe { notify(self.raw.as_ptr(), 0) }, "arm a completion queue")
     }

@@ -43,7 +43,7 @@ pub struct Owned<T> {
     destroy: Destructor<T>,
     origin: Origin,
     /// The device that it was made on, unless it is a part of that.
-    _device: Option<Arc<Device>>,
+    device: Option<Arc<Device>>,
 }
 
 // SAFETY: libibverbs is thread-safe, and no object belongs to a thread.
@@ -59,13 +59,17 @@ impl<T> Owned<T> {
     /// `raw` is null, or a new object that `destroy` destroys.
     unsafe fn new(raw: *mut T, destroy: Destructor<T>, action: &str) -> Result<Self> {
         let raw = NonNull::new(raw).ok_or_else(|| refusal(action, io::Error::last_os_error()))?;
-        Ok(Self { raw, destroy, origin: Origin::here(), _device: None })
+        Ok(Self { raw, destroy, origin: Origin::here(), device: None })
     }
 
     /// Keeps `device` open for as long as this is.
     fn on(mut self, device: &Arc<Device>) -> Self {
-        self._device = Some(device.clone());
+        self.device = Some(device.clone());
         self
+    }
+
+    fn device(&self) -> &Arc<Device> {
+        self.device.as_ref().expect("it was made on a device")
     }
 
     fn as_ptr(&self) -> *mut T {

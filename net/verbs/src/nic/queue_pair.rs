@@ -23,21 +23,20 @@ impl AddressHandle {
     }
 }
 
-pub struct SharedQueue {
-    raw: Owned<ibv_srq>,
-    device: Arc<Device>,
-}
+/// A receive queue that queue pairs share.
+pub type SharedQueue = Owned<ibv_srq>;
 
 impl SharedQueue {
-    pub fn new(device: &Arc<Device>, depth: usize) -> Result<Arc<Self>> {
+    pub fn create(device: &Arc<Device>, depth: usize) -> Result<Arc<Self>> {
         let attr = ibv_srq_attr { max_wr: depth as u32, max_sge: 1, srq_limit: 0 };
         let mut attributes = ibv_srq_init_attr { srq_context: ptr::null_mut(), attr };
         // SAFETY: the domain is open.
-        let raw = unsafe {
+        unsafe {
             let raw = (device.library.ibv_create_srq)(device.domain.as_ptr(), &mut attributes);
-            Owned::new(raw, device.library.ibv_destroy_srq, "create a shared receive queue")?
-        };
-        Ok(Arc::new(Self { raw, device: device.clone() }))
+            Ok(Self::new(raw, device.library.ibv_destroy_srq, "create a shared receive queue")?
+                .on(device)
+                .into())
+        }
     }
 
     /// Posts receives, each with an id for its completion. A span may be empty.
@@ -46,14 +45,14 @@ impl SharedQueue {
     ///
     /// The bytes of each are the device's until it completes, or every queue pair on this queue is gone.
     pub unsafe fn post(&self, receives: &mut [(WorkId, Span)]) -> Result<()> {
-        let post = self.device.context.ops.post_srq_recv.expect("a provider that creates the queue has it");
+        let post = self.device().context.ops.post_srq_recv.expect("a provider that creates the queue has it");
         for chain in receives.chunks_mut(CHAIN) {
             let (mut requests, mut next) = ([MaybeUninit::uninit(); CHAIN], ptr::null_mut());
             for ((id, span), request) in chain.iter_mut().zip(&mut requests).rev() {
                 next = request.write(receive_request(*id, span, next));
             }
             // SAFETY: the chain is whole, and the rest is the caller's promise.
-            check(unsafe { post(self.raw.as_ptr(), next, &mut ptr::null_mut()) }, "post receives")?;
+            check(unsafe { post(self.as_ptr(), next, &mut ptr::null_mut()) }, "post receives")?;
         }
         Ok(())
     }
@@ -127,7 +126,7 @@ impl QueuePair {
         let mut attributes = ibv_qp_init_attr {
             send_cq: queues.local.raw.as_ptr(),
             recv_cq: queues.remote.raw.as_ptr(),
-            srq: receives.map_or(ptr::null_mut(), |receives| receives.raw.as_ptr()),
+            srq: receives.map_or(ptr::null_mut(), |receives| receives.as_ptr()),
             cap: ibv_qp_cap { max_send_sge: 1, ..cap },
             qp_type,
             ..Default::default()

@@ -39,9 +39,9 @@ pub struct Binder(QueuePair);
 
 impl Binder {
     /// `path` leads from `port` to itself.
-    pub fn new(device: &Arc<Device>, channel: &Arc<Channel>, port: u8, path: ibv_ah_attr) -> Result<Self> {
+    pub fn new(channel: &Arc<Channel>, port: u8, path: ibv_ah_attr) -> Result<Self> {
         let local = CompletionQueue::new(channel, 1)?;
-        let queues = Queues { device: device.clone(), port, remote: local.clone(), local };
+        let queues = Queues { device: channel.device().clone(), port, remote: local.clone(), local };
         let pair = QueuePair::local(&queues)?;
         // It sends no packet, so the figures need only be valid.
         let mut attributes =

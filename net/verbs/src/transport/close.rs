@@ -124,8 +124,8 @@ impl Verbs {
         // There is an end to the local completions, since nothing is posted meanwhile.
         while self.poll_local() == CompletionQueue::BATCH {}
         // Only the listener's receives are posted again meanwhile, so this many batches take all that was there.
-        let receives = self.budget.receives + self.budget.notifications() + self.budget.handshakes();
-        (0..=receives / CompletionQueue::BATCH).any(|_| self.poll_remote() < CompletionQueue::BATCH);
+        let batches = self.budget.all_receives() / CompletionQueue::BATCH + 1;
+        (0..batches).any(|_| self.poll_remote() < CompletionQueue::BATCH);
         self.finish(peer);
     }
 
