@@ -50,7 +50,7 @@ impl<K> Buffer<K> {
     /// Its bytes.
     #[inline(always)]
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the words or the slab keep them valid, and whoever gives them to a NIC promises not to use them meanwhile.
+        // SAFETY: the words or the slab keep them valid. Whoever gives them to a NIC does not use them meanwhile.
         unsafe { self.bytes.as_mut() }
     }
 }

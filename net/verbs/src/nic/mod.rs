@@ -42,7 +42,7 @@ pub struct Owned<T> {
     raw: NonNull<T>,
     destroy: Destructor<T>,
     origin: Origin,
-    /// The device that it was made on, unless it is a part of that.
+    /// The device that it keeps open, unless its owner does that.
     device: Option<Arc<Device>>,
 }
 

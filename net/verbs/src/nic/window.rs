@@ -29,8 +29,10 @@ impl Window {
         let (allocate, free) =
             calls.alloc_mw.zip(calls.dealloc_mw).ok_or_else(|| error!(Unsupported, "it has no windows"))?;
         // SAFETY: the domain is open.
-        Ok(unsafe { Self::new(allocate(device.domain.as_ptr(), IBV_MW_TYPE_1), free, "make a window") }?
-            .on(device))
+        unsafe {
+            let raw = allocate(device.domain.as_ptr(), IBV_MW_TYPE_1);
+            Ok(Self::new(raw, free, "make a window")?.on(device))
+        }
     }
 }
 
