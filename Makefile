@@ -65,6 +65,7 @@ test: lint
 	$(CARGO) test --locked --workspace --no-run
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
+	$(LOOM) test --locked -p corewire --test lock
 	$(MAKE) test-openmpi test-verbs
 
 # With the examples, crates get the features that the tests give them, so nothing is built again.
@@ -92,6 +93,7 @@ lint: tools
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(LOOM) clippy --locked -p corewire-shm --lib --tests -- -D warnings
+	$(LOOM) clippy --locked -p corewire --test lock -- -D warnings
 	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
 	$(FUZZING) clippy --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps

@@ -127,7 +127,7 @@ typedef int32_t cw_status;
 // answer may still be `CW_QUEUED`, if the message needs progress to arrive.
 #define CW_SEND_NO_QUEUE 1
 
-// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
+// Another message or one-sided operation follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
 #define CW_SEND_MORE 2
 
 // The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
@@ -351,7 +351,7 @@ typedef struct cw_transfer {
     size_t size;
     // The owner of the remote region.
     cw_peer peer;
-    // 0 or `CW_REMOTE`.
+    // Any of `CW_REMOTE` and `CW_SEND_MORE`, which lets a network pack small operations that are emulated.
     uint32_t flags;
     // The remote region's key, at any alignment.
     const void *key;
@@ -387,7 +387,7 @@ typedef struct cw_atomic_request {
     size_t size;
     // The owner of the region.
     cw_peer peer;
-    // 0 or `CW_REMOTE`.
+    // As in `cw_transfer`.
     uint32_t flags;
     // The region's key, at any alignment.
     const void *key;
@@ -404,6 +404,22 @@ typedef struct cw_atomic_request {
     // Where the old value goes, or null if it is not wanted.
     void *result;
 } cw_atomic_request;
+
+// A peer's region whose key has been checked. The caller sets `size`, and `cw_import` the rest.
+typedef struct cw_remote {
+    // `sizeof(cw_remote)`.
+    size_t size;
+    // Names it to this context. It is never 0.
+    uint64_t id;
+    // The address of the region in its owner.
+    uint64_t base;
+    // The bytes in it.
+    size_t length;
+    // The region in this process, or null unless it is mapped here and peers may both read and write it. It is valid
+    // until `cw_release` or `cw_close`, and is the owner's memory until that deregisters it or fails. A store through it
+    // is not counted, and wakes nobody.
+    void *pointer;
+} cw_remote;
 
 // In place of a peer: every peer.
 #define CW_ALL_PEERS 4294967295
@@ -756,6 +772,44 @@ cw_status cw_wait_word(struct cw_context *context,
                        uint32_t compare,
                        uint64_t value,
                        int64_t timeout_ns);
+
+// Checks the key of a region that `peer` owns, and maps the region if it is allocated memory on this host. An operation
+// on it is then a few plain instructions. Any other region is reached as by its key. It does not block, and the owner
+// takes no part, but nothing is mapped before it has answered the connection.
+//
+// An operation that races with the region's deregistration may still land, so the owner uses that memory for nothing
+// else until every importer has released it or ended.
+cw_status cw_import(struct cw_context *context,
+                    cw_peer peer,
+                    const void *key,
+                    struct cw_remote *remote);
+
+// Frees an import. Operations that have started through it go on.
+cw_status cw_release(struct cw_context *context, uint64_t remote);
+
+// As `cw_put`, to `address` in the import `remote`. `flags` is as in `cw_transfer`.
+cw_status cw_remote_put(struct cw_context *context,
+                        uint64_t remote,
+                        uint64_t address,
+                        const void *local,
+                        size_t length,
+                        uint32_t flags,
+                        const struct cw_completion *completion);
+
+// As `cw_get`, from `address` in the import `remote`.
+cw_status cw_remote_get(struct cw_context *context,
+                        uint64_t remote,
+                        uint64_t address,
+                        void *local,
+                        size_t length,
+                        uint32_t flags,
+                        const struct cw_completion *completion);
+
+// As `cw_atomic`, in the import `remote`. The request's `peer` and `key` are ignored.
+cw_status cw_remote_atomic(struct cw_context *context,
+                           uint64_t remote,
+                           const struct cw_atomic_request *request,
+                           const struct cw_completion *completion);
 
 // Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
 // which may be 0. No memory need be registered, and `part` may lie within `all`.

@@ -51,7 +51,7 @@ fn assert_passes_on(transport: Transport, name: &str) {
 /// These have the bad arguments, keys and accesses. The rest differ between transports only below the interface.
 fn calls_do_and_refuse_the_same_on_a_network(transport: Transport) {
     let rest = ["counts", "windows", "channels", "allgatherv"].into_iter().filter(|_| is_full_matrix());
-    for name in ["arguments", "regions", "transfers", "atomics"].into_iter().chain(rest) {
+    for name in ["arguments", "regions", "transfers", "atomics", "imports"].into_iter().chain(rest) {
         assert_passes_on(transport, name);
     }
 }
@@ -137,6 +137,11 @@ fn atomics_agree_with_arithmetic_and_words_can_be_watched() {
 #[test]
 fn each_transfer_counts_once() {
     assert_passes_in_jobs("counts");
+}
+
+#[test]
+fn an_import_does_what_its_key_does_and_gives_a_pointer() {
+    assert_passes_in_jobs("imports");
 }
 
 #[test]

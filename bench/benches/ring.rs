@@ -39,8 +39,8 @@ impl Ring {
         if self.reader.peek().kind() == Kind::Wrap {
             self.reader.wrap();
         }
-        let envelope = self.reader.peek().envelope().unwrap();
-        let word = self.reader.take(envelope.len as usize).unwrap().read();
+        let header = self.reader.peek();
+        let word = self.reader.take(header, header.size()).unwrap().read();
         if self.reader.owes_cursor() {
             self.reader.publish();
         }

@@ -113,21 +113,7 @@ impl Access {
     }
 }
 
-/// How a transport answers an [`Access`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub enum Accessed {
-    /// It is complete at the target. An atomic found this value there.
-    Done(u64),
-    /// The region has been deregistered. Nothing happened.
-    Stale,
-    /// The transport cannot do this one at once, or the owner has not granted it. The context
-    /// [posts](crate::Btl::post) or emulates it.
-    Declined,
-}
-
-/// A one-sided operation that outlasts its call.
+/// A one-sided operation on a peer's registration.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Request {
@@ -160,6 +146,8 @@ impl Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Posted {
+    /// It is complete at the target already, and no event follows. An atomic found this value there.
+    Done(u64),
     /// It is under way, and an event will end it.
     Started,
     /// Nothing happened. The context asks again after each pass, so the transport's sleep must end when there

@@ -12,6 +12,7 @@ mod error;
 pub mod fork;
 #[doc(hidden)]
 pub mod free_list;
+mod mapped;
 mod message;
 pub mod params;
 mod peer;
@@ -24,11 +25,12 @@ mod stdio;
 pub mod thread;
 mod transport;
 
-pub use access::{Access, Accessed, Block, Exposure, Posted, Registration, Request};
+pub use access::{Access, Block, Exposure, Posted, Registration, Request};
 pub use atomic::{Atomic, AtomicOp, Scalar};
 pub use device::{Device, Gpu};
 pub use error::{Error, ErrorKind, Result};
-pub use message::{Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
+pub use mapped::Mapped;
+pub use message::{Bulk, Envelope, Event, Incoming, MAX_HEADER, Outgoing, Sent, Slot};
 pub use peer::{Directory, Identity, Peer};
 #[doc(hidden)]
 pub use peer_map::PeerMap;

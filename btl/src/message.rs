@@ -30,19 +30,33 @@ pub struct Outgoing<'a> {
     pub payload: &'a [u8],
     /// Another message follows at once, so this one may be held until the next poll, and packed.
     pub more: bool,
-    /// This is bulk data that should go through few buffers, reused while they are still in the caches.
+    /// How a transport in shared memory should move it.
     #[doc(hidden)]
-    pub tight: bool,
+    pub bulk: Bulk,
     /// The sender waits for this message to depart, and the receiver may not poll again for long. So a
     /// transport that delays its acknowledgements sends this one's at once.
     pub urgent: bool,
+}
+
+/// The ways to move long messages through shared memory. Which is fastest depends on the two cores.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bulk {
+    /// Rotating or streaming, as the transport finds faster.
+    Any,
+    /// Through many buffers, each of which has left its reader's cache before it is filled again.
+    Rotating,
+    /// Through few, which stay in the caches.
+    Tight,
+    /// Past the caches.
+    Streaming,
 }
 
 impl<'a> Outgoing<'a> {
     /// A message that leaves at once.
     #[inline(always)]
     pub const fn new(tag: u16, header: &'a [u8], payload: &'a [u8]) -> Self {
-        Self { tag, header, payload, more: false, tight: false, urgent: false }
+        Self { tag, header, payload, more: false, bulk: Bulk::Any, urgent: false }
     }
 
     /// The same message, with [`more`](field@Self::more) as given.
@@ -62,8 +76,8 @@ impl<'a> Outgoing<'a> {
     #[doc(hidden)]
     #[inline(always)]
     #[must_use]
-    pub const fn tight(self, tight: bool) -> Self {
-        Self { tight, ..self }
+    pub const fn bulk(self, bulk: Bulk) -> Self {
+        Self { bulk, ..self }
     }
 
     /// The length of header and payload together.

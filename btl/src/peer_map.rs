@@ -42,38 +42,46 @@ impl<T> PeerMap<T> {
 
     #[inline(always)]
     fn home(&self, peer: Peer) -> usize {
-        let index = peer.index() & (self.slots.len() - 1);
-        // SAFETY: there are slots, so the mask is below their count.
-        unsafe { std::hint::assert_unchecked(index < self.slots.len()) };
-        index
+        peer.index() & (self.slots.len() - 1)
     }
 
     /// As [`get`](Self::get), but it misses the overflow. It calls nothing, for a fast path that has a fallback.
     #[inline(always)]
     pub fn peek(&self, peer: Peer) -> Option<&T> {
-        let slot = &self.slots[self.home(peer)];
-        // SAFETY: a slot that names a peer which hashes to it is not vacant.
-        (slot.peer == peer).then(|| unsafe { slot.value.as_ref().unwrap_unchecked() })
+        // SAFETY: there are slots, so a home is below their count. One that names a peer which hashes to it is not vacant.
+        unsafe {
+            let slot = self.slots.get_unchecked(self.home(peer));
+            (slot.peer == peer).then(|| slot.value.as_ref().unwrap_unchecked())
+        }
     }
 
     /// As [`peek`](Self::peek).
     #[inline(always)]
     pub fn peek_mut(&mut self, peer: Peer) -> Option<&mut T> {
-        let slot = &mut self.slots[self.home(peer)];
         // SAFETY: as in `peek`.
-        (slot.peer == peer).then(|| unsafe { slot.value.as_mut().unwrap_unchecked() })
+        unsafe {
+            let slot = self.slots.get_unchecked_mut(self.home(peer));
+            (slot.peer == peer).then(|| slot.value.as_mut().unwrap_unchecked())
+        }
     }
 
     /// The value for `peer`.
     #[inline(always)]
     pub fn get(&self, peer: Peer) -> Option<&T> {
-        self.peek(peer).or_else(|| self.get_overflowed(peer))
+        match self.peek(peer) {
+            None if !self.overflow.is_empty() => self.get_overflowed(peer),
+            found => found,
+        }
     }
 
     /// The value for `peer`.
     #[inline(always)]
     pub fn get_mut(&mut self, peer: Peer) -> Option<&mut T> {
-        if self.peek(peer).is_some() { self.peek_mut(peer) } else { self.get_overflowed_mut(peer) }
+        if self.peek(peer).is_some() || self.overflow.is_empty() {
+            self.peek_mut(peer)
+        } else {
+            self.get_overflowed_mut(peer)
+        }
     }
 
     #[cold]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Access, Accessed, Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Outgoing, Peer,
-    Posted, Registration, Request, Result, Sent, Sleep, Slot, error, params::Config,
+    Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Mapped, Outgoing, Peer, Posted,
+    Registration, Request, Result, Sent, Sleep, Slot, error, params::Config,
 };
 
 /// What a transport is opened with.
@@ -92,8 +92,8 @@ pub enum SingleCopy {
 /// - The bytes of a [`Block`] are zeroed, aligned to 64, and valid until its `owner` is dropped.
 /// - No peer touches a registered range after [`deregister`](Self::deregister) has returned true, by an
 ///   access that had begun or by a stale key.
-/// - [`access`](Self::access) and [`post`](Self::post) touch only what the peer has registered, and only with its
-///   rights, whatever registration and offset they are given.
+/// - [`post`](Self::post) touches only what the peer has registered, and only with its
+///   rights, whatever registration and offset it is given.
 /// - The local bytes of a [`Request`] are untouched once it has completed or faulted, and after `close`.
 /// - No method calls into the context that owns the transport.
 /// - After a peer's [`Event::Failed`], nothing in this process reads or writes memory on its behalf, but
@@ -195,7 +195,7 @@ pub unsafe trait Btl: Send {
         Ok(None)
     }
 
-    /// Lets peers [`access`](Self::access) some memory. With `None`, they reach it by messages.
+    /// Lets peers [`post`](Self::post) requests on some memory. With `None`, they reach it by messages.
     ///
     /// # Safety
     ///
@@ -228,38 +228,42 @@ pub unsafe trait Btl: Send {
         false
     }
 
-    /// Whether [`access`](Self::access) or [`post`](Self::post) would run `atomic`, or with `None` a put or
+    /// Whether [`post`](Self::post) would run `atomic`, or with `None` a put or
     /// a get. The answer holds also while the connection is being made.
     fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
         let _ = (peer, registration, atomic);
         false
     }
 
-    /// Runs a one-sided operation at `offset` in a peer's registration, before it returns.
+    /// Runs or starts a one-sided operation. Requests are in no order, with each other or with messages. An error
+    /// means that nothing has happened, and is [`Access`](crate::ErrorKind::Access) for a region that has gone.
     ///
     /// # Safety
     ///
-    /// The local bytes are valid. Nothing is promised of `registration` and `offset`, which come from a key.
-    unsafe fn access(
-        &mut self,
-        peer: Peer,
-        registration: &Registration,
-        offset: u64,
-        access: &Access,
-    ) -> Accessed {
-        let _ = (peer, registration, offset, access);
-        Accessed::Declined
-    }
-
-    /// Starts a one-sided operation that [`access`](Self::access) has declined. Requests are in no order, with
-    /// each other or with messages. An error means that nothing has happened.
-    ///
-    /// # Safety
-    ///
-    /// As [`access`](Self::access), and the local bytes stay valid until the request ends.
+    /// The local bytes stay valid until the request ends. Nothing is promised of its registration and its offset,
+    /// which come from a key.
     unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
         let _ = (peer, request);
         Ok(Posted::Declined)
+    }
+
+    /// Maps a peer's registration into this process, if the transport can. The error is as for [`post`](Self::post).
+    #[doc(hidden)]
+    fn map(&mut self, peer: Peer, registration: &Registration) -> Result<Option<Mapped>> {
+        let _ = (peer, registration);
+        Ok(None)
+    }
+
+    /// Takes back what [`map`](Self::map) gave.
+    #[doc(hidden)]
+    fn unmap(&mut self, peer: Peer, mapped: Mapped) {
+        let _ = (peer, mapped);
+    }
+
+    /// Ends the sleep of a peer whose mapped region has been written.
+    #[doc(hidden)]
+    fn wake(&mut self, peer: Peer) {
+        let _ = peer;
     }
 
     /// For people: how `peer` is reached, and why. It follows the transport's name.

@@ -13,7 +13,10 @@ use corewire::{
     raw::Operation,
 };
 
-use crate::{CW_REMOTE, arguments, call, cw_completion, cw_context, cw_peer, cw_status, structs};
+use crate::{
+    arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, structs,
+    transfer::one_sided_flags,
+};
 
 /// Adds the operand. Integers wrap.
 pub const CW_ATOMIC_ADD: u32 = 0;
@@ -67,7 +70,7 @@ pub struct cw_atomic_request {
     pub size: usize,
     /// The owner of the region.
     pub peer: cw_peer,
-    /// 0 or `CW_REMOTE`.
+    /// As in `cw_transfer`.
     pub flags: u32,
     /// The region's key, at any alignment.
     pub key: *const c_void,
@@ -117,6 +120,25 @@ unsafe fn bits(value: *const c_void, scalar: Scalar, name: &str) -> Result<u64> 
     })
 }
 
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+pub(crate) unsafe fn atomic_of(request: &cw_atomic_request) -> Result<Access> {
+    let (op, scalar) = (atomic_op(request.op)?, scalar(request.r#type)?);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let expected =
+            if op == AtomicOp::CompareSwap { bits(request.expected, scalar, "expected")? } else { 0 };
+        Ok(Access::Atomic(Atomic {
+            op,
+            scalar,
+            operand: bits(request.operand, scalar, "operand")?,
+            expected,
+        }))
+    }
+}
+
 /// Starts an atomic. It never blocks. After `CW_OK` any result is there. After `CW_QUEUED` its place is the
 /// library's until `completion` runs, or if that is null until a flush.
 #[unsafe(no_mangle)]
@@ -133,22 +155,12 @@ pub unsafe extern "C" fn cw_atomic(
             |context| {
                 let mut spare = MaybeUninit::uninit();
                 let request = structs::input(request, &mut spare, "request")?.assume_init_ref();
-                let (op, scalar) = (atomic_op(request.op)?, scalar(request.r#type)?);
-                let expected =
-                    if op == AtomicOp::CompareSwap { bits(request.expected, scalar, "expected")? } else { 0 };
-                let access = Access::Atomic(Atomic {
-                    op,
-                    scalar,
-                    operand: bits(request.operand, scalar, "operand")?,
-                    expected,
-                });
-                let (fetch, remote) =
-                    (NonNull::new(request.result.cast()), arguments::flags(request.flags, CW_REMOTE)? != 0);
+                let access = atomic_of(request)?;
+                let (fetch, flags) = (NonNull::new(request.result.cast()), one_sided_flags(request.flags)?);
                 let target = arguments::target(request.peer, request.key, request.remote)?;
-                crate::transfer::start(
-                    context,
-                    Operation { fetch, remote, ..Operation::new(target, access) },
-                    completion,
+                context.operate_raw(
+                    &Operation { fetch, flags, ..Operation::new(target, access) },
+                    completion::callback(completion)?,
                 )
             },
         )

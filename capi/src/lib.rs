@@ -24,10 +24,12 @@ mod region;
 mod transfer;
 
 mod atomic;
+mod remote;
+
 mod collective;
 mod status;
 
 pub use self::{
     atomic::*, collective::*, completion::*, context::*, options::*, peers::*, progress::*, receive::*,
-    region::*, reserve::*, send::*, status::*, transfer::*,
+    region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
 };

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, ptr};
 
-use corewire::{Body, Message, Status, Tag};
+use corewire::{Status, Tag, raw::Arrived};
 
 use crate::{Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, handle};
 
@@ -44,21 +44,18 @@ pub unsafe extern "C" fn cw_on_message(
     let set = |context: &Context| {
         let tag = arguments::tag(tag)?;
         let Some(handler) = handler else { return context.off(Tag(tag)) };
-        context.on(Tag(tag), move |context, Message { peer, tag, header, body, .. }| {
-            let (payload, payload_length, offer) = match body {
-                Body::Data(data) => (data.as_ptr().cast(), data.len(), 0),
-                Body::Offer(offer) => (ptr::null(), offer.size(), offer.into_id()),
-            };
-            let (size, header_length, header) =
-                (size_of::<cw_message>(), header.len(), header.as_ptr().cast());
+        context.on_raw(Tag(tag), move |context, Arrived { peer, tag, header_len, data, len, offer }| {
+            let (header, header_length) =
+                (data.as_ptr().cast_const().cast::<c_void>(), usize::from(header_len));
+            let payload = if offer == 0 { header.wrapping_byte_add(header_length) } else { ptr::null() };
             let message = cw_message {
-                size,
+                size: size_of::<cw_message>(),
                 peer: peer.0,
-                tag: tag.0.into(),
+                tag: tag.into(),
                 header,
                 header_length,
                 payload,
-                payload_length,
+                payload_length: len,
                 offer,
             };
             // SAFETY: the header's contract.

@@ -1,10 +1,15 @@
 //! Sending.
 
-use std::{ffi::c_void, hint, ptr, slice};
+use std::{
+    ffi::c_void,
+    hint,
+    panic::{self, AssertUnwindSafe},
+    slice,
+};
 
 use corewire::{
     Flags, Peer, Tag, limits,
-    raw::{Outgoing, Pushed},
+    raw::{Outgoing, Pushed, Sender},
 };
 
 use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
@@ -12,12 +17,9 @@ use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_conte
 /// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
 /// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
 pub const CW_SEND_NO_QUEUE: u32 = 1;
-/// Another message follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
+/// Another message or one-sided operation follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
 pub const CW_SEND_MORE: u32 = 2;
 
-/// Parts shorter than this are copied without a call.
-const SHORT: usize = 32;
-const WORD: usize = 8;
 const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE;
 const _: () = assert!(CW_SEND_NO_QUEUE == Flags::NO_QUEUE.bits() && CW_SEND_MORE == Flags::MORE.bits());
 
@@ -47,125 +49,70 @@ pub unsafe extern "C" fn cw_send(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        // One word and no header is the finest grain that runtimes send, and takes half the instructions.
-        if header_length == 0 && payload_length == WORD && completion.is_null() {
-            return send_word(context, peer, tag, flags, payload);
-        }
-        send_short(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
-    }
-}
-
-/// Has all its arguments in registers, so that it and its fallback are both reached by jumps.
-#[inline(never)]
-unsafe extern "C" fn send_word(
-    context: *mut cw_context,
-    peer: cw_peer,
-    tag: u32,
-    flags: u32,
-    word: *const c_void,
-) -> cw_status {
-    #[cold]
-    #[inline(never)]
-    unsafe extern "C" fn carefully(
-        context: *mut cw_context,
-        peer: cw_peer,
-        tag: u32,
-        flags: u32,
-        word: *const c_void,
-    ) -> cw_status {
-        // SAFETY: the header's contract.
-        unsafe { send_carefully(context, peer, tag, ptr::null(), 0, word, WORD, flags, ptr::null()) }
-    }
-    // SAFETY: the header's contract.
-    unsafe {
-        match push(context, peer, tag, [(ptr::null(), 0), (word, WORD)], flags, ptr::null()) {
-            Pushed::Yes => CW_OK,
-            Pushed::Unheard => alert(context, peer),
-            Pushed::No => carefully(context, peer, tag, flags, word),
-        }
-    }
-}
-
-/// Has the signature of `cw_send`, so that it is reached by a jump.
-#[inline(never)]
-unsafe extern "C" fn send_short(
-    context: *mut cw_context,
-    peer: cw_peer,
-    tag: u32,
-    header: *const c_void,
-    header_length: usize,
-    payload: *const c_void,
-    payload_length: usize,
-    flags: u32,
-    completion: *const cw_completion,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
+        let general = |header, payload| {
+            send(context, peer, tag, header, header_length, payload, payload_length, flags, completion)
+        };
         let parts = [(header, header_length), (payload, payload_length)];
-        let short = (header_length | payload_length) < SHORT;
-        match if short { push(context, peer, tag, parts, flags, completion) } else { Pushed::No } {
+        let Some((open, message)) = plain(context, tag, parts, flags, completion) else {
+            return general(header, payload);
+        };
+        let pushed = match payload_length <= Sender::LONGEST {
+            true => open.push::<false>(Peer(peer), message),
+            false => push_long(open, peer, message.tag, message.header, message.payload),
+        };
+        match pushed {
             Pushed::Yes => CW_OK,
             Pushed::Unheard => alert(context, peer),
-            Pushed::No => send_carefully(
-                context,
-                peer,
-                tag,
-                header,
-                header_length,
-                payload,
-                payload_length,
-                flags,
-                completion,
-            ),
+            Pushed::No => general(message.header.as_ptr().cast(), message.payload.as_ptr().cast()),
         }
     }
 }
 
-/// Sends the two parts of a short message, if every argument is plainly right and nothing stands in the way.
+/// The context and the message of a send, if every argument is plainly right.
 ///
 /// # Safety
 ///
 /// The header's contract.
 #[inline(always)]
-unsafe fn push(
+unsafe fn plain<'a>(
     context: *mut cw_context,
-    peer: cw_peer,
     tag: u32,
     [header, payload]: [(*const c_void, usize); 2],
     flags: u32,
     completion: *const cw_completion,
-) -> Pushed {
+) -> Option<(&'a Context, Outgoing<'a>)> {
     /// Keeps each check a branch of its own that is never taken, which is cheaper than combining them.
     macro_rules! require {
         ($($condition:expr),+) => {$(
             if !$condition {
                 hint::cold_path();
-                return Pushed::No;
+                return None;
             }
         )+};
     }
-    let (open, given) = (context.cast_const().cast::<Context>(), |(start, len): (*const c_void, usize)| {
-        len == 0 || !start.is_null()
-    });
-    require!(
-        !open.is_null(),
-        open.is_aligned(),
-        flags & !SEND_FLAGS == 0,
-        (tag as usize) < limits::TAGS,
-        given(header),
-        given(payload)
-    );
+    let open = context.cast_const().cast::<Context>();
+    require!(!open.is_null(), open.is_aligned(), flags & !SEND_FLAGS == 0);
+    require!((tag as usize) < limits::TAGS, header.1 <= limits::HEADER, payload.1 <= limits::SMALL);
     // SAFETY: the caller's promise, and each pointer is checked before it is used.
     unsafe {
         require!(
             completion.is_null()
                 || (completion.is_aligned() && (*completion).size == size_of::<cw_completion>())
         );
-        let bytes = |(start, len): (*const c_void, usize)| {
-            if len == 0 { &[] } else { slice::from_raw_parts(start.cast(), len) }
+        let bytes = |(start, len): (*const c_void, usize)| match start.is_null() {
+            false => Some(slice::from_raw_parts(start.cast(), len)),
+            true => (len == 0).then_some(&[][..]),
         };
-        (*open).push(Peer(peer), Outgoing::new(tag as u16, bytes(header), bytes(payload)))
+        Some((&*open, Outgoing::new(tag as u16, bytes(header)?, bytes(payload)?)))
     }
+}
+
+/// Out of line, so that a short send saves no registers for it.
+#[inline(never)]
+fn push_long(context: &Context, peer: cw_peer, tag: u16, header: &[u8], payload: &[u8]) -> Pushed {
+    let push = || context.push::<true>(Peer(peer), Outgoing::new(tag, header, payload));
+    // A panic has poisoned the context, which the general path reports.
+    panic::catch_unwind(AssertUnwindSafe(push)).unwrap_or(Pushed::No)
 }
 
 #[cold]
@@ -175,9 +122,9 @@ unsafe extern "C" fn alert(context: *mut cw_context, peer: cw_peer) -> cw_status
     unsafe { call(context, |context| context.alert(Peer(peer))) }
 }
 
-/// Has the signature of `cw_send`, so that it is reached by a jump.
+/// The general path.
 #[inline(never)]
-unsafe extern "C" fn send_carefully(
+unsafe extern "C" fn send(
     context: *mut cw_context,
     peer: cw_peer,
     tag: u32,
@@ -190,30 +137,20 @@ unsafe extern "C" fn send_carefully(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        if (SHORT..=limits::SMALL).contains(&(header_length | payload_length)) {
-            match push(
-                context,
-                peer,
-                tag,
-                [(header, header_length), (payload, payload_length)],
-                flags,
-                completion,
-            ) {
-                Pushed::Yes => return CW_OK,
-                Pushed::Unheard => return alert(context, peer),
-                Pushed::No => {}
-            }
-        }
-        call(context, |context| {
-            let header = arguments::bytes(header, header_length, "header")?;
-            let message = Outgoing::new(
-                arguments::tag(tag)?,
-                header,
-                arguments::bytes(payload, payload_length, "payload")?,
-            );
-            let flags = Flags::from_bits_retain(arguments::flags(flags, SEND_FLAGS)?);
-            context.send_raw(Peer(peer), message, flags, completion::callback(completion)?)
-        })
+        call(
+            context,
+            #[inline(always)]
+            |context| {
+                let header = arguments::bytes(header, header_length, "header")?;
+                let message = Outgoing::new(
+                    arguments::tag(tag)?,
+                    header,
+                    arguments::bytes(payload, payload_length, "payload")?,
+                );
+                let flags = Flags::from_bits_retain(arguments::flags(flags, SEND_FLAGS)?);
+                context.send_raw(Peer(peer), message, flags, completion::callback(completion)?)
+            },
+        )
     }
 }
 

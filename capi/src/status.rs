@@ -188,7 +188,7 @@ pub(crate) unsafe fn call<T: Outcome>(
         Ok(context) => boundary(
             #[inline(always)]
             || body(context),
-            // SAFETY: the panic has left the engine.
+            // SAFETY: the panic has left the context.
             || unsafe { context.poison() },
         ),
         Err(error) => record(error),

@@ -12,8 +12,8 @@ use std::{
 use corewire::{Result, btl::error};
 
 use crate::{
-    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_region, cw_reservation,
-    cw_transfer,
+    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_region, cw_remote,
+    cw_reservation, cw_transfer,
 };
 
 /// No struct of any later version will be larger.
@@ -43,6 +43,7 @@ first_ended_with! {
     cw_destination.counter: u64,
     cw_device.offset: u64,
     cw_region.key: [u8; 128],
+    cw_remote.pointer: usize,
     cw_reservation.scratch: usize,
     cw_transfer.local_region: u64,
 }
@@ -63,16 +64,6 @@ pub unsafe fn input<'a, T: Growing>(
             return Ok(spare);
         }
         Ok(input.cast().as_ref())
-    }
-}
-
-/// A struct of this very version, if it is plainly right.
-#[inline(always)]
-pub unsafe fn exact<'a, T: Growing>(input: *const T) -> Option<&'a T> {
-    // SAFETY: the module's rule.
-    unsafe {
-        (!input.is_null() && input.is_aligned() && input.cast::<usize>().read() == size_of::<T>())
-            .then(|| &*input)
     }
 }
 

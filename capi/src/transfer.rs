@@ -3,19 +3,20 @@
 use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
 use corewire::{
-    Key, Peer, Result, Signal, Status, Target,
+    Flags, Peer, Result, Signal,
     btl::{Access, error},
     raw::Operation,
 };
 
 use crate::{
-    Context, Outcome, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer, cw_status,
-    structs,
+    CW_SEND_MORE, Context, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer,
+    cw_status, structs,
 };
 
 /// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
 /// local buffer is free.
 pub const CW_REMOTE: u32 = 8;
+const _: () = assert!(CW_REMOTE == Flags::REMOTE.bits());
 
 /// In place of a peer: every peer.
 pub const CW_ALL_PEERS: cw_peer = 0xffff_ffff;
@@ -32,7 +33,7 @@ pub struct cw_transfer {
     pub size: usize,
     /// The owner of the remote region.
     pub peer: cw_peer,
-    /// 0 or `CW_REMOTE`.
+    /// Any of `CW_REMOTE` and `CW_SEND_MORE`, which lets a network pack small operations that are emulated.
     pub flags: u32,
     /// The remote region's key, at any alignment.
     pub key: *const c_void,
@@ -60,31 +61,15 @@ pub(crate) unsafe fn operation<'a>(
         let transfer = structs::input(transfer, &mut spare, "transfer")?.assume_init_ref();
         let target = arguments::target(transfer.peer, transfer.key, transfer.remote)?;
         let access = access(arguments::range(transfer.local, transfer.length, "local")?);
-        let remote = arguments::flags(transfer.flags, CW_REMOTE)? != 0;
-        Ok(Operation { local: transfer.local_region, remote, ..Operation::new(target, access) })
+        let flags = one_sided_flags(transfer.flags)?;
+        Ok(Operation { local: transfer.local_region, flags, ..Operation::new(target, access) })
     }
 }
 
-/// # Safety
-///
-/// The header's contract.
+/// The flags of a one-sided operation.
 #[inline(always)]
-pub(crate) unsafe fn start(
-    context: &Context,
-    operation: Operation<'_>,
-    completion: *const cw_completion,
-) -> Result<Status> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if !completion.is_null() {
-            structs::input(completion, &mut MaybeUninit::uninit(), "completion")?;
-        }
-        match context.operate_at_once(&operation, || completion::callback(completion).ok()?) {
-            Some(status) => Ok(status),
-            // A copy, so that the fast path's operation never has to be in memory.
-            None => context.operate_raw(&Operation { ..operation }, completion::callback(completion)?),
-        }
-    }
+pub(crate) fn one_sided_flags(flags: u32) -> Result<Flags> {
+    arguments::flags(flags, CW_REMOTE | CW_SEND_MORE).map(Flags::from_bits_retain)
 }
 
 /// # Safety
@@ -92,52 +77,18 @@ pub(crate) unsafe fn start(
 /// The header's contract.
 #[inline(always)]
 unsafe fn transfer_by(
-    access: impl Fn(NonNull<[u8]>) -> Access + Copy,
+    access: impl Fn(NonNull<[u8]>) -> Access,
     context: *mut cw_context,
     transfer: *const cw_transfer,
     completion: *const cw_completion,
 ) -> cw_status {
-    #[inline(never)]
-    unsafe fn any(
-        access: impl Fn(NonNull<[u8]>) -> Access,
-        context: *mut cw_context,
-        transfer: *const cw_transfer,
-        completion: *const cw_completion,
-    ) -> cw_status {
-        // SAFETY: the header's contract.
-        unsafe {
-            call(
-                context,
-                #[inline(always)]
-                |context| start(context, operation(transfer, access)?, completion),
-            )
-        }
-    }
-    // SAFETY: the caller's promise, and the pointer is checked before it is used.
+    // SAFETY: the caller's promise.
     unsafe {
-        // With so much known, most of the checks and the copy fold away.
-        let is_word = |&&cw_transfer { length, flags, local_region, .. }: &&_| {
-            (length, flags, local_region) == (8, 0, 0)
-        };
-        if completion.is_null()
-            && let Some(word) = structs::exact(transfer).filter(is_word)
-            && let (Some(local), Some(key)) =
-                (NonNull::new(word.local), word.key.cast::<[u8; Key::SIZE]>().as_ref())
-        {
-            let target = Target { peer: Peer(word.peer), key: Key::unchecked(key), address: word.remote };
-            let operation = Operation::new(target, access(NonNull::slice_from_raw_parts(local.cast(), 8)));
-            let rest = || any(access, context, transfer, completion);
-            return call(
-                context,
-                #[inline(always)]
-                |open| {
-                    Ok(open
-                        .operate_at_once(&operation, || None::<fn(&Context, Result<()>)>)
-                        .map_or_else(rest, Outcome::code))
-                },
-            );
-        }
-        any(access, context, transfer, completion)
+        call(
+            context,
+            #[inline(always)]
+            |context| context.operate_raw(&operation(transfer, access)?, completion::callback(completion)?),
+        )
     }
 }
 

@@ -3,5 +3,16 @@
 pub use crate::{address::Address, start::directory::card::Card};
 
 pub mod wire {
-    pub use crate::engine::wire::*;
+    pub use crate::{
+        endpoint::wire::{Ask, Cutoff, Grant, Hold, Label, Piece, Record, parse},
+        proto::{
+            am::wire::Whole,
+            coll::{
+                gather::{Part, Withdrawal},
+                job::{Abort, Arrival, Joined},
+            },
+            rendezvous::wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
+            rma::wire::{Answer, Get, Modify, Put},
+        },
+    };
 }

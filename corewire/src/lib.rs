@@ -30,45 +30,42 @@
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod address;
-mod alarm;
-mod buffers;
-mod cell;
-mod census;
+mod completion;
 mod context;
-mod crowding;
-mod deliver;
-mod engine;
+mod endpoint;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod key;
 pub mod limits;
 mod logging;
-mod loopback;
-mod memcheck;
-mod network;
-mod options;
+mod memory;
 mod params;
 mod progress;
-mod short_cut;
+mod proto;
 mod start;
-mod wait;
+mod table;
 
+pub use completion::{PeerEvent, Status};
 #[doc(hidden)]
 pub use context::raw;
 pub use context::{
-    Context, PeerEvent,
+    Context,
     channel::{Channel, ChannelShape},
     mode::{Fits, Mode, Shared, Single},
     one_sided::{Signal, Word},
+    options::Options,
     receive::{Body, Message, Offer},
-    region::{Counts, Region, Slice},
+    region::{Region, Slice},
+    remote::Remote,
     reserve::Reservation,
-    send::{Flags, Retry, Status, Tag},
+    send::{Retry, Tag},
     thread::ProgressThread,
     window::Window,
 };
 pub use corewire_btl as btl;
 pub use corewire_btl::{AtomicOp, Device, Error, ErrorKind, Gpu, Peer, Result, Scalar};
 pub use corewire_rcache::monitor::forget as memory_released;
-pub use key::{Key, RegionFlags, Target};
-pub use options::Options;
+pub use endpoint::Flags;
+pub use memory::{
+    key::{Key, RegionFlags, Target},
+    regions::Counts,
+};

@@ -101,7 +101,7 @@ fn verbs_address(mut input: Input<'_>) {
     }
 }
 
-/// The `engine` target goes on to use such keys.
+/// The `protocols` target goes on to use such keys.
 fn key(mut input: Input<'_>) {
     let mut words: [u64; Key::SIZE / 8] = zerocopy::transmute!(input.array::<{ Key::SIZE }>());
     if input.flag() {

@@ -9,7 +9,8 @@ use std::{
 };
 
 use corewire::btl::{
-    Access, Btl, Directory, Envelope, Event, Identity, Outgoing, Peer, Setup, Sleep, error, params::Config,
+    Access, Btl, Bulk, Directory, Envelope, Event, Identity, Outgoing, Peer, Request, Setup, Sleep, error,
+    params::Config,
 };
 use corewire_fuzz::{GUARD, Guarded, Input, bytes_of};
 use corewire_shm::{
@@ -109,7 +110,11 @@ impl Run {
             6 | 7 => self.write_remote(input),
             8 | 9 if !self.has_failed => {
                 let payload = vec![0; input.size().min(self.shm.attributes().max_message)];
-                let message = Outgoing::new(0, &[], &payload).more(input.flag()).tight(input.flag());
+                let message = Outgoing::new(0, &[], &payload).more(input.flag()).bulk(input.pick(&[
+                    Bulk::Any,
+                    Bulk::Tight,
+                    Bulk::Streaming,
+                ]));
                 (0..input.pick(&[1, 1, 4, 40])).for_each(|_| _ = self.shm.send(PEER, message));
             }
             10 => self.access(input),
@@ -154,10 +159,13 @@ impl Run {
     /// The header of a message and the word after it, which says where a fragment is.
     fn message(input: &mut Input<'_>) -> (Header, u64, usize) {
         let envelope = Envelope { tag: 0, header_len: input.mostly(0) as u8, len: input.number() as u32 };
-        let (kind, len) = input.pick(&[(Kind::Inline, envelope.len as usize), (Kind::Fragment, 8)]);
-        let stamp = input.pick(&[0, 8, 16, 24]);
+        let (kind, len) =
+            input.pick(&[(Kind::Inline, envelope.len as usize), (Kind::Fragment, 8), (Kind::Return, 8)]);
+        let stamp = (input.below(32) as u64) << 3;
         let place = input.pick(&PLACES) as u64;
-        (Header(Header::message(kind, envelope).0 | stamp), input.mostly(place) << 32 | input.mostly(64), len)
+        // Its class, whether it is handed over, and whose it is.
+        let rest = input.below(6) as u64 | u64::from(input.flag()) << 8 | u64::from(input.rarely()) << 16;
+        (Header(Header::message(kind, envelope).0 | stamp), input.mostly(place | rest << 40), len)
     }
 
     fn write_record(&mut self, input: &mut Input<'_>) {
@@ -207,7 +215,8 @@ impl Run {
         let registration =
             [input.number(), input.number(), input.number() % (FILE as u64 / 2), input.number()];
         // SAFETY: the buffer is valid, and the peer's file has the range.
-        let _ = unsafe { self.shm.access(PEER, &registration, 0, &Access::Get(buffer.inside())) };
+        let _ =
+            unsafe { self.shm.post(PEER, &Request::new(0, registration, 0, Access::Get(buffer.inside()))) };
     }
 
     fn pass(&mut self) {

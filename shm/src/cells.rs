@@ -58,12 +58,14 @@ pub struct Cells {
     pool: Mpool,
     /// The offsets of the cells that are not in use.
     free: Vec<usize>,
+    /// The bytes in the table.
+    size: usize,
 }
 
 impl Cells {
     /// An empty table, in the segment of `pool`.
     pub fn new(pool: Mpool) -> Self {
-        Self { pool, free: Vec::new() }
+        Self { pool, free: Vec::new(), size: 0 }
     }
 
     /// The offset of a cell that grants nothing.
@@ -86,12 +88,22 @@ impl Cells {
         Cell(self.pool.segment().span().part(offset, Cell::SIZE))
     }
 
+    /// Ends every grant, for a close.
+    pub fn revoke_all(&self) {
+        let segment = self.pool.segment().span();
+        let start = segment.size() - self.size;
+        (start..segment.size())
+            .step_by(Cell::SIZE)
+            .for_each(|offset| self.get(offset).grant().store(0, Release));
+    }
+
     #[cold]
     fn grow(&mut self) -> Result<()> {
         let (segment, page) = (self.pool.segment().span(), self.pool.take_last_page()?);
         let start = segment.offset_of(page.base());
         page.clear();
-        Front::of(segment).cells_size().store((segment.size() - start) as u64, Release);
+        self.size = segment.size() - start;
+        Front::of(segment).cells_size().store(self.size as u64, Release);
         self.free.extend((start..start + page.size()).step_by(Cell::SIZE));
         Ok(())
     }

@@ -1,27 +1,29 @@
 //! The fastbox: packed records from one writer to one reader, in a ring that the writer can swap.
 //!
-//! - The writer stores a record's body, zeroes the next header, and stores this header last (release).
+//! - The writer sees that the next header is 0, stores a record's body, and stores its header last (release).
 //!   The reader loads it (acquire). So the word that the reader polls is 0 or a header, never old payload.
 //! - The reader stores its cursor (release) when it has done with what lies before. The writer loads it
 //!   (acquire) before it overwrites anything.
 //! - The writer always owns the header at its position, so it can jump even from a full ring.
+//! - Records are packed, so that a stream moves few cache lines. One that begins a turn is padded to the end of its
+//!   line, and the writer zeroes further ahead *after* it, so that the next such record waits for no line but its own.
 //!
 //! A position counts the bytes of every lap of every ring, and wraps.
 
 use std::{
-    ptr::NonNull,
+    hint, mem,
     sync::atomic::Ordering::{Acquire, Relaxed, Release},
 };
 
 use crate::{
-    memory::{Span, Word, prefetch_for_write},
+    memory::{LINE, Span, Word, lines, prefetch_for_write},
     record::Header,
 };
 
 /// Just short of the wrap, so that every busy stream crosses it.
 pub const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
 /// How far ahead a writer fetches. The reader had those lines last, so each store would otherwise wait for one.
-const PREFETCH: usize = 256;
+const PREFETCH: usize = 1024;
 /// A reader of a ring this large publishes its cursor once in a quarter lap, and otherwise at once.
 const LAZY_RING: usize = 4096;
 
@@ -35,6 +37,36 @@ const fn record_size(body: usize) -> usize {
     Header::SIZE + ((body + 7) & !7)
 }
 
+/// Room for a record, which the reader will not look into until it is published.
+#[derive(Debug)]
+#[must_use]
+pub struct Claim {
+    /// What is to head it.
+    pub header: Header,
+    /// Its header's place, and then its body's.
+    pub record: Span,
+}
+
+impl Claim {
+    /// Copies the body, which is `first` then `second`, and gives the record to the reader.
+    ///
+    /// # Safety
+    ///
+    /// That is as long as was claimed.
+    #[inline(always)]
+    pub unsafe fn publish(self, first: &[u8], second: &[u8]) {
+        // SAFETY: the caller's promise.
+        let (header, body) = unsafe {
+            (
+                self.record.part_unchecked(0, Header::SIZE),
+                self.record.part_unchecked(Header::SIZE, first.len() + second.len()),
+            )
+        };
+        body.fill(first, second);
+        header.word(0).store(self.header.0, Release);
+    }
+}
+
 /// The writing end.
 #[derive(Debug)]
 pub struct Writer {
@@ -42,6 +74,8 @@ pub struct Writer {
     at: usize,
     /// A record may end here at the latest. The header after it is then in the ring, and free.
     limit: usize,
+    /// From `at` up to here, the first word of each line is 0.
+    zeroed: usize,
     /// The position of the start of this lap.
     lap: u64,
     /// The position at which this ring was entered.
@@ -55,26 +89,63 @@ impl Writer {
         ring.word(0).store(0, Relaxed);
         cursor.store(FIRST_POSITION, Relaxed);
         let limit = ring.size() - Header::SIZE;
-        Self { ring, at: 0, limit, lap: FIRST_POSITION, entered: FIRST_POSITION, cursor }
+        Self { ring, at: 0, limit, zeroed: 0, lap: FIRST_POSITION, entered: FIRST_POSITION, cursor }
     }
 
-    /// Writes a record whose body is `first` then `second`, if it is known to have room.
+    /// Claims a packed record for a body of `len` bytes, if there is known to be room.
+    #[inline(always)]
+    pub fn claim(&mut self, header: Header, len: usize) -> Option<Claim> {
+        let (at, end) = (self.at, self.at + record_size(len));
+        if end + PREFETCH <= self.limit {
+            lines(self.ring.base(), at + PREFETCH, end + PREFETCH).for_each(prefetch_for_write);
+        } else if end > self.limit {
+            hint::cold_path();
+            return None;
+        }
+        self.zero(end);
+        Some(self.step(header, len, end))
+    }
+
+    /// The same for a record that begins a turn, and is padded if there is room. [`zero_ahead`](Self::zero_ahead)
+    /// should then follow its publication.
+    #[inline(always)]
+    pub fn claim_padded(&mut self, header: Header, len: usize) -> Option<Claim> {
+        let end = (self.at + Header::SIZE + len + LINE - 1) & !(LINE - 1);
+        if end > self.limit {
+            hint::cold_path();
+            return self.claim(header, len);
+        } else if end > self.zeroed {
+            self.zero(end);
+        }
+        Some(self.step(header.beginning_turn(), len, end))
+    }
+
+    /// Prepares for another padded record with a body of `len` bytes.
+    #[inline(always)]
+    pub fn zero_ahead(&mut self, len: usize) {
+        let (mut line, last) =
+            (self.at & !(LINE - 1), self.limit.min(self.at + len + Header::SIZE + LINE - 1));
+        while line + LINE <= last {
+            line += LINE;
+            self.zero(line);
+        }
+        self.zeroed = line;
+    }
+
+    /// Starts to take the lines of the next record, if its body has `len` bytes.
+    #[inline(always)]
+    pub fn prefetch(&self, len: usize) {
+        lines(self.ring.base(), self.at, self.at + Header::SIZE + len).for_each(prefetch_for_write);
+    }
+
+    /// Writes a packed record whose body is `first` then `second`, if there is known to be room.
+    #[cfg(any(test, feature = "internals"))]
     #[inline(always)]
     pub fn push(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
-        let (at, body) = (self.at, first.len() + second.len());
-        let end = at + record_size(body);
-        if end > self.limit {
-            return false;
-        }
-        self.at = end;
-        // SAFETY: `at` and `end` are multiples of 8, and `limit` leaves a header's room in the ring.
-        let part = |offset, len| unsafe { self.ring.part_unchecked(offset, len) };
-        let (this, next) = (part(at, Header::SIZE).word(0), part(end, Header::SIZE).word(0));
-        part(at + Header::SIZE, body).fill(first, second);
-        next.store(0, Relaxed);
-        this.store(header.0, Release);
-        prefetch_for_write(self.ring.base().as_ptr().wrapping_add(end + PREFETCH));
-        true
+        // SAFETY: it was claimed for these bytes.
+        self.claim(header, first.len() + second.len())
+            .map(|claim| unsafe { claim.publish(first, second) })
+            .is_some()
     }
 
     /// Whether a body of `len` bytes is known to have room.
@@ -120,6 +191,21 @@ impl Writer {
         self.cursor.load(Acquire)
     }
 
+    /// `offset` is a multiple of 8, and at most `limit`.
+    #[inline(always)]
+    fn zero(&self, offset: usize) {
+        // SAFETY: `limit` leaves a header's room in the ring.
+        unsafe { self.ring.part_unchecked(offset, Header::SIZE) }.word(0).store(0, Relaxed);
+    }
+
+    /// Claims the record from here to `end`, which is as for [`zero`](Self::zero).
+    #[inline(always)]
+    fn step(&mut self, header: Header, len: usize, end: usize) -> Claim {
+        let at = mem::replace(&mut self.at, end);
+        // SAFETY: the record lies before `end`.
+        Claim { header, record: unsafe { self.ring.part_unchecked(at, Header::SIZE + len) } }
+    }
+
     fn unread(&self) -> u64 {
         self.position().wrapping_sub(self.cursor())
     }
@@ -127,41 +213,8 @@ impl Writer {
     fn leave(&mut self, header: Header, next: Span, lap_length: usize) {
         next.word(0).store(0, Relaxed);
         self.ring.word(self.at).store(header.0, Release);
+        self.zeroed = 0;
         (self.ring, self.at, self.lap) = (next, 0, self.lap.wrapping_add(lap_length as u64));
-    }
-}
-
-/// Gives the bodies of consecutive records that have the same header. Since that was checked once, and
-/// each lies a fixed step from the last, there is nothing to decode and no load waits for another.
-#[derive(Clone, Copy, Debug)]
-pub struct Run {
-    ring: Span,
-    at: usize,
-    /// A record that starts before this leaves room in the ring for the header after it.
-    stop: usize,
-    size: usize,
-    header: Header,
-}
-
-impl Iterator for Run {
-    type Item = NonNull<u8>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<NonNull<u8>> {
-        // SAFETY: the invariant of `stop`.
-        let record =
-            (self.at < self.stop).then(|| unsafe { self.ring.part_unchecked(self.at, self.size) })?;
-        // SAFETY: a record is its header and then its body.
-        let (header, body) = unsafe {
-            (
-                record.part_unchecked(0, Header::SIZE),
-                record.part_unchecked(Header::SIZE, self.size - Header::SIZE),
-            )
-        };
-        (header.word(0).load(Acquire) == self.header.0).then(|| {
-            self.at += self.size;
-            body.lend()
-        })
     }
 }
 
@@ -191,30 +244,17 @@ impl Reader {
         Header(unsafe { self.ring.part_unchecked(self.at, Header::SIZE) }.word(0).load(Acquire))
     }
 
-    /// Steps over the next record and returns its body, unless `len` bytes would leave the ring.
+    /// Steps over the record with this `header` and returns its body, unless `len` bytes would leave the ring.
     /// The body stays intact until the cursor is published.
     #[inline(always)]
-    pub fn take(&mut self, len: usize) -> Option<Span> {
-        let (start, end) = (self.at + Header::SIZE, self.at + record_size(len));
+    pub fn take(&mut self, header: Header, len: usize) -> Option<Span> {
+        let (start, mask) = (self.at + Header::SIZE, if header.begins_turn() { LINE - 1 } else { 7 });
+        let end = (start + len + mask) & !mask;
         (end < self.ring.size()).then(|| {
             self.at = end;
             // SAFETY: `start` is a multiple of 8, and the body lies before `end`.
             unsafe { self.ring.part_unchecked(start, len) }
         })
-    }
-
-    /// The inline records from here on that have `header`, as far as the cursor is due, if one has come.
-    #[inline(always)]
-    pub fn run(&self, header: Header) -> Option<Run> {
-        let size = record_size(header.envelope().filter(|_| self.peek() == header)?.len as usize);
-        let stop = self.due.min(self.ring.size().checked_sub(size)?);
-        Some(Run { ring: self.ring, at: self.at, stop, size, header })
-    }
-
-    /// Steps over the records that `run` has given. Returns how many there were.
-    pub fn end_run(&mut self, run: &Run) -> usize {
-        assert!((self.at..self.ring.size()).contains(&run.at));
-        (run.at - std::mem::replace(&mut self.at, run.at)) / run.size
     }
 
     /// Follows a wrap, unless it is at the ring's start, where it would lead to itself for ever.
@@ -228,6 +268,11 @@ impl Reader {
         let ring = segment.get(offset, size).filter(|ring| ring.size() >= Header::SIZE)?;
         self.enter(ring, self.at + Header::SIZE);
         Some(())
+    }
+
+    /// How far the stream has been read.
+    pub fn position(&self) -> u64 {
+        self.lap.wrapping_add(self.at as u64)
     }
 
     /// Whether the writer could starve unless the cursor is published.
@@ -245,7 +290,7 @@ impl Reader {
     /// Gives back all that has been taken.
     #[inline]
     pub fn publish(&mut self) {
-        self.cursor.store(self.lap.wrapping_add(self.at as u64), Release);
+        self.cursor.store(self.position(), Release);
         self.due = self.at + if self.ring.size() < LAZY_RING { 1 } else { self.ring.size() / 4 };
     }
 

@@ -1,36 +1,35 @@
 //! Fragments: buffers in the sender's segment for messages too long for its ring.
 //!
 //! ```text
-//! | header: mark, capacity | up to 56 B skipped | message header | payload |
-//! 0                        64                                   aligned to 64
+//! | up to 56 B skipped | message header | payload |
+//!                                        aligned to 64
 //! ```
 //!
-//! A class's size includes all of that, so a full payload ends before the next fragment's header.
+//! A short message skips nothing, since that could cost it one more cache line.
 
-use std::{ptr::NonNull, sync::atomic::Ordering::Relaxed};
+use std::ptr::NonNull;
 
 use corewire_btl::{
     MAX_HEADER, Result,
     free_list::{FreeList, Shape},
 };
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
-    memory::{Span, prefetch},
+    memory::{LINE, Span},
     mpool::Mpool,
 };
 
-const LINE: usize = 64;
-const HEADER: usize = LINE;
-const MARK: u64 = u32::from_be_bytes(*b"frag") as u64;
+/// How many sizes of fragment there are.
+pub const CLASSES: usize = 5;
 /// The payload that each class is made for.
-const PAYLOADS: [usize; 5] = [1 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10];
-const PREFETCH: usize = 64 * LINE;
+const PAYLOADS: [usize; CLASSES] = [1 << 10, 4 << 10, 16 << 10, 32 << 10, 64 << 10];
 const SLAB: usize = 128 << 10;
 /// A class rotates through at most this many fragments, so that the small classes stay small.
 const ROTATION: usize = 256;
 /// So many of the smallest classes go down through a slab. The reader's CPU fetches beyond the end of a full
 /// fragment, and would otherwise take the lines that the writer fills next.
-const DESCENDING: u8 = 2;
+const SMALL_CLASSES: u8 = 2;
 
 /// The longest message that a fragment holds.
 pub const MAX_MESSAGE: usize = Class(PAYLOADS.len() as u8 - 1).longest_message();
@@ -41,15 +40,16 @@ pub struct Class(pub u8);
 
 impl Class {
     /// The smallest class for a message of `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn of(len: usize) -> Option<Self> {
-        (0..PAYLOADS.len() as u8).map(Self).find(|class| len <= class.longest_message())
+        let outgrown = PAYLOADS.iter().filter(|&&payload| len > MAX_HEADER + payload).count();
+        (outgrown < CLASSES).then_some(Self(outgrown as u8))
     }
 
-    /// The bytes in a fragment, its header included.
+    /// The bytes in a fragment.
     #[inline]
     pub const fn size(self) -> usize {
-        HEADER + LINE + self.longest_message()
+        LINE + self.longest_message()
     }
 
     const fn longest_message(self) -> usize {
@@ -57,64 +57,83 @@ impl Class {
     }
 }
 
-/// The body of a fragment's record: the fragment's offset in the segment, and the message's in the fragment.
-#[derive(Clone, Copy, Debug)]
-pub struct Locator(pub [u8; Self::SIZE]);
+/// The body of a fragment's record.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Locator {
+    /// Where the fragment is in its owner's segment.
+    pub offset: u32,
+    /// Where the message is in the fragment.
+    pub skip: u8,
+    /// Its [`Class`].
+    pub class: u8,
+    /// Not 0 if the reader keeps the fragment: see [`Handover`](crate::handover::Handover).
+    pub is_handed_over: u8,
+    /// Not 0 if its owner is the reader.
+    pub is_readers: u8,
+}
 
 impl Locator {
     /// The bytes in it.
-    pub const SIZE: usize = 8;
+    pub const SIZE: usize = size_of::<Self>();
 
-    /// The message of `len` bytes, unless it would lie outside a fragment of the sender's `segment`.
+    /// The fragment, unless it would lie outside its owner's `segment`.
     #[inline(always)]
-    pub fn resolve(self, segment: Span, len: usize) -> Option<Span> {
-        let word = u64::from_ne_bytes(self.0);
-        let (offset, start) = ((word >> 32) as usize, word as u32 as usize);
-        // The reader needs the header, the message's own header and then its payload: fetch them all at once.
-        (0..len.min(PREFETCH))
-            .step_by(LINE)
-            .for_each(|at| prefetch(segment.base().as_ptr().wrapping_add(offset + start + at)));
-        let header = segment.get(offset, HEADER)?.word(0).load(Relaxed);
-        segment.get(offset, header as u32 as usize).filter(|_| header >> 32 == MARK)?.get(start, len)
+    pub fn resolve(self, segment: Span) -> Option<Fragment> {
+        let class = (usize::from(self.class) < CLASSES).then_some(Class(self.class))?;
+        Some(Fragment { span: segment.get(self.offset as usize, class.size())?, class, offset: self.offset })
     }
 }
 
-/// A fragment that is out of its free list.
-#[derive(Debug)]
+/// A fragment that is out of its free list, or one of the peer's.
+#[derive(Debug, PartialEq, Eq)]
 pub struct Fragment {
     span: Span,
     class: Class,
+    offset: u32,
 }
 
 impl Fragment {
     /// Its class.
-    #[inline]
+    #[inline(always)]
     pub fn class(&self) -> Class {
         self.class
     }
 
-    /// Room for a message, placed so that its payload starts a cache line if `header_len` allows.
-    #[inline]
+    /// Room for a message with a header of this length.
+    #[inline(always)]
     pub fn message(&self, header_len: usize) -> Span {
-        let skip = (header_len.wrapping_neg() % LINE) & !7;
-        self.span.part(HEADER + skip, self.class.longest_message())
+        self.span.part(self.skip(header_len), self.class.longest_message())
     }
 
-    /// Tells a reader of `segment` where [`message`](Self::message) is.
-    #[inline]
-    pub fn locator(&self, segment: Span, header_len: usize) -> Locator {
-        let start = self.span.offset_of(self.message(header_len).base());
-        Locator(((segment.offset_of(self.span.base()) as u64) << 32 | start as u64).to_ne_bytes())
+    /// The message of `len` bytes that `locator` says is in it, unless that is out of bounds.
+    #[inline(always)]
+    pub fn read(&self, locator: Locator, len: usize) -> Option<Span> {
+        self.span.get(locator.skip.into(), len)
     }
 
-    /// Rebuilds a fragment that was lent as `message(0)`.
+    /// Tells a reader where [`message`](Self::message) is, in a fragment of the writer's that it must give back.
+    #[inline(always)]
+    pub fn locator(&self, header_len: usize) -> Locator {
+        let (offset, skip, class) = (self.offset, self.skip(header_len) as u8, self.class.0);
+        Locator { offset, skip, class, is_handed_over: 0, is_readers: 0 }
+    }
+
+    /// The fragment of `class` that starts at `start`.
     ///
     /// # Safety
     ///
-    /// `data` is the start of that span, in a fragment of `class` that is out of its free list.
-    pub unsafe fn from_message(data: NonNull<u8>, class: Class) -> Self {
+    /// It lies in `segment`, and is out of its free list.
+    #[inline(always)]
+    pub unsafe fn at(segment: Span, start: NonNull<u8>, class: Class) -> Self {
+        let offset = segment.offset_of(start) as u32;
         // SAFETY: the caller's promise.
-        Self { span: unsafe { Span::new(data.sub(HEADER), class.size()) }, class }
+        Self { span: unsafe { Span::new(start, class.size()) }, class, offset }
+    }
+
+    #[inline(always)]
+    fn skip(&self, header_len: usize) -> usize {
+        if self.class.0 < SMALL_CLASSES { 0 } else { (header_len.wrapping_neg() % LINE) & !7 }
     }
 }
 
@@ -133,6 +152,7 @@ struct Stock {
 #[derive(Debug)]
 pub struct Fragments {
     stocks: Vec<Stock>,
+    segment: Span,
     budget: usize,
 }
 
@@ -145,7 +165,11 @@ impl Fragments {
             let entries = (rotation.min(budget / PAYLOADS.len()) / size).min(ROTATION);
             Ok(Stock { list, per_slab, warming: entries / per_slab * per_slab })
         };
-        Ok(Self { stocks: (0..PAYLOADS.len() as u8).map(Class).map(stock).collect::<Result<_>>()?, budget })
+        Ok(Self {
+            stocks: (0..PAYLOADS.len() as u8).map(Class).map(stock).collect::<Result<_>>()?,
+            segment: pool.segment().span(),
+            budget,
+        })
     }
 
     /// A free fragment, if the class has one.
@@ -161,7 +185,7 @@ impl Fragments {
         }
         let entry = self.stocks[usize::from(class.0)].list.take_oldest()?;
         // SAFETY: the entry is this long, and lies in a segment that the list keeps mapped.
-        Some(Fragment { span: unsafe { Span::new(entry, class.size()) }, class })
+        Some(unsafe { Fragment::at(self.segment, entry, class) })
     }
 
     /// The fragment that was freed last, if the class has one.
@@ -170,7 +194,16 @@ impl Fragments {
         let list = &mut self.stocks[usize::from(class.0)].list;
         let entry = if list.is_empty() { None } else { list.take().ok() }?;
         // SAFETY: as in `take`.
-        Some(Fragment { span: unsafe { Span::new(entry, class.size()) }, class })
+        Some(unsafe { Fragment::at(self.segment, entry, class) })
+    }
+
+    /// As [`take_newest`](Self::take_newest), but a class that has none grows, if it may.
+    #[cold]
+    pub fn take_or_grow(&mut self, class: Class) -> Option<Fragment> {
+        if self.is_empty(class) {
+            self.grow(class);
+        }
+        self.take_newest(class)
     }
 
     /// Whether a class has no free fragment.
@@ -190,13 +223,9 @@ impl Fragments {
     pub fn grow(&mut self, class: Class) {
         let footprint: usize = self.stocks.iter().map(|stock| stock.list.footprint()).sum();
         let stock = &mut self.stocks[usize::from(class.0)];
-        let mark = |entry| {
-            // SAFETY: as in `take`.
-            unsafe { Span::new(entry, HEADER) }.word(0).store(MARK << 32 | class.size() as u64, Relaxed);
-        };
-        if footprint + stock.per_slab * class.size() > self.budget || stock.list.grow(mark).is_err() {
+        if footprint + stock.per_slab * class.size() > self.budget || stock.list.grow(|_| ()).is_err() {
             stock.warming = 0;
-        } else if class.0 < DESCENDING {
+        } else if class.0 < SMALL_CLASSES {
             stock.list.reverse_newest(stock.per_slab);
         }
     }

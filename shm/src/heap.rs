@@ -4,22 +4,22 @@
 //! one mapping however many regions there are. Free memory is zero, and has no pages behind it.
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     ptr::NonNull,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
 
 use corewire_btl::{Block, Result, error, fork::Origin};
 use rustix::param::page_size;
 
 use crate::{
-    memory::Span,
+    memory::{LINE, Span},
     mpool::Mpool,
     ranges::Ranges,
     segment::{Mapping, Segment},
 };
 
-const LINE: usize = 64;
 /// The file grows by at least this much at a time, as far as `ulimit -f` allows.
 const CHUNK: usize = 64 << 20;
 
@@ -38,10 +38,19 @@ impl Chunk {
 
 /// A handle on the heap. Each block holds one.
 #[derive(Clone, Debug)]
-pub struct Heap(Arc<(Mpool, Mutex<Vec<Chunk>>)>);
+pub struct Heap(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    pool: Mpool,
+    chunks: Mutex<Vec<Chunk>>,
+    /// By the places of their blocks.
+    leases: Mutex<BTreeMap<u64, Weak<Lease>>>,
+}
 
 /// Frees a block when it is dropped.
-struct Lease {
+#[derive(Debug)]
+pub struct Lease {
     heap: Heap,
     chunk: usize,
     offsets: Range<usize>,
@@ -51,7 +60,7 @@ struct Lease {
 impl Heap {
     /// An empty heap, in the file of the pool's segment.
     pub fn new(pool: Mpool) -> Self {
-        Self(Arc::new((pool, Mutex::default())))
+        Self(Arc::new(Shared { pool, chunks: Mutex::default(), leases: Mutex::default() }))
     }
 
     /// A block of `len` zeroed bytes, with its pages committed.
@@ -62,7 +71,7 @@ impl Heap {
         if len as u64 > memory {
             return Err(error!(Limit, "cannot allocate {len} bytes: this host has {memory}"));
         }
-        let (size, segment) = (len.max(1).next_multiple_of(LINE), self.0.0.segment());
+        let (size, segment) = (len.max(1).next_multiple_of(LINE), self.0.pool.segment());
         let align = if size >= page_size() { page_size() } else { LINE };
         let mut chunks = self.chunks();
         let (chunk, offsets) = loop {
@@ -82,14 +91,26 @@ impl Heap {
         let pages = offsets.start / page_size() * page_size()..offsets.end.next_multiple_of(page_size());
         let (span, page_span) = (chunks[chunk].span(&offsets), chunks[chunk].span(&pages));
         drop(chunks);
-        let (place, lease) =
-            (offsets.start as u64, Lease { heap: self.clone(), chunk, offsets, origin: Origin::here() });
+        let (place, lease) = (
+            offsets.start as u64,
+            Arc::new(Lease { heap: self.clone(), chunk, offsets, origin: Origin::here() }),
+        );
+        self.leases().insert(place, Arc::downgrade(&lease));
         segment.commit_at(pages.start, page_span)?;
         Ok(Block { bytes: NonNull::slice_from_raw_parts(span.base(), len), place, owner: Box::new(lease) })
     }
 
+    /// What keeps the block at `place` from being used again.
+    pub fn lease(&self, place: u64) -> Option<Arc<Lease>> {
+        self.leases().get(&place)?.upgrade()
+    }
+
+    fn leases(&self) -> MutexGuard<'_, BTreeMap<u64, Weak<Lease>>> {
+        self.0.leases.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn chunks(&self) -> MutexGuard<'_, Vec<Chunk>> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.chunks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -98,6 +119,7 @@ impl Drop for Lease {
         if !self.origin.is_here() {
             return;
         }
+        self.heap.leases().remove(&(self.offsets.start as u64));
         let (mut chunks, page, Range { start, end }) =
             (self.heap.chunks(), page_size(), self.offsets.clone());
         let chunk = &mut chunks[self.chunk];
@@ -105,7 +127,7 @@ impl Drop for Lease {
         // The pages that this block touched, and that no other block is in.
         let first = free.start.next_multiple_of(page).max(start / page * page);
         let last = (free.end / page * page).min(end.next_multiple_of(page));
-        if first < last && self.heap.0.0.segment().discard(first..last) {
+        if first < last && self.heap.0.pool.segment().discard(first..last) {
             [start..first, last..end]
                 .iter()
                 .filter(|edge| !edge.is_empty())

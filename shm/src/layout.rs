@@ -5,11 +5,11 @@
 use crate::{
     doorbell::{self, Doorbell},
     mailbox,
-    memory::{Span, Word},
+    memory::{LINE, Span, Word},
 };
 
 /// The version of the segment layout and of the notes on the socket.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The first page of a segment. The rest belongs to the mpool.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,12 @@ impl Front {
     #[inline(always)]
     pub fn landed(self) -> Word {
         self.span().word(1024)
+    }
+
+    /// Not 0 if the owner has gone to sleep since a peer last cleared this. A peer that writes through an
+    /// [import](crate::imports) tests it with no fence, so an owner that sets it looks again a moment later.
+    pub fn dozing(self) -> Word {
+        self.span().word(1152)
     }
 
     /// The owner's doorbell.
@@ -114,15 +120,25 @@ impl Channel {
         self.span().word(192)
     }
 
+    /// From the sender: 0, or the offset of the first page of its [imports](crate::imports).
+    pub fn imports(self) -> Word {
+        self.span().word(200)
+    }
+
     /// The pair's mailbox, if the sender has the lower identity.
     pub fn mailbox(self) -> Span {
-        self.span().part(256, mailbox::LINE)
+        self.span().part(256, LINE)
     }
 
     /// The sender's alone: where it copies mail that it has received, to lend it.
     #[inline(always)]
     pub fn landing(self) -> Span {
         self.span().part(384, mailbox::CAPACITY)
+    }
+
+    /// The sender's alone, and always zero: what it reads until the receiver's channel is attached.
+    pub fn blank(self) -> Span {
+        self.span().part(448, LINE)
     }
 
     /// The ring that the stream starts in.

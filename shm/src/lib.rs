@@ -14,7 +14,9 @@ mod fastbox;
 mod fragment;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod handover;
 mod heap;
+mod imports;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
@@ -36,7 +38,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod trial;
 
-pub use fastbox::Run;
 pub use params::PARAMS;
-pub use transport::{Glance, Pushed, Shm};
+pub use transport::{Pushed, Sender, Shm};

@@ -1,8 +1,14 @@
 //! All that a context holds for one peer, and the table of them.
 
-use std::sync::atomic::{
-    Ordering::{Acquire, Relaxed, Release, SeqCst},
-    compiler_fence,
+use std::{
+    ptr::NonNull,
+    sync::{
+        Arc,
+        atomic::{
+            Ordering::{Acquire, Relaxed, Release, SeqCst},
+            compiler_fence,
+        },
+    },
 };
 
 use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
@@ -10,6 +16,7 @@ use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
 use crate::{
     cma::{Cma, Direction},
     doorbell::BUTTONS,
+    imports::Imports,
     layout::{Channel, Front},
     memory::fence,
     outbox::Outbox,
@@ -58,6 +65,8 @@ pub enum State {
     Open,
     /// The peer has gone. What it sent is still being delivered.
     Draining(Error),
+    /// All that has been delivered, and the failure is about to be reported.
+    Ended(Error),
     /// This side has given up, and waits for the peer to leave this process's memory.
     Severed(Error),
     /// The failure has been reported, but the peer lives and could still write to its channel.
@@ -85,7 +94,7 @@ pub struct Remote {
     /// What holds it.
     pub backing: Backing,
     /// The same file as far as its regions reach, once one has been accessed.
-    pub heap: Option<Mapping>,
+    pub heap: Option<Arc<Mapping>>,
     /// The shortest such mapping that the system has refused.
     pub unmappable: usize,
     /// That segment's front.
@@ -104,16 +113,20 @@ pub struct Remote {
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct Link {
-    /// The messages, both ways.
-    pub stream: Stream,
+    /// The peer's number.
+    pub peer: Peer,
     /// Why the stream is being polled.
     pub attention: Attention,
-    /// Whether a message has come since the last tick.
-    pub active: bool,
+    /// Whether its messages may be delivered: the context has heard of the peer, and has not given up on it.
+    pub is_readable: bool,
     /// Whether this side's hello has been sent.
     pub greeted: bool,
     /// Whether the context has forgotten the peer.
     is_forgotten: bool,
+    /// The messages, both ways.
+    pub stream: Stream,
+    /// The stream's [activity](Stream::activity) at the last tick.
+    pub activity: u64,
     /// How often the peer has rung since the last tick.
     pub rings: u32,
     /// Where the link is in its life.
@@ -122,6 +135,8 @@ pub struct Link {
     pub blocked: Option<Progress>,
     /// What the outgoing stream has borrowed.
     pub outbox: Outbox,
+    /// The peer's regions that this side has imported.
+    pub imports: Imports,
     /// The peer's side, once its hello has come.
     pub remote: Option<Remote>,
     /// The peer.
@@ -137,12 +152,15 @@ pub type Progress = (u64, u64);
 
 impl Link {
     /// A link that sends on `channel`.
-    pub fn new(identity: Identity, endpoint: Endpoint, channel: Channel, button: usize) -> Self {
+    pub fn new(peer: Peer, identity: Identity, endpoint: Endpoint, channel: Channel, button: usize) -> Self {
         channel.span().clear();
         Self {
+            peer,
+            imports: Imports::default(),
             stream: Stream::new(channel),
             attention: Attention::None,
-            active: false,
+            is_readable: true,
+            activity: 0,
             greeted: false,
             is_forgotten: false,
             rings: 0,
@@ -171,6 +189,13 @@ impl Link {
         }
     }
 
+    /// Stops or resumes the delivery of its messages.
+    pub fn set_readable(&mut self, is_readable: bool) {
+        self.is_readable = is_readable;
+        // The receive loop then takes its slow path, which looks at this.
+        self.stream.owe_cursor();
+    }
+
     /// Rings the peer's doorbell, and wakes it if it sleeps.
     #[inline(never)]
     pub fn ring(&self, socket: &Socket) {
@@ -180,7 +205,7 @@ impl Link {
     }
 
     /// Gives back what the incoming stream has lent, and rings if the peer sleeps for want of it.
-    #[inline(always)]
+    #[inline]
     pub fn give_back(&mut self, socket: &Socket) {
         if self.stream.give_back()
             && let Some(remote) = &self.remote
@@ -254,7 +279,10 @@ impl Link {
     pub fn check_open(&self) -> Result<()> {
         match &self.state {
             State::Open => Ok(()),
-            State::Draining(error) | State::Severed(error) | State::Quarantined(error) => Err(error.clone()),
+            State::Draining(error)
+            | State::Ended(error)
+            | State::Severed(error)
+            | State::Quarantined(error) => Err(error.clone()),
         }
     }
 
@@ -290,26 +318,51 @@ impl Link {
     }
 }
 
-/// The links, by peer and by doorbell button.
+/// Points to a link in [`Links`], until that is removed.
+#[derive(Clone, Copy, Debug)]
+pub struct LinkPointer(pub NonNull<Link>);
+
+// SAFETY: it goes wherever its table does.
+unsafe impl Send for LinkPointer {}
+
+/// The links, by peer and by doorbell button. A link never moves, so the fast paths can point to it.
 #[derive(Debug, Default)]
 pub struct Links {
-    by_peer: PeerMap<Box<Link>>,
+    by_peer: PeerMap<LinkPointer>,
     by_button: Vec<Option<Peer>>,
     /// The peers whose links have been removed, until the context forgets them.
     ended: PeerMap<()>,
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.by_peer.peers().into_iter().for_each(|peer| drop(self.remove(peer)));
+    }
 }
 
 impl Links {
     /// The link to `peer`.
     #[inline(always)]
     pub fn get(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.by_peer.get_mut(peer).map(Box::as_mut)
+        // SAFETY: the table owns the link, and is borrowed.
+        self.pointer(peer).map(|mut link| unsafe { link.as_mut() })
     }
 
-    /// As [`get`](Self::get), but it may miss: see [`PeerMap::peek`].
+    /// Where that is.
     #[inline(always)]
-    pub fn peek(&mut self, peer: Peer) -> Option<&mut Link> {
-        self.by_peer.peek_mut(peer).map(Box::as_mut)
+    pub fn pointer(&self, peer: Peer) -> Option<NonNull<Link>> {
+        self.by_peer.get(peer).map(|link| link.0)
+    }
+
+    /// The link that `pointer` points to.
+    ///
+    /// # Safety
+    ///
+    /// It is in this table.
+    #[inline(always)]
+    pub unsafe fn follow(&mut self, mut pointer: LinkPointer) -> &mut Link {
+        // SAFETY: the caller's promise, and the table is borrowed.
+        unsafe { pointer.0.as_mut() }
     }
 
     /// The link to `peer`, or an error.
@@ -326,7 +379,12 @@ impl Links {
 
     /// Every link.
     pub fn all(&self) -> impl Iterator<Item = &Link> {
-        self.by_button.iter().flatten().filter_map(|&peer| self.by_peer.get(peer).map(Box::as_ref))
+        // SAFETY: as in `get`.
+        self.by_button
+            .iter()
+            .flatten()
+            .filter_map(|&peer| self.pointer(peer))
+            .map(|link| unsafe { link.as_ref() })
     }
 
     /// One more than the highest button in use.
@@ -346,12 +404,13 @@ impl Links {
     pub fn insert(&mut self, peer: Peer, link: Link) {
         self.by_button.resize(self.by_button.len().max(link.button + 1), None);
         self.by_button[link.button] = Some(peer);
-        self.by_peer.insert(peer, Box::new(link));
+        self.by_peer.insert(peer, LinkPointer(NonNull::from(Box::leak(Box::new(link)))));
     }
 
     /// Removes a link. Unless its peer [is forgotten](Self::forget), it stays known to have ended.
     pub fn remove(&mut self, peer: Peer) -> Option<Box<Link>> {
-        let link = self.by_peer.remove(peer)?;
+        // SAFETY: it came from a box, and is no longer in the table.
+        let link = unsafe { Box::from_raw(self.by_peer.remove(peer)?.0.as_ptr()) };
         self.by_button[link.button] = None;
         if !link.is_forgotten {
             self.ended.insert(peer, ());

@@ -1,18 +1,17 @@
 //! The mailbox: one cache line that a pair shares, half for each direction, so that a reply lands in
-//! the line that was just fetched.
+//! the line that was just fetched. That loses while both send at once. While they take turns it wins between some
+//! cores and loses between others, so one side [tries both ways](crate::trial).
 //!
 //! A half holds one record. Its body is stored first and its header last (release), and the reader
 //! loads the header (acquire). The [`Stamp`] on every header says when mail is new, and when it was taken.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 
 use crate::{
-    memory::{Span, prefetch_for_write},
+    memory::{LINE, Span},
     record::{Header, Stamp},
 };
 
-/// The bytes in a mailbox.
-pub const LINE: usize = 64;
 /// The longest body.
 pub const CAPACITY: usize = HALF - Header::SIZE;
 const HALF: usize = LINE / 2;
@@ -31,12 +30,10 @@ impl Mailbox {
         Self { outgoing: half(order.is_gt()), incoming: half(order.is_lt()) }
     }
 
-    /// Posts a record. The last one has been taken.
+    /// The place for a record. The last one has been taken.
     #[inline(always)]
-    pub fn post(&self, header: Header, first: &[u8], second: &[u8]) {
-        let half = whole(self.outgoing);
-        half.part(Header::SIZE, CAPACITY).fill(first, second);
-        half.word(0).store(header.0, Release);
+    pub fn outgoing(&self) -> Span {
+        whole(self.outgoing)
     }
 
     /// The header of mail that the side stamped `own` has not taken.
@@ -46,17 +43,12 @@ impl Mailbox {
         (!own.has_taken_all_of(header.stamp())).then_some(header)
     }
 
-    /// Starts to take the line for writing while the handler runs. That pays only if the reply comes before
-    /// the peer's next look, which the reply to a bare message does, and a protocol's does not.
+    /// Copies the body.
     #[inline(always)]
-    pub fn expect_reply(&self) {
-        prefetch_for_write(self.outgoing.base().as_ptr());
-    }
-
-    /// A copy of the body. The mail itself cannot be lent: a handler's reply would free it.
-    #[inline(always)]
-    pub fn body(&self) -> [u8; CAPACITY] {
-        whole(self.incoming).part(Header::SIZE, CAPACITY).read()
+    pub fn copy_body(&self, to: Span) {
+        for at in (0..CAPACITY).step_by(8) {
+            to.part(at, 8).fill(&whole(self.incoming).part(Header::SIZE + at, 8).read::<8>(), &[]);
+        }
     }
 }
 

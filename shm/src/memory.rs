@@ -3,10 +3,16 @@
 //!
 //! A [`Span`] or a [`Word`] does not keep its mapping alive: whoever holds one also holds the mapping.
 
-use std::{ptr::NonNull, sync::atomic::Ordering};
+use std::{iter, ptr::NonNull, sync::atomic::Ordering};
 
 #[cfg_attr(loom, path = "memory/model.rs")]
 mod primitives;
+
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
+
+/// The longest copy that calls nothing.
+pub const SHORT: usize = 256;
 
 /// An aligned 64-bit atomic in a segment.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +33,11 @@ macro_rules! atomic {
 }
 
 impl Word {
+    /// Where it is.
+    pub fn address(self) -> NonNull<u64> {
+        self.0
+    }
+
     atomic! {
         load() -> u64;
         store(value) -> ();
@@ -40,7 +51,7 @@ impl Word {
 pub use primitives::fence;
 
 /// A range of a segment, aligned to 8.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     base: NonNull<u8>,
     len: usize,
@@ -119,6 +130,17 @@ impl Span {
         }
     }
 
+    /// As [`fill`](Self::fill), but the payload goes past the caches where the CPU can do that. The reader then gets it
+    /// from memory, which between far cores is faster than from this core's cache.
+    pub fn fill_past_caches(self, header: &[u8], payload: &[u8]) {
+        assert!(header.len() + payload.len() <= self.len);
+        // SAFETY: as in `fill`.
+        unsafe {
+            primitives::write(self.base, header);
+            primitives::stream(self.base.add(header.len()), payload);
+        }
+    }
+
     /// Zeroes a span that no peer is using.
     pub fn clear(self) {
         (0..self.len).step_by(8).for_each(|offset| self.word(offset).store(0, Ordering::Relaxed));
@@ -136,6 +158,13 @@ impl Span {
     pub fn lend(self) -> NonNull<u8> {
         primitives::lend(self.base, self.len)
     }
+}
+
+/// Addresses a line apart, from `start` bytes after `base` to before `end`. There is at least one.
+#[inline(always)]
+pub fn lines(base: NonNull<u8>, start: usize, end: usize) -> impl Iterator<Item = *const u8> {
+    iter::successors(Some(start), move |at| Some(at + LINE).filter(|&next| next < end))
+        .map(move |at| base.as_ptr().cast_const().wrapping_add(at))
 }
 
 /// Asks the CPU to start taking the line at `address` for writing. It is only a hint: any address will do.

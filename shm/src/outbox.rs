@@ -3,17 +3,20 @@
 
 use std::{alloc::Layout, collections::VecDeque, sync::atomic::Ordering::Acquire};
 
-use corewire_btl::{Envelope, Outgoing, Result, params::Config};
+use corewire_btl::{Bulk, Envelope, Outgoing, Result, Sent, params::Config};
+use zerocopy::IntoBytes;
 
 use crate::{
     fastbox,
     fragment::{Class, Fragment, Fragments, Locator},
+    handover::Kept,
     layout::Channel,
-    memory::Span,
+    memory::{SHORT, Span},
     mpool::Mpool,
     params,
     record::{Header, Kind},
     stream::Stream,
+    trial::Flow,
 };
 
 /// The longest message that goes inline in any ring, and so needs no fragment.
@@ -36,6 +39,8 @@ pub struct Supplies {
     pub promotions: u64,
     /// How often a stream has left one.
     pub demotions: u64,
+    /// The bytes in this side's fragments that are changing hands.
+    pub handed_over: usize,
     segment: Span,
     ring: Layout,
     rings_left: usize,
@@ -57,7 +62,13 @@ impl Supplies {
             ring,
             rings_left: config.number(&params::RINGS).min(segment.size() / 4 / ring.size()),
             share: config.number(&params::PEER_SHARE),
+            handed_over: 0,
         })
+    }
+
+    fn end_handover(&mut self, fragment: Fragment) {
+        self.handed_over -= fragment.class().size();
+        self.fragments.give(fragment);
     }
 
     fn give_ring(&mut self, ring: Span) {
@@ -80,10 +91,11 @@ enum Residence {
 #[derive(Debug)]
 pub struct Outbox {
     residence: Residence,
-    /// The fragments that were sent and are not known to be read, oldest first.
+    /// The fragments that are owed back, oldest first.
     unread: VecDeque<Fragment>,
     unread_bytes: usize,
     reclaimed: u64,
+    flow: Flow,
 }
 
 impl Outbox {
@@ -94,67 +106,125 @@ impl Outbox {
             unread: VecDeque::new(),
             unread_bytes: 0,
             reclaimed: 0,
+            flow: Flow::default(),
         }
     }
 
-    /// Whether a message of `len` bytes belongs in the ring. One that a large ring would take counts toward one.
-    #[inline]
-    pub fn takes_inline(&mut self, len: usize, stream: &mut Stream, supplies: &mut Supplies) -> bool {
-        len <= ALWAYS_INLINE || (len <= LONGEST_INLINE && self.outgrow(stream, supplies))
+    /// Sends a message of at most [`MAX_MESSAGE`](crate::fragment::MAX_MESSAGE) bytes: inline, or in a fragment.
+    #[inline(always)]
+    pub fn send(&mut self, message: Outgoing<'_>, stream: &mut Stream, supplies: &mut Supplies) -> Sent {
+        let len = message.size();
+        // An answer in kind is better sent in a fragment that has just been read.
+        let may_be_inline = len <= SHORT || (len <= LONGEST_INLINE && !stream.answers_long());
+        if len > ALWAYS_INLINE && !(may_be_inline && self.outgrow(stream, supplies)) {
+            return self.send_in_fragment(message, stream, supplies);
+        }
+        let header = Header::message(Kind::Inline, message.envelope());
+        let is_sent =
+            self.make_room(len, stream, supplies) && stream.push(header, message.header, message.payload);
+        if is_sent { Sent::Done } else { Sent::Full }
     }
 
-    /// Sends a message inline, unless the ring is full.
-    #[inline]
-    pub fn send_inline(
+    /// As [`send`](Self::send), but never inline.
+    #[inline(always)]
+    pub fn send_in_fragment(
         &mut self,
         message: Outgoing<'_>,
         stream: &mut Stream,
         supplies: &mut Supplies,
-    ) -> bool {
-        let header = Header::message(Kind::Inline, message.envelope());
-        self.make_room(message.size(), stream, supplies)
-            && stream.push(header, message.header, message.payload)
+    ) -> Sent {
+        let (class, lead) = (Class::of(message.size()).expect("the message fits one"), message.header.len());
+        if !self.make_room(Locator::SIZE, stream, supplies) {
+            return Sent::Full;
+        }
+        let kept = match message.bulk {
+            Bulk::Streaming => None,
+            _ => stream.handover.take(class).or_else(|| Self::start_handover(class, stream, supplies)),
+        };
+        let Some(kept) = kept else { return self.lend_fragment(class, message, stream, supplies) };
+        kept.fragment.message(lead).fill(message.header, message.payload);
+        let is_sent = stream.push(
+            Header::message(Kind::Fragment, message.envelope()),
+            kept.locator(lead).as_bytes(),
+            &[],
+        );
+        debug_assert!(is_sent);
+        stream.handover.give(kept);
+        Sent::Done
     }
 
-    /// Whether a fragment of `class` can be sent now: the peer's share and the ring both have room.
-    #[inline]
-    pub fn admits(&mut self, class: Class, stream: &mut Stream, supplies: &mut Supplies) -> bool {
-        self.admits_within(supplies.share, class, stream, supplies)
-    }
-
-    /// As [`admits`](Self::admits), for a [tight](Outgoing::tight) message.
-    #[inline]
-    pub fn admits_tight(&mut self, class: Class, stream: &mut Stream, supplies: &mut Supplies) -> bool {
-        self.admits_within(supplies.share.min(TIGHT_SHARE), class, stream, supplies)
-    }
-
-    #[inline]
-    fn admits_within(
+    /// Sends in a fragment that the reader will give back.
+    #[inline(never)]
+    fn lend_fragment(
         &mut self,
-        share: usize,
         class: Class,
+        message: Outgoing<'_>,
         stream: &mut Stream,
         supplies: &mut Supplies,
-    ) -> bool {
+    ) -> Sent {
+        let (share, lead) = (
+            if message.bulk == Bulk::Tight { supplies.share.min(TIGHT_SHARE) } else { supplies.share },
+            message.header.len(),
+        );
+        if !self.admits(share, class, stream, supplies) {
+            return Sent::Full;
+        }
+        let is_tight = message.bulk == Bulk::Tight;
+        let fragment =
+            if is_tight { supplies.fragments.take_newest(class) } else { supplies.fragments.take(class) };
+        let Some(fragment) = fragment else { return Sent::Scarce };
+        if message.bulk == Bulk::Streaming || (message.bulk == Bulk::Any && self.flow.streams(message.size()))
+        {
+            fragment.message(lead).fill_past_caches(message.header, message.payload);
+        } else {
+            fragment.message(lead).fill(message.header, message.payload);
+        }
+        self.post(fragment, lead, message.envelope(), stream);
+        Sent::Done
+    }
+
+    /// Sends a fragment whose message starts at `fragment.message(0)`, if there is room.
+    pub fn send_filled(
+        &mut self,
+        fragment: Fragment,
+        envelope: Envelope,
+        stream: &mut Stream,
+        supplies: &mut Supplies,
+    ) -> Sent {
+        if !self.admits(supplies.share, fragment.class(), stream, supplies) {
+            return Sent::Full;
+        }
+        self.post(fragment, 0, envelope, stream);
+        Sent::Done
+    }
+
+    /// A new fragment to hand over, if the peer would have use for it.
+    #[inline(always)]
+    fn start_handover(class: Class, stream: &mut Stream, supplies: &mut Supplies) -> Option<Kept> {
+        let is_wanted = stream.handover.is_wanted || stream.answers_long();
+        // They come back slowly, so they get only part of the budget.
+        let is_affordable = supplies.handed_over + class.size() <= supplies.segment.size() / 8;
+        let has_room = is_wanted && stream.handover.has_room(class) && is_affordable;
+        let fragment = has_room.then(|| supplies.fragments.take_or_grow(class))??;
+        supplies.handed_over += class.size();
+        Some(Kept { fragment, is_peers: false })
+    }
+
+    /// Whether a fragment of `class` can be sent now: the peer's `share` and the ring both have room.
+    #[inline(always)]
+    fn admits(&mut self, share: usize, class: Class, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         if self.unread_bytes + class.size() > share {
             self.reclaim(stream, supplies);
         }
         self.unread_bytes + class.size() <= share && self.make_room(Locator::SIZE, stream, supplies)
     }
 
-    /// Sends a fragment that was just [admitted](Self::admits), and filled at `fragment.message(lead)`.
-    #[inline]
-    pub fn post(
-        &mut self,
-        fragment: Fragment,
-        lead: usize,
-        envelope: Envelope,
-        stream: &mut Stream,
-        supplies: &Supplies,
-    ) {
-        let locator = fragment.locator(supplies.segment, lead);
-        let pushed = stream.push(Header::message(Kind::Fragment, envelope), &locator.0, &[]);
-        debug_assert!(pushed);
+    /// Sends the record of a fragment that was just admitted, whose message has a header of `lead` bytes.
+    #[inline(always)]
+    fn post(&mut self, fragment: Fragment, lead: usize, envelope: Envelope, stream: &mut Stream) {
+        let is_sent =
+            stream.push(Header::message(Kind::Fragment, envelope), fragment.locator(lead).as_bytes(), &[]);
+        debug_assert!(is_sent);
         self.unread_bytes += fragment.class().size();
         self.unread.push_back(fragment);
     }
@@ -167,9 +237,29 @@ impl Outbox {
         }
     }
 
-    /// Demotes the stream if it was idle for a whole tick. Returns whether that wrote to it.
+    /// Gives up what has gone unused for a whole tick. Returns whether that wrote to the stream.
     pub fn tick(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         self.reclaim(stream, supplies);
+        (stream.handover.tick() && Self::return_kept(stream, supplies))
+            | self.demote_if_idle(stream, supplies)
+    }
+
+    fn return_kept(stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        let mut has_written = false;
+        while stream.handover.has_any()
+            && (stream.writer.fits(Locator::SIZE) || stream.writer.make_room(Locator::SIZE))
+            && let Some(kept) = stream.handover.take_any()
+        {
+            if kept.is_peers {
+                has_written |= stream.push(Header::RETURN, kept.locator(0).as_bytes(), &[]);
+            } else {
+                supplies.end_handover(kept.fragment);
+            }
+        }
+        has_written
+    }
+
+    fn demote_if_idle(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         self.finish_leaving(stream, supplies);
         match &mut self.residence {
             Residence::Small { outgrown } => *outgrown = 0,
@@ -189,7 +279,8 @@ impl Outbox {
     }
 
     /// Returns everything, once the peer can no longer touch it.
-    pub fn release(mut self, supplies: &mut Supplies) {
+    pub fn release(mut self, stream: Stream, supplies: &mut Supplies) {
+        stream.handover.into_own().for_each(|fragment| supplies.end_handover(fragment));
         self.free_oldest(self.unread.len(), supplies);
         if let Residence::Large { ring, .. } | Residence::Leaving { ring } = self.residence {
             supplies.give_ring(ring);
@@ -204,16 +295,25 @@ impl Outbox {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn make_room(&mut self, len: usize, stream: &mut Stream, supplies: &mut Supplies) -> bool {
-        stream.writer.fits(len) || {
-            self.outgrow(stream, supplies);
-            stream.writer.make_room(len)
-        }
+        stream.writer.fits(len) || self.find_room(len, stream, supplies)
+    }
+
+    #[inline(never)]
+    fn find_room(&mut self, len: usize, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        self.outgrow(stream, supplies);
+        stream.writer.make_room(len)
     }
 
     /// Notes that a small ring would not do, and promotes a busy stream. Returns whether its ring is large.
+    #[inline(always)]
     fn outgrow(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        matches!(self.residence, Residence::Large { .. }) || self.promote_if_busy(stream, supplies)
+    }
+
+    #[cold]
+    fn promote_if_busy(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         self.finish_leaving(stream, supplies);
         if let Residence::Small { outgrown } = &mut self.residence {
             *outgrown = outgrown.saturating_add(1);

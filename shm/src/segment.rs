@@ -41,6 +41,9 @@ impl Backing {
 #[derive(Debug)]
 pub struct Mapping(Span);
 
+// SAFETY: its methods are system calls on values that never change.
+unsafe impl Sync for Mapping {}
+
 impl Mapping {
     /// Maps the segment that a peer passed as `file`, if it is fit to be one.
     pub fn attach(file: &OwnedFd, backing: Backing, size: u64) -> Result<Self> {

@@ -2,80 +2,92 @@
 //!
 //! Every message carries its sender's [`Stamp`]. A ring record stamped with mail that the reader has not
 //! taken comes after that mail. Mail comes after every ring record that is visible once the mail is.
-//! The stamp also returns the mailbox: it shows that the other direction's mail was taken.
+//! The stamp also says whether the mailbox is free, and whether the two sides are taking turns, so that it pays.
 
-use std::{cmp::Ordering, hint, ptr::NonNull, sync::atomic::Ordering::Release};
-
-use corewire_btl::Envelope;
+use std::{cmp::Ordering, ptr::NonNull, sync::atomic::Ordering::Release, time::Duration};
 
 use crate::{
-    fastbox::{FIRST_POSITION, Reader, Run, Writer},
+    fastbox::{Claim, FIRST_POSITION, Reader, Writer},
     fragment::Locator,
+    handover::Handover,
     layout::Channel,
     mailbox::{self, Mailbox},
-    memory::Span,
+    memory::{LINE, SHORT, Span, lines, prefetch, prefetch_for_write},
     record::{Header, Kind, Stamp},
+    trial::Trial,
 };
 
-/// A message, lent until [`Stream::give_back`] or the next receive.
+/// How much of a message in a fragment is fetched before its handler asks.
+const PREFETCH: usize = 64 * LINE;
+/// How far ahead a reader fetches, once so many records have come in one turn. In a shorter burst it is too close behind.
+const READ_AHEAD: usize = 8 * LINE;
+const STREAK: u32 = 256;
+
+/// A message, lent until [`Stream::give_back`] or the next receive. It fits two registers.
 #[derive(Clone, Copy, Debug)]
 pub struct Lent {
-    /// As it was sent.
-    pub envelope: Envelope,
+    /// Its record's, which is sound.
+    pub header: Header,
     /// Its bytes.
     pub data: NonNull<u8>,
 }
 
-/// What a receive found.
-#[derive(Clone, Copy, Debug)]
-pub enum Found {
-    /// Nothing.
-    Nothing,
-    /// A message from the ring.
-    Record(Lent),
-    /// A message from the mailbox.
-    Mail(Lent),
-    /// The stream has moved to another lap or ring: receive again.
-    Moved,
-    /// The peer has written nonsense.
-    Corrupt,
-}
-
+/// One side of a pair. It can write at once, and finds nothing to read until it is attached.
 #[derive(Debug)]
-struct Inbound {
-    reader: Reader,
-    mailbox: Mailbox,
-    channel: Channel,
-    segment: Span,
-    fragments: u64,
-}
-
-/// One side of a pair. It can write at once, and read once it is attached.
-#[derive(Debug)]
+#[repr(C)]
 pub struct Stream {
-    /// The outgoing fastbox.
-    pub writer: Writer,
     stamp: Stamp,
     /// The header of the last message received.
     heard: Header,
-    /// Whether that header shows this side's half of the mailbox to be free.
-    vacant: bool,
+    /// How many turns this side has begun.
+    turns: u64,
+    /// How many records have come in the peer's present turn, up to [`STREAK`].
+    streak: u32,
     own: Channel,
-    inbound: Option<Inbound>,
+    mailbox: Mailbox,
+    reader: Reader,
+    /// The outgoing fastbox.
+    pub writer: Writer,
+    /// The peer's channel and segment.
+    peer: Option<(Channel, Span)>,
+    /// How many fragments have come that the peer is owed back.
+    fragments: u64,
+    /// Whether the peer has written nonsense.
+    pub is_corrupt: bool,
+    /// It is there on the side that chooses between mailbox and ring.
+    trial: Option<Trial>,
+    /// The fragments that change hands on this link.
+    pub handover: Handover,
 }
 
 impl Stream {
     /// Starts the outgoing stream in `own`, which is zeroed.
     pub fn new(own: Channel) -> Self {
-        let writer = Writer::new(own.small_ring(), own.cursor());
-        Self { writer, stamp: Stamp::default(), heard: Header(0), vacant: true, own, inbound: None }
+        Self {
+            stamp: Stamp::default(),
+            heard: Header(0),
+            turns: 0,
+            streak: 0,
+            own,
+            mailbox: Mailbox::new(own.blank(), Ordering::Equal),
+            reader: Reader::new(own.blank(), own.blank().word(LINE - 8)),
+            writer: Writer::new(own.small_ring(), own.cursor()),
+            peer: None,
+            fragments: 0,
+            is_corrupt: false,
+            trial: None,
+            handover: Handover::default(),
+        }
     }
 
     /// Joins the peer's `channel`, in its `segment`. `order` compares this side's identity with the peer's.
     pub fn attach(&mut self, channel: Channel, segment: Span, order: Ordering) {
-        let mailbox = Mailbox::new(if order.is_le() { self.own } else { channel }.mailbox(), order);
-        let reader = Reader::new(channel.small_ring(), channel.cursor());
-        self.inbound = Some(Inbound { reader, mailbox, channel, segment, fragments: 0 });
+        self.mailbox = Mailbox::new(if order.is_le() { self.own } else { channel }.mailbox(), order);
+        (self.reader, self.peer) =
+            (Reader::new(channel.small_ring(), channel.cursor()), Some((channel, segment)));
+        if order.is_le() {
+            (self.trial, self.stamp) = (Some(Trial::default()), self.stamp.with_other_wish());
+        }
     }
 
     /// The channel that this side sends on.
@@ -89,169 +101,183 @@ impl Stream {
         self.writer.position() != FIRST_POSITION
     }
 
-    /// Sends a record, if the mailbox or the ring is known to have room.
+    /// Whether the next message answers a long one.
+    #[inline(always)]
+    pub fn answers_long(&self) -> bool {
+        self.heard.size() > SHORT
+    }
+
+    /// Sends a record whose body is `first` then `second`, if there is known to be room: claim, copy, publish.
     #[inline(always)]
     pub fn push(&mut self, header: Header, first: &[u8], second: &[u8]) -> bool {
-        if self.vacant
-            && first.len() + second.len() <= mailbox::CAPACITY
-            && let Some(inbound) = &self.inbound
-        {
-            self.stamp.count_sent();
-            self.vacant = false;
-            inbound.mailbox.post(header.stamped(self.stamp), first, second);
-            return true;
+        let len = first.len() + second.len();
+        let claim = match self.heard.awaits_answer() {
+            true => self.claim_turn(header, len),
+            false => self.writer.claim(header.stamped(self.stamp), len),
+        };
+        let Some(claim @ Claim { header, .. }) = claim else { return false };
+        // SAFETY: it was claimed for these bytes.
+        unsafe { claim.publish(first, second) };
+        if header.begins_turn() {
+            self.writer.zero_ahead(len);
         }
-        self.writer.push(header.stamped(self.stamp), first, second)
+        true
+    }
+
+    #[inline(always)]
+    fn claim_turn(&mut self, header: Header, len: usize) -> Option<Claim> {
+        let (own, peers) = (self.stamp, self.heard.stamp());
+        let mut stamp = own.in_answer_to(peers);
+        let claim = if len <= mailbox::CAPACITY && own.agrees_on_mail(peers) && own.is_answered_by(peers) {
+            stamp = stamp.after_posting();
+            Claim { header: header.stamped(stamp), record: self.mailbox.outgoing() }
+        } else {
+            self.writer.claim_padded(header.stamped(stamp), len)?
+        };
+        (self.stamp, self.heard, self.turns) = (stamp, self.heard.answered(), self.turns + 1);
+        Some(claim)
+    }
+
+    /// Ends a period of this `length` in the trial of mailbox and ring. Returns whether turns were taken in it.
+    pub fn judge(&mut self, length: Duration) -> bool {
+        let changes = self.trial.as_mut().and_then(|trial| trial.judge(self.turns, length));
+        if changes == Some(true) {
+            self.stamp = self.stamp.with_other_wish();
+        }
+        changes.is_some()
+    }
+
+    /// Changes when messages come.
+    pub fn activity(&self) -> u64 {
+        self.reader.position().wrapping_add(self.turns)
     }
 
     /// Whether there is nothing to receive and nothing to give back.
-    #[inline(always)]
     pub fn is_quiet(&self) -> bool {
-        self.inbound.as_ref().is_none_or(|Inbound { reader, mailbox, .. }| {
-            mailbox.peek(self.stamp).is_none() && reader.peek().0 == 0 && !reader.owes_cursor()
-        })
-    }
-
-    /// The commonest case of [`receive`](Self::receive): an inline record, with nothing to give back first.
-    #[inline(always)]
-    pub fn receive_inline(&mut self) -> Option<Lent> {
-        let reader = &mut self.inbound.as_mut()?.reader;
-        let header = reader.peek();
-        if header.kind() != Kind::Inline
-            || !self.stamp.has_taken_all_of(header.stamp())
-            || reader.owes_cursor()
-        {
-            return None;
-        }
-        let envelope = header.envelope()?;
-        let data = reader.take(envelope.len as usize)?.lend();
-        self.hear(header);
-        Some(Lent { envelope, data })
-    }
-
-    /// The first header in the ring, or else that of any mail, and whether it is mail.
-    #[inline(always)]
-    pub fn peek(&self) -> Option<(Header, bool)> {
-        let Inbound { reader, mailbox, .. } = self.inbound.as_ref()?;
-        let Some(mail) = mailbox.peek(self.stamp) else {
-            return Some((reader.peek(), false)).filter(|(record, _)| record.0 != 0);
-        };
-        if mail.is_bare() {
-            mailbox.expect_reply();
-        }
-        let record = reader.peek();
-        if record.0 != 0 {
-            hint::cold_path();
-            return Some((record, false));
-        }
-        Some((mail, true))
-    }
-
-    /// Takes the mail that [`peek`](Self::peek) has just shown, if it is inline.
-    #[inline(always)]
-    pub fn receive_inline_mail(&mut self, header: Header) -> Option<Lent> {
-        let envelope = header.envelope().filter(|_| header.kind() == Kind::Inline)?;
-        let data = self.own.landing().get(0, envelope.len as usize)?;
-        self.land_mail(header)?;
-        Some(Lent { envelope, data: data.lend() })
-    }
-
-    /// The records that follow one from [`receive_inline`](Self::receive_inline) and have its very header.
-    #[inline(always)]
-    pub fn run(&self) -> Option<Run> {
-        self.inbound.as_ref()?.reader.run(self.heard)
-    }
-
-    /// Steps over the records that `run` has given. Returns how many there were.
-    pub fn end_run(&mut self, run: &Run) -> usize {
-        self.inbound.as_mut().map_or(0, |inbound| inbound.reader.end_run(run))
+        self.peer.is_none()
+            || (self.mailbox.peek(self.stamp).is_none() && self.reader.peek().0 == 0 && !self.owes_cursor())
     }
 
     /// Whether [`give_back`](Self::give_back) has anything to do.
     #[inline(always)]
     pub fn owes_cursor(&self) -> bool {
-        self.inbound.as_ref().is_some_and(|inbound| inbound.reader.owes_cursor())
+        self.reader.owes_cursor()
     }
 
-    /// The next message in the peer's order.
+    /// Makes that so, until the next [`give_back`](Self::give_back).
+    pub fn owe_cursor(&mut self) {
+        self.reader.owe_cursor();
+    }
+
+    /// The next message in the peer's order. After a record that is none, the [cursor is owed](Self::owes_cursor).
     #[inline(always)]
-    pub fn receive(&mut self) -> Found {
-        let Some(inbound) = &mut self.inbound else { return Found::Nothing };
+    pub fn receive(&mut self) -> Option<Lent> {
         // The mailbox is read first, so that the ring then shows all that was written before the mail.
-        let mail = inbound.mailbox.peek(self.stamp);
-        let record = inbound.reader.peek();
-        let found = match (record.kind(), mail) {
-            (Kind::Empty, None) => Some(Found::Nothing),
-            (Kind::Empty, Some(mail)) => self.take_mail(mail),
-            (Kind::Inline | Kind::Fragment, _) if self.stamp.has_taken_all_of(record.stamp()) => {
-                let found = inbound.take_record(record);
-                self.hear(record);
-                found
+        let (mail, record) = (self.mailbox.peek(self.stamp), self.reader.peek());
+        if record.0 != 0 {
+            if record.is_plain(self.stamp)
+                && let Some(body) = self.reader.take(record, record.size())
+            {
+                if record.begins_turn() {
+                    // An answer in kind is likely. Its lines can come while this message's do, and its handler runs.
+                    self.writer.prefetch(record.size());
+                    lines(body.base(), 0, record.size() + Header::SIZE)
+                        .skip(1)
+                        .for_each(|at| prefetch(at.wrapping_sub(Header::SIZE)));
+                    self.streak = 0;
+                } else if self.streak < STREAK {
+                    self.streak += 1;
+                } else {
+                    lines(body.base(), READ_AHEAD, READ_AHEAD + record.size()).for_each(prefetch);
+                }
+                return Some(Lent { header: record, data: body.lend() });
             }
-            (Kind::Inline | Kind::Fragment, _) => {
-                inbound.mailbox.peek(self.stamp).and_then(|mail| self.take_mail(mail))
+        } else {
+            let mail = mail?;
+            if mail.is_plain(self.stamp.after_taking()) && mail.size() <= mailbox::CAPACITY {
+                return Some(Lent { header: mail.beginning_turn(), data: self.take_mail().lend() });
             }
-            (Kind::Wrap, _) => inbound.reader.wrap().map(|()| Found::Moved),
-            (Kind::Jump, _) => inbound.reader.jump(record, inbound.segment).map(|()| Found::Moved),
-            (Kind::Corrupt, _) => None,
-        };
-        found.unwrap_or(Found::Corrupt)
+        }
+        self.receive_unusual(record)
+    }
+
+    /// Notes that the message with this `header` is being delivered. Returns whether it is likely the only one, as when
+    /// each turn has been one message. Now and then it says no, so that a queue of such turns is found.
+    #[inline(always)]
+    pub fn note_delivery(&mut self, header: Header) -> bool {
+        header.repeats_turn(std::mem::replace(&mut self.heard, header)) && !self.turns.is_multiple_of(32)
     }
 
     /// Gives back what was lent, if the writer could be waiting for it. Returns whether it did.
     #[inline(always)]
     pub fn give_back(&mut self) -> bool {
-        let Some(inbound) = self.inbound.as_mut().filter(|inbound| inbound.reader.owes_cursor()) else {
-            return false;
-        };
-        inbound.channel.released().store(inbound.fragments, Release);
-        inbound.reader.publish();
-        true
+        let is_owed = self.owes_cursor();
+        if is_owed {
+            self.handover.end_reading();
+            self.peer.inspect(|(channel, _)| channel.released().store(self.fragments, Release));
+            self.reader.publish();
+        }
+        is_owed
     }
 
-    #[inline(always)]
-    fn hear(&mut self, header: Header) {
-        (self.heard, self.vacant) = (header, header.stamp().has_taken_all_of(self.stamp));
-    }
-
-    #[inline(always)]
-    fn land_mail(&mut self, header: Header) -> Option<()> {
-        self.own.landing().fill(&self.inbound.as_ref()?.mailbox.body(), &[]);
-        self.stamp.count_taken();
-        self.hear(header);
-        Some(())
-    }
-
-    #[inline(always)]
-    fn take_mail(&mut self, header: Header) -> Option<Found> {
-        self.land_mail(header)?;
-        let (inbound, envelope, landing) = (self.inbound.as_mut()?, header.envelope()?, self.own.landing());
-        let data = match header.kind() {
-            Kind::Inline => landing.get(0, envelope.len as usize)?,
-            Kind::Fragment => inbound.take_fragment(landing, envelope)?,
-            _ => return None,
-        };
-        Some(Found::Mail(Lent { envelope, data: data.lend() }))
-    }
-}
-
-impl Inbound {
-    #[inline(always)]
-    fn take_record(&mut self, header: Header) -> Option<Found> {
-        let envelope = header.envelope()?;
-        let data = if header.kind() == Kind::Inline {
-            self.reader.take(envelope.len as usize)?
-        } else {
-            let body = self.reader.take(Locator::SIZE)?;
-            self.take_fragment(body, envelope)?
-        };
-        Some(Found::Record(Lent { envelope, data: data.lend() }))
-    }
-
-    #[inline(always)]
-    fn take_fragment(&mut self, body: Span, envelope: Envelope) -> Option<Span> {
-        self.fragments = self.fragments.wrapping_add(1);
+    /// Acts on anything but a plain inline message. `record` heads the ring, and is 0 only if there is mail.
+    #[inline(never)]
+    fn receive_unusual(&mut self, record: Header) -> Option<Lent> {
+        let is_behind_mail = record.0 == 0 || !self.stamp.has_taken_all_of(record.stamp());
+        let found = self.peer.and_then(|(_, segment)| match record.kind() {
+            Kind::Wrap => self.reader.wrap().map(|()| None),
+            Kind::Jump => self.reader.jump(record, segment).map(|()| None),
+            Kind::Corrupt => None,
+            _ if is_behind_mail => {
+                let (mail, body) = (self.mailbox.peek(self.stamp)?, self.take_mail());
+                self.open(mail.beginning_turn(), body, segment)
+            }
+            kind => {
+                let len = if kind == Kind::Inline { record.size() } else { Locator::SIZE };
+                let body = self.reader.take(record, len)?;
+                if record.begins_turn() {
+                    self.writer.prefetch(Locator::SIZE);
+                }
+                self.open(record, body, segment)
+            }
+        });
         self.reader.owe_cursor();
-        Locator(body.read()).resolve(self.segment, envelope.len as usize)
+        self.is_corrupt |= found.is_none();
+        found.flatten()
+    }
+
+    /// Finds the message, if any, of a record that has been taken. The outer `None` means nonsense.
+    #[inline(always)]
+    fn open(&mut self, header: Header, body: Span, segment: Span) -> Option<Option<Lent>> {
+        let (len, lent) = (header.is_sound().then_some(header.size())?, |bytes: Span| {
+            Some(Lent { header, data: bytes.lend() })
+        });
+        if header.kind() == Kind::Inline {
+            return body.get(0, len).map(lent);
+        }
+        let locator: Locator = zerocopy::transmute!(body.read::<{ Locator::SIZE }>());
+        let bytes = match locator.is_handed_over {
+            0 => locator.resolve(segment)?.read(locator, len),
+            _ => self.handover.receive(locator, segment)?.read(locator, len),
+        }?;
+        match header.kind() {
+            Kind::Fragment => {
+                lines(bytes.base(), 0, len.min(PREFETCH)).for_each(prefetch);
+                self.fragments = self.fragments.wrapping_add(u64::from(locator.is_handed_over == 0));
+                self.handover.is_wanted = true;
+                Some(lent(bytes))
+            }
+            Kind::Return => Some(None),
+            _ => None,
+        }
+    }
+
+    /// Copies the mail to the landing. It cannot be lent where it is, since a handler's reply would free it.
+    #[inline(always)]
+    fn take_mail(&mut self) -> Span {
+        prefetch_for_write(self.mailbox.outgoing().base().as_ptr());
+        self.mailbox.copy_body(self.own.landing());
+        self.stamp = self.stamp.after_taking();
+        self.own.landing()
     }
 }

@@ -16,6 +16,7 @@ enum {
     FIRST_cw_device = 32,
     FIRST_cw_message = 56,
     FIRST_cw_region = 160,
+    FIRST_cw_remote = 40,
     FIRST_cw_reservation = 32,
     FIRST_cw_transfer = 56,
 };
@@ -93,6 +94,10 @@ static void a_region_is_put_to_read_and_added_to(const cw_region *region) {
     finish(cw_broadcast(pair.sender, &value, 8, 0, at_the_edge(both, sizeof both), 2, completion()));
     PROGRESS_UNTIL(&pair, words[3] == 2);
     EXPECT(words[1] == 10 && words[2] == 10);
+    cw_remote *remote = FIRST(cw_remote, .id = 0);
+    OK(cw_import(pair.sender, pair.peer, region->key, remote));
+    EXPECT(remote->size == FIRST_cw_remote && remote->length == 32);
+    OK(cw_release(pair.sender, remote->id));
     finish(cw_deregister(pair.receiver, region->id, completion()));
 }
 

@@ -17,6 +17,8 @@ pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
     const LONGEST_PART: usize = 64 << 10;
     let context = seat.join()?;
     let inbox = Inbox::open(&context, |_| SHAPE)?;
+    // The ranks take turns: transfers that go both ways at once all take the pipeline.
+    inbox.wait(&context, if seat.index == 1 { COUNT } else { 0 })?;
     for number in 0..COUNT {
         context.send_and_wait(
             seat.partner(),
@@ -27,7 +29,9 @@ pub fn data_moves_by_the_intended_method(seat: &Seat<'_>) -> Outcome {
     }
     inbox.wait(&context, COUNT)?;
 
-    let piped = context.counter("large.pipeline")? + context.counter("large.tight")?;
+    let piped = context.counter("large.pipeline")?
+        + context.counter("large.tight")?
+        + context.counter("large.stream")?;
     let copied = context.counter("large.split")? + context.counter("large.read")?;
     let fetched = context.counter("large.fetch")?;
     assert_eq!(piped + copied + fetched, COUNT as u64);

@@ -45,6 +45,28 @@ pub fn a_rank_that_is_busy_for_longer_than_any_deadline_gets_all(seat: &Seat<'_>
     Ok(context.close()?)
 }
 
+/// The first letter goes by rendezvous too, and the reader computes while it is being fetched.
+pub fn an_offer_that_no_handler_has_seen_has_no_deadline(seat: &Seat<'_>) -> Outcome {
+    let (context, receipts, shape) = (seat.join()?, Receipts::default(), |number| [KIB, LARGE][number]);
+    seat.meet("idle")?;
+    if seat.index == 0 {
+        (0..2).try_for_each(|number| {
+            Letter::new(Peer(0), number, shape(number)).post(&context, Peer(1), &receipts)
+        })?;
+        seat.publish("closing", [])?;
+        return Ok(context.close()?);
+    }
+    let (inbox, before) = (Inbox::open(&context, shape)?, seat.counter(&context, "received")?);
+    seat.fetch("closing")?;
+    sleep(Duration::from_millis(500));
+    while seat.counter(&context, "received")? < before + 3 {
+        context.progress()?;
+    }
+    sleep(LONG);
+    inbox.wait(&context, 2)?;
+    Ok(context.close()?)
+}
+
 /// The offer is too long to cross in one pass, and the reader computes after it has accepted it.
 pub fn an_accepted_offer_has_no_deadline(seat: &Seat<'_>) -> Outcome {
     const HUGE: Shape = (0, 32 << 20);

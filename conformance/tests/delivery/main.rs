@@ -28,6 +28,8 @@ fn main() {
         let defaults = subject.clone().set("CLOSE_TIMEOUT", "auto");
         all.extend(jobs![defaults, 2; closing::a_rank_that_is_busy_for_longer_than_any_deadline_gets_all]);
     }
+    let asking = tcp.clone().set("CLOSE_TIMEOUT", "auto").set("EAGER_MAX", "0");
+    all.extend(jobs![asking, 2; closing::an_offer_that_no_handler_has_seen_has_no_deadline]);
     let defaults = shm.clone().set("CLOSE_TIMEOUT", "auto");
     all.extend(jobs![defaults, 2;
         closing::an_accepted_offer_has_no_deadline,

@@ -10,6 +10,7 @@ mod promotion;
 mod regions;
 mod runs;
 mod threads;
+mod two_way;
 mod waking;
 
 use corewire_conformance::{
@@ -25,6 +26,8 @@ fn main() {
     all.extend(jobs![shm, 2;
         promotion::order_holds_through_each_promotion_and_demotion,
         pieces::a_tiny_segment_carries_one_message_in_many,
+        two_way::fragments_change_hands_and_all_come_home,
+        two_way::eager_bytes_are_used_or_dropped_whatever_the_answer_to_their_offer,
     ]);
 
     // With no tick to end a sleep, a lost wake-up hangs the job.
@@ -35,6 +38,7 @@ fn main() {
         runs::a_handler_that_replies_keeps_both_streams_in_order,
         runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
         runs::a_flood_leaves_another_stream_its_share_of_a_pass,
+        runs::a_flush_takes_in_a_queue_of_answers,
         waking::a_flush_takes_in_what_a_stranger_has_sent,
         waking::a_wake_just_before_arming_is_not_lost,
     ]);
@@ -64,6 +68,11 @@ fn main() {
             jobs![shm.clone().memory(memory, native), 2; regions::a_hundred_thousand_keep_separate_counts],
         );
     }
+    all.extend(jobs![drowsy.clone().memory(Memory::Allocated, Native::Everything), 2;
+        regions::a_sleeping_owner_misses_no_change_through_an_import,
+        regions::imported_memory_is_used_again_once_it_is_released,
+        regions::an_import_outlives_its_owner_and_then_fails,
+    ]);
     all.extend(jobs![shm.clone().set("SHM_SINGLE_COPY", "off"), 2;
         huge::five_gibibytes_move_in_one_put_and_one_get_in_flat_memory,
     ]);

@@ -43,7 +43,12 @@ pub fn cma_is_skipped_only_for_the_peer_in_another_user_namespace(seat: &Seat<'_
         sent.expect_success(&context, 1)?;
     }
     inbox.wait(&context, 2)?;
-    assert_eq!(context.counter("large.pipeline")? + context.counter("large.tight")?, apart);
+    assert_eq!(
+        context.counter("large.pipeline")?
+            + context.counter("large.tight")?
+            + context.counter("large.stream")?,
+        apart
+    );
     assert_eq!(context.counter("large.split")? + context.counter("large.read")?, 2 - apart);
     seat.finish(context)
 }

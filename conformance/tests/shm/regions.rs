@@ -1,8 +1,8 @@
-//! Regions at an owner that sleeps, and in great numbers.
+//! Regions at an owner that sleeps, through imports, and in great numbers.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::{collections::BTreeSet, sync::atomic::Ordering::Acquire};
 
-use corewire::{AtomicOp, Counts, Key};
+use corewire::{AtomicOp, Counts, ErrorKind, Key, RegionFlags, Status};
 use corewire_conformance::{
     Outcome, Seat,
     one_sided::{Arena, check_bytes, start},
@@ -33,6 +33,62 @@ pub fn a_sleeping_owner_misses_no_change(seat: &Seat<'_>) -> Outcome {
         }
     }
     arena.finish()
+}
+
+/// The same through an import, whose writes have no fence behind them.
+pub fn a_sleeping_owner_misses_no_change_through_an_import(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let (regions, local) = (arena.share(&[0; 8])?, arena.allocate(8, RegionFlags::empty())?);
+    let remote = arena.import(seat.partner(), regions.at(0).key)?;
+    for round in 1..=40u64 {
+        if seat.index == 0 {
+            seat.fetch(&format!("waiting-{round}"))?;
+            seat.await_state(1, 'S')?;
+            local.write(0, &round.to_ne_bytes());
+            let status = if round % 2 == 0 {
+                remote.put(local.slice(..), 0)
+            } else {
+                remote.atomic(0, AtomicOp::Add, 1u64)
+            };
+            assert_eq!(status?, Status::Done);
+        } else {
+            seat.publish(&format!("waiting-{round}"), [])?;
+            arena.wait_until(|| regions.own.word(0).load(Acquire) == round)?;
+        }
+    }
+    drop(remote);
+    arena.finish()
+}
+
+/// Each round leaves a region that only the import holds.
+pub fn imported_memory_is_used_again_once_it_is_released(seat: &Seat<'_>) -> Outcome {
+    let (arena, mut bases): (Arena, _) = (Arena::join(seat)?, BTreeSet::new());
+    for _ in 0..64 {
+        let regions = arena.share(&[0; 4096])?;
+        let remote = arena.import(seat.partner(), regions.at(0).key)?;
+        assert!(remote.as_ptr().is_some());
+        bases.insert(regions.own.key().base());
+        arena.barrier()?;
+        arena.deregister_and_wait(&regions.own)?;
+        arena.barrier()?;
+    }
+    assert!(bases.len() <= 2, "{} places were used", bases.len());
+    arena.finish()
+}
+
+pub fn an_import_outlives_its_owner_and_then_fails(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let regions = arena.share(&[0; 8])?;
+    let remote = arena.import(seat.partner(), regions.at(0).key)?;
+    arena.barrier()?;
+    if seat.index == 0 {
+        arena.wait_until(|| arena.check_peer(seat.partner()).is_err())?;
+        assert_eq!(remote.atomic(0, AtomicOp::Add, 1u64).unwrap_err().kind(), ErrorKind::PeerClosed);
+        // SAFETY: it stays mapped until the import is dropped.
+        assert_eq!(unsafe { remote.as_ptr().unwrap().cast::<u64>().read_volatile() }, 0);
+    }
+    drop(remote);
+    Ok(arena.context.close()?)
 }
 
 pub fn a_hundred_thousand_keep_separate_counts(seat: &Seat<'_>) -> Outcome {

@@ -1,5 +1,5 @@
-//! A reader that has nothing else to do takes like messages from a busy stream in runs. Every context here
-//! is in one process, so that a case says exactly what is waiting when a pass begins.
+//! Runs of messages in a busy stream. Every context here is in one process,
+//! so that a case says exactly what is waiting when a pass begins.
 
 use std::{
     cell::Cell,
@@ -162,5 +162,26 @@ pub fn a_flood_leaves_another_stream_its_share_of_a_pass(seat: &Seat<'_>) -> Out
     reader.on(FLOOD, move |_, _| flood())?;
     while reader.progress()? == 0 {}
     assert_eq!(inbox.count(), WAITING);
+    Ok(())
+}
+
+/// Each answer begins a turn, and so looks like the only message. The asker answers each in its turn.
+pub fn a_flush_takes_in_a_queue_of_answers(seat: &Seat<'_>) -> Outcome {
+    const QUESTIONS: usize = 3000;
+    let open = || seat.options()?.set("SHM_RING_SIZE", "256 KiB")?.open();
+    let (asker, answerer, answers): (Context, Context, _) = (open()?, open()?, Rc::new(Cell::new(0)));
+    befriend(&asker, &answerer)?;
+    let send =
+        |context: &Context, tag| assert_eq!(context.send(OTHER, tag, &[], &[0; 32]).unwrap(), Status::Done);
+    let count = answers.clone();
+    answerer.on(TAG, move |context, _| send(context, TAG))?;
+    asker.on(TAG, move |context, _| {
+        count.update(|count| count + 1);
+        send(context, Tag(1));
+    })?;
+    (0..QUESTIONS).for_each(|_| send(&asker, TAG));
+    answerer.flush_received()?;
+    asker.flush_received()?;
+    assert_eq!(answers.get(), QUESTIONS);
     Ok(())
 }

@@ -24,7 +24,7 @@ fn open(seat: &Seat<'_>, panel: &Arc<Panel>) -> corewire::Result<Context> {
 }
 
 /// Rank 1 has the only part, and needs rank 0's word that it has come.
-pub fn a_member_that_has_left_a_gather_owes_nothing_for_a_parcel(seat: &Seat<'_>) -> Outcome {
+pub fn a_member_that_has_left_a_gather_owes_nothing_for_its_part(seat: &Seat<'_>) -> Outcome {
     let context: Context = Laggard::beside("self", seat, &Arc::default())?.join()?;
     let (part, mut all) = (noise(1, 500), vec![0; 500]);
     context.allgatherv(&context.job(), &part[..500 * seat.index as usize], &[0, 500], &mut all)?;
@@ -97,7 +97,7 @@ pub fn a_long_put_goes_in_parts_and_counts_once(seat: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
-/// The offer of a parcel is first seen while the transport lingers, and the transport panics at a request then.
+/// The offer of a small message is first seen while the transport lingers, and the transport panics at a request then.
 pub fn nothing_is_posted_once_a_transport_lingers(seat: &Seat<'_>) -> Outcome {
     let (sender, closer) = (open(seat, &Arc::default())?, open(seat, &Arc::default())?);
     let peer = sender.connect(closer.address())?;

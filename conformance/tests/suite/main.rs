@@ -62,7 +62,7 @@ fn main() {
     ]);
     let laggard = Subject::new("laggard");
     all.extend(jobs![laggard, 2;
-        lateness::a_member_that_has_left_a_gather_owes_nothing_for_a_parcel,
+        lateness::a_member_that_has_left_a_gather_owes_nothing_for_its_part,
         lateness::a_barrier_does_not_wait_for_what_a_handler_sends_meanwhile,
     ]);
     all.extend(jobs![laggard, 1;

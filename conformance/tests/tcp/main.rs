@@ -36,6 +36,7 @@ fn main() {
         strangers::that_send_nothing_hold_few_descriptors_and_not_for_long,
         strangers::garbage_from_a_peer_fails_only_that_peer,
         traffic::a_burst_is_one_write_unless_packing_is_off,
+        traffic::puts_and_atomics_that_say_more_share_their_writes_and_so_do_the_answers,
         traffic::a_message_passes_a_large_transfer_which_is_not_copied,
         traffic::a_lone_busy_peer_does_not_hide_another,
     ]);

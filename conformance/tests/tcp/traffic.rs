@@ -1,8 +1,8 @@
 //! How bytes share a connection, and how connections share a pass.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, rc::Rc, sync::atomic::Ordering::Acquire, time::Duration};
 
-use corewire::{Context, Flags, Peer, Status, Tag};
+use corewire::{AtomicOp, Context, Flags, Peer, RegionFlags, Status, Tag};
 use corewire_conformance::{
     Outcome, Seat,
     letters::{Inbox, Letter, Receipts, Shape},
@@ -27,6 +27,24 @@ pub fn a_burst_is_one_write_unless_packing_is_off(seat: &Seat<'_>) -> Outcome {
         inbox.wait(&receiver, BURST)?;
         assert_eq!(seat.counter(&sender, "writes")? - before, writes);
     }
+    Ok(())
+}
+
+/// There are more than have credit, so some wait in the library, and are packed as they leave it.
+pub fn puts_and_atomics_that_say_more_share_their_writes_and_so_do_the_answers(seat: &Seat<'_>) -> Outcome {
+    const EACH: u64 = 3000;
+    let (origin, owner) = (open(seat)?, open(seat)?);
+    introduce(&origin, &owner)?;
+    let (region, local) =
+        (owner.allocate(16, RegionFlags::ALL_RIGHTS)?, origin.allocate(8, RegionFlags::empty())?);
+    for _ in 0..EACH {
+        let put = origin
+            .put_then(local.slice(..), region.key().at(OTHER, 8), Flags::MORE, |_, result| result.unwrap())?;
+        let add = origin.atomic_with(region.key().at(OTHER, 0), AtomicOp::Add, 1u64, Flags::MORE)?;
+        assert!(put != Status::Retry && add != Status::Retry);
+    }
+    run_until(&[&origin, &owner], || region.word(0).load(Acquire) == EACH)?;
+    assert!(seat.counter(&origin, "writes")? + seat.counter(&owner, "writes")? < EACH / 10);
     Ok(())
 }
 

@@ -162,7 +162,7 @@ impl Channel {
             ));
         }
         // Through another context, the producers would never hear of the room.
-        context.core.query(|engine| engine.own_id(self.window.region().key()))?;
+        context.core.with(|worker| worker.rma.own_id(self.window.region().key()))?;
         for _ in 0..self.lanes.len() {
             let index = self.next;
             self.next = (index + 1) % self.lanes.len();

@@ -9,12 +9,15 @@ use std::{
 
 use corewire_btl::{Result, params::Config};
 
-use super::{Context, Mode};
+use super::{Context, Mode, census};
 use crate::{
-    census,
-    engine::closing::{Exempt, Patience},
+    endpoint::Stage,
     logging, params,
-    wait::EXPLAIN_AFTER,
+    progress::{
+        Worker,
+        closing::{Exempt, Patience},
+        wait::EXPLAIN_AFTER,
+    },
 };
 
 /// The deadline, where the user has set none and one applies.
@@ -70,15 +73,14 @@ impl<M: Mode> Context<M> {
             return Ok(());
         }
         self.censuses().for_each(census::Census::leave);
-        self.core.with_sleepers(|engine, _| engine.begin_close())?;
+        self.core.quietly(|worker| worker.begin_close())?;
         let drained = self.wait_out_stage();
-        self.core.with_sleepers(|engine, _| engine.begin_lingering())?;
+        self.core.quietly(|worker| worker.stack.endpoints.stage = Stage::Lingering)?;
         let lingered = self.wait_out_stage();
-        let loss = self.core.with_sleepers(|engine, _| {
-            engine.close_transports();
-            engine.end_close()
-        })?;
-        while let count @ 1.. = self.core.with(|engine| Ok(engine.notices.count()))? {
+        let loss = self.core.quietly(Worker::end_close)?;
+        while let count @ 1.. =
+            self.core.with(|worker| Ok(worker.stack.endpoints.completions.notices.len()))?
+        {
             self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
         }
         self.print_stats()?;
@@ -90,8 +92,8 @@ impl<M: Mode> Context<M> {
         loop {
             let patience = self.present_patience();
             let interval = INTERVAL.min(patience.courtesy / 4);
-            if self.wait_for_peers(Some(interval), |engine| Ok(engine.advance_close()))?.is_none()
-                || !self.core.with(|engine| Ok(engine.check_deadlines(patience)))?
+            if self.wait_for_peers(Some(interval), |worker| Ok(worker.advance_close()))?.is_none()
+                || !self.core.with(|worker| Ok(worker.check_deadlines(patience)))?
             {
                 return Ok(());
             }
@@ -115,7 +117,7 @@ impl<M: Mode> Context<M> {
 
     fn print_stats(&self) -> Result<()> {
         let Some(rank) = self.stats else { return Ok(()) };
-        for (transport, counters) in self.core.with(|engine| Ok(engine.counters()))? {
+        for (transport, counters) in self.core.with(|worker| Ok(worker.counters()))? {
             if counters
                 .iter()
                 .any(|&(name, count)| matches!(name, "sent" | "received" | "accessed") && count > 0)

@@ -6,10 +6,9 @@ use corewire_btl::{Identity, Peer, Result, error};
 
 use super::{Context, Mode, Single, close};
 use crate::{
-    Options,
-    cell::Core,
-    engine::Engine,
-    params,
+    Options, logging, params,
+    progress::{Core, Worker},
+    proto::coll::job::Job,
     start::{Launch, Newcomer},
 };
 
@@ -26,13 +25,19 @@ impl Context<Single> {
 }
 
 impl<M: Mode> Context<M> {
-    pub(crate) fn start(Options { config, openers }: Options, shared: bool, join: bool) -> Result<Self> {
+    pub(crate) fn start(
+        Options { config, openers }: Options,
+        shared: bool,
+        is_race_free: bool,
+        join: bool,
+    ) -> Result<Self> {
         let identity = Identity(corewire_wire::random()?);
         let launch = join.then(|| Launch::find(&config, identity)).transpose()?;
         let stats_rank = launch.as_ref().map_or(config.number(&params::RANK), |job| job.rank as usize);
-        let core = Core::new(shared, config.time(&params::SPIN), |notices| {
-            Engine::open(identity, &config, openers, notices)
-        })?;
+        logging::start(&config);
+        let worker = Worker::open(identity, &config, openers, is_race_free)?;
+        let dropped_offers = worker.stack.rendezvous.dropped.clone();
+        let core = Core::new(worker, shared, config.time(&params::SPIN))?;
         // Only a join learns who its peers are before it gives its address out for good.
         if !join || config.has(&params::NETWORK, "on") {
             core.open_network()?;
@@ -40,6 +45,7 @@ impl<M: Mode> Context<M> {
         let mut context = Self {
             address: core.address()?,
             core,
+            dropped_offers,
             rank: Peer(launch.as_ref().map_or(0, |job| job.rank)),
             size: launch.as_ref().map_or(1, |job| job.size),
             patience: close::NO_PATIENCE,
@@ -50,7 +56,9 @@ impl<M: Mode> Context<M> {
         context.enter_census();
         let formed = match launch {
             Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job")),
-            None => context.core.with(|engine| engine.form_job(0, std::slice::from_ref(&context.address))),
+            None => context
+                .core
+                .with(|worker| worker.stack.endpoints.form_job(0, std::slice::from_ref(&context.address))),
         };
         // The user has sent nothing, so the close has no loss to add to this error.
         formed.inspect_err(|_| _ = context.shut_down())?;
@@ -62,8 +70,16 @@ impl<M: Mode> Context<M> {
     fn meet(&mut self, mut job: Launch) -> Result<()> {
         let addresses = job.addresses(&self.core)?;
         self.address = addresses[job.rank as usize].clone();
-        self.core.with(|engine| engine.form_job(job.rank, &addresses).map(|()| engine.announce_join()))?;
-        self.wait_for_peers(Some(job.timeout), Engine::awaited_rank)?.map_or(Ok(()), |Peer(rank)| {
+        self.core.with(|worker| {
+            worker.job = Job::new(job.rank, job.size);
+            worker
+                .stack
+                .endpoints
+                .form_job(job.rank, &addresses)
+                .map(|()| worker.job.announce_join(&mut worker.stack.endpoints))
+        })?;
+        let awaited = |worker: &mut Worker| worker.job.awaited_rank(&mut worker.stack.endpoints);
+        self.wait_for_peers(Some(job.timeout), awaited)?.map_or(Ok(()), |Peer(rank)| {
             Err(error!(
                 TimedOut,
                 "rank {rank} did not connect within {:?} ({})",
@@ -76,18 +92,18 @@ impl<M: Mode> Context<M> {
 
 impl Newcomer for Core {
     fn address(&self) -> Result<Vec<u8>> {
-        self.with(|engine| Ok(engine.address()))
+        self.with(|worker| Ok(worker.stack.endpoints.address()))
     }
 
     fn reaches(&self, address: &[u8]) -> Result<()> {
-        self.with(|engine| engine.reaches(address))
+        self.with(|worker| worker.stack.endpoints.reaches(address))
     }
 
     fn reach_for(&self, address: &[u8]) -> Result<bool> {
-        self.with(|engine| engine.reach_for(address))
+        self.with(|worker| worker.stack.endpoints.reach_for(address))
     }
 
     fn open_network(&self) -> Result<()> {
-        self.with(Engine::open_network)
+        self.with(|worker| worker.stack.endpoints.open_network())
     }
 }

@@ -1,13 +1,16 @@
 //! [`Context`]: the safe interface. Each module here holds one group of its methods.
 
+mod census;
 pub mod channel;
 mod close;
 mod life;
 pub mod mode;
 pub mod one_sided;
+pub mod options;
 pub mod raw;
 pub mod receive;
 pub mod region;
+pub mod remote;
 pub mod reserve;
 pub mod send;
 #[cfg(test)]
@@ -16,14 +19,19 @@ pub mod thread;
 mod wait;
 pub mod window;
 
-use std::{fmt, marker::PhantomData, sync::atomic::AtomicBool};
+use std::{
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, atomic::AtomicBool},
+};
 
-use corewire_btl::{Error, Peer, Result};
+use corewire_btl::{Peer, Result};
 
 use self::mode::{Fits, Mode, Shared, Single};
 use crate::{
-    cell::Core,
-    engine::{closing::Patience, notices::Completion},
+    completion::{Caller, Completion, PeerEvent},
+    progress::{Core, closing::Patience},
+    proto::rendezvous::DroppedOffers,
 };
 
 /// One end of any number of connections. It belongs to one thread, unless `M` is [`Shared`].
@@ -39,12 +47,13 @@ use crate::{
 /// | receive | [`on`](Self::on), [`accept`](Self::accept) |
 /// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
-/// | reach a peer's | [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |
+/// | reach a peer's | [`import`](Self::import), [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |
 /// | hear of failures | [`on_peer`](Self::on_peer) |
 #[repr(C)]
 pub struct Context<M: Mode = Single> {
     /// First, so that a callback finds its context from the core.
     core: Core,
+    dropped_offers: Arc<DroppedOffers>,
     address: Vec<u8>,
     rank: Peer,
     size: u32,
@@ -55,23 +64,10 @@ pub struct Context<M: Mode = Single> {
     mode: PhantomData<*const M>,
 }
 
-// SAFETY: a shared context locks its engine, and takes only callbacks that are `Send`.
+// SAFETY: a shared context locks its worker, and takes only callbacks that are `Send`.
 unsafe impl Send for Context<Shared> {}
 // SAFETY: as above.
 unsafe impl Sync for Context<Shared> {}
-
-/// What has happened to a peer.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum PeerEvent {
-    /// A context that this one did not know has connected to it. This comes before any of its messages.
-    Connected,
-    /// A call that was answered with retry is worth making again.
-    Room,
-    /// It has closed, died or broken the protocol. All that it sent has been delivered or is kept for a
-    /// handler, every operation with it has completed, and later ones fail with this error.
-    Failed(Error),
-}
 
 impl<M: Mode> Context<M> {
     /// This context's own number: its rank after a join, and 0 after an open.
@@ -92,33 +88,33 @@ impl<M: Mode> Context<M> {
     /// Connects to the context at `address`, which need do nothing. It does not block, and the peer can
     /// be sent to at once. The address of a known peer gives that peer.
     pub fn connect(&self, address: &[u8]) -> Result<Peer> {
-        self.core.with(|engine| engine.connect(address))
+        self.core.with(|worker| worker.stack.endpoints.connect(address))
     }
 
     /// Succeeds if a transport reaches `address`, and otherwise gives each one's reason. It does not connect.
     pub fn reaches(&self, address: &[u8]) -> Result<()> {
-        self.core.with(|engine| engine.reaches(address))
+        self.core.with(|worker| worker.stack.endpoints.reaches(address))
     }
 
     /// The peer at `address`, if either side has connected.
     pub fn find(&self, address: &[u8]) -> Result<Option<Peer>> {
-        self.core.with(|engine| engine.find(address))
+        self.core.with(|worker| worker.stack.endpoints.find(address))
     }
 
     /// Succeeds unless `peer` is known to have failed, and then gives that error.
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
-        self.core.with(|engine| engine.check_peer(peer))
+        self.core.with(|worker| worker.stack.endpoints.get(peer)?.check())
     }
 
     /// For people: the name of the transport that reaches `peer`, a colon, and why.
     pub fn describe(&self, peer: Peer) -> Result<String> {
-        self.core.with(|engine| engine.describe(peer))
+        self.core.with(|worker| worker.stack.endpoints.describe(peer))
     }
 
     /// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest
     /// entry. It makes no progress, and a callback may call it.
     pub fn dump(&self) -> Result<String> {
-        self.core.with(|engine| Ok(engine.dump()))
+        self.core.with(|worker| Ok(worker.dump()))
     }
 
     /// Sets the listener for [`PeerEvent`]s. It also hears of the peers that failed before it was set, as they
@@ -132,9 +128,9 @@ impl<M: Mode> Context<M> {
         F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,
     {
         let mut listener =
-            Some(Box::new(move |core: &Core, peer, event| listener(Self::around(core), peer, event)) as _);
-        self.core.with(|engine| {
-            engine.set_listener(listener.take());
+            Some(Box::new(move |caller, peer, event| listener(Self::around(caller), peer, event)) as _);
+        self.core.with(|worker| {
+            worker.set_listener(listener.take());
             Ok(())
         })
     }
@@ -143,12 +139,14 @@ impl<M: Mode> Context<M> {
     /// [`Aborted`](crate::ErrorKind::Aborted) and `code`, and so does every later operation here. It does not
     /// exit. Close the context next, so that the word gets out to peers that are slow to take it.
     pub fn abort_job(&self, code: i32) -> Result<()> {
-        self.core.with(|engine| engine.abort_job(code))
+        self.core.with(|worker| {
+            worker.job.abort_job(&mut worker.stack.endpoints, code).map(|()| worker.rma.close_imports(None))
+        })
     }
 
     /// Every counter, by names such as `shm.sent` and `backlog.bytes`.
     pub fn counters(&self) -> Result<Vec<(String, u64)>> {
-        let groups = self.core.with(|engine| Ok(engine.counters()))?.into_iter();
+        let groups = self.core.with(|worker| Ok(worker.counters()))?.into_iter();
         Ok(groups
             .flat_map(|(group, all)| all.into_iter().map(move |(name, n)| (format!("{group}.{name}"), n)))
             .collect())
@@ -163,12 +161,12 @@ impl<M: Mode> Context<M> {
         })
     }
 
-    /// The context that `core` is the first field of.
+    /// The context that is running a callback.
     #[inline(always)]
-    fn around(core: &Core) -> &Self {
-        // SAFETY: only this context's own callbacks come here, and they are given its core, whose
-        // provenance `exposed` has widened to the whole context.
-        unsafe { &*std::ptr::with_exposed_provenance(std::ptr::from_ref(core).addr()) }
+    fn around<'a>(Caller(address): Caller) -> &'a Self {
+        // SAFETY: only this context's own callbacks come here, and for their call. They are given the address of its
+        // first field, and `exposed` has exposed the whole.
+        unsafe { &*std::ptr::with_exposed_provenance(address) }
     }
 
     /// The core, for a call that may run callbacks.
@@ -180,17 +178,17 @@ impl<M: Mode> Context<M> {
 
     #[inline]
     fn completion(callback: impl FnOnce(&Self, Result<()>) + 'static) -> Completion {
-        Completion::new(move |core, result| callback(Self::around(core), result))
+        Completion::new(move |caller, result| callback(Self::around(caller), result))
     }
 
-    /// Has the next pass report `result`, if the engine has not taken `completion` to report it later.
+    /// Has the next pass report `result`, if the context has not taken `completion` to report it later.
     fn settle(&self, mut completion: Option<Completion>, result: Result<()>) {
-        let queued = self.core.with(|engine| {
-            engine.notices.complete(completion.take(), result);
+        let queued = self.core.with(|worker| {
+            worker.stack.endpoints.complete(completion.take(), result);
             Ok(())
         });
         if let Some(completion) = completion {
-            completion.run(self.exposed(), queued);
+            completion.run(self.exposed().caller(), queued);
         }
     }
 }

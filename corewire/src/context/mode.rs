@@ -3,7 +3,7 @@
 /// [`Single`] or [`Shared`].
 pub trait Mode: sealed::Mode + 'static {}
 
-/// The context stays on the thread that opened it, and takes no lock. Its callbacks need not be `Send`.
+/// The context stays on the thread that opened it, and never waits for a lock. Its callbacks need not be `Send`.
 #[derive(Debug)]
 pub enum Single {}
 

@@ -10,8 +10,9 @@ use corewire_btl::{Access, Atomic, AtomicOp, Error, Peer, Result, Scalar, error}
 use super::{Context, Fits, Mode, region::Slice, send::Pinned};
 use crate::{
     Flags, Key, Status, Target,
-    cell::Core,
-    engine::{Engine, notices::Completion, rma::Operation},
+    completion::{Caller, Completion},
+    progress::Worker,
+    proto::rma::Operation,
 };
 
 /// A type that atomics work on: the integers and floats of 32 and 64 bits.
@@ -65,13 +66,13 @@ impl Signal {
     fn after<'a>(self, put: &Operation<'a>) -> Operation<'a> {
         let atomic = Atomic { op: self.op, scalar: Scalar::U64, operand: self.value, expected: 0 };
         Operation {
-            remote: put.remote,
+            flags: put.flags,
             ..Operation::new(Target { address: self.address, ..put.target }, Access::Atomic(atomic))
         }
     }
 }
 
-fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
+pub(super) fn atomic<T: Word>(op: AtomicOp, operand: T) -> Result<Atomic> {
     if op == AtomicOp::CompareSwap {
         return Err(error!(Invalid, "a compare-and-swap needs an expected value: use compare_swap_and_wait"));
     }
@@ -104,9 +105,9 @@ impl<M: Mode> Context<M> {
 
     /// As [`put`](Self::put), and then `signal`. It also [fences](Self::fence) the peer between the two.
     pub fn put_signal(&self, source: Slice<'_>, target: Target<'_>, signal: Signal) -> Result<Status> {
-        let local = self.core.with(|engine| engine.own_id(source.region.key()))?;
+        let local = self.id_of_own(source.region)?;
         let put = Operation { local, ..Operation::new(target, Access::Put(source.bytes)) };
-        // SAFETY: the engine keeps a local region's memory while an operation uses it.
+        // SAFETY: the context keeps a local region's memory while an operation uses it.
         unsafe { self.put_and_signal(&put, signal, None) }
     }
 
@@ -140,9 +141,21 @@ impl<M: Mode> Context<M> {
     /// Starts an atomic whose old value is not wanted.
     #[inline]
     pub fn atomic<T: Word>(&self, target: Target<'_>, op: AtomicOp, operand: T) -> Result<Status> {
-        let operation = Operation::new(target, Access::Atomic(atomic(op, operand)?));
+        self.atomic_with(target, op, operand, Flags::empty())
+    }
+
+    /// [`atomic`](Self::atomic), with [`Flags::MORE`] or without.
+    #[inline]
+    pub fn atomic_with<T: Word>(
+        &self,
+        target: Target<'_>,
+        op: AtomicOp,
+        operand: T,
+        flags: Flags,
+    ) -> Result<Status> {
+        let operation = Operation { flags, ..Operation::new(target, Access::Atomic(atomic(op, operand)?)) };
         // SAFETY: it has no buffer.
-        self.core.with(|engine| unsafe { engine.operate(&operation, &mut None) })
+        self.core.with(|worker| unsafe { worker.rma.operate(&mut worker.stack, &operation, &mut None) })
     }
 
     /// Runs an atomic, making progress if it must, and returns the old value.
@@ -176,7 +189,9 @@ impl<M: Mode> Context<M> {
             done(context, result.map(|()| old));
         }));
         // SAFETY: the place for the result is pinned until the completion runs.
-        let status = self.core.with(|engine| unsafe { engine.operate(&operation, &mut completion) });
+        let status = self
+            .core
+            .with(|worker| unsafe { worker.rma.operate(&mut worker.stack, &operation, &mut completion) });
         match status {
             Ok(Status::Done) => self.settle(completion, Ok(())),
             Ok(Status::Queued) => {}
@@ -212,13 +227,13 @@ impl<M: Mode> Context<M> {
     /// Nothing is native before the peer has answered the connection.
     pub fn is_native(&self, peer: Peer, key: &Key, atomic: Option<(AtomicOp, Scalar)>) -> Result<bool> {
         let atomic = atomic.map(|(op, scalar)| Atomic { op, scalar, operand: 0, expected: 0 });
-        self.core.with(|engine| engine.is_native(peer, key, atomic.as_ref()))
+        self.core.with(|worker| worker.rma.is_native(&mut worker.stack.endpoints, peer, key, atomic))
     }
 
     /// Has later operations to `peer`, or with `None` to each peer, take effect after the earlier ones to
     /// the same peer, whatever their paths. It does not block.
     pub fn fence(&self, peer: Option<Peer>) -> Result<()> {
-        self.core.with(|engine| engine.fence(peer))
+        self.core.with(|worker| worker.rma.fence(&worker.stack.endpoints, peer))
     }
 
     /// Makes progress until the earlier operations to `peer`, or with `None` to all, are complete at their
@@ -226,18 +241,14 @@ impl<M: Mode> Context<M> {
     #[inline(always)]
     pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
         self.core.check_not_in_callback()?;
-        let looked = self.core.query(
+        let is_done = self.core.briefly(
             #[inline(always)]
-            |engine| {
-                let point = engine.flush_point();
-                Ok((point, engine.is_flushed(peer, point)? && engine.notices.is_settled()))
+            |worker| {
+                worker.rma.complete_stores();
+                worker.rma.is_quiet(&worker.stack.endpoints, peer) && self.core.is_settled(worker)
             },
         );
-        match looked {
-            Ok((_, true)) => Ok(()),
-            Ok((point, false)) => self.await_flush(peer, point),
-            Err(error) => self.fail_after_callbacks(error),
-        }
+        if is_done == Some(true) { Ok(()) } else { self.await_flush(peer) }
     }
 
     /// For BSP programs: a flush to all, and then a barrier.
@@ -254,14 +265,14 @@ impl<M: Mode> Context<M> {
     where
         F: FnOnce(&Self, Result<()>) + Fits<M>,
     {
-        let local = self.core.with(|engine| engine.own_id(source.region.key()))?;
-        // SAFETY: the engine keeps a local region's memory while an operation uses it.
+        let local = self.id_of_own(source.region)?;
+        // SAFETY: the context keeps a local region's memory while an operation uses it.
         unsafe { self.put_to_all(source.bytes, local, targets, Some(Self::completion(done))) }
     }
 
     /// # Safety
     ///
-    /// As [`Engine::operate`].
+    /// As [`Rma::operate`](crate::proto::rma::Rma::operate).
     pub(super) unsafe fn put_and_signal(
         &self,
         put: &Operation<'_>,
@@ -269,10 +280,14 @@ impl<M: Mode> Context<M> {
         mut completion: Option<Completion>,
     ) -> Result<Status> {
         let signal = signal.after(put);
-        self.core.with(|engine| match engine.admits_signalled(put, &signal)? {
-            // SAFETY: the caller's promise.
-            true => unsafe { engine.start_signalled(put, &signal, &mut completion) },
-            false => Ok(Status::Retry),
+        self.core.with(|worker| {
+            match worker.rma.admits_signalled(&mut worker.stack.endpoints, put, &signal)? {
+                // SAFETY: the caller's promise.
+                true => unsafe {
+                    worker.rma.start_signalled(&mut worker.stack, put, &signal, &mut completion)
+                },
+                false => Ok(Status::Retry),
+            }
         })
     }
 
@@ -292,24 +307,25 @@ impl<M: Mode> Context<M> {
         });
         let is_heard = completion.is_some();
         let (countdown, mut queued, mut refusal) = (Countdown::new(completion), false, None);
-        let started = self.core.with(|engine: &mut Engine| {
+        let started = self.core.with(|worker: &mut Worker| {
             for (put, signal) in puts.clone() {
-                if !engine.admits_signalled(&put, &signal)? {
+                if !worker.rma.admits_signalled(&mut worker.stack.endpoints, &put, &signal)? {
                     return Ok(false);
                 }
             }
             for (put, signal) in puts {
                 let share = is_heard.then(|| countdown.clone());
                 let mut completion =
-                    share.map(|share| Completion::new(move |core, result| share.report(core, result)));
+                    share.map(|share| Completion::new(move |caller, result| share.report(caller, result)));
                 // SAFETY: the caller's promise.
-                match unsafe { engine.start_signalled(&put, &signal, &mut completion) } {
+                match unsafe { worker.rma.start_signalled(&mut worker.stack, &put, &signal, &mut completion) }
+                {
                     Ok(status) => queued |= status == Status::Queued,
                     Err(error) => _ = refusal.get_or_insert((put.target.peer, error)),
                 }
             }
             match refusal.take() {
-                Some((peer, error)) if queued && !is_heard => engine.leave_to_flush(peer, error),
+                Some((peer, error)) if queued && !is_heard => worker.rma.leave_to_flush(peer, error),
                 refusal => countdown.note(refusal.map(|(_, error)| error)),
             }
             Ok(true)
@@ -330,13 +346,15 @@ impl<M: Mode> Context<M> {
         flags: Flags,
         mut completion: Option<Completion>,
     ) -> Result<Status> {
-        self.core.with(|engine| {
-            let (access, local, remote) =
-                (access(local.bytes), engine.own_id(local.region.key())?, flags.contains(Flags::REMOTE));
-            // SAFETY: the engine keeps a local region's memory while an operation uses it.
+        self.core.with(|worker| {
+            let (access, local) = (access(local.bytes), worker.rma.own_id(local.region.key())?);
+            // SAFETY: the context keeps a local region's memory while an operation uses it.
             unsafe {
-                engine
-                    .operate(&Operation { local, remote, ..Operation::new(target, access) }, &mut completion)
+                worker.rma.operate(
+                    &mut worker.stack,
+                    &Operation { local, flags, ..Operation::new(target, access) },
+                    &mut completion,
+                )
             }
         })
     }
@@ -355,27 +373,39 @@ impl<M: Mode> Context<M> {
     ///
     /// The operation's buffers are valid for the call.
     unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
-        // SAFETY: `block_on` does not return or unwind while the engine holds the buffers.
-        let start =
-            |completion: &mut _| self.core.with(|engine| unsafe { engine.operate(operation, completion) });
+        let start = |completion: &mut _| {
+            // SAFETY: `block_on` does not return or unwind while the context holds the buffers.
+            self.core.with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })
+        };
         self.block_on(start)
     }
 
     #[inline(never)]
-    fn await_flush(&self, peer: Option<Peer>, point: u64) -> Result<()> {
-        let mut settled = false;
-        let flushed = self.exposed().wait_until(None, &mut || {
-            self.core.query(
-                #[inline(always)]
-                |engine| {
-                    settled = engine.notices.is_settled();
-                    engine.is_flushed(peer, point)
-                },
-            )
-        });
+    fn await_flush(&self, peer: Option<Peer>) -> Result<()> {
+        let (mut point, mut settled) = (None, false);
+        let flushed = self.exposed().wait_for_answers(
+            #[inline(always)]
+            || {
+                let mut is_flushed = false;
+                self.core
+                    .with(
+                        #[inline(always)]
+                        |worker| {
+                            worker.rma.complete_stores();
+                            let point = *point.get_or_insert(worker.rma.flush_point());
+                            settled = self.core.is_settled(worker);
+                            worker
+                                .rma
+                                .is_flushed(&worker.stack.endpoints, peer, point)
+                                .map(|flushed| is_flushed = flushed)
+                        },
+                    )
+                    .map(|()| is_flushed)
+            },
+        );
         match flushed {
-            Ok(_) if settled => Ok(()),
-            Ok(_) => self.await_callbacks(),
+            Ok(()) if settled => Ok(()),
+            Ok(()) => self.await_callbacks(),
             Err(error) => self.fail_after_callbacks(error),
         }
     }
@@ -411,10 +441,10 @@ impl Countdown {
         Arc::into_inner(self.0).map(|last| last.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn report(self, core: &Core, result: Result<()>) {
+    fn report(self, caller: Caller, result: Result<()>) {
         self.note(result.err());
         if let Some((Some(completion), result)) = self.finish() {
-            completion.run(core, result);
+            completion.run(caller, result);
         }
     }
 }

@@ -5,15 +5,19 @@ use std::{ptr::NonNull, time::Duration};
 
 pub use corewire_btl::Outgoing;
 use corewire_btl::{Peer, Result};
-pub use corewire_shm::Pushed;
 pub use corewire_wire::Sighting;
 
-use super::{Context, Mode, mode::sealed};
-pub use crate::engine::reservations::{Packed, Reserved};
-pub use crate::engine::rma::Operation;
-pub use crate::network::Survey;
+use super::{Context, Mode, mode::sealed, receive::accept};
 use crate::{
-    Counts, Flags, Options, Region, RegionFlags, Signal, Status, Target, Window, engine::rma::Memory, network,
+    Counts, Flags, Key, Options, Region, RegionFlags, Signal, Status, Tag, Target, Window, endpoint::network,
+    proto::rma::Memory,
+};
+pub use crate::{
+    endpoint::{Pushed, Sender, network::Survey},
+    proto::{
+        am::{Arrived, Packed, Reserved},
+        rma::{Handled, Imported, Operation},
+    },
 };
 
 /// The mode of a context whose caller answers for its threads.
@@ -58,7 +62,7 @@ impl<M: Mode> Context<M> {
     /// [`counts`](Self::counts), by [`Region::id`].
     #[doc(hidden)]
     pub fn counts_by_id(&self, id: Option<u64>) -> Result<Counts> {
-        self.core.query(|engine| engine.counts(id))
+        self.core.with(|worker| worker.rma.counts(&mut worker.stack.endpoints, id))
     }
 
     /// [`wait_counts`](Self::wait_counts), by [`Region::id`].
@@ -71,17 +75,23 @@ impl<M: Mode> Context<M> {
     /// [`flush_region`](Self::flush_region), by [`Region::id`].
     #[doc(hidden)]
     pub fn flush_region_by_id(&self, id: u64) -> Result<()> {
-        self.exposed().wait_until(None, &mut || self.core.with(|engine| engine.is_region_idle(id))).map(drop)
+        self.exposed()
+            .wait_until(None, &mut || {
+                self.core
+                    .with(|worker| Ok(worker.rma.regions[worker.rma.regions.named(id)?].outstanding == 0))
+            })
+            .map(drop)
     }
 
-    /// The common case of a send. It cannot fail or panic.
+    /// The common case of a send: a message that [a sender takes](Sender::LONGEST), which cannot panic, or with `LONG`
+    /// any small one.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn push(&self, peer: Peer, message: Outgoing<'_>) -> Pushed {
+    pub fn push<const LONG: bool>(&self, peer: Peer, message: Outgoing<'_>) -> Pushed {
         self.core
-            .with_if_single(
+            .briefly(
                 #[inline(always)]
-                |engine| engine.push(peer, message),
+                |worker| worker.push::<LONG>(peer, message),
             )
             .unwrap_or(Pushed::No)
     }
@@ -90,8 +100,8 @@ impl<M: Mode> Context<M> {
     #[doc(hidden)]
     #[cold]
     pub fn alert(&self, peer: Peer) -> Result<Status> {
-        self.core.with(|engine| {
-            engine.alert(peer);
+        self.core.with(|worker| {
+            worker.stack.endpoints.alert(peer);
             Ok(Status::Done)
         })
     }
@@ -105,12 +115,7 @@ impl Context<Foreign> {
     ///
     /// Nothing writes the bytes of a region while a put or a get is reading them.
     pub unsafe fn start_foreign(options: Options, shared: bool, join: bool) -> Result<Self> {
-        let context = Self::start(options, shared, join)?;
-        context.core.with(|engine| {
-            engine.rule_out_races();
-            Ok(())
-        })?;
-        Ok(context)
+        Self::start(options, shared, true, join)
     }
 
     /// Closes the context where it is, since its callbacks know it by its address.
@@ -131,22 +136,27 @@ impl Context<Foreign> {
     pub fn check_may_free(&self, window: &Window) -> Result<()> {
         self.core.check_not_in_callback()?;
         // A poisoned context can no longer tell, and must not keep the window alive.
-        self.core.with(|engine| Ok(engine.own_id(window.region().key()).map(drop))).unwrap_or(Ok(()))
+        self.core.with(|worker| Ok(worker.rma.own_id(window.region().key()).map(drop))).unwrap_or(Ok(()))
     }
 
     /// Makes every later call fail.
     ///
     /// # Safety
     ///
-    /// This thread is not inside the engine, as a logger would be.
+    /// This thread is not inside the context, as a logger would be.
     pub unsafe fn poison(&self) {
         self.core.poison();
     }
 
+    /// Sets a handler that is given offers by their ids.
+    pub fn on_raw(&self, tag: Tag, handler: impl FnMut(&Self, Arrived) + 'static) -> Result<()> {
+        self.set_handler(tag, handler)
+    }
+
     /// Removes the listener.
     pub fn remove_listener(&self) -> Result<()> {
-        self.core.with(|engine| {
-            engine.set_listener(None);
+        self.core.with(|worker| {
+            worker.set_listener(None);
             Ok(())
         })
     }
@@ -161,7 +171,7 @@ impl Context<Foreign> {
     /// # Safety
     ///
     /// If it is queued, a large payload stays valid and unchanged until it completes.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send_raw(
         &self,
         peer: Peer,
@@ -171,7 +181,10 @@ impl Context<Foreign> {
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core.with(|engine| unsafe { engine.send(peer, message, flags, &mut completion) })
+        self.core.with(
+            #[inline(always)]
+            |worker| unsafe { worker.send(peer, message, flags, &mut completion) },
+        )
     }
 
     /// Accepts an offer. `done` runs only on success.
@@ -187,18 +200,18 @@ impl Context<Foreign> {
     ) -> Result<()> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core.with(|engine| unsafe { engine.accept(offer, buffer, &mut completion) })
+        self.core.with(|worker| unsafe { accept(worker, offer, buffer, &mut completion) })
     }
 
     /// Declines an offer.
     pub fn decline_raw(&self, offer: u64) -> Result<()> {
-        self.core.with(|engine| engine.decline(offer))
+        self.core.with(|worker| worker.stack.rendezvous.decline(&mut worker.stack.endpoints, offer))
     }
 
     /// Makes a reservation. `None` means retry.
     #[inline]
     pub fn reserve_raw(&self, peer: Peer, len: usize) -> Result<Option<Reserved>> {
-        self.core.with(|engine| engine.reserve(peer, len))
+        self.core.with(|worker| worker.am.reserve(&mut worker.stack, peer, len))
     }
 
     /// Commits a reservation. `done` runs only if it is queued.
@@ -215,7 +228,7 @@ impl Context<Foreign> {
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
-        self.core.with(|engine| engine.commit(id, packed, flags, &mut completion))
+        self.core.with(|worker| worker.am.commit(&mut worker.stack, id, packed, flags, &mut completion))
     }
 
     /// Frees what is left of a reservation.
@@ -224,7 +237,7 @@ impl Context<Foreign> {
     ///
     /// As [`commit_raw`](Self::commit_raw).
     pub unsafe fn abort_raw(&self, id: u64) -> Result<()> {
-        self.core.with(|engine| engine.abort(id))
+        self.core.with(|worker| worker.am.abort(&mut worker.stack.endpoints, id))
     }
 
     /// Registers memory that the caller keeps.
@@ -257,25 +270,7 @@ impl Context<Foreign> {
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
-        self.core.with(|engine| engine.deregister(id, &mut completion))
-    }
-
-    /// The common cases of [`operate_raw`](Self::operate_raw). `None` means that nothing has happened.
-    ///
-    /// # Safety
-    ///
-    /// As that.
-    #[inline(always)]
-    pub unsafe fn operate_at_once<F: FnOnce(&Self, Result<()>) + 'static>(
-        &self,
-        operation: &Operation<'_>,
-        done: impl FnOnce() -> Option<F>,
-    ) -> Option<Status> {
-        self.core.with_if_single(
-            #[inline(always)]
-            // SAFETY: the caller's promise.
-            |engine| unsafe { engine.operate_at_once(operation, || done().map(Self::completion)) },
-        )?
+        self.core.with(|worker| worker.rma.deregister(&mut worker.stack.endpoints, id, &mut completion))
     }
 
     /// Starts a one-sided operation. `done` runs only if it is queued.
@@ -283,7 +278,7 @@ impl Context<Foreign> {
     /// # Safety
     ///
     /// Its buffers stay valid until it is locally complete.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn operate_raw(
         &self,
         operation: &Operation<'_>,
@@ -293,8 +288,33 @@ impl Context<Foreign> {
         // SAFETY: the caller's promise.
         self.core.with(
             #[inline(always)]
-            |engine| unsafe { engine.operate(operation, &mut completion) },
+            |worker| unsafe { worker.rma.operate(&mut worker.stack, operation, &mut completion) },
         )
+    }
+
+    /// Imports a key. It must be [released](Self::release_raw).
+    pub fn import_raw(&self, peer: Peer, key: &Key) -> Result<Imported> {
+        self.import_key(peer, key)
+    }
+
+    /// Releases an import.
+    pub fn release_raw(&self, id: u64) -> Result<()> {
+        self.core.with(|worker| worker.rma.release(&mut worker.stack.endpoints, id))
+    }
+
+    /// Starts a one-sided operation through an import. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// As [`operate_raw`](Self::operate_raw).
+    #[inline(always)]
+    pub unsafe fn operate_on_raw<F: FnOnce(&Self, Result<()>) + 'static>(
+        &self,
+        operation: Handled,
+        done: Option<F>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe { self.operate_on(operation, move || done.map(Self::completion)) }
     }
 
     /// Starts a put with a signal.

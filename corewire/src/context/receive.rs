@@ -1,11 +1,19 @@
 //! Receiving.
 
-use std::{ptr::NonNull, sync::Arc};
+use std::{ptr::NonNull, slice, sync::Arc};
 
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Fits, Mode, send::Pinned};
-use crate::{Status, Tag, cell::Core, engine::DroppedOffers};
+use crate::{
+    Status, Tag,
+    completion::Completion,
+    progress::Worker,
+    proto::{
+        am::{self, Arrived},
+        rendezvous::DroppedOffers,
+    },
+};
 
 /// What a handler is given.
 #[derive(Debug)]
@@ -48,21 +56,16 @@ pub struct Offer {
     id: u64,
     len: usize,
     /// `None` once it has been answered.
-    dropped: Option<DroppedOffers>,
+    dropped: Option<Arc<DroppedOffers>>,
 }
 
 impl Offer {
-    pub(crate) fn new(id: u64, len: usize, dropped: DroppedOffers) -> Self {
-        Self { id, len, dropped: Some(dropped) }
-    }
-
     /// The length of the payload.
     pub fn size(&self) -> usize {
         self.len
     }
 
-    #[doc(hidden)]
-    pub fn into_id(mut self) -> u64 {
+    fn into_id(mut self) -> u64 {
         self.dropped = None;
         self.id
     }
@@ -83,14 +86,22 @@ impl<M: Mode> Context<M> {
     where
         F: FnMut(&Self, Message<'_>) + Fits<M>,
     {
-        let handler = move |core: &Core, message: Message<'_>| handler(Self::around(core), message);
-        let mut handler = Some(Box::new(handler) as _);
-        self.core.with(|engine| engine.set_handler(tag.0, &mut handler))
+        // SAFETY: the bytes are lent until the handler returns.
+        self.set_handler(tag, move |context, message| handler(context, unsafe { context.lend(message) }))
+    }
+
+    pub(super) fn set_handler(
+        &self,
+        tag: Tag,
+        mut handler: impl FnMut(&Self, Arrived) + 'static,
+    ) -> Result<()> {
+        let mut handler = Some(am::erase(move |caller, message| handler(Self::around(caller), message)));
+        self.core.with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut handler))
     }
 
     /// Removes the handler for `tag`. Its messages are kept again, for the next one.
     pub fn off(&self, tag: Tag) -> Result<()> {
-        self.core.with(|engine| engine.set_handler(tag.0, &mut None))
+        self.core.with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut None))
     }
 
     /// Receives an offer into the start of `buffer`. `done` runs exactly once, during progress, with the
@@ -107,7 +118,7 @@ impl<M: Mode> Context<M> {
             Some(Self::completion(move |context, result| done(context, buffer.into_inner(), result)));
         if let Err(error) =
             // SAFETY: as above.
-            self.answer(offer, |engine, id| unsafe { engine.accept(id, bytes, &mut completion) })
+            self.answer(offer, |worker, id| unsafe { accept(worker, id, bytes, &mut completion) })
         {
             self.settle(completion, Err(error));
         }
@@ -118,29 +129,54 @@ impl<M: Mode> Context<M> {
         let (mut offer, bytes) = (Some(offer), NonNull::from(buffer));
         self.block_on(|completion| {
             let offer = offer.take().expect("an accept is never retried");
-            // SAFETY: `block_on` does not return or unwind while the engine holds the buffer.
-            self.answer(offer, |engine, id| unsafe { engine.accept(id, bytes, completion) })
+            // SAFETY: `block_on` does not return or unwind while the context holds the buffer.
+            self.answer(offer, |worker, id| unsafe { accept(worker, id, bytes, completion) })
                 .map(|()| Status::Queued)
         })
     }
 
     /// Declines an offer at once. Its send completes with [`Declined`](crate::ErrorKind::Declined).
     pub fn decline(&self, offer: Offer) -> Result<()> {
-        self.answer(offer, crate::engine::Engine::decline)
+        self.answer(offer, |worker, id| worker.stack.rendezvous.decline(&mut worker.stack.endpoints, id))
+    }
+
+    /// # Safety
+    ///
+    /// The message's bytes are lent for `'a`.
+    #[inline(always)]
+    unsafe fn lend<'a>(&self, Arrived { peer, tag, header_len, data, len, offer }: Arrived) -> Message<'a> {
+        // SAFETY: the caller's promise.
+        let bytes = |start: u8, len| unsafe { slice::from_raw_parts(data.as_ptr().add(start.into()), len) };
+        let body = match offer {
+            0 => Body::Data(bytes(header_len, len)),
+            id => Body::Offer(Offer { id, len, dropped: Some(self.dropped_offers.clone()) }),
+        };
+        Message { peer, tag: Tag(tag), header: bytes(0, header_len.into()), body }
     }
 
     /// Gives the offer's name to `answer`, if it is this context's. If that fails, the offer is declined.
-    fn answer(
-        &self,
-        offer: Offer,
-        answer: impl FnOnce(&mut crate::engine::Engine, u64) -> Result<()>,
-    ) -> Result<()> {
-        self.core.with(|engine| {
-            if !offer.dropped.as_ref().is_some_and(|dropped| Arc::ptr_eq(dropped, &engine.dropped_offers())) {
+    fn answer(&self, offer: Offer, answer: impl FnOnce(&mut Worker, u64) -> Result<()>) -> Result<()> {
+        self.core.with(|worker| {
+            if !offer.dropped.as_ref().is_some_and(|dropped| Arc::ptr_eq(dropped, &self.dropped_offers)) {
                 return Err(error!(Invalid, "the offer was made to another context"));
             }
             let id = offer.into_id();
-            answer(engine, id).inspect_err(|_| _ = engine.decline(id))
+            answer(worker, id)
+                .inspect_err(|_| _ = worker.stack.rendezvous.decline(&mut worker.stack.endpoints, id))
         })
     }
+}
+
+/// # Safety
+///
+/// As [`Rendezvous::accept`](crate::proto::rendezvous::Rendezvous::accept).
+pub(super) unsafe fn accept(
+    worker: &mut Worker,
+    id: u64,
+    buffer: NonNull<[u8]>,
+    completion: &mut Option<Completion>,
+) -> Result<()> {
+    worker.rma.regions.check_host_memory(buffer)?;
+    // SAFETY: the caller's promise.
+    unsafe { worker.stack.rendezvous.accept(&mut worker.stack.endpoints, id, buffer, completion) }
 }

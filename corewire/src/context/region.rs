@@ -10,10 +10,7 @@ use std::{
 use corewire_btl::{Block, Device, Result, racy};
 
 use super::{Context, Fits, Mode};
-use crate::{
-    Key, RegionFlags, Status,
-    engine::rma::{Memory, Registered},
-};
+use crate::{Counts, Key, RegionFlags, Status, proto::rma::Memory};
 
 /// Memory that peers can reach. Clones are handles on the same memory, which lasts until it is
 /// [deregistered](Context::deregister), or its context closes, and every handle has gone.
@@ -32,15 +29,6 @@ pub struct Region {
 pub struct Slice<'a> {
     pub(super) region: &'a Region,
     pub(super) bytes: NonNull<[u8]>,
-}
-
-/// What a counted region has been through. Both counts only grow, and each operation counts once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// The puts from it that are locally complete.
-    pub sent: u64,
-    /// The puts to it, and the gets into it, whose data is visible.
-    pub received: u64,
 }
 
 impl Region {
@@ -176,7 +164,13 @@ impl<M: Mode> Context<M> {
         F: FnOnce(&Self, Result<()>) + Fits<M>,
     {
         let mut completion = Some(Self::completion(done));
-        match self.core.with(|engine| engine.deregister(engine.own_id(&region.key)?, &mut completion)) {
+        match self.core.with(|worker| {
+            worker.rma.deregister(
+                &mut worker.stack.endpoints,
+                worker.rma.own_id(&region.key)?,
+                &mut completion,
+            )
+        }) {
             Ok(Status::Queued) => {}
             result => self.settle(completion, result.map(drop)),
         }
@@ -185,7 +179,13 @@ impl<M: Mode> Context<M> {
     /// As [`deregister`](Self::deregister), but makes progress until it is done.
     pub fn deregister_and_wait(&self, region: &Region) -> Result<()> {
         self.block_on(|completion| {
-            self.core.with(|engine| engine.deregister(engine.own_id(&region.key)?, completion))
+            self.core.with(|worker| {
+                worker.rma.deregister(
+                    &mut worker.stack.endpoints,
+                    worker.rma.own_id(&region.key)?,
+                    completion,
+                )
+            })
         })
     }
 
@@ -207,16 +207,23 @@ impl<M: Mode> Context<M> {
 
     /// Makes progress until every operation that has `region` as its local side is complete at its target.
     pub fn flush_region(&self, region: &Region) -> Result<()> {
-        self.flush_region_by_id(self.core.with(|engine| engine.own_id(&region.key))?)
+        self.flush_region_by_id(self.id_of_own(region)?)
     }
 
     pub(super) fn make_region(&self, memory: Memory, flags: RegionFlags) -> Result<Region> {
         // SAFETY: a block keeps its memory, or else its maker has promised to.
-        let Registered { key, block } = self.core.with(|engine| unsafe { engine.register(memory, flags) })?;
+        let (key, block) = self
+            .core
+            .with(|worker| unsafe { worker.rma.register(&mut worker.stack.endpoints, memory, flags) })?;
         Ok(Region { key, block })
     }
 
+    #[inline]
+    pub(super) fn id_of_own(&self, region: &Region) -> Result<u64> {
+        self.core.with(|worker| worker.rma.own_id(&region.key))
+    }
+
     fn id_of(&self, region: Option<&Region>) -> Result<Option<u64>> {
-        self.core.with(|engine| region.map(|region| engine.own_id(&region.key)).transpose())
+        region.map(|region| self.id_of_own(region)).transpose()
     }
 }

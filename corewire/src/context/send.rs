@@ -7,42 +7,13 @@ use std::{
 };
 
 use corewire_btl::{Outgoing, Peer, Result, error};
-use corewire_shm::Pushed;
 
 use super::{Context, Fits, Mode};
-use crate::{cell::Core, engine::notices::Completion, limits};
+use crate::{Flags, Status, completion::Completion, endpoint::Pushed, limits, progress::Core};
 
 /// Chooses the handler at the receiver. It is below [`limits::TAGS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub u16);
-
-/// How a send, or a one-sided operation, has fared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "a send that is answered with retry has not happened"]
-pub enum Status {
-    /// It is locally complete: it needs no further call to leave, and any result is there.
-    Done,
-    /// It has started, and goes on during progress.
-    Queued,
-    /// Nothing has happened. [`PeerEvent::Room`](crate::PeerEvent::Room) says when to try again.
-    Retry,
-}
-
-bitflags::bitflags! {
-    /// Options for one operation: the first two for [`Context::send_with`], and the last for [`Context::put_then`].
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Flags: u32 {
-        /// Answer retry where the message would have to wait for room. On a network it may still be queued, if it
-        /// needs progress to arrive.
-        const NO_QUEUE = 1;
-        /// Another message follows at once. A network may hold this one until the next progress, even if it is done.
-        const MORE = 2;
-        #[doc(hidden)]
-        const KEEP_SCRATCH = 4;
-        /// A put is done only when its data is visible at the target.
-        const REMOTE = 8;
-    }
-}
 
 /// How [`Context::post`] answers [retry](Status::Retry): nothing has happened, and here is the buffer back.
 pub struct Retry<B>(pub B);
@@ -99,7 +70,7 @@ impl<M: Mode> Context<M> {
         flags: Flags,
     ) -> Result<Status> {
         let message = Outgoing::new(tag.0, header, payload);
-        match self.push(peer, message) {
+        match self.push::<false>(peer, message) {
             Pushed::Yes => Ok(Status::Done),
             Pushed::Unheard => self.alert(peer),
             Pushed::No => self.send_copy(peer, message, flags),
@@ -123,7 +94,7 @@ impl<M: Mode> Context<M> {
         // SAFETY: the payload is pinned, and untouched until its completion runs.
         let sent = unsafe {
             let message = Outgoing::new(tag.0, header, spare.get().as_ref().as_ref());
-            self.core.with(|engine| engine.send(peer, message, Flags::empty(), &mut completion))
+            self.core.with(|worker| worker.send(peer, message, Flags::empty(), &mut completion))
         };
         match sent {
             Ok(Status::Retry) => return Err(Retry(spare.into_inner())),
@@ -138,14 +109,14 @@ impl<M: Mode> Context<M> {
     pub fn send_and_wait(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<()> {
         self.core.check_not_in_callback()?;
         let message = Outgoing::new(tag.0, header, payload).urgent(true);
-        match self.push(peer, message) {
+        match self.push::<false>(peer, message) {
             Pushed::Yes => return Ok(()),
             Pushed::Unheard => return self.alert(peer).map(drop),
             Pushed::No => {}
         }
         self.block_on(|completion| {
-            // SAFETY: `block_on` does not return or unwind while the engine holds the payload.
-            self.core.with(|engine| unsafe { engine.send(peer, message, Flags::empty(), completion) })
+            // SAFETY: `block_on` does not return or unwind while the context holds the payload.
+            self.core.with(|worker| unsafe { worker.send(peer, message, Flags::empty(), completion) })
         })
     }
 
@@ -197,7 +168,7 @@ impl<M: Mode> Context<M> {
                 "send copies at most {limit} bytes, not {len}: use post or send_and_wait"
             ));
         }
-        // SAFETY: the payload is small, so the engine does not keep it.
-        self.core.with(|engine| unsafe { engine.send(peer, message, flags, &mut None) })
+        // SAFETY: the payload is small, so the context does not keep it.
+        self.core.with(|worker| unsafe { worker.send(peer, message, flags, &mut None) })
     }
 }

@@ -36,3 +36,14 @@ fn a_wait_that_is_cut_short_lets_no_peer_reuse_a_message_that_a_handler_is_readi
         Ok(())
     })
 }
+
+#[test]
+fn a_handler_that_is_set_just_before_a_pass_ends_gets_its_messages() -> Result<()> {
+    let context: Context = Options::new()?.set("transports", "self")?.open()?;
+    context.send_and_wait(context.rank(), Tag(0), &[], b"early")?;
+    context.flush_received()?;
+    context.on(Tag(0), |_, _| {})?;
+    context.core.quietly(|worker| worker.pump())?;
+    assert_eq!(context.progress()?, 1);
+    Ok(())
+}

@@ -13,7 +13,7 @@ use std::{
 use corewire_btl::{Error, Result, thread::spawn_without_signals};
 
 use super::{Context, Mode, Shared};
-use crate::cell::Core;
+use crate::progress::Core;
 
 /// A thread, named `corewire`, that makes progress on a context while its owner computes. It sleeps when
 /// there is nothing to do, takes no signals, and runs handlers and callbacks. Dropping this stops it.

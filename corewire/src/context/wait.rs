@@ -9,10 +9,7 @@ use std::{
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Mode};
-use crate::{
-    cell::{Core, Sleepers},
-    engine::Engine,
-};
+use crate::progress::{Core, Worker};
 
 impl<M: Mode> Context<M> {
     /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
@@ -67,21 +64,21 @@ impl<M: Mode> Context<M> {
     /// Waits until every send, put, get and atomic is locally complete. A large send is so only when its
     /// receiver has answered.
     pub fn flush_sent(&self) -> Result<()> {
-        self.wait_for_peers(None, |engine| Ok(engine.awaited_peer())).map(drop)
+        self.wait_for_peers(None, |worker| Ok(worker.awaited_peer())).map(drop)
     }
 
     /// Makes progress until all that had arrived has been taken in. It waits for no peer.
     pub fn flush_received(&self) -> Result<()> {
         /// More passes than it takes to empty the largest ring, so that a flood cannot hold the call.
-        const MOST_PASSES: u64 = 256;
+        const MOST_PASSES: u64 = 1024;
         let (core, passes) =
             (self.exposed(), || (self.core.idle_passes.load(Acquire), self.core.activity.load(Acquire)));
-        core.with_sleepers(|engine, _| engine.look_for_new_peers())?;
+        core.quietly(|worker| worker.stack.endpoints.look_for_new_peers())?;
         let (idle, busy) = passes();
         // The first idle pass may have begun before this call, on another thread.
         let done = || passes().0 >= idle + 2 || passes().1 >= busy + MOST_PASSES;
         core.wait_until(None, &mut || {
-            core.alarm.rouse(&Sleepers { waiter: core.nap.load(Acquire) % 2 == 1, event_loop: false });
+            core.end_nap();
             Ok(done())
         })
         .map(drop)
@@ -95,14 +92,14 @@ impl<M: Mode> Context<M> {
         struct Abandon<'a>(&'a Core);
         impl Drop for Abandon<'_> {
             fn drop(&mut self) {
-                let _ = self.0.with_sleepers(|engine, _| engine.abandon_barrier());
+                let _ = self.0.quietly(|worker| worker.job.abandon_barrier(&mut worker.stack.endpoints));
             }
         }
-        self.core.with(Engine::enter_barrier)?;
+        self.core.with(|worker| worker.job.enter_barrier(&mut worker.stack.endpoints))?;
         // A handler may panic, or the sleep fail.
         let (abandon, mut ended) = (Abandon(self.exposed()), Ok(false));
         abandon.0.wait_until(None, &mut || {
-            ended = self.core.with(Engine::advance_barrier);
+            ended = self.core.with(|worker| worker.job.advance_barrier(&mut worker.stack.endpoints));
             Ok(!matches!(ended, Ok(false)))
         })?;
         std::mem::forget(abandon);
@@ -166,7 +163,7 @@ impl<M: Mode> Context<M> {
     pub(super) fn wait_for_peers(
         &self,
         timeout: Option<Duration>,
-        awaited: impl Fn(&mut Engine) -> Result<Option<Peer>>,
+        awaited: impl Fn(&mut Worker) -> Result<Option<Peer>>,
     ) -> Result<Option<Peer>> {
         let mut last = None;
         self.exposed().wait_until(timeout, &mut || {
@@ -180,10 +177,17 @@ impl<M: Mode> Context<M> {
     /// Returns once the callbacks that are due have returned, on whichever thread.
     #[inline(never)]
     pub(super) fn await_callbacks(&self) -> Result<()> {
-        let (core, (due, pushed)) =
-            (self.exposed(), self.core.with(|engine| Ok((engine.notices.count(), engine.notices.pushed())))?);
-        if core.shared {
-            core.wait_until(None, &mut || Ok(core.notices_run.load(Acquire) >= pushed)).map(drop)
+        let (core, (due, pushed)) = (
+            self.exposed(),
+            self.core.with(|worker| {
+                Ok((
+                    worker.stack.endpoints.completions.notices.len(),
+                    worker.stack.endpoints.completions.notified,
+                ))
+            })?,
+        );
+        if core.is_shared {
+            core.wait_until(None, &mut || Ok(core.has_run(pushed))).map(drop)
         } else {
             core.take_turn()?.map_or(Ok(()), |turn| turn.run_notices(due))
         }

@@ -3,15 +3,10 @@
 use std::{fmt, ptr::NonNull};
 
 use corewire_btl::{Error, Peer, Result, error};
-use corewire_shm::Shm;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Context, Mode, region::block_of};
-use crate::{
-    Key, Region, RegionFlags, Target,
-    engine::{Engine, rma::Memory},
-    key::Domain,
-};
+use crate::{Key, Region, RegionFlags, Target, memory::key::Domain, progress::Worker, proto::rma::Memory};
 
 /// A region on each member of a group, with every key known to all, and one atomicity domain.
 /// It displays as the choice of transports that was made, and why.
@@ -135,8 +130,13 @@ impl<M: Mode> Context<M> {
             Some(NonNull::slice_from_raw_parts(std::mem::replace(next, unsafe { next.add(len) }), len))
         });
         let places = group.iter().copied().zip(places).collect();
-        // SAFETY: the caller's promise, and `wait_lending` does not end while the engine holds the memory.
-        self.core.with(|engine| unsafe { engine.start_gather(self.rank, part, places) })?;
+        let used = NonNull::slice_from_raw_parts(all.cast(), lengths.iter().sum());
+        let check = |worker: &mut Worker| {
+            [part, used].into_iter().try_for_each(|bytes| worker.rma.regions.check_host_memory(bytes))
+        };
+        self.core.with(check).map_err(|reason| self.withdraw(group, reason))?;
+        // SAFETY: the caller's promise, and `wait_lending` does not end while the context holds the memory.
+        self.core.with(|worker| unsafe { worker.gather.start(&mut worker.stack, part, places) })?;
         self.await_gather()
     }
 
@@ -144,7 +144,8 @@ impl<M: Mode> Context<M> {
     /// valid, the other members fail too, and do not wait for this one.
     #[doc(hidden)]
     pub fn withdraw(&self, group: &[Peer], reason: Error) -> Error {
-        let start = |engine: &mut Engine| engine.withdraw_from_gather(self.rank, group, reason.clone());
+        let start =
+            |worker: &mut Worker| worker.gather.withdraw(&mut worker.stack.endpoints, group, reason.clone());
         if self.core.check_not_in_callback().and_then(|()| self.core.with(start)).is_ok() {
             let _ = self.await_gather();
         }
@@ -152,7 +153,7 @@ impl<M: Mode> Context<M> {
     }
 
     fn await_gather(&self) -> Result<()> {
-        self.wait_lending(|| self.core.with(|engine| Ok(engine.advance_gather())))
+        self.wait_lending(|| self.core.with(|worker| Ok(worker.gather.advance(&mut worker.stack))))
     }
 
     pub(super) fn make_window(&self, group: &[Peer], memory: Memory, flags: RegionFlags) -> Result<Window> {
@@ -169,9 +170,11 @@ impl<M: Mode> Context<M> {
     fn agree_on_window(&self, group: &[Peer], region: &Result<Region>) -> Result<Window> {
         let (mut own, mut proposal) = (Entry::new_zeroed(), Err(String::new()));
         if let Ok(region) = region {
-            proposal = self.core.with(|engine| Ok(engine.primary_for(group, self.rank, region.key())))?;
+            proposal = self.core.with(|worker| {
+                Ok(worker.rma.primary_for(&mut worker.stack.endpoints, group, region.key()))
+            })?;
             own.key.copy_from_slice(region.key().as_bytes());
-            own.primary = proposal.as_ref().map_or(0, |&(mark, _)| mark);
+            own.primary = proposal.as_ref().map_or(0, |primary| primary.mark);
         }
         let mut entries: Vec<Entry> = group.iter().map(|_| Entry::new_zeroed()).collect();
         let gathered = self.allgatherv(
@@ -183,16 +186,15 @@ impl<M: Mode> Context<M> {
         let region = region.clone().and_then(|region| gathered.map(|()| region))?;
 
         let primary = match (proposal, entries.iter().position(|entry| entry.primary != own.primary)) {
-            (Ok((_, name)), None) => Ok(name),
-            (Ok((_, name)), Some(member)) => Err(format!("{name} cannot be the primary for member {member}")),
+            (Ok(primary), None) => Ok(primary),
+            (Ok(primary), Some(member)) => {
+                Err(format!("{} cannot be the primary for member {member}", primary.name))
+            }
             (Err(why), _) => Err(format!("this member has no primary, since {why}")),
         };
         // The alternates' wrapper is a mark in the keys, so no transport's capabilities change.
-        let domain = match primary {
-            Ok(Shm::NAME) => Domain::Cpu,
-            Ok(_) => Domain::Nic,
-            Err(_) => Domain::Owner,
-        };
+        let domain = primary.as_ref().map_or(Domain::Owner, |primary| primary.domain);
+        let primary = primary.map(|primary| primary.name);
         let in_domain = |key: Key| key.in_domain(domain);
         let key = |(member, entry): (usize, &Entry)| {
             Key::from_bytes(&entry.key)
@@ -200,8 +202,8 @@ impl<M: Mode> Context<M> {
                 .map_err(|_| error!(System, "member {member} could not make its region"))
         };
         let keys = entries.iter().enumerate().map(key).collect::<Result<_>>()?;
-        let mut alternates = self.core.with(|engine| {
-            group.iter().map(|&peer| engine.transport_name(peer)).collect::<Result<Vec<_>>>()
+        let mut alternates = self.core.with(|worker| {
+            group.iter().map(|&peer| worker.stack.endpoints.transport_name(peer)).collect::<Result<Vec<_>>>()
         })?;
         alternates.sort_unstable();
         alternates.dedup();

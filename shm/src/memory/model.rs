@@ -58,6 +58,8 @@ pub unsafe fn write(to: NonNull<u8>, bytes: &[u8]) {
     }
 }
 
+pub use write as stream;
+
 /// Records a plain read, which must be ordered with every write to these words, plain or atomic.
 pub fn lend(bytes: NonNull<u8>, len: usize) -> NonNull<u8> {
     for word in words(bytes, len) {

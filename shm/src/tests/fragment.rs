@@ -12,7 +12,7 @@ fn classes() -> impl Iterator<Item = Class> {
 }
 
 #[test]
-fn filling_every_fragment_leaves_every_neighbours_header_intact() {
+fn filling_every_fragment_stays_within_its_bounds() {
     let pool = new_pool(4 << 20);
     let segment = pool.segment().span();
     let mut fragments = Fragments::new(&pool, 0, segment.size()).unwrap();
@@ -29,11 +29,11 @@ fn filling_every_fragment_leaves_every_neighbours_header_intact() {
             room.fill(&bytes[..lead], &bytes[lead..room.size()]);
         }
         for fragment in &all {
-            let (room, locator) = (fragment.message(lead), fragment.locator(segment, lead));
+            let (room, locator) = (fragment.message(lead), fragment.locator(lead));
             assert_eq!(Class::of(room.size()), Some(fragment.class()));
             assert_ne!(Class::of(room.size() + 1), Some(fragment.class()), "the fragment was full");
-            assert_eq!(locator.resolve(segment, room.size()).map(|span| span.base()), Some(room.base()));
-            assert!(locator.resolve(segment, fragment.class().size()).is_none(), "its capacity has grown");
+            let read = |len| locator.resolve(segment).unwrap().read(locator, len);
+            assert_eq!((read(room.size()), read(fragment.class().size() + 1)), (Some(room), None));
         }
     }
     // This checks each red zone.
@@ -41,10 +41,9 @@ fn filling_every_fragment_leaves_every_neighbours_header_intact() {
 }
 
 #[test]
-fn a_payload_starts_a_cache_line_after_any_header_of_whole_words() {
+fn a_long_payload_starts_a_cache_line_after_any_header_of_whole_words() {
     let mut fragments = Fragments::new(&new_pool(1 << 20), 0, 1 << 20).unwrap();
-    fragments.grow(Class(0));
-    let fragment = fragments.take(Class(0)).unwrap();
+    let fragment = fragments.take_or_grow(Class::of(16 << 10).unwrap()).unwrap();
     for lead in (0..=MAX_HEADER).step_by(8) {
         assert_eq!((fragment.message(lead).base().addr().get() + lead) % 64, 0, "after {lead} bytes");
     }

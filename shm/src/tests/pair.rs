@@ -34,37 +34,39 @@ impl Side {
         [first, second]
     }
 
-    /// Sends by the path that the transport would choose.
+    /// Sends as the transport would.
     pub fn send(&mut self, message: Outgoing<'_>) -> Sent {
         let Self { stream, outbox, supplies } = self;
-        if !outbox.takes_inline(message.size(), stream, supplies) {
-            return self.send_in_fragment(message);
+        match outbox.send(message, stream, supplies) {
+            Sent::Scarce => outbox.reclaim(stream, supplies),
+            sent => return sent,
         }
-        if outbox.send_inline(message, stream, supplies) { Sent::Done } else { Sent::Full }
-    }
-
-    /// Sends in a fragment, however short the message is.
-    pub fn send_in_fragment(&mut self, message: Outgoing<'_>) -> Sent {
-        let Self { stream, outbox, supplies } = self;
-        let (class, lead) = (Class::of(message.size()).unwrap(), message.header.len());
-        if !outbox.admits(class, stream, supplies) {
-            return Sent::Full;
-        }
-        if supplies.fragments.is_empty(class) {
-            outbox.reclaim(stream, supplies);
-        }
+        let class = Class::of(message.size()).unwrap();
         if supplies.fragments.is_empty(class) {
             supplies.fragments.grow(class);
         }
-        let Some(fragment) = supplies.fragments.take(class) else { return Sent::Scarce };
-        fragment.message(lead).fill(message.header, message.payload);
-        outbox.post(fragment, lead, message.envelope(), stream, supplies);
-        Sent::Done
+        outbox.send(message, stream, supplies)
     }
 
-    #[cfg(not(loom))]
+    /// Gives back the last message, and receives as the transport would.
+    pub fn receive(&mut self) -> Option<Lent> {
+        self.stream.give_back();
+        self.stream.receive().inspect(|lent| _ = self.stream.note_delivery(lent.header))
+    }
+
     pub fn tick(&mut self) {
         self.outbox.tick(&mut self.stream, &mut self.supplies);
+    }
+
+    /// Whether a message was mail.
+    pub fn is_mail(&self, lent: &Lent) -> bool {
+        lent.data == self.stream.own().landing().base()
+    }
+
+    /// Whether it lies in this side's segment.
+    pub fn holds(&self, &Lent { header, data }: &Lent) -> bool {
+        let segment = self.supplies.pool.segment().span();
+        data >= segment.base() && segment.get(segment.offset_of(data), header.size()).is_some()
     }
 
     fn new(config: &Config) -> Self {
@@ -83,5 +85,5 @@ impl Side {
 /// The bytes of a message that has not been given back.
 pub fn bytes(lent: &Lent) -> &[u8] {
     // SAFETY: they stay as they are while they are lent.
-    unsafe { slice::from_raw_parts(lent.data.as_ptr(), lent.envelope.len as usize) }
+    unsafe { slice::from_raw_parts(lent.data.as_ptr(), lent.header.size()) }
 }

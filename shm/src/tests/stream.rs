@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::VecDeque, sync::atomic::Ordering::Relaxed};
 
-use corewire_btl::{Envelope, MAX_HEADER, Outgoing, Sent};
+use corewire_btl::{Bulk, Envelope, MAX_HEADER, Outgoing, Sent};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -17,21 +17,13 @@ use crate::{
     mailbox::CAPACITY,
     outbox::{ALWAYS_INLINE, LONGEST_INLINE},
     record::Kind,
-    stream::{Found, Lent},
+    stream::Lent,
 };
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Send {
-        len: usize,
-        lead: usize,
-        times: usize,
-    },
-    Receive {
-        times: usize,
-    },
-    /// Receives by the short cut, where that applies.
-    ReceiveInline,
+    Send { len: usize, lead: usize, times: usize },
+    Receive { times: usize },
     GiveBack,
     Drain,
     Tick,
@@ -49,8 +41,7 @@ fn step() -> impl Strategy<Value = Step> {
     let times = || prop_oneof![4 => Just(1), 1 => 2..40usize];
     prop_oneof![
         5 => (len, 0..=MAX_HEADER, times()).prop_map(|(len, lead, times)| Step::Send { len, lead: lead.min(len), times }),
-        3 => times().prop_map(|times| Step::Receive { times }),
-        2 => Just(Step::ReceiveInline),
+        5 => times().prop_map(|times| Step::Receive { times }),
         1 => Just(Step::GiveBack),
         2 => Just(Step::Drain),
         3 => Just(Step::Tick),
@@ -72,6 +63,8 @@ struct Coverage {
     mail: u64,
     records: u64,
     fragments: u64,
+    /// Messages that came in one of their reader's own fragments.
+    handed_back: u64,
     refusals: u64,
     promotions: u64,
     demotions: u64,
@@ -99,12 +92,6 @@ impl Run<'_> {
         match step {
             Step::Send { len, lead, times } => (0..times).for_each(|_| self.send(side, len, lead)),
             Step::Receive { times } => (0..times).for_each(|_| self.receive(side)),
-            Step::ReceiveInline => {
-                self.end_loan(side);
-                if let Some(lent) = self.sides[side].stream.receive_inline() {
-                    self.arrive(side, lent);
-                }
-            }
             Step::GiveBack => self.give_back(side),
             Step::Drain => {
                 self.receive(side);
@@ -119,7 +106,8 @@ impl Run<'_> {
     fn send(&mut self, side: usize, len: usize, lead: usize) {
         self.sent = self.sent.wrapping_add(1);
         let data: Vec<u8> = (0..len).map(|index| (index + usize::from(self.sent) * 31) as u8).collect();
-        let message = Outgoing::new(self.sent, &data[..lead], &data[lead..]);
+        let bulk = [Bulk::Any, Bulk::Tight, Bulk::Streaming][usize::from(self.sent) % 3];
+        let message = Outgoing::new(self.sent, &data[..lead], &data[lead..]).bulk(bulk);
         let expected = &mut self.expected[1 - side];
         match self.sides[side].send(message) {
             Sent::Done => expected.queue.push_back((message.envelope(), data)),
@@ -132,24 +120,23 @@ impl Run<'_> {
     fn receive(&mut self, side: usize) {
         self.give_back(side);
         let quiet = self.sides[side].stream.is_quiet();
-        let found = self.sides[side].stream.receive();
-        assert_eq!(quiet, matches!(found, Found::Nothing));
+        let found = self.sides[side].receive();
+        assert_eq!(quiet, found.is_none() && !self.sides[side].stream.owes_cursor());
+        assert!(!self.sides[side].stream.is_corrupt, "a sound stream reads as corrupt");
+        assert!(!quiet || self.expected[side].queue.is_empty(), "a message is missing");
         self.expected[side].drained = quiet;
-        self.coverage.mail += u64::from(matches!(found, Found::Mail(_)));
-        self.coverage.records += u64::from(matches!(found, Found::Record(_)));
-        match found {
-            Found::Mail(lent) | Found::Record(lent) => self.arrive(side, lent),
-            Found::Nothing => assert!(self.expected[side].queue.is_empty(), "a message is missing"),
-            Found::Moved => {}
-            Found::Corrupt => panic!("a sound stream reads as corrupt"),
-        }
+        found.into_iter().for_each(|lent| self.arrive(side, lent));
     }
 
     fn arrive(&mut self, side: usize, lent: Lent) {
         let (envelope, data) = self.expected[side].queue.pop_front().expect("a message was sent");
-        assert_eq!(lent.envelope, envelope);
+        assert_eq!(lent.header.envelope(), envelope);
         assert!(bytes(&lent) == data && lent.data.addr().get().is_multiple_of(8));
+        let is_mail = self.sides[side].is_mail(&lent);
+        self.coverage.mail += u64::from(is_mail);
+        self.coverage.records += u64::from(!is_mail);
         self.coverage.fragments += u64::from(data.len() > LONGEST_INLINE);
+        self.coverage.handed_back += u64::from(!is_mail && self.sides[side].holds(&lent));
         self.expected[side].lent = Some((lent, data));
     }
 
@@ -164,12 +151,14 @@ impl Run<'_> {
         }
     }
 
-    /// Delivers all that is left, and checks that idle ticks then take every large ring back.
+    /// Delivers all that is left, and checks that idle ticks then take back every large ring and every fragment.
     fn finish(mut self) {
-        for step in [Step::Drain, Step::Tick].repeat(4) {
+        for step in [Step::Drain, Step::Tick].repeat(12) {
             (0..2).for_each(|side| self.take(side, step));
         }
-        for Side { supplies, .. } in &self.sides {
+        for Side { supplies, stream, .. } in self.sides {
+            assert!(!stream.handover.has_any());
+            assert_eq!(stream.handover.into_own().count(), 0);
             assert_eq!(supplies.promotions, supplies.demotions);
             self.coverage.promotions += supplies.promotions;
             self.coverage.demotions += supplies.demotions;
@@ -188,8 +177,9 @@ fn streams_behave_as_plain_queues_and_a_drained_one_accepts_any_message() {
         Ok(())
     });
     result.unwrap();
-    let Coverage { mail, records, fragments, refusals, promotions, demotions } = *coverage.borrow();
-    let counts = [mail, records, fragments, refusals, promotions, demotions];
+    let Coverage { mail, records, fragments, handed_back, refusals, promotions, demotions } =
+        *coverage.borrow();
+    let counts = [mail, records, fragments, handed_back, refusals, promotions, demotions];
     assert!(counts.iter().all(|&count| count > 100), "{coverage:?}");
 }
 
@@ -201,30 +191,23 @@ fn scribble() -> impl Strategy<Value = u64> {
         (0..4096u64).prop_map(|words| words * 8),
         (2u64 << 20) - 64..2 << 20
     ];
-    let kind = select(&[Kind::Inline, Kind::Fragment, Kind::Wrap, Kind::Jump][..]);
-    let plausible = (kind, 0..4u64, prop_oneof![0..80u64, 0..1u64 << 16], high)
-        .prop_map(|(kind, stamp, middle, high)| kind as u64 | stamp << 3 | middle << 16 | high << 32);
+    let kind = select(&[Kind::Inline, Kind::Fragment, Kind::Wrap, Kind::Jump, Kind::Return][..]);
+    let plausible = (kind, 0..32u64, prop_oneof![0..80u64, 0..1u64 << 16], high).prop_map(
+        |(kind, stamp, middle, high)| {
+            kind as u64 | stamp << 3 | middle << 16 | high << if kind == Kind::Jump { 32 } else { 40 }
+        },
+    );
     prop_oneof![1 => any::<u64>(), 1 => Just(0), 4 => plausible]
 }
 
 /// Receives, and checks that whatever is lent lies in a segment. Returns whether it found corruption.
-fn receive_in_bounds(sides: &mut [Side; 2], side: usize, short_cut: bool) -> bool {
-    let stream = &mut sides[side].stream;
-    let found = if short_cut {
-        stream.receive_inline().map_or(Found::Nothing, Found::Record)
-    } else {
-        stream.give_back();
-        stream.receive()
-    };
-    if let Found::Mail(Lent { envelope, data }) | Found::Record(Lent { envelope, data }) = found {
-        let holds = |side: &Side| {
-            let segment = side.supplies.pool.segment().span();
-            data >= segment.base() && segment.get(segment.offset_of(data), envelope.len as usize).is_some()
-        };
-        assert!(sides.iter().any(holds), "{envelope:?} at {data:?} is out of bounds");
+fn receive_in_bounds(sides: &mut [Side; 2], side: usize) -> bool {
+    if let Some(lent) = sides[side].receive() {
+        let envelope = lent.header.envelope();
+        assert!(sides.iter().any(|side| side.holds(&lent)), "{lent:?} is out of bounds");
         assert!(usize::from(envelope.header_len) <= MAX_HEADER.min(envelope.len as usize));
     }
-    matches!(found, Found::Corrupt)
+    std::mem::take(&mut sides[side].stream.is_corrupt)
 }
 
 #[test]
@@ -250,11 +233,10 @@ fn scribbles_on_a_stream_cause_no_panic_and_no_access_out_of_bounds() {
                         0
                     }
                     Step::Receive { times } => times,
-                    Step::ReceiveInline | Step::GiveBack => 1,
+                    Step::GiveBack => 1,
                     Step::Drain => 100,
                 };
-                let short_cut = matches!(step, Step::ReceiveInline);
-                let corrupt = (0..receives).any(|_| receive_in_bounds(&mut sides, side, short_cut));
+                let corrupt = (0..receives).any(|_| receive_in_bounds(&mut sides, side));
                 *corruptions.borrow_mut() += u32::from(corrupt);
             }
             Ok(())

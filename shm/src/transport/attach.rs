@@ -59,13 +59,13 @@ impl Shm {
             let layout = const { Layout::from_size_align(Channel::SIZE, Channel::ALIGN) };
             let span = self.supplies.pool.take(layout.expect("it is a valid constant"))?;
             let channel = Channel::at(span, 0).expect("the pool gave a channel's size");
-            let link = Link::new(identity, endpoint, channel, button);
+            let link = Link::new(peer, identity, endpoint, channel, button);
             if self.closed {
                 link.say_farewell(Farewell::Closed, &self.socket);
             }
             self.links.insert(peer, link);
             self.ungreeted.push(peer);
-            self.schedule.expect_company();
+            self.schedule.expect_peers();
         }
         Ok(())
     }
@@ -156,7 +156,7 @@ impl Shm {
     fn hear_hello(&mut self, from: Identity, hello: &Hello, datagram: &Datagram<'_>) {
         let Some(backing) = Backing::decode(hello.backing) else { return };
         let endpoint = Endpoint { name: Name::of(from), place: datagram.place };
-        self.schedule.expect_company();
+        self.schedule.expect_peers();
         if let Err(error) = self.accept(from, endpoint, backing, hello, datagram) {
             let note = Note::Refusal(error.to_string()).encode(*self.identity, from);
             if self.unsent_refusals.len() < BUTTONS {
@@ -216,11 +216,13 @@ impl Shm {
         }
         if self.links.get(peer).is_none() {
             self.start_link(peer, endpoint, from)?;
+            self.links.require(peer)?.set_readable(false);
             self.events.push_back(Event::Connected(peer));
         }
         let link = self.links.require(peer)?;
         if link.remote.is_none() && matches!(link.state, State::Open) {
             link.stream.attach(channel, segment, (*self.identity).cmp(&from));
+            link.set_readable(link.is_readable);
             link.remote = Some(Remote {
                 mapping,
                 backing,

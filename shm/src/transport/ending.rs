@@ -59,7 +59,7 @@ impl Shm {
             }
         };
         // The farewell waits for the next poll, because a message may be lent from the peer's segment.
-        self.pass.end_burst();
+        link.set_readable(false);
         self.wind_down(peer);
     }
 
@@ -77,10 +77,11 @@ impl Shm {
     pub(super) fn report_end(&mut self, peer: Peer) {
         let Some(link) = self.links.get(peer) else { return };
         match &link.state {
-            State::Open | State::Quarantined(_) => {}
+            State::Open | State::Ended(_) | State::Quarantined(_) => {}
+            // It is released when that event is taken.
             State::Draining(reason) => {
                 self.events.push_back(Event::Failed(peer, reason.clone()));
-                self.release(peer);
+                link.state = State::Ended(reason.clone());
             }
             State::Severed(reason) => {
                 self.events.push_back(Event::Failed(peer, reason.clone()));
@@ -94,17 +95,19 @@ impl Shm {
         if let Some(link) = self.links.remove(peer) {
             self.doorbell.reset(link.button);
             self.supplies.pool.give(link.stream.own().span());
-            link.outbox.release(&mut self.supplies);
+            link.imports.release(&self.supplies.pool);
+            link.outbox.release(link.stream, &mut self.supplies);
         }
     }
 
     /// Says farewell to every peer, and waits until none is writing to this process.
     pub(super) fn leave_all(&mut self) {
+        self.cells.revoke_all();
         for link in self.links.all() {
             match &link.state {
                 State::Open => link.say_farewell(Farewell::Closed, &self.socket),
                 State::Severed(reason) => link.say_farewell(Farewell::after(reason), &self.socket),
-                State::Draining(_) | State::Quarantined(_) => {}
+                State::Draining(_) | State::Ended(_) | State::Quarantined(_) => {}
             }
         }
         // A hello in the socket may hide a mark, and its sender deserves to hear that this was no death.

@@ -1,32 +1,31 @@
 //! [`Shm`], and its [`Btl`] methods. The work is in the modules below, one for each job.
 
 mod attach;
-mod chores;
 mod ending;
-mod glance;
 mod poll;
 mod regions;
 mod send;
+mod timers;
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use corewire_btl::{
-    Access, Accessed, Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity,
-    Outgoing, Peer, Registration, Result, Sent, Setup, SingleCopy, Sleep, Slot, error,
+    Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity, Mapped, Outgoing,
+    Peer, Posted, Registration, Request, Result, Sent, Setup, SingleCopy, Sleep, Slot, error,
     fork::{Origin, Uninherited},
 };
 
-use self::{chores::Schedule, poll::Pass};
-pub use self::{glance::Glance, send::Pushed};
+pub use self::send::{Pushed, Sender};
+use self::{poll::Cursor, timers::Schedule};
 use crate::{
     cells::Cells,
     cma::{self, Direction},
     doorbell::Doorbell,
     fragment::MAX_MESSAGE,
-    heap::Heap,
+    heap::{Heap, Lease},
     launcher,
     layout::Front,
-    link::Links,
+    link::{LinkPointer, Links},
     mpool::Mpool,
     names::{self, Home, Name},
     note,
@@ -41,14 +40,16 @@ use crate::{
 #[repr(C)]
 pub struct Shm {
     links: Links,
-    pass: Pass,
     doorbell: Doorbell,
     /// The links whose streams a pass reads.
-    polled: Vec<Peer>,
+    polled: Vec<LinkPointer>,
+    cursor: Cursor,
     /// The links that owe an [`Event::Room`].
     blocked: Vec<Peer>,
     events: VecDeque<Event>,
     schedule: Schedule,
+    /// Whether [`Btl::poll`] is in a pass.
+    is_in_pass: bool,
     /// The links whose hello has yet to be sent.
     ungreeted: Vec<Peer>,
     unsent_refusals: Vec<(Endpoint, Vec<u8>)>,
@@ -57,6 +58,8 @@ pub struct Shm {
     /// The serial number of the latest registration.
     last_serial: u64,
     heap: Heap,
+    /// The cells and the memory of deregistered regions that a peer has imported.
+    retired: Vec<(u64, Arc<Lease>)>,
     socket: Socket,
     /// On the heap, where a peer reads it to prove that it has the right process.
     identity: Box<Identity>,
@@ -114,7 +117,8 @@ impl Shm {
         let pool = Mpool::new(segment)?;
         Ok(Self {
             links: Links::default(),
-            pass: Pass::default(),
+            cursor: Cursor::default(),
+            is_in_pass: false,
             doorbell,
             polled: Vec::new(),
             blocked: Vec::new(),
@@ -125,6 +129,7 @@ impl Shm {
             cells: Cells::new(pool.clone()),
             last_serial: 0,
             heap: Heap::new(pool.clone()),
+            retired: Vec::new(),
             supplies: Supplies::new(pool, config)?,
             socket,
             identity: Box::new(setup.identity),
@@ -185,19 +190,19 @@ unsafe impl Btl for Shm {
         self.links.forget(peer);
     }
 
-    #[inline(always)]
+    #[inline]
     fn send(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        match self.push(peer, message) {
-            Pushed::No => return self.send_carefully(peer, message),
-            Pushed::Yes => {}
-            Pushed::Unheard => self.alert(peer),
-        }
-        Ok(Sent::Done)
+        self.send_message(peer, message)
     }
 
-    #[inline(always)]
     fn poll(&mut self) -> Option<Event> {
-        self.continue_burst().map(Event::Message).or_else(|| self.advance())
+        if !self.is_in_pass && self.begin_pass() {
+            self.tend();
+        }
+        let event =
+            self.next_event().or_else(|| self.receive().map(Event::Message)).or_else(|| self.next_event());
+        self.is_in_pass = event.is_some();
+        event
     }
 
     fn reserve(&mut self, _: Peer, len: usize) -> Option<Slot> {
@@ -211,7 +216,7 @@ unsafe impl Btl for Shm {
 
     unsafe fn abort(&mut self, slot: Slot) {
         // SAFETY: the caller's promise.
-        self.supplies.fragments.give(unsafe { send::fragment_of(&slot) });
+        self.supplies.fragments.give(unsafe { send::fragment_of(self.segment().span(), &slot) });
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {
@@ -237,6 +242,7 @@ unsafe impl Btl for Shm {
     }
 
     fn allocate(&mut self, len: usize) -> Result<Option<Block>> {
+        self.free_unimported();
         self.heap.allocate(len).map(Some)
     }
 
@@ -261,15 +267,21 @@ unsafe impl Btl for Shm {
     }
 
     #[inline(always)]
-    unsafe fn access(
-        &mut self,
-        peer: Peer,
-        registration: &Registration,
-        offset: u64,
-        access: &Access,
-    ) -> Accessed {
+    unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
         // SAFETY: the caller's promise.
-        unsafe { self.access_region(peer, registration, offset, access) }
+        unsafe { self.access_region(peer, request) }
+    }
+
+    fn map(&mut self, peer: Peer, registration: &Registration) -> Result<Option<Mapped>> {
+        self.import(peer, registration)
+    }
+
+    fn unmap(&mut self, peer: Peer, mapped: Mapped) {
+        self.links.get(peer).into_iter().for_each(|link| link.imports.remove(mapped.token));
+    }
+
+    fn wake(&mut self, peer: Peer) {
+        self.alert(peer);
     }
 
     fn describe(&mut self, peer: Peer) -> String {
@@ -290,9 +302,15 @@ unsafe impl Btl for Shm {
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let Supplies { pool, promotions, demotions, .. } = &self.supplies;
+        let Supplies { pool, promotions, demotions, handed_over, .. } = &self.supplies;
         let (committed, used) = (pool.committed() as u64, pool.used() as u64);
-        vec![("promotions", *promotions), ("demotions", *demotions), ("committed", committed), ("used", used)]
+        vec![
+            ("promotions", *promotions),
+            ("demotions", *demotions),
+            ("committed", committed),
+            ("used", used),
+            ("handed_over", *handed_over as u64),
+        ]
     }
 
     fn close(&mut self) {

@@ -4,133 +4,137 @@
 //! that flag after its store with no fence between, which would cost more than the rest of a send. So
 //! when the flag is cleared, the stream lingers in the pass until any such store has long since landed.
 
+use std::hint;
+
 use corewire_btl::{Event, Incoming, Peer, error};
 
 use super::Shm;
 use crate::{
-    link::{Attention, Farewell, State},
-    outbox::LONGEST_INLINE,
-    stream::{Found, Lent},
+    link::{Attention, Farewell, LinkPointer, State},
+    stream::Lent,
 };
 
-/// How many short messages one peer may deliver in a pass.
-const BURST: u32 = 256;
-/// How many of those a message in a fragment counts for.
-const FRAGMENT_WEIGHT: u32 = 16;
+/// One peer may deliver so many bytes in a pass, each message counting for its length and its cost.
+const BURST: usize = 256 * MESSAGE_COST;
+const MESSAGE_COST: usize = 2048;
 /// A peer is watched once it has rung this often within a tick.
 const RINGS_TO_WATCH: u32 = 8;
 /// A peer is watched only while fewer streams than this are polled.
 const MOST_WATCHED: usize = 16;
 
-/// How far a pass has come.
-#[derive(Debug)]
-pub struct Pass {
-    /// Whose turn it is.
-    peer: Peer,
-    /// How many more messages that peer may deliver.
-    burst: u32,
-    /// How many of the polled links have had their turn. `None` between passes.
-    turns: Option<usize>,
+/// How far a pass has come through the streams.
+#[derive(Debug, Default)]
+pub(super) struct Cursor {
+    stream: usize,
+    /// How much of its burst that stream has used.
+    burst: usize,
+    /// Whether a stream has used all its burst since this was last asked.
+    was_cut_short: bool,
 }
 
-impl Default for Pass {
-    fn default() -> Self {
-        Self { peer: Peer(0), burst: 0, turns: None }
-    }
-}
-
-impl Pass {
-    pub fn has_ended(&self) -> bool {
-        self.turns.is_none()
+impl Cursor {
+    #[inline(always)]
+    fn advance(&mut self) {
+        (self.stream, self.burst) = (self.stream + 1, 0);
     }
 
-    /// Makes the next poll take the general path, which checks the state of each link.
-    pub fn end_burst(&mut self) {
-        self.peer = Peer(u32::MAX);
+    /// Counts a record of `len` bytes, and advances if the stream has had its burst.
+    #[inline(always)]
+    fn spend(&mut self, len: usize) {
+        self.burst += MESSAGE_COST + len;
+        if self.burst >= BURST {
+            hint::cold_path();
+            self.was_cut_short = true;
+            self.advance();
+        }
     }
 }
 
 impl Shm {
-    /// The common case of a poll: one more inline message from the peer whose turn it is.
+    /// Begins a pass. Returns whether [`tend`](Self::tend) must come next.
     #[inline(always)]
-    pub fn continue_burst(&mut self) -> Option<Incoming> {
-        let Pass { peer, burst: 1.., .. } = self.pass else { return None };
-        let Lent { envelope, data } = self.links.peek(peer)?.stream.receive_inline()?;
-        self.pass.burst -= 1;
-        Some(Incoming { peer, envelope, data })
+    pub fn begin_pass(&mut self) -> bool {
+        self.cursor.stream = 0;
+        self.schedule.is_due() | self.doorbell.needs_answer() | !self.blocked.is_empty() | self.has_events()
     }
 
-    /// The general case of a poll.
-    #[inline]
-    pub fn advance(&mut self) -> Option<Event> {
-        let mut turns = match self.pass.turns {
-            Some(turns) => turns,
-            None => {
-                self.begin_pass();
-                self.pass.burst = BURST;
-                0
-            }
-        };
-        let event = loop {
-            if !self.events.is_empty() {
-                self.pass.end_burst();
-                break self.events.pop_front();
-            }
-            let Some(&peer) = self.polled.get(turns) else {
-                self.pass = Pass::default();
-                return None;
-            };
-            let link = self.links.get(peer).expect("a polled peer has a link");
-            let found = if matches!(link.state, State::Open | State::Draining(_)) {
-                link.give_back(&self.socket);
-                if self.pass.burst == 0 {
-                    (turns, self.pass.burst) = (turns + 1, BURST);
-                    continue;
-                }
-                link.stream.receive()
-            } else {
-                Found::Nothing
-            };
-            let (Lent { envelope, data }, weight) = match found {
-                // A peer that uses the mailbox is waiting for an answer, so nothing follows.
-                Found::Mail(lent) => (lent, BURST),
-                Found::Record(lent) if lent.envelope.len as usize > LONGEST_INLINE => (lent, FRAGMENT_WEIGHT),
-                Found::Record(lent) => (lent, 1),
-                Found::Nothing => {
-                    let stays = link.attention == Attention::Watched || self.retire(turns);
-                    (turns, self.pass.burst) = (turns + usize::from(stays), BURST);
-                    continue;
-                }
-                Found::Moved => {
-                    self.pass.burst -= 1;
-                    continue;
-                }
-                Found::Corrupt => {
-                    self.sever(
-                        peer,
-                        error!(Protocol, "{peer} has written nonsense to its shared-memory stream"),
-                    );
-                    continue;
-                }
-            };
-            link.active = true;
-            (self.pass.peer, self.pass.burst) = (peer, self.pass.burst.saturating_sub(weight));
-            break Some(Event::Message(Incoming { peer, envelope, data }));
-        };
-        self.pass.turns = Some(turns);
-        event
+    /// Whether every stream has been read until it was empty, in each pass since the last call.
+    pub fn has_drained(&mut self) -> bool {
+        !std::mem::take(&mut self.cursor.was_cut_short)
     }
 
-    #[inline(always)]
-    fn begin_pass(&mut self) {
-        if self.schedule.is_due() {
-            self.do_chores();
+    /// Does what the clock and the doorbell call for, and looks for room.
+    pub fn tend(&mut self) {
+        if self.schedule.was_due() {
+            self.run_timers();
         }
         if self.doorbell.needs_answer() {
             self.answer_doorbell();
         }
-        if !self.blocked.is_empty() {
-            self.find_room();
+        self.find_room();
+    }
+
+    /// Whether [`next_event`](Self::next_event) has one.
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// The next event that is no message. A new peer's stream is read only once its event has been taken.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        match event {
+            Event::Connected(peer) if let Some(link) = self.links.get(peer) => {
+                link.set_readable(matches!(link.state, State::Open | State::Draining(_)))
+            }
+            Event::Failed(peer, _)
+                if self.links.get(peer).is_some_and(|link| matches!(link.state, State::Ended(_))) =>
+            {
+                self.release(peer)
+            }
+            _ => {}
+        }
+        Some(event)
+    }
+
+    /// The next message of this pass. It is lent until the next call.
+    #[inline(always)]
+    pub fn receive(&mut self) -> Option<Incoming> {
+        loop {
+            // SAFETY: a link is not removed while it is polled.
+            let link = unsafe { self.links.follow(*self.polled.get(self.cursor.stream)?) };
+            if link.stream.owes_cursor() {
+                self.give_back();
+            } else if let Some(Lent { header, data }) = link.stream.receive() {
+                // A look for a second message that finds none costs a cache miss.
+                match link.stream.note_delivery(header) && self.cursor.burst == 0 {
+                    true => self.cursor.advance(),
+                    false => self.cursor.spend(header.size()),
+                }
+                return Some(Incoming { peer: link.peer, envelope: header.envelope(), data });
+            } else if link.stream.owes_cursor() {
+                self.cursor.spend(0);
+            } else if link.attention == Attention::Watched {
+                self.cursor.advance();
+            } else {
+                self.retire();
+            }
+        }
+    }
+
+    /// Gives back what the stream at the cursor has lent, or else moves on from one that may not be read.
+    #[inline(never)]
+    fn give_back(&mut self) {
+        // SAFETY: as in `receive`.
+        let link = unsafe { self.links.follow(self.polled[self.cursor.stream]) };
+        if std::mem::take(&mut link.stream.is_corrupt) {
+            let peer = link.peer;
+            self.sever(peer, error!(Protocol, "{peer} has written nonsense to its shared-memory stream"));
+        } else if link.is_readable {
+            link.give_back(&self.socket);
+        } else {
+            self.retire();
         }
     }
 
@@ -166,31 +170,37 @@ impl Shm {
 
     /// Has the stream of `peer` read until it is empty.
     pub(super) fn enlist(&mut self, peer: Peer) {
-        if let Some(link) = self.links.get(peer).filter(|link| link.attention == Attention::None) {
+        if let Some(link) = self
+            .links
+            .get(peer)
+            .filter(|link| link.attention == Attention::None && !matches!(link.state, State::Ended(_)))
+        {
             link.attention = Attention::Rung;
-            self.polled.push(peer);
+            self.polled.extend(self.links.pointer(peer).map(LinkPointer));
         }
     }
 
-    /// Sees to a polled link that is empty and not watched. Returns whether it stays in the list.
+    /// Moves on from the link at the cursor, which has nothing to read, and takes it off the list if it may go.
     #[inline(never)]
-    fn retire(&mut self, index: usize) -> bool {
-        let peer = self.polled[index];
-        let link = self.links.get(peer).expect("a polled peer has a link");
+    fn retire(&mut self) {
+        // SAFETY: as in `receive`.
+        let link = unsafe { self.links.follow(self.polled[self.cursor.stream]) };
+        let peer = link.peer;
         let stays = match &link.state {
+            State::Open | State::Draining(_) if !link.is_readable => true,
             // A peer that has not had this side's hello cannot ring.
             State::Open => link.attention == Attention::Lingering || !link.greeted,
             State::Severed(reason) => {
                 link.say_farewell(Farewell::after(reason), &self.socket);
                 link.is_being_written_by_peer(&self.socket)
             }
-            State::Draining(_) | State::Quarantined(_) => false,
+            State::Draining(_) | State::Ended(_) | State::Quarantined(_) => false,
         };
-        if !stays {
-            link.attention = Attention::None;
-            self.polled.swap_remove(index);
-            self.report_end(peer);
+        if stays {
+            return self.cursor.advance();
         }
-        stays
+        (link.attention, self.cursor.burst) = (Attention::None, 0);
+        self.polled.swap_remove(self.cursor.stream);
+        self.report_end(peer);
     }
 }

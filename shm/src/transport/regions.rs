@@ -10,14 +10,17 @@ use std::{
     sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
 
-use corewire_btl::{Access, Accessed, Exposure, Peer, Registration, Result, SingleCopy};
+use corewire_btl::{
+    Access, Error, Exposure, Mapped, Peer, Posted, Registration, Request, Result, SingleCopy, error,
+};
 
 use super::Shm;
 use crate::{
     cells::Cell,
     cma::Direction,
+    imports,
     layout::Front,
-    link::{Remote, State},
+    link::{Link, Links, Remote, State},
     memory::fence,
 };
 
@@ -110,10 +113,45 @@ impl Shm {
         let in_use =
             self.links.all().any(|link| link.remote.as_ref().is_some_and(marks) && link.lives(&self.socket));
         if !in_use {
-            // A peer that marks it from now on finds no grant.
-            self.cells.give(offset as usize);
+            // A peer that marks or imports it from now on finds no grant.
+            let lease = is_mapped(registration).then(|| self.heap.lease(Entry::from(registration).start));
+            match lease.flatten().filter(|_| is_imported(&self.links, offset)) {
+                Some(lease) => self.retired.push((offset, lease)),
+                None => self.cells.give(offset as usize),
+            }
         }
         !in_use
+    }
+
+    /// Frees the deregistered regions that every importer has released, or has ended without.
+    pub(super) fn free_unimported(&mut self) {
+        for (cell, _lease) in self.retired.extract_if(.., |&mut (cell, _)| !is_imported(&self.links, cell)) {
+            self.cells.give(cell as usize);
+        }
+    }
+
+    pub(super) fn import(&mut self, peer: Peer, registration: &Registration) -> Result<Option<Mapped>> {
+        let entry = Entry::from(registration);
+        if self.links.get(peer).is_some_and(|link| link.remote.is_none()) {
+            self.read_socket_unasked();
+        }
+        // Until this side's hello is out, the owner could not see its imports.
+        let link = self.links.get(peer).filter(|link| link.greeted && matches!(link.state, State::Open));
+        let Some(Link { remote: Some(remote), imports, stream, .. }) =
+            link.filter(|_| is_mapped(registration))
+        else {
+            return Ok(None);
+        };
+        let cell = remote.cell(entry).ok_or_else(|| stale(peer))?;
+        let token = imports.add(entry.cell, stream.own(), &self.supplies.pool)?;
+        let mapped = match entry.agrees_with(cell) {
+            true => Ok(remote.map(entry, cell.length().load(Relaxed) as usize, token)),
+            false => Err(stale(peer)),
+        };
+        if !matches!(mapped, Ok(Some(_))) {
+            imports.remove(token);
+        }
+        mapped
     }
 
     pub(super) fn count_landed(&self, registration: Option<&Registration>) -> u64 {
@@ -135,40 +173,39 @@ impl Shm {
 
     /// # Safety
     ///
-    /// As [`Btl::access`](corewire_btl::Btl::access).
+    /// As [`Btl::post`](corewire_btl::Btl::post).
     #[inline(always)]
     pub(super) unsafe fn access_region(
         &mut self,
         peer: Peer,
-        entry: &Registration,
-        offset: u64,
-        access: &Access,
-    ) -> Accessed {
+        &Request { registration: ref entry, offset, ref access, .. }: &Request,
+    ) -> Result<Posted> {
         // Until this side's hello is out, the owner could not see its mark.
         let link = self.links.get(peer).filter(|link| link.greeted && matches!(link.state, State::Open));
-        let Some(link) = link else { return Accessed::Declined };
+        let Some(link) = link else { return Ok(Posted::Declined) };
         let (entry, mark) = (Entry::from(entry), link.stream.own().writing());
-        let Some(remote) = &mut link.remote else { return Accessed::Declined };
-        let Some(cell) = remote.cell(entry) else { return Accessed::Stale };
+        let Some(remote) = &mut link.remote else { return Ok(Posted::Declined) };
+        let Some(cell) = remote.cell(entry) else { return Err(stale(peer)) };
 
         mark.swap(entry.cell, SeqCst);
         let accessed = if remote.channel.farewell().load(SeqCst) != 0 {
-            Accessed::Declined
+            Ok(Posted::Declined)
         } else if !entry.agrees_with(cell) {
-            Accessed::Stale
+            Err(stale(peer))
         } else if !entry.allows(cell, offset, access) {
-            Accessed::Declined
+            Ok(Posted::Declined)
         } else if entry.grant & MAPPED != 0 {
             match remote.reach(entry.start.wrapping_add(offset), access.size()) {
                 // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
-                Some(target) => Accessed::Done(unsafe { access.apply(target) }),
-                None => Accessed::Declined,
+                Some(target) => Ok(Posted::Done(unsafe { access.apply(target) })),
+                None => Ok(Posted::Declined),
             }
         } else {
             // SAFETY: as above.
             unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), *access) }
         };
-        if entry.grant & COUNTED != 0 && matches!((accessed, access), (Accessed::Done(_), Access::Put(_))) {
+        if entry.grant & COUNTED != 0 && matches!((&accessed, access), (Ok(Posted::Done(_)), Access::Put(_)))
+        {
             remote.front.landed().fetch_add(1, Release);
             cell.landed().fetch_add(1, Release);
         }
@@ -184,7 +221,34 @@ impl Shm {
     }
 }
 
+fn is_imported(links: &Links, cell: u64) -> bool {
+    links
+        .all()
+        .filter_map(|link| link.remote.as_ref())
+        .any(|remote| imports::contain(remote.channel, remote.mapping.span(), cell))
+}
+
 impl Remote {
+    /// Describes a region of `len` bytes, all by a mapping that outlasts the link.
+    fn map(&mut self, entry: Entry, len: usize, token: u64) -> Option<Mapped> {
+        let (first, mapping) = (self.reach(entry.start, len)?, self.heap.clone()?);
+        let (segment, has) =
+            (mapping.span().part(0, self.mapping.span().size()), |right| entry.grant & right != 0);
+        let front = Front::of(segment);
+        let cell = Cell::at(segment, front, entry.cell as usize)?;
+        Some(Mapped {
+            bytes: NonNull::slice_from_raw_parts(first, len),
+            readable: has(READ),
+            writable: has(WRITE),
+            atomics: has(ATOMIC),
+            serial: (cell.grant().address(), entry.grant),
+            dozing: front.dozing().address(),
+            counts: has(COUNTED).then(|| [front.landed().address(), cell.landed().address()]),
+            token,
+            keeper: mapping,
+        })
+    }
+
     #[inline(always)]
     fn cell(&self, entry: Entry) -> Option<Cell> {
         Cell::at(self.mapping.span(), self.front, entry.cell as usize)
@@ -208,18 +272,18 @@ impl Remote {
         if heap.is_none() {
             self.unmappable = end;
         }
-        heap.map(|heap| self.heap = Some(heap))
+        heap.map(|heap| self.heap = Some(heap.into()))
     }
 
     /// # Safety
     ///
     /// The local bytes are valid, and the remote ones are in a region that is marked.
     #[inline(always)]
-    unsafe fn access_by_kernel(&mut self, address: u64, access: Access) -> Accessed {
+    unsafe fn access_by_kernel(&mut self, address: u64, access: Access) -> Result<Posted> {
         let (direction, local) = match access {
             Access::Put(local) => (Direction::Write, local),
             Access::Get(local) => (Direction::Read, local),
-            Access::Atomic(_) => return Accessed::Declined,
+            Access::Atomic(_) => return Ok(Posted::Declined),
         };
         // SAFETY: the caller's promise.
         unsafe { self.copy_by_kernel(direction, local, address) }
@@ -237,9 +301,14 @@ impl Remote {
         direction: Direction,
         local: NonNull<[u8]>,
         address: u64,
-    ) -> Accessed {
+    ) -> Result<Posted> {
         // SAFETY: the caller's promise.
         unsafe { self.cma.copy(direction, local.as_ptr(), address) }
-            .map_or(Accessed::Declined, |()| Accessed::Done(0))
+            .map_or(Ok(Posted::Declined), |()| Ok(Posted::Done(0)))
     }
+}
+
+#[cold]
+fn stale(peer: Peer) -> Error {
+    error!(Access, "the key is stale: {peer} has deregistered the region")
 }

@@ -1,6 +1,6 @@
 //! Sending: inline or in a fragment, and then making sure that the peer will look.
 
-use std::{hint, slice, sync::atomic::Ordering::Relaxed};
+use std::{hint, ptr::NonNull, slice, sync::atomic::Ordering::Relaxed};
 
 use corewire_btl::{Envelope, Outgoing, Peer, Result, Sent, Slot, error};
 
@@ -8,11 +8,12 @@ use super::Shm;
 use crate::{
     fragment::{Class, Fragment, MAX_MESSAGE},
     link::Link,
-    outbox::{ALWAYS_INLINE, LONGEST_INLINE, Supplies},
+    memory::{SHORT, Span},
+    outbox::{ALWAYS_INLINE, Supplies},
     record::{Header, Kind},
 };
 
-/// What [`Shm::push`] did.
+/// What [`Sender::push`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Pushed {
@@ -24,54 +25,82 @@ pub enum Pushed {
     Unheard,
 }
 
-impl Shm {
-    /// The common case of a send: a short message, to a peer that is polling for it, with room to spare.
-    /// It calls nothing but a copy.
+/// A way to one peer's stream that needs no lookup.
+#[derive(Clone, Copy, Debug)]
+pub struct Sender(NonNull<Link>);
+
+impl Sender {
+    /// The longest message that it takes.
+    pub const LONGEST: usize = SHORT;
+
+    /// The common case of a send: a short message, to a peer that is polling for it, with room to spare. It calls nothing.
+    ///
+    /// # Safety
+    ///
+    /// Its transport is not otherwise in use, and has not yet given the peer's [`Event::Failed`](corewire_btl::Event::Failed).
     #[inline(always)]
-    pub fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> Pushed {
-        let Some(link) = self.links.peek(peer) else { return Pushed::No };
-        let header = Header::message(Kind::Inline, message.envelope());
-        if message.size() > LONGEST_INLINE
-            || !link.is_watched()
-            || !link.stream.push(header, message.header, message.payload)
-        {
-            hint::cold_path();
-            Pushed::No
-        } else if link.is_watched() {
-            Pushed::Yes
-        } else {
-            hint::cold_path();
-            Pushed::Unheard
+    pub unsafe fn push(mut self, message: Outgoing<'_>) -> Pushed {
+        // SAFETY: the caller's promise. A link lasts until that event.
+        let (link, header) = (unsafe { self.0.as_mut() }, Header::message(Kind::Inline, message.envelope()));
+        let is_sent = message.size() <= Self::LONGEST
+            && link.is_watched()
+            && link.stream.push(header, message.header, message.payload);
+        Pushed::after(is_sent, link)
+    }
+}
+
+impl Pushed {
+    #[inline(always)]
+    fn after(is_sent: bool, link: &Link) -> Self {
+        if is_sent && link.is_watched() {
+            return Self::Yes;
         }
+        hint::cold_path();
+        if is_sent { Self::Unheard } else { Self::No }
+    }
+}
+
+impl Shm {
+    /// The sender to `peer`, if there is a link.
+    pub fn sender(&self, peer: Peer) -> Option<Sender> {
+        self.links.pointer(peer).map(Sender)
     }
 
-    #[inline(never)]
-    pub(super) fn send_carefully(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
-        let (len, lead) = (message.size(), message.header.len());
-        let class = Class::of(len).ok_or_else(|| {
-            error!(Limit, "cannot send {len} bytes in one shm message: the limit is {MAX_MESSAGE}")
-        })?;
-        let mut attempt = |link: &mut Link, supplies: &mut Supplies| {
-            let Link { outbox, stream, .. } = link;
-            if outbox.takes_inline(len, stream, supplies) {
-                return if outbox.send_inline(message, stream, supplies) { Sent::Done } else { Sent::Full };
+    /// As [`Sender::push`], for a message of up to 64 KiB.
+    ///
+    /// # Safety
+    ///
+    /// `sender` is this transport's, which has not yet given the peer's [`Event::Failed`](corewire_btl::Event::Failed).
+    #[inline(always)]
+    pub unsafe fn push_long(&mut self, mut sender: Sender, message: Outgoing<'_>) -> Pushed {
+        // SAFETY: the caller's promise. A link lasts until that event.
+        let link = unsafe { sender.0.as_mut() };
+        let is_sent = link.is_watched()
+            && link.outbox.send(message, &mut link.stream, &mut self.supplies) == Sent::Done;
+        Pushed::after(is_sent, link)
+    }
+
+    #[inline]
+    pub(super) fn send_message(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
+        let len = message.size();
+        if len > MAX_MESSAGE {
+            return Err(error!(
+                Limit,
+                "cannot send {len} bytes in one shm message: the limit is {MAX_MESSAGE}"
+            ));
+        }
+        let mut is_restocked = false;
+        loop {
+            let sent = self.transmit(
+                peer,
+                #[inline(always)]
+                |link, supplies| link.outbox.send(message, &mut link.stream, supplies),
+            )?;
+            match Class::of(len).filter(|_| sent == Sent::Scarce && !is_restocked) {
+                Some(class) => self.restock(class),
+                None => return Ok(sent),
             }
-            let fragment = match message.tight {
-                true if outbox.admits_tight(class, stream, supplies) => supplies.fragments.take_newest(class),
-                false if outbox.admits(class, stream, supplies) => supplies.fragments.take(class),
-                _ => return Sent::Full,
-            };
-            let Some(fragment) = fragment else { return Sent::Scarce };
-            fragment.message(lead).fill(message.header, message.payload);
-            outbox.post(fragment, lead, message.envelope(), stream, supplies);
-            Sent::Done
-        };
-        match self.transmit(peer, &mut attempt)? {
-            Sent::Scarce => {
-                self.restock(class);
-                self.transmit(peer, &mut attempt)
-            }
-            sent => Ok(sent),
+            is_restocked = true;
         }
     }
 
@@ -89,50 +118,46 @@ impl Shm {
     ///
     /// As [`Btl::commit`](corewire_btl::Btl::commit).
     pub(super) unsafe fn send_slot(&mut self, peer: Peer, slot: &Slot, envelope: Envelope) -> Result<Sent> {
+        let segment = self.segment().span();
         // SAFETY: the caller's promise. The handle is used only once the message has been sent.
-        let fragment = || unsafe { fragment_of(slot) };
-        if envelope.len as usize <= ALWAYS_INLINE {
-            // SAFETY: the slot is at least this long.
-            let bytes = unsafe { slice::from_raw_parts(slot.data.as_ptr(), envelope.len as usize) };
-            let (header, payload) = bytes.split_at(envelope.header_len.into());
-            let sent = self.send_carefully(peer, Outgoing::new(envelope.tag, header, payload))?;
-            if sent == Sent::Done {
-                self.supplies.fragments.give(fragment());
-            }
-            return Ok(sent);
+        let fragment = || unsafe { fragment_of(segment, slot) };
+        if envelope.len as usize > ALWAYS_INLINE {
+            return self.transmit(peer, |link, supplies| {
+                link.outbox.send_filled(fragment(), envelope, &mut link.stream, supplies)
+            });
         }
-        self.transmit(peer, &mut |Link { outbox, stream, .. }, supplies| {
-            if !outbox.admits(fragment().class(), stream, supplies) {
-                return Sent::Full;
-            }
-            outbox.post(fragment(), 0, envelope, stream, supplies);
-            Sent::Done
-        })
+        // SAFETY: the slot is at least this long.
+        let bytes = unsafe { slice::from_raw_parts(slot.data.as_ptr(), envelope.len as usize) };
+        let (header, payload) = bytes.split_at(envelope.header_len.into());
+        let sent = self.send_message(peer, Outgoing::new(envelope.tag, header, payload))?;
+        if sent == Sent::Done {
+            self.supplies.fragments.give(fragment());
+        }
+        Ok(sent)
     }
 
     /// Makes an `attempt` to write to an open link, and sees to what follows from its answer.
     #[inline(always)]
-    fn transmit(
-        &mut self,
-        peer: Peer,
-        attempt: &mut impl FnMut(&mut Link, &mut Supplies) -> Sent,
-    ) -> Result<Sent> {
-        if !self.links.require(peer)?.is_watched() {
+    fn transmit(&mut self, peer: Peer, attempt: impl Fn(&mut Link, &mut Supplies) -> Sent) -> Result<Sent> {
+        let mut link = self.links.require(peer)?;
+        if !link.is_watched() {
             self.heed_farewell(peer);
+            link = self.links.require(peer)?;
         }
-        let link = self.links.require(peer)?;
         link.check_open()?;
-        let mut sent = if link.greeted { attempt(link, &mut self.supplies) } else { Sent::Full };
-        if sent == Sent::Full {
-            // Room is owed when the reader moves on from a point at which there was none.
-            let progress = link.progress();
-            if link.greeted {
-                sent = attempt(link, &mut self.supplies);
+        let mut progress = None;
+        let sent = loop {
+            let sent = if link.greeted { attempt(link, &mut self.supplies) } else { Sent::Full };
+            match progress {
+                _ if sent != Sent::Full => break sent,
+                // Room is owed when the reader moves on from a point at which there was none.
+                None => progress = Some(link.progress()),
+                Some(progress) => {
+                    self.blocked.extend(link.blocked.replace(progress).is_none().then_some(peer));
+                    break sent;
+                }
             }
-            if sent == Sent::Full && link.blocked.replace(progress).is_none() {
-                self.blocked.push(peer);
-            }
-        }
+        };
         // Even a refused send may have written a jump.
         if !link.is_watched() && link.greeted {
             self.alert(peer);
@@ -177,7 +202,7 @@ impl Shm {
 /// # Safety
 ///
 /// `slot` is open, and came from [`Shm::lend_fragment`].
-pub(super) unsafe fn fragment_of(slot: &Slot) -> Fragment {
+pub(super) unsafe fn fragment_of(segment: Span, slot: &Slot) -> Fragment {
     // SAFETY: the caller's promise.
-    unsafe { Fragment::from_message(slot.data, Class(slot.token as u8)) }
+    unsafe { Fragment::at(segment, slot.data, Class(slot.token as u8)) }
 }

@@ -1,4 +1,4 @@
-//! The mailbox, its order with the ring, and the return of fragments.
+//! The mailbox, its order with the ring, and the return and the handover of fragments.
 
 use corewire_btl::{Outgoing, Sent};
 use loom::thread;
@@ -7,7 +7,7 @@ use super::{check, spin};
 use crate::{
     fragment::Class,
     mailbox::CAPACITY,
-    stream::Found,
+    stream::Lent,
     tests::pair::{Side, bytes},
 };
 
@@ -18,19 +18,24 @@ fn send(side: &mut Side, tag: u8, len: usize) {
     assert_eq!(side.send(Outgoing::new(tag.into(), &[], &vec![tag; len])), Sent::Done);
 }
 
-/// Waits for the next message, which must be this one. Returns whether it was mail.
-fn expect(side: &mut Side, tag: u8, len: usize) -> bool {
-    let (lent, is_mail) = spin(|| {
-        side.stream.give_back();
-        match side.stream.receive_inline().map_or_else(|| side.stream.receive(), Found::Record) {
-            Found::Record(lent) => Some((lent, false)),
-            Found::Mail(lent) => Some((lent, true)),
-            Found::Nothing | Found::Moved => None,
-            Found::Corrupt => panic!("a sound stream reads as corrupt"),
-        }
-    });
-    assert_eq!((lent.envelope.tag, bytes(&lent)), (tag.into(), &vec![tag; len][..]));
-    is_mail
+/// Waits for the next message, which must be this one.
+fn expect(side: &mut Side, tag: u8, len: usize) -> Lent {
+    let lent = spin(|| side.receive());
+    assert!(!side.stream.is_corrupt);
+    assert_eq!((lent.header.envelope().tag, bytes(&lent)), (tag.into(), &vec![tag; len][..]));
+    lent
+}
+
+fn expect_mail(side: &mut Side, tag: u8) {
+    let lent = expect(side, tag, SHORT);
+    assert!(side.is_mail(&lent));
+}
+
+fn send_in_fragment(Side { stream, outbox, supplies }: &mut Side, tag: u8) {
+    assert_eq!(
+        outbox.send_in_fragment(Outgoing::new(tag.into(), &[], &[tag; SHORT]), stream, supplies),
+        Sent::Done
+    );
 }
 
 fn converse(first: fn(&mut Side), second: fn(&mut Side)) {
@@ -50,13 +55,15 @@ fn a_reply_frees_the_mailbox_for_the_next_request() {
     converse(
         |side| {
             send(side, 1, SHORT);
-            assert!(expect(side, 2, SHORT));
+            expect_mail(side, 2);
             send(side, 3, SHORT);
+            expect_mail(side, 4);
         },
         |side| {
-            assert!(expect(side, 1, SHORT));
+            expect(side, 1, SHORT);
             send(side, 2, SHORT);
-            assert!(expect(side, 3, SHORT));
+            expect_mail(side, 3);
+            send(side, 4, SHORT);
         },
     );
 }
@@ -66,24 +73,26 @@ fn mail_keeps_its_place_between_ring_records() {
     converse(
         |side| {
             send(side, 1, TOO_LONG_FOR_MAIL);
+            expect(side, 9, SHORT);
             send(side, 2, SHORT);
             send(side, 3, SHORT);
         },
         |side| {
-            let was_mail =
-                [expect(side, 1, TOO_LONG_FOR_MAIL), expect(side, 2, SHORT), expect(side, 3, SHORT)];
-            assert_eq!(was_mail, [false, true, false]);
+            send(side, 9, SHORT);
+            expect(side, 1, TOO_LONG_FOR_MAIL);
+            expect(side, 2, SHORT);
+            expect(side, 3, SHORT);
         },
     );
 }
 
 #[test]
-fn mail_that_crosses_other_mail_is_not_overwritten() {
+fn messages_that_cross_overwrite_nothing() {
     fn exchange(side: &mut Side) {
-        send(side, 1, SHORT);
-        expect(side, 1, SHORT);
-        send(side, 2, SHORT);
-        expect(side, 2, SHORT);
+        for tag in 1..=3 {
+            send(side, tag, SHORT);
+            expect(side, tag, SHORT);
+        }
     }
     converse(exchange, exchange);
 }
@@ -102,9 +111,38 @@ fn a_fragment_is_refilled_only_after_its_reader_has_done() {
                     side.outbox.reclaim(&side.stream, &mut side.supplies);
                     (!side.supplies.fragments.is_empty(class)).then_some(())
                 });
-                assert_eq!(side.send_in_fragment(Outgoing::new(tag.into(), &[], &[tag; SHORT])), Sent::Done);
+                send_in_fragment(side, tag);
             }
         },
-        |side| assert_eq!([expect(side, 1, SHORT), expect(side, 2, SHORT)], [true, false]),
+        |side| [1, 2].into_iter().for_each(|tag| _ = expect(side, tag, SHORT)),
+    );
+}
+
+#[test]
+fn a_fragment_that_changes_hands_is_filled_only_by_the_side_that_has_it_and_comes_home() {
+    converse(
+        |side| {
+            side.stream.handover.is_wanted = true;
+            send_in_fragment(side, 1);
+            let lent = expect(side, 2, SHORT);
+            assert!(side.holds(&lent));
+            side.stream.give_back();
+            send_in_fragment(side, 3);
+            expect(side, 4, SHORT);
+            side.stream.give_back();
+            assert!(side.stream.handover.has_any());
+            send_in_fragment(side, 5);
+        },
+        |side| {
+            expect(side, 1, SHORT);
+            side.stream.give_back();
+            send_in_fragment(side, 2);
+            expect(side, 3, SHORT);
+            side.stream.give_back();
+            // It goes unused for the second of these.
+            (0..2).for_each(|_| side.tick());
+            send(side, 4, SHORT);
+            expect(side, 5, SHORT);
+        },
     );
 }

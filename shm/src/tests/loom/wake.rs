@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-use corewire_btl::Outgoing;
+use corewire_btl::{Outgoing, Peer};
 use loom::thread;
 
 use super::{Memory, check};
@@ -30,7 +30,6 @@ use crate::{
     record::{Header, Kind},
     segment::{Backing, Mapping},
     socket::{Endpoint, Place, Socket},
-    stream::Found,
     tests::{new_identity, new_segment},
 };
 
@@ -52,7 +51,7 @@ impl End {
         let mut orders = [(0, 1, Ordering::Less), (1, 0, Ordering::Greater)].into_iter();
         memories.map(|memory| {
             let (own, other, order) = orders.next().unwrap();
-            let mut link = Link::new(identities[other], endpoints[other], channels[own], 0);
+            let mut link = Link::new(Peer(1), identities[other], endpoints[other], channels[own], 0);
             link.stream.attach(channels[other], segments[other], order);
             // The model knows a word by its address, so both ends use one span, and this is never read.
             let file = new_segment(Front::SIZE).as_fd().try_clone_to_owned().unwrap();
@@ -89,7 +88,7 @@ impl End {
     }
 
     fn make_room(&mut self) {
-        assert!(matches!(self.link.stream.receive(), Found::Record(_)));
+        assert!(self.link.stream.receive().is_some());
         self.link.give_back(&self.socket);
     }
 

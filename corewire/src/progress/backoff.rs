@@ -1,0 +1,76 @@
+//! Back-off between looks at shared memory: a look at a line that a peer is about to write takes it away.
+//!
+//! - Loads that pile up on a polled line must all be undone when it changes. So idle looks go one at a time.
+//! - A reader that has caught up with a stream takes each line while it is still being filled. So it then
+//!   gives the writer a head start.
+
+use std::{
+    hint,
+    time::{Duration, Instant},
+};
+
+/// A context that has received so many messages since it last sent one is reading a stream.
+/// A shorter burst is more likely a window whose last message is awaited.
+const STREAK: usize = 256;
+const HEAD_START: Duration = Duration::from_micros(1);
+/// An answer from a near core comes within so many looks. Later ones pause, which spares the core's other thread
+/// and leaves a far writer the line for longer.
+const BRISK_LOOKS: u32 = 10;
+
+#[derive(Debug, Default)]
+pub struct Backoff {
+    /// No look is taken before this.
+    resume: Option<Instant>,
+    /// How many messages the context had sent at the last look.
+    sent: u64,
+    streak: usize,
+    brisk_looks: u32,
+}
+
+impl Backoff {
+    /// Whether to look now, given how many messages the context has `sent`.
+    #[inline(always)]
+    pub fn before_look(&mut self, sent: u64) -> bool {
+        if sent != self.sent {
+            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, BRISK_LOOKS);
+        }
+        self.resume.is_none() || self.is_head_start_over()
+    }
+
+    /// Notes that a look found so many `messages`, and whether the pass `goes_on` to other work. Returns whether the
+    /// context is reading a stream.
+    #[inline(always)]
+    pub fn after_look(&mut self, messages: usize, goes_on: bool) -> bool {
+        if messages > 0 {
+            self.streak += messages;
+            return self.streak >= STREAK;
+        } else if self.brisk_looks > 0 {
+            self.brisk_looks -= 1;
+            finish_loads();
+        } else if !goes_on {
+            hint::spin_loop();
+        }
+        false
+    }
+
+    #[cold]
+    pub fn give_head_start(&mut self) {
+        self.resume = Some(Instant::now() + HEAD_START);
+    }
+
+    #[cold]
+    fn is_head_start_over(&mut self) -> bool {
+        self.resume.take_if(|resume| Instant::now() >= *resume).is_some()
+    }
+}
+
+#[inline(always)]
+fn finish_loads() {
+    // SAFETY: every x86-64 CPU has this instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    hint::spin_loop();
+}

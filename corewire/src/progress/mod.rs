@@ -1,0 +1,229 @@
+//! Progress: the lock, the poll loop, the dispatch of messages to protocols, waiting, and closing.
+//!
+//! [`Core`] gives the [`Worker`] to one caller at a time, and poisons it if a panic leaves it half-changed.
+
+mod alarm;
+mod backoff;
+pub mod closing;
+mod dump;
+mod listener;
+mod lock;
+mod oversubscription;
+mod pass;
+mod sync;
+pub mod wait;
+mod worker;
+
+use std::{
+    cell::UnsafeCell,
+    mem::{self, ManuallyDrop},
+    panic::{self, AssertUnwindSafe},
+    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Acquire},
+    thread,
+    time::Duration,
+};
+
+use corewire_btl::{Error, Result, error, fork::Origin};
+
+pub use self::worker::{Sleepers, Worker};
+use self::{
+    alarm::Alarm,
+    lock::{Held, Lock},
+    wait::Waiting,
+};
+
+#[repr(C)]
+pub struct Core {
+    lock: Lock,
+    /// The thread that is making progress, or 0. It becomes a thread's only under the lock.
+    runner: AtomicUsize,
+    /// Grows with each pass in which something happened.
+    pub activity: AtomicU64,
+    /// Grows with each other pass.
+    pub idle_passes: AtomicU64,
+    /// Whether any death awaits a caller to report it to.
+    has_unheard: AtomicBool,
+    /// Whether the job has been seen to have no live peer left.
+    was_alone: AtomicBool,
+    pub is_shared: bool,
+    worker: UnsafeCell<ManuallyDrop<Worker>>,
+    /// How many notices have been run to their end.
+    notices_run: AtomicU64,
+    waiting: Waiting,
+    pub alarm: Alarm,
+    /// Tells the process that opened the context from a forked child of it.
+    pub origin: Origin,
+}
+
+impl Drop for Core {
+    fn drop(&mut self) {
+        // A fork may have caught another thread half-way through a change, so a child leaks a shared worker.
+        if self.origin.is_here() || !self.is_shared {
+            // SAFETY: this is its last use.
+            unsafe { ManuallyDrop::drop(self.worker.get_mut()) }
+        }
+    }
+}
+
+impl Core {
+    /// A wait polls for `spin` before it sleeps.
+    pub fn new(worker: Worker, is_shared: bool, spin: Duration) -> Result<Self> {
+        // First, since nothing would drop the worker after a failure below.
+        let alarm = Alarm::new()?;
+        let (runner, activity, idle_passes, has_unheard, was_alone, notices_run) = Default::default();
+        Ok(Self {
+            lock: Lock::new(is_shared),
+            runner,
+            activity,
+            idle_passes,
+            has_unheard,
+            was_alone,
+            is_shared,
+            worker: UnsafeCell::new(ManuallyDrop::new(worker)),
+            notices_run,
+            waiting: Waiting::new(spin),
+            alarm,
+            origin: Origin::here(),
+        })
+    }
+
+    /// Runs `work` on the worker, and wakes whoever sleeps on this context if that leaves a pass something to do.
+    #[inline(always)]
+    pub fn with<T>(&self, work: impl FnOnce(&mut Worker) -> Result<T>) -> Result<T> {
+        self.quietly(
+            #[inline(always)]
+            |worker| {
+                let result = work(worker);
+                if worker.sleepers != Sleepers::default() {
+                    self.rouse_if_needed(worker);
+                }
+                result
+            },
+        )?
+    }
+
+    /// Runs `work` on the worker, and wakes nobody.
+    #[inline(always)]
+    pub fn quietly<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Result<T> {
+        let held = match self.lock.try_enter() {
+            Some(held) => held,
+            None => self.enter_unless_poisoned()?,
+        };
+        Ok(self.run(Some(held), work))
+    }
+
+    /// As [`quietly`](Self::quietly), for the fast paths: `work` does not log, and so cannot call back. `None` means that
+    /// the lock needs its mutex, and that nothing has happened.
+    #[inline(always)]
+    pub fn briefly<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+        // Two copies of `work`, since code that serves both cases is much slower.
+        match self.lock.is_solo() {
+            true => Some(self.run(None, work)),
+            false => Some(self.run(Some(self.lock.try_enter_by_bias()?), work)),
+        }
+    }
+
+    /// As [`briefly`](Self::briefly), but it takes the mutex if it must. With `SOLO`, the lock has been seen to be that.
+    #[inline(always)]
+    fn step<const SOLO: bool, T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Result<T> {
+        match SOLO {
+            true if self.lock.is_solo() => Ok(self.run(None, work)),
+            true => Err(poisoned()),
+            false => self.quietly(work),
+        }
+    }
+
+    /// Makes every later call fail, and takes back all memory that was lent to peers.
+    #[cold]
+    pub fn poison(&self) {
+        self.even_if_poisoned(|worker| self.poison_inside(worker));
+    }
+
+    /// As [`poison`](Self::poison), once no other thread is in a handler. A peer that sees the close reuses the
+    /// memory that the handler's message lies in.
+    #[cold]
+    pub fn poison_between_callbacks(&self) {
+        self.even_if_poisoned(|worker| {
+            self.lock.close();
+            self.alarm.rouse(worker.sleepers);
+        });
+        while self.runner.load(Acquire) != 0 && self.check_not_in_callback().is_ok() {
+            thread::yield_now();
+        }
+        self.poison();
+    }
+
+    /// For `work` that does not trust the worker. It is left undone if this thread is inside already.
+    fn even_if_poisoned(&self, work: impl FnOnce(&mut Worker)) {
+        // SAFETY: `run` leaves the lock, which is borrowed until then.
+        if let Some(held) = self.lock.try_enter().or_else(|| unsafe { self.lock.enter() }) {
+            self.run(Some(held), work);
+        }
+    }
+
+    #[cold]
+    fn enter_unless_poisoned(&self) -> Result<Held> {
+        // SAFETY: the caller gives it to `run`.
+        let held = unsafe { self.lock.enter() };
+        let held = held.ok_or_else(|| {
+            error!(Invalid, "a logger or a panic hook may not call the context that it reports on")
+        })?;
+        if self.lock.is_closed() {
+            self.lock.leave(held);
+            return Err(poisoned());
+        }
+        Ok(held)
+    }
+
+    /// Runs `work`, and leaves the lock. With `None` the lock is [solo](Lock::is_solo).
+    #[inline(always)]
+    fn run<T>(&self, held: Option<Held>, work: impl FnOnce(&mut Worker) -> T) -> T {
+        struct PoisonOnUnwind<'a>(&'a Core, Option<Held>);
+        impl Drop for PoisonOnUnwind<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.poison_and_leave(self.1.take());
+            }
+        }
+        let mut guard = PoisonOnUnwind(self, held);
+        // SAFETY: the lock is held, or needless.
+        let result = work(unsafe { &mut *self.worker.get() });
+        let held = guard.1.take();
+        mem::forget(guard);
+        if let Some(held) = held {
+            self.lock.leave(held);
+        }
+        result
+    }
+
+    #[cold]
+    fn poison_and_leave(&self, held: Option<Held>) {
+        // SAFETY: the work that panicked has let go of the worker, and has not left the lock.
+        self.poison_inside(unsafe { &mut *self.worker.get() });
+        held.into_iter().for_each(|held| self.lock.leave(held));
+    }
+
+    #[cold]
+    fn poison_inside(&self, Worker { stack, .. }: &mut Worker) {
+        self.lock.close();
+        // These two are all that a poisoned worker is trusted with.
+        if !stack.endpoints.transports.is_closed {
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| stack.endpoints.disown_backlogs()));
+        }
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| stack.endpoints.transports.close()));
+        // A ring would have the next wait succeed.
+        self.alarm.rouse(Sleepers { waiter: true, event_loop: true });
+    }
+
+    #[cold]
+    fn rouse_if_needed(&self, worker: &mut Worker) {
+        if worker.needs_pass() {
+            self.alarm.rouse(mem::take(&mut worker.sleepers));
+        }
+    }
+}
+
+#[cold]
+fn poisoned() -> Error {
+    error!(Poisoned, "a panic has poisoned this context: it can only be closed")
+}

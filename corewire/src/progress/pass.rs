@@ -1,0 +1,316 @@
+//! The poll loop. One thread at a time has the *turn*: it steps the worker, and runs user code between the steps with
+//! no lock held.
+
+use std::{
+    hint,
+    ptr::{self, NonNull},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Acquire, Relaxed, Release},
+    },
+};
+
+use corewire_btl::{Envelope, Incoming, Peer, Result, error};
+
+use super::{Core, Worker, sync::this_thread};
+use crate::{
+    completion::{Caller, Notice},
+    endpoint::{Pending, Polled, transports::Route},
+    proto::am::{self, Delivery},
+};
+
+/// The right to poll and to run callbacks.
+pub struct Turn<'a>(&'a Core);
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.runner.store(0, Release);
+    }
+}
+
+/// What a step among the other transports has come to.
+enum Step {
+    Deliver(Delivery),
+    /// So many notices are due before anything else.
+    Notify(usize),
+    /// The worker has acted on something by itself.
+    Again,
+    End,
+}
+
+impl Core {
+    /// Makes one pass, unless another thread is at it. Returns how many things happened.
+    #[inline(always)]
+    pub fn progress(&self) -> Result<usize> {
+        if self.runner.load(Relaxed) != 0 {
+            hint::cold_path();
+            self.check_not_in_callback().map(|()| 0)
+        } else if self.lock.is_solo() {
+            self.try_pass::<true>()
+        } else {
+            self.try_shared_pass()
+        }
+    }
+
+    #[inline(never)]
+    fn try_shared_pass(&self) -> Result<usize> {
+        self.try_pass::<false>()
+    }
+
+    #[inline(always)]
+    fn try_pass<const SOLO: bool>(&self) -> Result<usize> {
+        let begun = self.step::<SOLO, _>(
+            #[inline(always)]
+            |worker| {
+                let may_look =
+                    worker.backoff.before_look(worker.stack.endpoints.sent_locally()) || worker.needs_pass();
+                Some((may_look.then(|| self.try_turn())??, worker.begin_pass()))
+            },
+        )?;
+        let Some((turn, is_due)) = begun else { return Ok(0) };
+        turn.receive::<SOLO>(is_due)
+    }
+
+    /// `None` means that another thread has the turn.
+    pub fn take_turn(&self) -> Result<Option<Turn<'_>>> {
+        self.check_not_in_callback()?;
+        self.quietly(|_| self.try_turn())
+    }
+
+    #[inline(always)]
+    pub fn check_not_in_callback(&self) -> Result<()> {
+        match self.runner.load(Relaxed) {
+            0 => Ok(()),
+            runner if self.is_shared && runner != this_thread() => Ok(()),
+            _ => Err(error!(Invalid, "a handler or callback may not make progress, wait or close")),
+        }
+    }
+
+    /// Fails, once, for each death that no listener has heard of.
+    #[inline(always)]
+    pub fn report_unheard(&self) -> Result<()> {
+        if self.has_unheard.load(Relaxed) { self.next_unheard() } else { Ok(()) }
+    }
+
+    /// Whether nothing can happen any more: see [`Worker::is_deserted`].
+    #[inline(always)]
+    pub fn is_deserted(&self) -> Result<bool> {
+        Ok(self.was_alone.load(Relaxed)
+            && self.quietly(|worker| worker.is_deserted() && self.is_settled(worker))?)
+    }
+
+    /// Whether every callback that has been due has returned.
+    #[inline(always)]
+    pub fn is_settled(&self, worker: &Worker) -> bool {
+        self.has_run(worker.stack.endpoints.completions.notified)
+    }
+
+    /// Whether the first `count` callbacks of this context's life have returned.
+    #[inline(always)]
+    pub fn has_run(&self, count: u64) -> bool {
+        self.notices_run.load(Acquire) >= count
+    }
+
+    /// What callbacks know this context by.
+    #[inline(always)]
+    pub fn caller(&self) -> Caller {
+        Caller(ptr::from_ref(self).addr())
+    }
+
+    /// The lock is held.
+    #[inline(always)]
+    fn try_turn(&self) -> Option<Turn<'_>> {
+        (self.runner.load(Acquire) == 0).then(|| {
+            self.runner.store(this_thread(), Relaxed);
+            Turn(self)
+        })
+    }
+
+    #[cold]
+    fn next_unheard(&self) -> Result<()> {
+        self.quietly(|worker| {
+            self.has_unheard.store(worker.listening.unheard.len() > 1, Relaxed);
+            worker.listening.unheard.pop_front().map_or(Ok(()), Err)
+        })?
+    }
+}
+
+impl Turn<'_> {
+    /// Makes a pass, however soon after the last.
+    pub fn pass(&self) -> Result<usize> {
+        self.receive::<false>(self.0.quietly(Worker::begin_pass)?)
+    }
+
+    /// The receive loop: each message in shm's streams goes to the handler or the protocol of its tag.
+    #[inline(always)]
+    fn receive<const SOLO: bool>(&self, is_due: bool) -> Result<usize> {
+        let mut events = if is_due { self.tend()? } else { 0 };
+        let has_pending = loop {
+            match self.0.step::<SOLO, _>(
+                #[inline(always)]
+                |worker| look(worker, events),
+            )? {
+                Found::ForUser(message, handler) => self.deliver((handler, message.into())),
+                Found::ForProtocol(Incoming { peer, envelope, data }) => {
+                    self.dispatch(peer, envelope, data)?
+                }
+                Found::Nothing { has_pending } => break has_pending,
+            }
+            events += 1;
+        };
+        if has_pending {
+            events += self.do_pending()?;
+        }
+        add_one(if events > 0 { &self.0.activity } else { &self.0.idle_passes });
+        Ok(events)
+    }
+
+    /// It takes the message in parts, which stay in registers.
+    #[inline(never)]
+    fn dispatch(&self, peer: Peer, envelope: Envelope, data: NonNull<u8>) -> Result<()> {
+        let message = Incoming { peer, envelope, data };
+        let mut delivery = None;
+        self.0.quietly(
+            #[inline(always)]
+            |worker| delivery = worker.dispatch(message, Route::LOCAL),
+        )?;
+        delivery.into_iter().for_each(|delivery| self.deliver(delivery));
+        Ok(())
+    }
+
+    /// Does what must come before the streams are read. A new peer is announced here, before its messages.
+    #[inline(never)]
+    fn tend(&self) -> Result<usize> {
+        let has_events = self.0.quietly(|worker| {
+            if worker.sleepers.event_loop {
+                // A pass undoes the arming, so an event loop on another thread has to arm again.
+                self.0.alarm.rouse(std::mem::take(&mut worker.sleepers));
+            }
+            worker.stack.endpoints.tend_local()
+        })?;
+        if has_events { self.steps(|worker| worker.stack.endpoints.poll_local()) } else { Ok(0) }
+    }
+
+    /// The rest of a pass: the other transports, the protocols' own work, and the callbacks that are due.
+    #[inline(never)]
+    fn do_pending(&self) -> Result<usize> {
+        let mut route = None;
+        let events = self.steps(|worker| match worker.stack.endpoints.poll_local() {
+            Polled::Nothing => worker.stack.endpoints.poll_others(&mut route),
+            polled => polled,
+        })?;
+        let (work_done, due) = self.0.quietly(|worker| {
+            worker.pump();
+            let endpoints = &mut worker.stack.endpoints;
+            (std::mem::take(&mut endpoints.work_done), endpoints.completions.notices.len())
+        })?;
+        self.run_notices(due).map(|()| events + work_done + due)
+    }
+
+    /// Acts on all that `poll` gives. Returns how many things happened.
+    #[inline(always)]
+    fn steps(&self, mut poll: impl FnMut(&mut Worker) -> Polled) -> Result<usize> {
+        let mut events = 0;
+        loop {
+            let step = self.0.quietly(
+                #[inline(always)]
+                |worker| {
+                    // A message that has waited comes before any that its sender sent later.
+                    worker.hand_back_finished();
+                    if let Some(delivery) = worker.am.take_claimed(&mut worker.stack.endpoints) {
+                        return Step::Deliver(delivery);
+                    }
+                    match poll(worker) {
+                        Polled::Message(message, route) => {
+                            worker.dispatch(message, route).map_or(Step::Again, Step::Deliver)
+                        }
+                        Polled::Connected => Step::Notify(worker.stack.endpoints.completions.notices.len()),
+                        Polled::Event => Step::Again,
+                        Polled::Nothing => Step::End,
+                    }
+                },
+            )?;
+            match step {
+                Step::Deliver(delivery) => self.deliver(delivery),
+                Step::Notify(count) => self.run_notices(count)?,
+                Step::Again => {}
+                Step::End => return Ok(events),
+            }
+            events += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn deliver(&self, delivery: Delivery) {
+        // SAFETY: a handler is dropped or run only by the thread that has the turn, and not just now.
+        unsafe { am::run(self.0.caller(), delivery) }
+    }
+
+    /// Runs up to `count` notices. Those that they cause wait for the next pass.
+    pub fn run_notices(&self, count: usize) -> Result<()> {
+        /// Counts a notice as run, also when its callback panics.
+        struct Counted<'a>(&'a Core);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                add_one(&self.0.notices_run);
+            }
+        }
+        let core = self.0;
+        for _ in 0..count {
+            let next = core.quietly(|worker| {
+                let endpoints = &mut worker.stack.endpoints;
+                let notice = endpoints.completions.notices.pop_front()?;
+                endpoints.pending.set(Pending::NOTICES, !endpoints.completions.notices.is_empty());
+                let Notice::Peer(peer, event) = &notice else { return Some((notice, None)) };
+                let listener = worker.listener_for(*peer, event);
+                core.has_unheard.store(!worker.listening.unheard.is_empty(), Relaxed);
+                core.was_alone.store(worker.is_alone(), Relaxed);
+                Some((notice, listener))
+            })?;
+            let Some(next) = next else { break };
+            let _counted = Counted(core);
+            match next {
+                (Notice::Complete(completion, result), _) => completion.run(core.caller(), result),
+                // SAFETY: as for a handler.
+                (Notice::Peer(peer, event), Some(mut listener)) => unsafe {
+                    listener.as_mut()(core.caller(), peer, event)
+                },
+                (unheard, _) => drop(unheard),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a look at shm's streams has found.
+enum Found {
+    ForUser(Incoming, NonNull<am::Handler>),
+    /// A message that has no handler ready.
+    ForProtocol(Incoming),
+    Nothing {
+        has_pending: bool,
+    },
+}
+
+/// Takes the next message from shm's streams, in a pass in which so many `events` have happened.
+#[inline(always)]
+fn look(worker: &mut Worker, events: usize) -> Found {
+    let Some(message) = worker.stack.endpoints.receive_local() else {
+        let has_pending = worker.has_pending();
+        if worker.backoff.after_look(events, has_pending) && worker.stack.endpoints.has_drained_local() {
+            worker.backoff.give_head_start();
+        }
+        return Found::Nothing { has_pending };
+    };
+    match worker.am.handler(message.envelope.tag) {
+        Some(handler) => Found::ForUser(message, handler),
+        None => Found::ForProtocol(message),
+    }
+}
+
+/// Only the thread that has the turn changes such a count.
+#[inline(always)]
+fn add_one(count: &AtomicU64) {
+    count.store(count.load(Relaxed) + 1, Release);
+}

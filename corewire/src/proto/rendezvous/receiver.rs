@@ -1,0 +1,439 @@
+//! The receiving side of a transfer.
+
+use std::{ops::Range, ptr::NonNull, time::Instant};
+
+use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error, racy};
+
+use super::{
+    BUDGET, InboundKey, Offered, Owner, Rendezvous,
+    chooser::Method,
+    wire::{DECLINED, Data, FAMILY, Finish, NO_ADVICE, Offer, Pull, Written},
+};
+use crate::{
+    completion::{Completion, Finished, Outcome, Token},
+    endpoint::{Endpoints, Stage, transports::Route, wire::Record},
+    limits,
+    memory::memcheck,
+    table::{id_of, key_of},
+};
+
+/// Transfers from one peer run at once up to about this many bytes, and at least two do: enough to hide the
+/// round trips, and so few that a method's trial soon ends.
+const MOST_RUNNING: usize = 2 << 20;
+/// A peer's own messages, and as many again of the library's.
+const MOST_OFFERED: usize = 2 * limits::OFFERS;
+const PAGE: usize = 4096;
+
+pub(super) struct Inbound {
+    peer: Peer,
+    /// The sender's name for it.
+    outbound: u64,
+    source: u64,
+    /// Where to fetch it from, until that has been tried.
+    loan: Option<Registration>,
+    len: usize,
+    /// The eager bytes that are still to come. Once one has been dropped there are none, and the end is 0.
+    eager: Range<usize>,
+    method: Method,
+    /// `None` until the offer is accepted.
+    sink: Option<Sink>,
+}
+
+struct Sink {
+    buffer: NonNull<u8>,
+    /// How many bytes are still to come, in whatever way.
+    missing: usize,
+    /// How many of those the sender has been asked for.
+    pulled: usize,
+    /// What this side has yet to read by itself.
+    unread: Range<usize>,
+    /// It was accepted as it arrived, so eager bytes would have been of use.
+    is_prompt: bool,
+    owner: Owner,
+}
+
+impl Rendezvous {
+    pub(super) fn hear_offer<'a>(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        route: Route,
+        offer: Offer,
+        header: &'a [u8],
+    ) -> Result<Offered<'a>> {
+        let (len, transfers) = (offer.len as usize, self.peers.of(peer));
+        let is_sound = (1..=isize::MAX as u64).contains(&offer.len)
+            && u64::from(offer.eager) <= offer.len
+            && (offer.eager == 0 || offer.lent == 0)
+            && header.len() <= limits::HEADER
+            && transfers.offered < MOST_OFFERED;
+        let method = Method::of_messages(offer.method.into()).filter(|_| is_sound);
+        let key = self.inbound.insert(Inbound {
+            peer,
+            outbound: offer.outbound,
+            source: offer.source,
+            // A loan means something only to the transport that it came by.
+            loan: (offer.lent != 0 && route == endpoints[peer].route).then_some(offer.loan),
+            len,
+            eager: 0..offer.eager as usize,
+            method: method.ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?,
+            sink: None,
+        });
+        (transfers.offered, transfers.fresh) = (transfers.offered + 1, Some(key));
+        if offer.eager > 0 {
+            transfers.eager = Some(key);
+        }
+        endpoints.activate(peer);
+        Ok(Offered { peer, key, tag: offer.tag, header, len })
+    }
+
+    /// Starts to receive a user's offer, and takes `completion` unless it fails. A buffer that is too short leaves the
+    /// offer open. A failed peer ends it.
+    ///
+    /// # Safety
+    ///
+    /// On success `buffer` stays writable, and is otherwise untouched, until the transfer completes.
+    pub unsafe fn accept(
+        &mut self,
+        endpoints: &mut Endpoints,
+        id: u64,
+        buffer: NonNull<[u8]>,
+        completion: &mut Option<Completion>,
+    ) -> Result<()> {
+        endpoints.check_running()?;
+        let key = self.unanswered_key(id)?;
+        let (Inbound { peer, len, .. }, room) = (&self.inbound[key], buffer.len());
+        if room < *len {
+            return Err(error!(Invalid, "a buffer of {room} bytes is too short for a message of {len}"));
+        }
+        endpoints[*peer].check().inspect_err(|_| self.refuse(endpoints, key, DECLINED))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.receive_into(endpoints, key, buffer.cast(), Owner::User(completion.take())) };
+        Ok(())
+    }
+
+    /// Declines a user's offer.
+    pub fn decline(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<()> {
+        self.unanswered_key(id).map(|key| self.refuse(endpoints, key, DECLINED))
+    }
+
+    pub fn decline_all(&mut self, endpoints: &mut Endpoints) {
+        for key in self.inbound.keys().collect::<Vec<_>>() {
+            let _ = self.decline(endpoints, id_of(key));
+        }
+    }
+
+    /// Turns an unanswered offer down.
+    pub fn refuse(&mut self, endpoints: &mut Endpoints, key: InboundKey, outcome: u32) {
+        self.finish(endpoints, key, outcome);
+    }
+
+    /// Turns an offer away if the context is closing, and returns whether it has. One that `is_request` is served for
+    /// as long as any is.
+    pub fn turn_away(&mut self, endpoints: &mut Endpoints, offer: &Offered<'_>, is_request: bool) -> bool {
+        match endpoints.stage {
+            Stage::Open => return false,
+            Stage::Serving if is_request => return false,
+            Stage::Serving => self.refuse(endpoints, offer.key, DECLINED),
+            Stage::Refusing | Stage::Lingering => {
+                self.inbound.remove(offer.key);
+                self.peers.of(offer.peer).offered -= 1;
+                endpoints.refuse_service(offer.peer);
+            }
+        }
+        true
+    }
+
+    /// Has an unanswered offer's data come in messages, whatever its sender allows.
+    pub fn insist_on_messages(&mut self, key: InboundKey) {
+        (self.inbound[key].source, self.inbound[key].loan) = (0, None);
+    }
+
+    /// Accepts an unanswered offer from a peer that has not failed.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` is writable for the offer's length until the transfer ends.
+    pub unsafe fn receive_into(
+        &mut self,
+        endpoints: &mut Endpoints,
+        key: InboundKey,
+        buffer: NonNull<u8>,
+        owner: Owner,
+    ) {
+        let inbound = &mut self.inbound[key];
+        let (peer, bytes) = (inbound.peer, NonNull::slice_from_raw_parts(buffer, inbound.len));
+        let transfers = self.peers.of(peer);
+        if !matches!(owner, Owner::Protocol(_)) {
+            transfers.neglect.accepted += 1;
+            transfers.report_neglect(endpoints, peer);
+        }
+        let is_prompt = transfers.fresh == Some(key);
+        inbound.sink = Some(Sink { buffer, missing: inbound.len, pulled: 0, unread: 0..0, is_prompt, owner });
+        memcheck::written_from_outside(bytes);
+        if let Some(loan) = inbound.loan.take() {
+            let mut fetch = Request::new(0, loan, 0, Access::Get(bytes));
+            (fetch.lent, transfers.fetching) = (true, transfers.fetching + 1);
+            // SAFETY: the caller's promise, and the peer has lent so many bytes.
+            unsafe {
+                endpoints.start_request(
+                    peer,
+                    endpoints[peer].route,
+                    fetch,
+                    Token { family: FAMILY, id: id_of(key) },
+                )
+            }
+        } else if inbound.eager.end == inbound.len {
+            transfers.start(inbound.method);
+        } else {
+            transfers.waiting.push_back(key);
+            self.start_waiting(endpoints, peer);
+        }
+    }
+
+    /// Ends a transfer whose data has been fetched, or else turns it over to the pipeline.
+    pub fn finished(&mut self, endpoints: &mut Endpoints, Finished { peer, token, outcome }: Finished) {
+        let (key, transfers) = (key_of(token.id), self.peers.of(peer));
+        transfers.fetching -= 1;
+        if matches!(outcome, Outcome::Done(_)) {
+            self.fetched += 1;
+            self.finish(endpoints, key, 0);
+        } else {
+            transfers.waiting.push_back(key);
+            self.start_waiting(endpoints, peer);
+        }
+    }
+
+    pub(super) fn hear_data(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        data: Data,
+        payload: &[u8],
+    ) -> Result<()> {
+        let key = self.take_pulled(peer, data.inbound, payload.len() as u64)?;
+        self.store(endpoints, key, data.offset, payload)
+    }
+
+    pub(super) fn hear_eager(&mut self, endpoints: &mut Endpoints, peer: Peer, payload: &[u8]) -> Result<()> {
+        let Some(key) = self.peers.of(peer).eager else { return Err(unasked()) };
+        match self.inbound.get_mut(key) {
+            Some(Inbound { sink: Some(_), eager, .. }) if eager.end > 0 => {
+                let offset =
+                    (1..=eager.len()).contains(&payload.len()).then_some(eager.start).ok_or_else(unasked)?;
+                eager.start += payload.len();
+                self.store(endpoints, key, offset as u64, payload)?;
+            }
+            Some(Inbound { sink: None, eager, .. }) => (*eager, self.peers.of(peer).fresh) = (0..0, None),
+            // It has been declined, or is being pulled whole.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn hear_written(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        written: Written,
+    ) -> Result<()> {
+        let key = self.take_pulled(peer, written.inbound, written.len)?;
+        self.count_arrived(endpoints, key, written.len as usize);
+        Ok(())
+    }
+
+    /// Reads this side's parts from the peer's memory. Returns whether more are left.
+    pub(super) fn pump_reads(&mut self, endpoints: &mut Endpoints, peer: Peer) -> bool {
+        let mut budget = BUDGET;
+        while let Some(&key) = self.peers.of(peer).reads.front() {
+            if budget == 0 {
+                return true;
+            }
+            let Inbound { outbound, source, sink, .. } = &mut self.inbound[key];
+            let sink = sink.as_mut().expect("a transfer with a read was accepted");
+            let Range { start, end } = sink.unread;
+            let (len, route) = ((end - start).min(BUDGET), endpoints[peer].route);
+            let (btl, traffic) = endpoints.transports.with_traffic(route);
+            // SAFETY: the range is within the user's buffer, and the sender has lent its own with the offer.
+            let read = unsafe {
+                let local = NonNull::slice_from_raw_parts(sink.buffer.add(start), len);
+                btl.read(peer, local.as_ptr(), source.wrapping_add(start as u64))
+            };
+            sink.unread.start = if read.is_ok() { start + len } else { end };
+            if sink.unread.is_empty() {
+                self.peers.of(peer).reads.pop_front();
+            }
+            if read.is_ok() {
+                traffic.bytes += len as u64;
+                self.count_arrived(endpoints, key, len);
+            } else {
+                endpoints.send_record(peer, &sink.pull((*outbound, key), start..end, Method::Pipeline));
+            }
+            budget = budget.saturating_sub(len);
+            endpoints.work_done += 1;
+        }
+        false
+    }
+
+    pub(super) fn fail_inbound(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
+        // An unanswered offer stays, so that the user's answer to it gets the peer's error.
+        let accepted =
+            self.inbound.iter().filter(|(_, inbound)| inbound.peer == peer && inbound.sink.is_some());
+        for key in accepted.map(|(key, _)| key).collect::<Vec<_>>() {
+            if let Some(Inbound { sink: Some(sink), .. }) = self.inbound.remove(key) {
+                sink.owner.report(endpoints, peer, Err(reason.clone()));
+            }
+        }
+    }
+
+    /// Starts accepted transfers, while they would not spoil the timing of those that are running.
+    fn start_waiting(&mut self, endpoints: &mut Endpoints, peer: Peer) {
+        let (transfers, route) = (self.peers.of(peer), endpoints[peer].route);
+        while let Some(&key) = transfers.waiting.front() {
+            let Inbound { outbound, source, len, eager, method, sink, .. } = &mut self.inbound[key];
+            let single_copy =
+                if *source == 0 { SingleCopy::No } else { endpoints.transports.get(route).single_copy(peer) };
+            *method = transfers.chooser.get_or_insert_default().choose(*len, single_copy);
+            if transfers.sending > 0 && single_copy != SingleCopy::Preferred && route.is_local() {
+                *method = Method::Pipeline;
+            }
+            let (count, running) = transfers.running;
+            if count > 0 && (running != *method || count >= (MOST_RUNNING / *len).max(2)) {
+                return;
+            }
+            transfers.waiting.pop_front();
+            transfers.start(*method);
+
+            let sink = sink.as_mut().expect("a waiting transfer was accepted");
+            let middle = match method {
+                Method::Split => eager.end + (*len - eager.end) / 2 / PAGE * PAGE,
+                Method::Read => *len,
+                _ => eager.end,
+            };
+            sink.unread = eager.end..middle;
+            if !sink.unread.is_empty() {
+                transfers.reads.push_back(key);
+                endpoints.activate(peer);
+            }
+            if middle < *len {
+                endpoints.send_record(peer, &sink.pull((*outbound, key), middle..*len, *method));
+            }
+        }
+    }
+
+    fn store(
+        &mut self,
+        endpoints: &mut Endpoints,
+        key: InboundKey,
+        offset: u64,
+        payload: &[u8],
+    ) -> Result<()> {
+        let Inbound { len, sink: Some(Sink { buffer, .. }), .. } = self.inbound[key] else {
+            return Err(unasked());
+        };
+        if offset > (len - payload.len()) as u64 {
+            return Err(error!(Protocol, "it sends data past the end of a message"));
+        }
+        // SAFETY: the range is within the buffer, which the user has lent until the transfer completes.
+        unsafe { racy::copy(NonNull::from(payload).cast(), buffer.add(offset as usize), payload.len()) };
+        self.count_arrived(endpoints, key, payload.len());
+        Ok(())
+    }
+
+    fn count_arrived(&mut self, endpoints: &mut Endpoints, key: InboundKey, bytes: usize) {
+        let Inbound { peer, len, method, sink: Some(ref mut sink), .. } = self.inbound[key] else { return };
+        let transfers = self.peers.of(peer);
+        (sink.missing, transfers.progress) = (sink.missing - bytes, transfers.progress + 1);
+        if sink.missing > 0 {
+            return;
+        }
+        let now = Instant::now();
+        if let (Some(since), Some(chooser)) = (transfers.clock.replace(now), &mut transfers.chooser)
+            && transfers.two_way == 0
+        {
+            chooser.record(len, method, now - since);
+        }
+        transfers.running.0 -= 1;
+        self.received[method as usize] += 1;
+        self.start_waiting(endpoints, peer);
+        self.finish(endpoints, key, 0);
+    }
+
+    fn finish(&mut self, endpoints: &mut Endpoints, key: InboundKey, outcome: u32) {
+        let Some(Inbound { peer, outbound, len, sink, .. }) = self.inbound.remove(key) else { return };
+        // The peer may have failed, and have been forgotten.
+        let Some(transfers) = self.peers.get_mut(peer) else { return };
+        transfers.offered -= 1;
+        let chooser = transfers.chooser.as_mut().filter(|_| sink.as_ref().is_some_and(|sink| sink.is_prompt));
+        let finish = Finish {
+            outbound,
+            outcome,
+            advice: chooser.map_or(
+                NO_ADVICE,
+                |chooser| if transfers.two_way > 0 { Method::Pipeline } else { chooser.foresee(len) } as u32,
+            ),
+        };
+        let finish = finish.with(&[]).urgent(true);
+        let (is_users, completion) = match sink.map(|sink| sink.owner) {
+            Some(Owner::User(completion)) => (true, completion),
+            Some(owner) => {
+                let is_users = matches!(owner, Owner::Proxy(_));
+                owner.report(endpoints, peer, Ok(()));
+                (is_users, None)
+            }
+            None => (false, None),
+        };
+        endpoints.send_control(peer, finish, completion);
+        if is_users {
+            transfers.neglect.accepted -= 1;
+            transfers.report_neglect(endpoints, peer);
+        }
+    }
+
+    /// The transfer that `peer` calls `id`, if it owes it `bytes` or more. It then owes so many fewer.
+    fn take_pulled(&mut self, peer: Peer, id: u64, bytes: u64) -> Result<InboundKey> {
+        let key = key_of(id);
+        let sink = self
+            .inbound
+            .get_mut(key)
+            .filter(|inbound| inbound.peer == peer)
+            .and_then(|inbound| inbound.sink.as_mut());
+        sink.filter(|sink| (1..=sink.pulled as u64).contains(&bytes)).ok_or_else(unasked)?.pulled -=
+            bytes as usize;
+        Ok(key)
+    }
+
+    fn unanswered_key(&self, id: u64) -> Result<InboundKey> {
+        let key = key_of(id);
+        let is_open = self.inbound.get(key).is_some_and(|inbound| inbound.sink.is_none());
+        is_open
+            .then_some(key)
+            .ok_or_else(|| error!(Invalid, "offer {id:#x} is not open: it was answered, or never made"))
+    }
+}
+
+impl super::Transfers {
+    fn start(&mut self, method: Method) {
+        if self.running.0 == 0 {
+            self.clock = Some(Instant::now());
+        }
+        let is_two_way = self.sending > 0 && !matches!(method, Method::Split | Method::Read);
+        (self.running, self.two_way) = ((self.running.0 + 1, method), if is_two_way { 2 } else { 0 });
+    }
+}
+
+impl Sink {
+    /// The request for a `range` of the transfer that has these two names.
+    fn pull(&mut self, (outbound, key): (u64, InboundKey), range: Range<usize>, method: Method) -> Pull {
+        self.pulled += range.len();
+        let target =
+            if method == Method::Split { self.buffer.as_ptr().expose_provenance() as u64 } else { 0 };
+        let (start, end) = (range.start as u64, range.end as u64);
+        Pull { outbound, inbound: id_of(key), start, end, target, method: method as u64 }
+    }
+}
+
+#[cold]
+fn unasked() -> Error {
+    error!(Protocol, "it sends data that was not asked for")
+}

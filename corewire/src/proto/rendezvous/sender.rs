@@ -1,0 +1,367 @@
+//! The sending side of a transfer, and the pipeline of fragments.
+
+use std::{ops::Range, ptr::NonNull};
+
+use corewire_btl::{Error, Exposure, Outgoing, Peer, Registration, Result, Sent, error};
+
+use super::{
+    BUDGET, OutboundKey, Owner, Rendezvous,
+    chooser::{Method, class_of},
+    refusal,
+    wire::{Data, Eager, Finish, Offer, Pull, Written},
+};
+use crate::{
+    completion::{Completion, Status, Token},
+    endpoint::{Endpoints, Flags, Ticket, wire::Record},
+    limits,
+    table::{id_of, key_of},
+};
+
+/// A receiver asks once, and once more if its own direct copy fails.
+const MOST_PULLS: u8 = 2;
+/// The most bytes of a transfer that go unasked. They are wasted if the receiver is not ready.
+const MOST_EAGER: usize = 256 << 10;
+/// A pass stops sending at this many bytes while transfers go both ways, so that it has read as much in between.
+const INTERLEAVED_BUDGET: usize = 32 << 10;
+
+/// The data of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    pub bytes: NonNull<[u8]>,
+    /// Others may write it meanwhile.
+    pub is_in_region: bool,
+    /// It is neither lent, nor copied by the kernel.
+    pub is_for_messages_only: bool,
+    /// It answers a peer's request, so a close need not wait for it before it stops serving.
+    pub is_reply: bool,
+}
+
+impl From<NonNull<[u8]>> for Source {
+    fn from(bytes: NonNull<[u8]>) -> Self {
+        Self { bytes, is_in_region: false, is_for_messages_only: false, is_reply: false }
+    }
+}
+
+pub(super) struct Outbound {
+    peer: Peer,
+    source: Source,
+    /// How the peer's transport has lent the data.
+    loan: Option<Registration>,
+    pulls: u8,
+    owner: Owner,
+}
+
+impl Outbound {
+    /// Its receiver, if it is a user's message.
+    pub fn addressee(&self) -> Option<Peer> {
+        matches!(self.owner, Owner::User(_)).then_some(self.peer)
+    }
+}
+
+/// A range that is to be sent.
+pub(super) struct Push {
+    outbound: OutboundKey,
+    occasion: Occasion,
+    range: Range<usize>,
+    /// Where byte 0 goes in the receiver's memory, while this side writes there.
+    target: Option<u64>,
+    method: Method,
+}
+
+#[derive(Clone, Copy)]
+enum Occasion {
+    /// The receiver has asked, and has this name for the transfer.
+    Pull(u64),
+    /// Data passes the backlog, but eager bytes must wait for the offer with this ticket.
+    Eager(Ticket),
+}
+
+impl Push {
+    /// Up to `most` of its next bytes, in the transfer's `data`.
+    fn next(&self, data: NonNull<[u8]>, most: usize) -> NonNull<[u8]> {
+        // SAFETY: a pull is refused unless its range is within the data.
+        let first = unsafe { data.cast().add(self.range.start) };
+        NonNull::slice_from_raw_parts(first, self.range.len().min(most))
+    }
+}
+
+/// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
+fn fragment_size(transfer: usize, transfers: usize) -> usize {
+    if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 64 << 10 }
+}
+
+impl Rendezvous {
+    /// Offers a user's message. It takes `completion` if it answers queued.
+    ///
+    /// # Safety
+    ///
+    /// If it answers queued, the payload stays valid and unchanged until the transfer ends.
+    pub unsafe fn offer(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        message: Outgoing<'_>,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        if !self.has_room(endpoints, peer) {
+            return Ok(Status::Retry);
+        }
+        let source = NonNull::from(message.payload).into();
+        let (key, offer) = self.prepare(endpoints, peer, message.tag, source, Owner::User(None));
+        match endpoints.send(peer, offer.with(message.header).more(message.more), Flags::empty(), &mut None) {
+            Ok(Status::Done | Status::Queued) => {
+                self.outbound[key].owner = Owner::User(completion.take());
+                endpoints
+                    .transports
+                    .count_protocol(endpoints[peer].route, |protocols| &mut protocols.rendezvous);
+                self.follow_offer(endpoints, key, &offer);
+                Ok(Status::Queued)
+            }
+            refused => {
+                self.end_loan(endpoints, key);
+                self.outbound.remove(key);
+                refused
+            }
+        }
+    }
+
+    /// Offers one of the library's own messages, to a peer that has not failed. Its end is reported under `token`.
+    ///
+    /// # Safety
+    ///
+    /// The data stays valid until then.
+    pub unsafe fn offer_record<R: Record>(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        (header, source): (&R, Source),
+        token: Token,
+    ) {
+        let (key, offer) = self.prepare(endpoints, peer, R::TAG, source, Owner::Protocol(token));
+        endpoints.send_control(peer, offer.with(header.as_bytes()), None);
+        self.follow_offer(endpoints, key, &offer);
+    }
+
+    /// Whether the user may start another transfer to `peer`. If not, they are owed word of room.
+    #[inline]
+    pub fn has_room(&self, endpoints: &mut Endpoints, peer: Peer) -> bool {
+        let has_room = self.sending(peer) < limits::OFFERS;
+        if !has_room {
+            endpoints.owe_room(peer);
+        }
+        has_room
+    }
+
+    /// Whether a transfer is leaving that is no reply.
+    pub fn has_own_offers(&self) -> bool {
+        self.outbound.values().any(|outbound| !outbound.source.is_reply)
+    }
+
+    fn prepare(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        tag: u16,
+        source: Source,
+        owner: Owner,
+    ) -> (OutboundKey, Offer) {
+        let (len, transfers) = (source.bytes.len(), self.peers.of(peer));
+        let is_next = transfers.pushes.is_empty() && (len <= MOST_EAGER || transfers.sending == 0);
+        let advice = transfers.advice[class_of(len)].filter(|_| is_next && endpoints[peer].route.is_local());
+        let (address, loan) = match source.is_for_messages_only {
+            true => (0, None),
+            false => (source.bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, source.bytes)),
+        };
+        let key = self.outbound.insert(Outbound { peer, source, loan, pulls: 0, owner });
+        let offer = Offer {
+            outbound: id_of(key),
+            len: len as u64,
+            source: address,
+            tag,
+            lent: loan.is_some().into(),
+            method: advice.unwrap_or_default() as u8,
+            eager: advice.map_or(0, |_| len.min(MOST_EAGER) as u32),
+            loan: loan.unwrap_or_default(),
+        };
+        (key, offer)
+    }
+
+    /// Counts an offer that has been sent or queued, and sends its eager bytes.
+    fn follow_offer(&mut self, endpoints: &mut Endpoints, key: OutboundKey, offer: &Offer) {
+        let peer = self.outbound[key].peer;
+        let transfers = self.peers.of(peer);
+        transfers.sending += 1;
+        if let Some(method) = Method::of_messages(offer.method.into()).filter(|_| offer.eager > 0) {
+            let range = 0..offer.eager as usize;
+            transfers.pushes.push_back(Push {
+                outbound: key,
+                occasion: Occasion::Eager(endpoints.ticket(peer)),
+                range,
+                target: None,
+                method,
+            });
+            self.pump_pushes(endpoints, peer);
+            if !self.peers.of(peer).pushes.is_empty() {
+                endpoints.activate(peer);
+            }
+        }
+    }
+
+    /// Returns false if the transport is still reading the data.
+    fn end_loan(&mut self, endpoints: &mut Endpoints, key: OutboundKey) -> bool {
+        let Outbound { peer, loan, .. } = &mut self.outbound[key];
+        let route = endpoints[*peer].route;
+        loan.take_if(|loan| {
+            // SAFETY: it is that transport's registration, and is forgotten as soon as this returns true.
+            endpoints.transports.is_closed || unsafe { endpoints.transports.get(route).deregister(loan) }
+        });
+        loan.is_none()
+    }
+
+    pub(super) fn hear_pull(&mut self, endpoints: &mut Endpoints, peer: Peer, pull: Pull) -> Result<()> {
+        let key = self.outbound_key(peer, pull.outbound)?;
+        let outbound = &mut self.outbound[key];
+        if outbound.pulls == MOST_PULLS
+            || pull.start >= pull.end
+            || pull.end > outbound.source.bytes.len() as u64
+        {
+            return Err(error!(Protocol, "it asks for bytes that it was not offered"));
+        }
+        outbound.pulls += 1;
+        self.peers.of(peer).pushes.push_back(Push {
+            outbound: key,
+            occasion: Occasion::Pull(pull.inbound),
+            range: pull.start as usize..pull.end as usize,
+            target: (pull.target != 0).then_some(pull.target),
+            method: Method::of_messages(pull.method).unwrap_or_default(),
+        });
+        endpoints.activate(peer);
+        Ok(())
+    }
+
+    pub(super) fn hear_finish(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        finish: Finish,
+    ) -> Result<()> {
+        let key = self.outbound_key(peer, finish.outbound)?;
+        if !self.end_loan(endpoints, key) {
+            return Err(error!(Protocol, "it has finished a transfer that it is still fetching"));
+        }
+        let Outbound { owner, source, .. } = self.outbound.remove(key).expect("it has just been found");
+        owner.report(
+            endpoints,
+            peer,
+            if finish.outcome == 0 { Ok(()) } else { Err(refusal(peer, finish.outcome)) },
+        );
+        let transfers = self.peers.of(peer);
+        transfers.two_way = transfers.two_way.saturating_sub(1);
+        transfers.advice[class_of(source.bytes.len())] = Method::of_messages(finish.advice.into());
+        (transfers.sending, transfers.progress) = (transfers.sending - 1, transfers.progress + 1);
+        endpoints.announce_room(peer);
+        Ok(())
+    }
+
+    /// Moves what the peer is to be sent. Returns whether more could be moved at once.
+    pub(super) fn pump_pushes(&mut self, endpoints: &mut Endpoints, peer: Peer) -> bool {
+        let is_interleaved = self.peers.of(peer).two_way > 0 && endpoints[peer].route.is_local();
+        let mut budget = if is_interleaved { INTERLEAVED_BUDGET } else { BUDGET };
+        while let Some(mut push) = self.peers.of(peer).pushes.pop_front() {
+            let Some(&Outbound { source, .. }) = self.outbound.get(push.outbound) else { continue };
+            while !push.range.is_empty() {
+                let moved = match (push.target, push.occasion) {
+                    _ if budget == 0 || endpoints[peer].is_stalled => 0,
+                    (_, Occasion::Eager(offer)) if endpoints.is_queued(offer) => 0,
+                    (Some(target), Occasion::Pull(inbound)) => {
+                        write_part(endpoints, peer, &mut push, source.bytes, (inbound, target))
+                    }
+                    _ => self.send_part(endpoints, peer, &push, source),
+                };
+                let transfers = self.peers.of(peer);
+                if moved == 0 {
+                    transfers.pushes.push_front(push);
+                    return !endpoints[peer].is_stalled;
+                }
+                push.range.start += moved;
+                transfers.progress += 1;
+                budget = budget.saturating_sub(moved);
+                endpoints.work_done += 1;
+            }
+        }
+        false
+    }
+
+    /// Sends the next fragment, which is never copied into the backlog. Returns its length, or 0.
+    fn send_part(&mut self, endpoints: &mut Endpoints, peer: Peer, push: &Push, source: Source) -> usize {
+        let limits = *endpoints.transports.attributes(endpoints[peer].route);
+        let data = match push.occasion {
+            Occasion::Pull(inbound) => Some(Data { inbound, offset: push.range.start as u64 }),
+            Occasion::Eager(_) => None,
+        };
+        let wanted = push.range.len().min(fragment_size(source.bytes.len(), self.sending(peer)));
+        // A transport that is short of memory for its longest messages may still have some for half of that.
+        for longest in [limits.max_message, limits.max_message / 2, limits.sure_message] {
+            let len = wanted.min(longest.max(limits.sure_message) - size_of::<Data>());
+            // SAFETY: the sender has lent the data until the transfer completes.
+            let payload = unsafe { self.staging.steady(push.next(source.bytes, len), source.is_in_region) };
+            let message = data.as_ref().map_or(Eager {}.with(payload), |data| data.with(payload));
+            // Parts that are shorter than a fragment are packed, where the transport can.
+            match endpoints.transmit(peer, message.more(len < push.range.len()).bulk(push.method.bulk())) {
+                Ok(Sent::Done | Sent::Taken) => return len,
+                Ok(Sent::Scarce) => {}
+                Ok(Sent::Full) | Err(_) => break,
+            }
+        }
+        endpoints.stall(peer);
+        0
+    }
+
+    pub(super) fn fail_outbound(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
+        let keys = self.outbound.iter().filter(|(_, outbound)| outbound.peer == peer).map(|(key, _)| key);
+        for key in keys.collect::<Vec<_>>() {
+            self.end_loan(endpoints, key);
+            if let Some(Outbound { owner, .. }) = self.outbound.remove(key) {
+                owner.report(endpoints, peer, Err(reason.clone()));
+            }
+        }
+    }
+
+    fn outbound_key(&self, peer: Peer, id: u64) -> Result<OutboundKey> {
+        let key = key_of(id);
+        let is_known = self.outbound.get(key).is_some_and(|outbound| outbound.peer == peer);
+        is_known.then_some(key).ok_or_else(|| error!(Protocol, "it answers an offer that it was not made"))
+    }
+}
+
+/// Has a network lend `data` to `peer`. What cannot be lent, perhaps for want of memory to pin, goes in messages.
+fn lend(endpoints: &mut Endpoints, peer: Peer, data: NonNull<[u8]>) -> Option<Registration> {
+    let route =
+        Some(endpoints[peer].route).filter(|route| route.is_network() && endpoints[peer].is_settled())?;
+    let mut exposure = Exposure::new(data);
+    (exposure.writable, exposure.atomics, exposure.reusable, exposure.lent_to) =
+        (false, false, true, Some(peer));
+    // SAFETY: the data is lent until the transfer ends, and the loan ends first.
+    let loan = unsafe { endpoints.transports.get(route).register(&exposure) };
+    loan.inspect_err(|error| log::debug!("{} B go to {peer} in messages: {error}", data.len())).ok().flatten()
+}
+
+/// Writes the next part straight to the receiver, or else turns the rest over to the pipeline. Returns its length, or 0.
+fn write_part(
+    endpoints: &mut Endpoints,
+    peer: Peer,
+    push: &mut Push,
+    data: NonNull<[u8]>,
+    (inbound, target): (u64, u64),
+) -> usize {
+    let (part, route) = (push.next(data, BUDGET), endpoints[peer].route);
+    let (btl, traffic) = endpoints.transports.with_traffic(route);
+    // SAFETY: the sender has lent the data, and the receiver this range with its pull.
+    if unsafe { btl.write(peer, part.as_ptr(), target.wrapping_add(push.range.start as u64)) }.is_err() {
+        push.target = None;
+        return 0;
+    }
+    traffic.bytes += part.len() as u64;
+    endpoints.send_record(peer, &Written { inbound, len: part.len() as u64 });
+    part.len()
+}

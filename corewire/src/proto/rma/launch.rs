@@ -1,0 +1,304 @@
+//! An operation that outlasts its call, at its origin: it leaves as a network's request, a transfer or a message, and
+//! its end comes back.
+
+use std::ptr::NonNull;
+
+use corewire_btl::{Access, AtomicOp, Error, Peer, Request, Result, error, racy};
+use zerocopy::IntoBytes;
+
+use super::{
+    Delegated, Pending, Rma,
+    ledger::{Deferred, cost},
+    path::{Path, Place, Role},
+    store_fetched,
+    wire::{Answer, Get, Modify, Put},
+};
+use crate::{
+    completion::{Completion, Outcome, Status},
+    endpoint::{Endpoints, Flags, transports::Route, wire::Record},
+    limits,
+    proto::{
+        Stack,
+        rendezvous::{Offered, Owner, Source, refusal},
+    },
+};
+
+#[inline(always)]
+fn is_large(access: &Access) -> bool {
+    access.size() > limits::SMALL
+}
+
+impl Rma {
+    /// Takes on an operation that cannot end in its call, and takes `completion` if it answers queued.
+    #[inline(always)]
+    pub(super) fn submit(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        place: Place,
+        mut pending: Pending,
+        completion: &mut Option<Completion>,
+    ) -> Status {
+        let ledger = self.ledgers.of(peer);
+        let may_leave = ledger.is_clear_for(place.path) && ledger.has_credit_for(&pending.access);
+        if may_leave && matches!(place.path, Path::Messages) && !is_large(&pending.access) {
+            // The books are kept while it travels.
+            let has_left = self.send_request(&mut stack.endpoints, peer, &place, &pending);
+            self.enter(peer, &mut pending).spent += cost(&pending.access);
+            return self.await_answer(peer, pending, has_left, completion);
+        }
+        pending.completion = completion.take();
+        let ledger = self.enter(peer, &mut pending);
+        match may_leave {
+            true => self.launch(stack, peer, place, pending),
+            false => ledger.deferred.push_back(Deferred::Operation(place, pending)),
+        }
+        Status::Queued
+    }
+
+    /// Starts the deferred operations that nothing holds any more.
+    pub(super) fn pump_deferred(&mut self, stack: &mut Stack, peer: Peer) {
+        loop {
+            let ledger = self.ledgers.of(peer);
+            let is_ready = match ledger.deferred.front() {
+                None => false,
+                Some(Deferred::Fence) => true,
+                Some(Deferred::Operation(place, pending)) => {
+                    ledger.lets_pass(place.path) && ledger.has_credit_for(&pending.access)
+                }
+            };
+            match ledger.deferred.pop_front_if(|_| is_ready) {
+                None => return,
+                Some(Deferred::Fence) => ledger.is_fenced = ledger.spent > 0,
+                Some(Deferred::Operation(place, pending)) => self.resume(stack, peer, place, pending),
+            }
+            stack.endpoints.announce_room(peer);
+            stack.endpoints.work_done += 1;
+        }
+    }
+
+    fn resume(&mut self, stack: &mut Stack, peer: Peer, mut place: Place, pending: Pending) {
+        // SAFETY: the operation passed the checks, and its user has lent its buffers until it is locally complete.
+        match unsafe { self.run_directly(&mut stack.endpoints, peer, &mut place, &pending.access) }
+            .transpose()
+        {
+            None => self.launch(stack, peer, place, pending),
+            Some(result) => {
+                // SAFETY: as above.
+                let result = result.map(|old| unsafe { store_fetched(&pending.access, pending.fetch, old) });
+                self.conclude(&mut stack.endpoints, peer, pending, result);
+            }
+        }
+    }
+
+    /// Sends an operation that has credit, and whose user has been told that it is queued.
+    #[inline(never)]
+    fn launch(&mut self, stack: &mut Stack, peer: Peer, place: Place, mut pending: Pending) {
+        let ledger = self.ledgers.of(peer);
+        ledger.spent += cost(&pending.access);
+        pending.is_unordered = matches!(place.path, Path::Network { .. }) || is_large(&pending.access);
+        if pending.is_unordered {
+            ledger.unordered.push_back(pending.serial);
+        }
+        let Path::Network { route, registration, .. } = place.path else {
+            return self.emulate(stack, peer, &place, pending);
+        };
+        let mut request = Request::new(0, registration, place.offset, pending.access);
+        request.device = self.device_of(pending.local);
+        request.counted = place.is_counted && matches!(pending.access, Access::Put(_));
+        let token = self.delegate(Delegated::Request(place, pending));
+        // SAFETY: the operation has passed the checks, and its user has lent its buffers until it ends.
+        unsafe { stack.endpoints.start_request(peer, route, request, token) }
+    }
+
+    /// Takes the end of what a network was asked to run.
+    pub(super) fn end_request(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        place: &Place,
+        pending: Pending,
+        outcome: Outcome,
+    ) {
+        let result = match (outcome, place.path) {
+            (Outcome::Done(old), _) => {
+                // SAFETY: the user has lent the place for the result until the operation ends.
+                unsafe { store_fetched(&pending.access, pending.fetch, old) };
+                Ok(())
+            }
+            (Outcome::Failed(error), _) => stack.endpoints[peer].check().and(Err(error)),
+            (Outcome::Unsupported, Path::Network { route, is_bound: true, .. }) => {
+                Err(self.cannot_run(&stack.endpoints, route, &pending))
+            }
+            (Outcome::Unsupported, _) if stack.endpoints[peer].is_open() => {
+                return self.emulate(stack, peer, place, pending);
+            }
+            (Outcome::Unsupported, _) => stack.endpoints[peer].check(),
+        };
+        if place.role == Role::Put {
+            self.ledgers.of(peer).lost_put = result.clone().err();
+        }
+        self.end_operation(&mut stack.endpoints, peer, pending, result);
+    }
+
+    #[cold]
+    fn cannot_run(&self, endpoints: &Endpoints, route: Route, pending: &Pending) -> Error {
+        let name = endpoints.transports.attributes(route).name;
+        match self.device_of(pending.local) {
+            Some(device) => {
+                error!(Unsupported, "{name} cannot reach {device}, and the CPU must not touch it")
+            }
+            None => error!(Unsupported, "{name} has declined an operation that only it may run"),
+        }
+    }
+
+    /// Sends the messages for an operation that is queued, and has spent its credit.
+    fn emulate(
+        &mut self,
+        Stack { endpoints, rendezvous }: &mut Stack,
+        peer: Peer,
+        place: &Place,
+        mut pending: Pending,
+    ) {
+        if let Access::Put(bytes) = pending.access
+            && is_large(&pending.access)
+        {
+            let source = Source {
+                is_in_region: pending.local.is_some(),
+                is_for_messages_only: self.emulate,
+                ..bytes.into()
+            };
+            let (put, token) = (
+                Put { region: place.region, offset: place.offset },
+                self.delegate(Delegated::Transfer(pending)),
+            );
+            // SAFETY: the user has lent the data until the operation ends.
+            return unsafe { rendezvous.offer_record(endpoints, peer, (&put, source), token) };
+        }
+        if pending.flags.contains(Flags::MORE) {
+            // The user's next call may be long in coming, so it is held only until the end of this pass.
+            self.ledgers.of(peer).debt.is_held = endpoints[peer].route.is_network();
+            endpoints.activate(peer);
+        }
+        let (has_left, mut completion) =
+            (self.send_request(endpoints, peer, place, &pending), pending.completion.take());
+        let _ = self.await_answer(peer, pending, has_left, &mut completion);
+        endpoints.complete(completion, Ok(()));
+    }
+
+    /// Sends the message for any operation but a large put. Returns whether it has left.
+    #[inline(always)]
+    fn send_request(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        &Place { region, offset, .. }: &Place,
+        pending: &Pending,
+    ) -> bool {
+        let more = pending.flags.contains(Flags::MORE);
+        match pending.access {
+            Access::Put(bytes) => {
+                // SAFETY: the user has lent the data until the operation is locally complete.
+                let data = unsafe { self.staging.steady(bytes, pending.local.is_some()) };
+                endpoints.send_control(peer, Put { region, offset }.with(data).more(more), None)
+            }
+            Access::Get(buffer) => endpoints.send_control(
+                peer,
+                Get { region, offset, len: buffer.len() as u64 }.with(&[]).more(more),
+                None,
+            ),
+            Access::Atomic(atomic) => {
+                let modify = Modify::new(region, offset, &atomic, pending.fetch.is_some());
+                let expected =
+                    if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
+                endpoints.send_control(peer, modify.with(expected).more(more), None)
+            }
+        }
+    }
+
+    /// Lines up an operation whose message has been sent, and takes `completion` if it answers queued.
+    #[inline(always)]
+    fn await_answer(
+        &mut self,
+        peer: Peer,
+        mut pending: Pending,
+        has_left: bool,
+        completion: &mut Option<Completion>,
+    ) -> Status {
+        if has_left && pending.fetch.is_none() && !matches!(pending.access, Access::Get(_)) {
+            self.end_locally(peer, &mut pending, true);
+        }
+        let is_done = pending.is_locally_done && !pending.flags.contains(Flags::REMOTE);
+        if !is_done {
+            pending.completion = completion.take();
+        }
+        self.ledgers.of(peer).unanswered.push_back(pending);
+        if is_done { Status::Done } else { Status::Queued }
+    }
+
+    #[inline(never)]
+    pub(super) fn hear_answer(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        answer: Answer,
+        payload: &[u8],
+    ) -> Result<()> {
+        let expected = |pending: &Pending| match pending.access {
+            _ if answer.outcome != 0 => Some(0),
+            Access::Get(buffer) => (!is_large(&pending.access)).then_some(buffer.len()),
+            _ => Some(if pending.fetch.is_some() { 8 } else { 0 }),
+        };
+        let pending =
+            self.answered(endpoints, peer, answer, |pending| expected(pending) == Some(payload.len()))?;
+        // SAFETY: the user has lent the buffer or the place for the result, and the payload has its length.
+        unsafe {
+            match (pending.access, payload.first_chunk()) {
+                _ if answer.outcome != 0 => {}
+                (Access::Get(buffer), _) => {
+                    racy::copy(NonNull::from(payload).cast(), buffer.cast(), payload.len())
+                }
+                (_, Some(&old)) => store_fetched(&pending.access, pending.fetch, u64::from_ne_bytes(old)),
+                (_, None) => {}
+            }
+        }
+        let result = if answer.outcome == 0 { Ok(()) } else { Err(refusal(peer, answer.outcome)) };
+        self.end_operation(endpoints, peer, pending, result);
+        Ok(())
+    }
+
+    /// Accepts the transfer that answers a large get.
+    pub(super) fn hear_large_answer(
+        &mut self,
+        Stack { endpoints, rendezvous }: &mut Stack,
+        answer: Answer,
+        offer: Offered<'_>,
+    ) -> Result<()> {
+        let fits =
+            |pending: &Pending| matches!(pending.access, Access::Get(buffer) if buffer.len() == offer.len);
+        let pending = self.answered(endpoints, offer.peer, answer, fits)?;
+        if let Access::Get(buffer) = pending.access {
+            let owner = Owner::Protocol(self.delegate(Delegated::Transfer(pending)));
+            // SAFETY: the user has lent the buffer until the operation ends, and it has this length.
+            unsafe { rendezvous.receive_into(endpoints, offer.key, buffer.cast(), owner) };
+        }
+        Ok(())
+    }
+
+    /// Ends the operations that `answer` passes over, and returns the one that it is for, if that `fits`.
+    #[inline(always)]
+    fn answered(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        answer: Answer,
+        fits: impl FnOnce(&Pending) -> bool,
+    ) -> Result<Pending> {
+        let misfit = || error!(Protocol, "its answer fits no operation");
+        for _ in 0..answer.passed {
+            let pending = self.ledgers.of(peer).unanswered.pop_front_if(|pending| !pending.awaits_data());
+            self.end_operation(endpoints, peer, pending.ok_or_else(misfit)?, Ok(()));
+        }
+        self.ledgers.of(peer).unanswered.pop_front_if(|pending| fits(pending)).ok_or_else(misfit)
+    }
+}

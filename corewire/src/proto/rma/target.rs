@@ -1,0 +1,170 @@
+//! The target's side of emulation. It checks each request against the region itself, and trusts no key.
+//!
+//! Answers go in the order of the requests. A peer's first in a pass leaves at once, since the peer may be waiting for
+//! it. The rest are packed, and a run of successes that carry no data shares one.
+
+use std::mem;
+
+use corewire_btl::{Access, Peer, Result, error};
+use zerocopy::IntoBytes;
+
+use super::{
+    Delegated, Rma, right_for,
+    wire::{Answer, Get, Modify, Put},
+};
+use crate::{
+    endpoint::{Endpoints, wire::Record},
+    limits,
+    memory::{
+        key::RegionFlags,
+        regions::{Denial, RegionKey},
+    },
+    proto::{
+        Stack,
+        rendezvous::{
+            Offered, Owner, Source,
+            wire::{FORBIDDEN, STALE},
+        },
+    },
+};
+
+/// The answers that one peer is owed.
+#[derive(Default)]
+pub(super) struct Debt {
+    /// How many of its operations have succeeded without being answered.
+    successes: u32,
+    /// The last pass in which it had an answer.
+    pass: u64,
+    /// A network may be holding an answer, or a request that has waited, for packing.
+    pub is_held: bool,
+}
+
+impl Debt {
+    /// Answers the next request with an `outcome` and its `data`, now or at the end of the pass.
+    #[inline(always)]
+    fn answer(&mut self, endpoints: &mut Endpoints, peer: Peer, outcome: u32, data: &[u8]) {
+        let is_first = mem::replace(&mut self.pass, endpoints.pass) != endpoints.pass;
+        if !is_first {
+            endpoints.activate(peer);
+            if outcome == 0 && data.is_empty() {
+                return self.successes += 1;
+            }
+            self.is_held = endpoints[peer].route.is_network();
+        }
+        let answer = Answer { passed: mem::take(&mut self.successes), outcome };
+        endpoints.send_control(peer, answer.with(data).more(!is_first), None);
+    }
+}
+
+fn outcome_of(denial: Denial) -> u32 {
+    match denial {
+        Denial::Stale => STALE,
+        Denial::Forbidden => FORBIDDEN,
+    }
+}
+
+impl Rma {
+    #[inline(never)]
+    pub(super) fn hear_put(&mut self, endpoints: &mut Endpoints, peer: Peer, put: Put, payload: &[u8]) {
+        // SAFETY: the payload is valid.
+        let served = unsafe { self.serve(put.region, put.offset, &Access::Put(payload.into())) };
+        self.ledgers.of(peer).debt.answer(endpoints, peer, served.err().unwrap_or(0), &[]);
+    }
+
+    #[inline(never)]
+    pub(super) fn hear_modify(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        modify: Modify,
+        payload: &[u8],
+    ) -> Result<()> {
+        let (offset, atomic, fetch) =
+            modify.parts(payload).ok_or_else(|| error!(Protocol, "it asks for an unknown atomic"))?;
+        // SAFETY: an atomic has no local bytes.
+        let served = unsafe { self.serve(modify.region, offset, &Access::Atomic(atomic)) };
+        let debt = &mut self.ledgers.of(peer).debt;
+        match served {
+            Ok(old) if fetch => debt.answer(endpoints, peer, 0, old.as_bytes()),
+            _ => debt.answer(endpoints, peer, served.err().unwrap_or(0), &[]),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    pub(super) fn hear_get(&mut self, Stack { endpoints, rendezvous }: &mut Stack, peer: Peer, get: Get) {
+        let debt = &mut self.ledgers.of(peer).debt;
+        match self.regions.locate(get.region, get.offset, get.len, RegionFlags::READ) {
+            Err(denial) => debt.answer(endpoints, peer, outcome_of(denial), &[]),
+            Ok((_, bytes)) if bytes.len() <= limits::SMALL => {
+                // SAFETY: the bytes are within a live region.
+                debt.answer(endpoints, peer, 0, unsafe { self.staging.steady(bytes, true) })
+            }
+            Ok((region, bytes)) => {
+                let answer = Answer { passed: mem::take(&mut debt.successes), outcome: 0 };
+                let source =
+                    Source { bytes, is_in_region: true, is_for_messages_only: self.emulate, is_reply: true };
+                self.regions[region].serving += 1;
+                let token = self.delegate(Delegated::Service { region, is_put: false });
+                // SAFETY: the region stays until it has stopped serving.
+                unsafe { rendezvous.offer_record(endpoints, peer, (&answer, source), token) }
+            }
+        }
+    }
+
+    pub(super) fn hear_large_put(
+        &mut self,
+        Stack { endpoints, rendezvous }: &mut Stack,
+        put: Put,
+        offer: Offered<'_>,
+    ) {
+        match self.regions.locate(put.region, put.offset, offer.len as u64, RegionFlags::WRITE) {
+            Err(denial) => rendezvous.refuse(endpoints, offer.key, outcome_of(denial)),
+            Ok((region, buffer)) => {
+                self.regions[region].serving += 1;
+                let owner = Owner::Protocol(self.delegate(Delegated::Service { region, is_put: true }));
+                // SAFETY: the region stays until it has stopped serving.
+                unsafe { rendezvous.receive_into(endpoints, offer.key, buffer.cast(), owner) }
+            }
+        }
+    }
+
+    /// Notes that a transfer into or out of a region has ended, and whether a put has landed.
+    pub(super) fn end_service(&mut self, endpoints: &mut Endpoints, region: RegionKey, has_landed: bool) {
+        if has_landed {
+            self.regions.count(region, |counts| &mut counts.received);
+        }
+        self.regions[region].serving -= 1;
+        self.let_go_of(endpoints, region);
+    }
+
+    /// Sends the answers that have waited for the end of the pass.
+    pub(super) fn flush_answers(&mut self, endpoints: &mut Endpoints, peer: Peer) {
+        let debt = &mut self.ledgers.of(peer).debt;
+        match (mem::take(&mut debt.successes).checked_sub(1), mem::take(&mut debt.is_held)) {
+            (Some(passed), _) => endpoints.send_record(peer, &Answer { passed, outcome: 0 }),
+            (None, true) => endpoints.flush_packed(peer),
+            (None, false) => {}
+        }
+    }
+
+    /// Runs `access` on one of this context's regions. The error is the outcome to answer with.
+    ///
+    /// # Safety
+    ///
+    /// Its local bytes are valid.
+    #[inline(always)]
+    pub(super) unsafe fn serve(&mut self, id: u64, offset: u64, access: &Access) -> Result<u64, u32> {
+        let (region, bytes) =
+            self.regions.locate(id, offset, access.size() as u64, right_for(access)).map_err(outcome_of)?;
+        if matches!(access, Access::Atomic(_)) && bytes.addr().get() & (bytes.len() - 1) != 0 {
+            return Err(FORBIDDEN);
+        }
+        // SAFETY: the caller's promise, and the bytes are within a live region.
+        let old = unsafe { access.apply(bytes.cast()) };
+        if matches!(access, Access::Put(_)) {
+            self.regions.count(region, |counts| &mut counts.received);
+        }
+        Ok(old)
+    }
+}

@@ -1,0 +1,55 @@
+//! The records of emulated operations.
+
+use corewire_btl::{Atomic, AtomicOp, Scalar};
+use zerocopy::FromBytes;
+
+use crate::endpoint::wire::records;
+
+records! {
+    family 0xf3;
+    /// The payload goes into a region.
+    Put = 0 {
+        region: u64,
+        offset: u64,
+    }
+    /// Asks for part of a region.
+    Get = 1 {
+        region: u64,
+        offset: u64,
+        len: u64,
+    }
+    /// Asks for an atomic. It fits a mailbox, but for the payload: the value that a compare-and-swap expects.
+    Modify = 2 {
+        region: u64,
+        /// From the top: the offset in 56 bits, whether to fetch in 1, the type in 3 and the operation in 4.
+        request: u64,
+        operand: u64,
+    }
+    /// Answers the oldest requests. The payload is what the last of them asked for.
+    Answer = 3 {
+        /// How many requests before that one have succeeded.
+        passed: u32,
+        /// 0, or why that one was refused.
+        outcome: u32,
+    }
+}
+
+impl Modify {
+    #[inline(always)]
+    pub fn new(region: u64, offset: u64, atomic: &Atomic, fetch: bool) -> Self {
+        let request = offset << 8 | u64::from(fetch) << 7 | (atomic.scalar as u64) << 4 | atomic.op as u64;
+        Self { region, request, operand: atomic.operand }
+    }
+
+    /// The offset, the atomic, and whether to fetch.
+    #[inline(always)]
+    pub fn parts(&self, payload: &[u8]) -> Option<(u64, Atomic, bool)> {
+        let (op, scalar) = (
+            *AtomicOp::ALL.get(self.request as usize & 15)?,
+            *Scalar::ALL.get(self.request as usize >> 4 & 7)?,
+        );
+        let expected = if op == AtomicOp::CompareSwap { u64::read_from_bytes(payload).ok()? } else { 0 };
+        let atomic = Atomic { op, scalar, operand: self.operand, expected };
+        atomic.exists().then_some((self.request >> 8, atomic, self.request & 1 << 7 != 0))
+    }
+}

@@ -1,0 +1,113 @@
+//! Fragments that change hands.
+//!
+//! A fragment that its sender refills crosses between the cores twice: once to be owned, and once to be read. So where
+//! long messages go both ways, a reader keeps the fragment and sends its own next message in it, which crosses once.
+//!
+//! Such a fragment is used only between those two sides, and belongs to whichever of them received it last. Its owner
+//! has a bounded number away, gets back those that go unused for a tick, and frees them all when the link ends.
+
+use crate::{
+    fragment::{CLASSES, Class, Fragment, Locator},
+    memory::Span,
+};
+
+/// How many fragments of each class a side may have away with one peer.
+const MOST_AWAY: usize = 16;
+
+/// A fragment that this side may fill next.
+#[derive(Debug)]
+pub struct Kept {
+    pub fragment: Fragment,
+    /// It lies in the peer's segment.
+    pub is_peers: bool,
+}
+
+impl Kept {
+    /// What hands it over, with a message whose header has this length.
+    #[inline(always)]
+    pub fn locator(&self, header_len: usize) -> Locator {
+        Locator { is_handed_over: 1, is_readers: self.is_peers.into(), ..self.fragment.locator(header_len) }
+    }
+}
+
+/// One side's books for one link.
+#[derive(Debug, Default)]
+pub struct Handover {
+    /// The fragment of the message that is lent.
+    reading: Option<Kept>,
+    /// The last one read is the last in each.
+    kept: [Vec<Kept>; CLASSES],
+    /// This side's own fragments that the peer has.
+    away: [Vec<Fragment>; CLASSES],
+    /// Whether a fragment has come since the last tick, so that the peer would have use for one.
+    pub is_wanted: bool,
+    /// Whether a kept fragment has been used since then.
+    was_used: bool,
+}
+
+impl Handover {
+    /// Takes the fragment that the peer hands over with `locator`, unless it cannot have had that one.
+    #[inline(always)]
+    pub fn receive(&mut self, locator: Locator, peers_segment: Span) -> Option<&Fragment> {
+        let (class, is_peers) = (usize::from(locator.class), locator.is_readers == 0);
+        let fragment = if is_peers {
+            locator.resolve(peers_segment).filter(|_| self.kept[class].len() < 2 * MOST_AWAY)?
+        } else {
+            let away = self.away.get_mut(class)?;
+            away.swap_remove(away.iter().position(|fragment| fragment.locator(0).offset == locator.offset)?)
+        };
+        self.end_reading();
+        Some(&self.reading.insert(Kept { fragment, is_peers }).fragment)
+    }
+
+    /// Notes that the last message is no longer lent.
+    #[inline(always)]
+    pub fn end_reading(&mut self) {
+        if let Some(kept) = self.reading.take() {
+            self.kept[usize::from(kept.fragment.class().0)].push(kept);
+        }
+    }
+
+    /// The fragment of `class` that was read last.
+    #[inline(always)]
+    pub fn take(&mut self, class: Class) -> Option<Kept> {
+        self.kept[usize::from(class.0)].pop().inspect(|_| self.was_used = true)
+    }
+
+    /// Whether one more fragment of `class` may be handed over.
+    #[inline(always)]
+    pub fn has_room(&self, class: Class) -> bool {
+        // None is kept, or the caller would have taken that. One may be being read.
+        self.away[usize::from(class.0)].len() + 1 < MOST_AWAY
+    }
+
+    /// Notes that a fragment has been handed over.
+    #[inline(always)]
+    pub fn give(&mut self, Kept { fragment, is_peers }: Kept) {
+        if !is_peers {
+            self.away[usize::from(fragment.class().0)].push(fragment);
+        }
+    }
+
+    /// Begins a tick. Returns whether the kept fragments have gone unused in the last.
+    pub fn tick(&mut self) -> bool {
+        self.is_wanted = false;
+        !std::mem::take(&mut self.was_used)
+    }
+
+    /// Whether any fragment is kept.
+    pub fn has_any(&self) -> bool {
+        self.kept.iter().any(|kept| !kept.is_empty())
+    }
+
+    /// One of those.
+    pub fn take_any(&mut self) -> Option<Kept> {
+        self.kept.iter_mut().find_map(Vec::pop)
+    }
+
+    /// Every fragment of this side's own, once the peer can no longer touch any.
+    pub fn into_own(self) -> impl Iterator<Item = Fragment> {
+        let kept = self.reading.into_iter().chain(self.kept.into_iter().flatten());
+        kept.filter(|kept| !kept.is_peers).map(|kept| kept.fragment).chain(self.away.into_iter().flatten())
+    }
+}
