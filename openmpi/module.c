@@ -81,6 +81,7 @@ void module_open(bool threads) {
     check_message_size("btl_corewire_eager_limit", module.base.btl_eager_limit);
     check_message_size("btl_corewire_max_send_size", module.base.btl_max_send_size);
     module.header_limit = limit(CW_LIMIT_HEADER);
+    module.small_limit = limit(CW_LIMIT_SMALL);
     module.threads = threads;
     module.bursts &= !threads;
     peers_open();

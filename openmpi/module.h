@@ -38,7 +38,7 @@ extern struct module {
     mca_btl_base_module_t base;
     // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
     cw_context *context;
-    size_t header_limit;
+    size_t small_limit, header_limit;
     bool threads;
     // Counted only without threads, and from 1.
     uint64_t progress_calls;

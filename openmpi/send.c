@@ -3,8 +3,16 @@
 
 #include "send.h"
 
+#include <string.h>
+
 // What btl_send returns for a message that has gone.
 enum { SENT = 1 };
+// A longer contiguous payload is not packed, unless it has to wait: `cw_send` has faster buffers to copy it to.
+enum { LONGEST_PACKED = 256 };
+
+static inline bool is_contiguous(const opal_convertor_t *convertor) {
+    return !opal_convertor_need_buffers(convertor) && !(convertor->flags & SERIES_DEVICE_MEMORY);
+}
 
 mca_btl_base_descriptor_t *send_allocate(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                                          uint8_t order UNUSED, size_t length, uint32_t flags) {
@@ -17,6 +25,7 @@ mca_btl_base_descriptor_t *send_allocate(mca_btl_base_module_t *btl UNUSED, endp
     }
     struct fragment *fragment = reservation.scratch;
     fragment->reservation = reservation.id;
+    fragment->payload_length = 0;
     fragment->segment = (mca_btl_base_segment_t){.seg_addr.pval = reservation.data, .seg_len = length};
     fragment->descriptor = (mca_btl_base_descriptor_t){.des_segments = &fragment->segment,
                                                        .des_segment_count = 1,
@@ -35,7 +44,11 @@ mca_btl_base_descriptor_t *send_pack(mca_btl_base_module_t *btl, endpoint_t *end
     mca_btl_base_segment_t *segment = descriptor->des_segments;
     struct iovec payload = {.iov_base = (char *)segment->seg_addr.pval + header_length, .iov_len = *length};
     uint32_t count = 1;
-    if (opal_convertor_pack(convertor, &payload, &count, length) < 0) {
+    if (!endpoint->on_network && *length > LONGEST_PACKED && is_contiguous(convertor)) {
+        struct fragment *fragment = (struct fragment *)descriptor;
+        opal_convertor_get_current_pointer(convertor, &fragment->payload);
+        fragment->payload_length = *length;
+    } else if (opal_convertor_pack(convertor, &payload, &count, length) < 0) {
         send_free(btl, descriptor);
         return NULL;
     }
@@ -71,14 +84,31 @@ static int commit_in_burst(endpoint_t *endpoint, struct fragment *fragment, mca_
     return OPAL_SUCCESS;
 }
 
+// Sends a fragment whose payload is still in the caller's buffer, or else packs it.
+static bool send_unpacked(cw_peer peer, struct fragment *fragment, mca_btl_base_tag_t tag) {
+    char *start = fragment->segment.seg_addr.pval;
+    size_t length = fragment->segment.seg_len, lead = length - fragment->payload_length;
+    // What is too much for a payload goes with the header.
+    size_t excess = fragment->payload_length > module.small_limit ? fragment->payload_length - module.small_limit : 0;
+    memcpy(start + lead, fragment->payload, excess);
+    if (lead + excess <= module.header_limit &&
+        cw_send(module.context, peer, tag, start, lead + excess, (char *)fragment->payload + excess,
+                fragment->payload_length - excess, CW_SEND_NO_QUEUE, NULL) == CW_OK)
+        return true;
+    memcpy(start + lead, fragment->payload, fragment->payload_length);
+    return false;
+}
+
 int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                 mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag) {
     struct fragment *fragment = (struct fragment *)descriptor;
     if (endpoint->on_network && burst_admits(endpoint, tag, fragment->segment.seg_len))
         return commit_in_burst(endpoint, fragment, tag);
     cw_completion completion = {sizeof completion, on_sent, {endpoint, descriptor}};
-    cw_status status = cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
-                                 CW_COMMIT_KEEP_SCRATCH, &completion);
+    cw_status status = fragment->payload_length > 0 && send_unpacked(endpoint->peer, fragment, tag)
+                           ? CW_OK
+                           : cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
+                                       CW_COMMIT_KEEP_SCRATCH, &completion);
     if (status == CW_QUEUED) return OPAL_SUCCESS;
     if (status != CW_OK) return failure_report("send to", endpoint->proc);
     send_finish(endpoint, descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
@@ -95,9 +125,7 @@ static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, cons
         return cw_send(module.context, peer, tag, header, split, (const char *)header + split,
                        header_length - split, CW_SEND_NO_QUEUE, NULL);
     }
-    if (header_length > module.header_limit || opal_convertor_need_buffers(convertor) ||
-        (convertor->flags & SERIES_DEVICE_MEMORY))
-        return CW_RETRY;
+    if (header_length > module.header_limit || !is_contiguous(convertor)) return CW_RETRY;
     void *payload;
     opal_convertor_get_current_pointer(convertor, &payload);
     return cw_send(module.context, peer, tag, header, header_length, payload, length, CW_SEND_NO_QUEUE, NULL);

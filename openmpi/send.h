@@ -10,6 +10,9 @@ struct fragment {
     mca_btl_base_descriptor_t descriptor;
     mca_btl_base_segment_t segment;
     uint64_t reservation;
+    // The end of the message, if that has yet to be copied from the caller's buffer.
+    void *payload;
+    size_t payload_length;
     // In a burst.
     struct fragment *next;
 };
