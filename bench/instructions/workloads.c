@@ -52,6 +52,12 @@ static void send_with_header(struct side *from) {
     started(cw_send(from->context, from->other, TAG, header, sizeof header, &from->sent, 8, 0, NULL));
 }
 
+static void send_kibibyte(struct side *from) {
+    static uint64_t payload[128];
+    payload[0] = ++from->sent;
+    started(cw_send(from->context, from->other, TAG, NULL, 0, payload, sizeof payload, 0, NULL));
+}
+
 static void send_reserved(struct side *from) {
     cw_reservation reservation = { .size = sizeof reservation };
     started(cw_reserve(from->context, from->other, 8, &reservation));
@@ -75,11 +81,14 @@ static void flow(void (*send)(struct side *)) {
         send(origin);
         if (sent % BURST == 0) deliver(origin, target);
     }
+    /* It takes in the grants of credit. */
+    check(cw_progress(origin->context));
 }
 
 static void pingpong(void) { exchange(send_bare); }
 static void pingpong_with_header(void) { exchange(send_with_header); }
 static void pingpong_reserved(void) { exchange(send_reserved); }
+static void pingpong_kibibyte(void) { exchange(send_kibibyte); }
 static void stream(void) { flow(send_bare); }
 static void stream_with_header(void) { flow(send_with_header); }
 
@@ -126,6 +135,7 @@ static const struct workload {
     { "pingpong_8_header16", pingpong_with_header, 0, NO_REGION },
     { "pingpong_8_reserved", pingpong_reserved, 0, NO_REGION },
     { "pingpong_8_shared", pingpong, CW_OPEN_SHARED, NO_REGION },
+    { "pingpong_1024", pingpong_kibibyte, 0, NO_REGION },
     { "stream_8", stream, 0, NO_REGION },
     { "stream_8_header16", stream_with_header, 0, NO_REGION },
     { "idle_progress", idle, 0, NO_REGION },

@@ -147,6 +147,10 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
         seen.push(format!("{name} {unit}"));
     }
     seen.dedup();
+    let shapes = ["0_8", "8_8", "16_16", "16_48", "16_240", "16_1008", "16_4080"].map(|shape| {
+        [format!("latency_{shape} ns"), format!("exchange_{shape} ns"), format!("rate_{shape} M/s")]
+    });
+    assert_eq!(Vec::from_iter(seen.drain(6..27)), shapes.concat());
     let expected = [
         "latency_8 ns",
         "round_trip_8_p50 ns",
@@ -179,6 +183,8 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
         "mapped_fetch_add_8 ns",
         "mapped_put_bandwidth_1048576 GB/s",
         "mapped_get_bandwidth_1048576 GB/s",
+        "atomic_rate_8 M/s",
+        "shared_latency_8 ns",
         "latency_8_idle254 ns",
         "shm_per_rank_256 KiB",
         "first_message ms",

@@ -6,7 +6,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 const SAMPLE: &str = include_str!("samples/shm.json");
-const BLOCKS: [&str; 8] = ["machine", "messages", "one-sided", "latency", "scale", "sweep", "mpi", "network"];
+const BLOCKS: [&str; 9] =
+    ["machine", "messages", "shapes", "one-sided", "latency", "scale", "sweep", "mpi", "network"];
 const END: &str = "<!-- /compare-peers -->";
 
 struct Docs(TempDir);
@@ -56,12 +57,12 @@ fn a_run_rewrites_the_blocks_of_its_mode_and_nothing_else() {
         "Measured on 2 CPUs (Made Up) under Linux 6.1,",
         "with UCX 1.2.3, corewire 4.5.6.",
         "| Figure | Unit | Against | Aim | Near | Far |",
-        "| `latency_8` | ns | UCT | ≤ 0.7 | 60.0 / 100 = **0.60** | 200 / 250 = **0.80** (missed) |",
-        "| `rate_8` (not measured) |  | UCT | ≥ 2.5 |  |  |",
-        "| `bandwidth_65536` | GB/s | copy limit | ≥ 0.95 | 48.0 / 50.0 = **0.96** |  |",
+        "| `latency_8` | ns | UCT | ≤ 0.85 | 60.0 / 100 = **0.60** | 200 / 250 = **0.80** |",
+        "| `rate_8` (not measured) |  | UCT | ≥ 1.5 |  |  |",
+        "| `bandwidth_65536` | GB/s | copy limit | ≥ 0.9 | 48.0 / 50.0 = **0.96** |  |",
         "Runs behind a cell: near 1 to 3, far 1.",
         "| `fresh_latency_1048576` | µs | **54.0** |",
-        "| `shm_per_rank_256` | KiB |  | ≤ 2048 | **4,096** (missed) |",
+        "| `shm_per_rank_256` | KiB |  | < 300 | **4,096** (missed) |",
         "| `sweep_latency_worst_step` | x | ≤ 1.15 | **1.20**, from 1,024 B to 1,025 B (missed) |",
         "![Latency by message size](plots/sweep_latency.svg)",
         "the end",

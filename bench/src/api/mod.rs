@@ -52,6 +52,12 @@ impl<'a> Message<'a> {
         (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start, self.raw.payload_length) })
     }
 
+    /// The start and the length of a small message's header and payload together.
+    #[inline(always)]
+    pub fn whole(&self) -> (*const c_void, usize) {
+        (self.raw.header, self.raw.header_length + self.raw.payload_length)
+    }
+
     /// The payload, if it is one word.
     #[inline(always)]
     pub fn word(&self) -> Option<u64> {
@@ -77,10 +83,10 @@ pub struct Context(*mut cw_context);
 
 impl Context {
     /// A context on its own.
-    pub fn open() -> Result<Self> {
+    pub fn open(flags: u32) -> Result<Self> {
         let mut context = ptr::null_mut();
         // SAFETY: the options may be null.
-        check(unsafe { call!(cw_open(ptr::null(), 0, &mut context)) }).map(|_| Self(context))
+        check(unsafe { call!(cw_open(ptr::null(), flags, &mut context)) }).map(|_| Self(context))
     }
 
     /// A context in the job that this process was launched in.
@@ -181,6 +187,27 @@ impl Context {
     pub fn send_word_with(&self, peer: cw_peer, tag: u32, word: u64, flags: u32) -> Result<()> {
         // SAFETY: a small payload is the caller's again on return.
         unsafe { self.send(peer, tag, ptr::from_ref(&word).cast(), 8, flags, ptr::null()) }.map(drop)
+    }
+
+    /// Sends a small `message`, of which so many bytes are `header`.
+    #[inline(always)]
+    pub fn send_parts(&self, peer: cw_peer, tag: u32, message: Buffer, header: usize) -> Result<()> {
+        let (start, rest) = (message.start().cast_const().cast::<c_void>(), message.size() - header);
+        // SAFETY: both parts lie in the buffer.
+        self.retry(|| unsafe {
+            call!(cw_send(
+                self.0,
+                peer,
+                tag,
+                start,
+                header,
+                start.byte_add(header),
+                rest,
+                CW_SEND_NO_QUEUE,
+                ptr::null()
+            ))
+        })
+        .map(drop)
     }
 
     /// Sends one word, or queues it: with more ranks than CPUs, polling for room holds up the receiver.

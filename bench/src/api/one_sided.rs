@@ -21,6 +21,8 @@ pub struct Remote {
     pub peer: cw_peer,
     pub key: Key,
     pub address: u64,
+    /// The import to reach it through, or 0 to use the key.
+    pub import: u64,
 }
 
 impl Remote {
@@ -63,37 +65,67 @@ impl Context {
         Ok(Region { memory: unsafe { Buffer::from_raw(start, size) }, key: region.key })
     }
 
+    /// Has later operations on `remote` go through an import.
+    pub fn import(&self, remote: &mut Remote) -> Result<()> {
+        let mut import =
+            cw_remote { size: size_of::<cw_remote>(), id: 0, base: 0, length: 0, pointer: ptr::null_mut() };
+        // SAFETY: the context is open.
+        check(unsafe { call!(cw_import(self.0, remote.peer, remote.key.as_ptr().cast(), &mut import)) })?;
+        remote.import = import.id;
+        Ok(())
+    }
+
     /// Starts to copy `local` to `remote`.
     #[inline(always)]
     pub fn put(&self, local: Buffer, remote: &Remote) -> Result<()> {
+        let (start, size) = (local.start().cast_const().cast(), local.size());
         // SAFETY: the context is open, and a buffer outlasts it.
-        self.retry(|| unsafe { call!(cw_put(self.0, &remote.transfer(local), ptr::null())) }).map(drop)
+        self.retry(|| unsafe {
+            match remote.import {
+                0 => call!(cw_put(self.0, &remote.transfer(local), ptr::null())),
+                import => call!(cw_remote_put(self.0, import, remote.address, start, size, 0, ptr::null())),
+            }
+        })
+        .map(drop)
     }
 
     /// Starts to fill `local` from `remote`.
     #[inline(always)]
     pub fn get(&self, local: Buffer, remote: &Remote) -> Result<()> {
+        let (start, size) = (local.start().cast(), local.size());
         // SAFETY: the context is open, and a buffer outlasts it.
-        self.retry(|| unsafe { call!(cw_get(self.0, &remote.transfer(local), ptr::null())) }).map(drop)
+        self.retry(|| unsafe {
+            match remote.import {
+                0 => call!(cw_get(self.0, &remote.transfer(local), ptr::null())),
+                import => call!(cw_remote_get(self.0, import, remote.address, start, size, 0, ptr::null())),
+            }
+        })
+        .map(drop)
     }
 
-    /// Starts to add `operand` to the word at `remote`, whose old value goes to the first word of `old`.
+    /// Starts to add `operand` to the word at `remote`, whose old value goes to the first word of `old`, if any.
     #[inline(always)]
-    pub fn fetch_add(&self, remote: &Remote, operand: u64, old: Buffer) -> Result<()> {
+    pub fn add(&self, remote: &Remote, operand: u64, old: Option<Buffer>, flags: u32) -> Result<()> {
         let request = cw_atomic_request {
             size: size_of::<cw_atomic_request>(),
             peer: remote.peer,
-            flags: 0,
+            flags,
             key: remote.key.as_ptr().cast(),
             remote: remote.address,
             op: CW_ATOMIC_ADD,
             r#type: CW_TYPE_U64,
             operand: ptr::from_ref(&operand).cast(),
             expected: ptr::null(),
-            result: old.start().cast(),
+            result: old.map_or(ptr::null_mut(), |old| old.start().cast()),
         };
         // SAFETY: the context is open, and a buffer outlasts it.
-        self.retry(|| unsafe { call!(cw_atomic(self.0, &request, ptr::null())) }).map(drop)
+        self.retry(|| unsafe {
+            match remote.import {
+                0 => call!(cw_atomic(self.0, &request, ptr::null())),
+                import => call!(cw_remote_atomic(self.0, import, &request, ptr::null())),
+            }
+        })
+        .map(drop)
     }
 
     /// Waits until every operation to `peer` is complete there.

@@ -47,7 +47,12 @@ impl Seat {
 
     /// Opens this rank's context, and shows its address to the others.
     pub fn open(&self) -> Result<&Context> {
-        let context = Context::open()?;
+        self.open_with(0)
+    }
+
+    /// The same, with the `flags` of `cw_open`.
+    pub fn open_with(&self, flags: u32) -> Result<&Context> {
+        let context = Context::open(flags)?;
         self.board.post(self.rank, Topic::Address, context.address()?)?;
         Ok(self.context.get_or_init(|| context))
     }

@@ -4,6 +4,7 @@ mod large;
 mod percentiles;
 mod rma;
 mod scale;
+mod shapes;
 mod sharing;
 mod small;
 mod sweep;
@@ -27,6 +28,8 @@ pub enum Suite {
     Percentiles,
     /// A one-way stream of 8-byte messages
     Rate,
+    /// Latency, exchange and rate of messages with a header, from 8 B to 4 KiB
+    Shapes,
     /// Half a round trip of 256 B to 16 MiB, with every cache line written and read
     Fresh,
     /// Half a round trip of 4 to 32 KiB and of 1 MiB, with the data left as it is
@@ -39,6 +42,10 @@ pub enum Suite {
     Sweep,
     /// Put, get and fetch-and-add, on heap memory and on library memory
     Rma,
+    /// A one-way stream of atomics on heap memory
+    Atomics,
+    /// Half a round trip of 8 bytes, on contexts that threads may share
+    Shared,
     /// Latency and shared memory with 256 ranks, and the time to a first message
     Scale,
     /// Latency in shared memory while idle peers are connected by tcp
@@ -61,12 +68,15 @@ impl Suite {
             Self::Latency => Plan::Pair(|pair, _| small::latency(pair, "latency_8")),
             Self::Percentiles => Plan::Pair(|pair, _| percentiles::measure(pair)),
             Self::Rate => Plan::Pair(|pair, _| small::rate(pair)),
+            Self::Shapes => Plan::Pair(|pair, _| shapes::measure(pair)),
             Self::Fresh => Plan::Pair(|pair, _| large::fresh(pair)),
             Self::Pingpong => Plan::Pair(|pair, _| large::pingpong(pair)),
             Self::Medium => Plan::Pair(|pair, _| large::medium(pair)),
             Self::Bandwidth => Plan::Pair(|pair, _| large::bandwidth(pair)),
             Self::Sweep => Plan::Pair(sweep::measure),
             Self::Rma => Plan::Pair(|pair, _| rma::measure(pair)),
+            Self::Atomics => Plan::Pair(|pair, _| rma::atomic_rate(pair)),
+            Self::Shared => Plan::OwnRanks(small::shared_latency),
             Self::Scale => Plan::OwnRanks(scale::measure),
             Self::Mixed => Plan::OwnRanks(scale::latency_among_remote),
             Self::Sharing => Plan::OwnRanks(sharing::measure),

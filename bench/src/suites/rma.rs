@@ -1,8 +1,10 @@
 //! Put, get and fetch-and-add from rank 0 to a region of rank 1, which polls meanwhile: the work of
-//! `yardstick/mpi_yardstick.c`. It is done on heap memory, and then on library memory.
+//! `yardstick/mpi_yardstick.c`. It is done on heap memory by its key, and then on library memory through an import.
 
 use anyhow::{Result, ensure};
+use corewire_capi::CW_SEND_MORE;
 
+use super::small::BURST;
 use crate::{
     api::{Region, Remote},
     buffer::Buffer,
@@ -23,13 +25,35 @@ pub fn measure(pair: &Pair<'_>) -> Result<Vec<Figure>> {
     for (prefix, region, operations) in
         [("", pair.context.register(SIZE)?, 5000), ("mapped_", mapped, 50_000)]
     {
-        let ends = Ends::meet(pair, &region)?;
+        let mut ends = Ends::meet(pair, &region)?;
+        if !prefix.is_empty() {
+            pair.context.import(&mut ends.remote)?;
+        }
         figures.extend(ends.put_flush(&format!("{prefix}put_flush_8"), operations)?);
         figures.extend(ends.fetch_add(&format!("{prefix}fetch_add_8"), operations)?);
         figures.extend(ends.put_bandwidth(&format!("{prefix}put_bandwidth_{SIZE}"))?);
         figures.extend(ends.get_bandwidth(&format!("{prefix}get_bandwidth_{SIZE}"))?);
     }
     Ok(figures)
+}
+
+/// A stream of additions. On a network, all but the last of each burst say that more follow. The target checks the sum.
+pub fn atomic_rate(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    let (Ends { memory, remote, .. }, mut sum) = (Ends::meet(pair, &pair.context.register(8)?)?, 0);
+    memory.set(0, 0);
+    slices::measure(pair, "atomic_rate_8", Work::Rate(1), 1 << 14, |adds| {
+        if pair.leads {
+            (1..adds + 1).try_for_each(|number| {
+                let is_last = number % BURST == 0 || number == adds;
+                pair.context.add(&remote, 1, None, if is_last { 0 } else { CW_SEND_MORE })
+            })?;
+            pair.context.flush(pair.peer)?;
+        }
+        sum += adds;
+        pair.finish()?;
+        ensure!(pair.leads || memory.get(0) == sum, "wrong data: the word is not the sum");
+        pair.finish()
+    })
 }
 
 /// The two ends of the operations. The leader is the origin.
@@ -48,7 +72,7 @@ impl<'a> Ends<'a> {
             *word = pair.swap(u64::from_ne_bytes(*word))?.to_ne_bytes();
         }
         let memory = if pair.leads { Buffer::new(SIZE) } else { region.memory };
-        Ok(Self { pair, memory, remote: Remote { peer: pair.peer, key, address } })
+        Ok(Self { pair, memory, remote: Remote { peer: pair.peer, key, address, import: 0 } })
     }
 
     /// Each put holds its own number. The target checks the last of each slice.
@@ -76,7 +100,7 @@ impl<'a> Ends<'a> {
         slices::measure(self.pair, name, Work::Latency(1), operations, |adds| {
             if leads {
                 for expected in sum..sum + adds {
-                    context.fetch_add(&self.remote, 1, word)?;
+                    context.add(&self.remote, 1, Some(word), 0)?;
                     context.flush(peer)?;
                     ensure!(word.get(0) == expected, "wrong data: fetched {}, not {expected}", word.get(0));
                 }

@@ -4,17 +4,18 @@
 use std::cell::Cell;
 
 use anyhow::{Error, Result, anyhow};
-use corewire_capi::{CW_SEND_MORE, CW_SEND_NO_QUEUE};
+use corewire_capi::{CW_OPEN_SHARED, CW_SEND_MORE, CW_SEND_NO_QUEUE};
 
 use crate::{
     api::{Handler, Message},
+    crew,
     figure::Figure,
     pair::{Pair, WORK},
     slices::{self, Work},
 };
 
 /// The messages in a burst on a network: as many as in a window of `yardstick/mpi_yardstick.c`.
-const BURST: u64 = 64;
+pub const BURST: u64 = 64;
 
 /// How many messages have arrived.
 #[derive(Default)]
@@ -48,6 +49,15 @@ pub fn latency(pair: &Pair<'_>, name: &str) -> Result<Vec<Figure>> {
         next += trips;
         Ok(())
     })
+}
+
+/// The same between contexts that threads may share.
+pub fn shared_latency() -> Result<Vec<Figure>> {
+    let ranks = crew::launch(2, |seat| {
+        let context = seat.open_with(CW_OPEN_SHARED)?;
+        latency(&Pair::meet(context, seat.rank, seat.connect(context, 1 - seat.rank)?)?, "shared_latency_8")
+    });
+    Ok(ranks?.swap_remove(0))
 }
 
 /// The leader sends message `number`, and the other rank answers it.

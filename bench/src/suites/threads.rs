@@ -45,7 +45,7 @@ fn rate(threads: usize) -> Result<f64> {
 /// Returns when this thread's stream began and ended.
 fn run(cpu: usize, start_line: &Barrier) -> Result<(Instant, Instant)> {
     // A thread that has failed still comes to the line, or the other would wait there for ever.
-    let opened = cpus::pin(cpu).and_then(|_| Context::open());
+    let opened = cpus::pin(cpu).and_then(|_| Context::open(0));
     start_line.wait();
     let context = opened?;
     let (received, start) = (context.on_message(WORK, Received::default())?, Instant::now());
