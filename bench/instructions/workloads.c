@@ -92,6 +92,15 @@ static void pingpong_kibibyte(void) { exchange(send_kibibyte); }
 static void stream(void) { flow(send_bare); }
 static void stream_with_header(void) { flow(send_with_header); }
 
+static void cross(void) {
+    for (int round = 0; round < OPERATIONS / 2; round++) {
+        send_with_header(origin);
+        send_with_header(target);
+        deliver(origin, target);
+        deliver(target, origin);
+    }
+}
+
 static void idle(void) {
     for (int pass = 0; pass < OPERATIONS; pass++) check(cw_progress(origin->context));
 }
@@ -136,6 +145,7 @@ static const struct workload {
     { "pingpong_8_reserved", pingpong_reserved, 0, NO_REGION },
     { "pingpong_8_shared", pingpong, CW_OPEN_SHARED, NO_REGION },
     { "pingpong_1024", pingpong_kibibyte, 0, NO_REGION },
+    { "exchange_8_header16", cross, 0, NO_REGION },
     { "stream_8", stream, 0, NO_REGION },
     { "stream_8_header16", stream_with_header, 0, NO_REGION },
     { "idle_progress", idle, 0, NO_REGION },

@@ -164,7 +164,7 @@ impl Run {
         let stamp = (input.below(32) as u64) << 3;
         let place = input.pick(&PLACES) as u64;
         // Its class, whether it is handed over, and whose it is.
-        let rest = input.below(6) as u64 | u64::from(input.flag()) << 8 | u64::from(input.rarely()) << 16;
+        let rest = input.below(6) as u64 | u64::from(input.flag()) << 8 | u64::from(input.rarely()) << 9;
         (Header(Header::message(kind, envelope).0 | stamp), input.mostly(place | rest << 40), len)
     }
 

@@ -57,68 +57,70 @@ impl Class {
     }
 }
 
-/// The body of a fragment's record.
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Locator {
-    /// Where the fragment is in its owner's segment.
-    pub offset: u32,
-    /// Where the message is in the fragment.
-    pub skip: u8,
-    /// Its [`Class`].
-    pub class: u8,
-    /// Not 0 if the reader keeps the fragment: see [`Handover`](crate::handover::Handover).
-    pub is_handed_over: u8,
-    /// Not 0 if its owner is the reader.
-    pub is_readers: u8,
-}
+/// The body of a fragment's record. From the lowest bit up, it has the fragment's offset in its owner's segment in 32 bits,
+/// the message's offset in the fragment in 8, the class in 8, and two flags.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(transparent)]
+pub struct Locator(u64);
 
 impl Locator {
     /// The bytes in it.
     pub const SIZE: usize = size_of::<Self>();
+    const SKIP: u32 = 32;
+    const CLASS: u32 = 40;
+    const HANDED_OVER: u64 = 1 << 48;
+    const READERS: u64 = 1 << 49;
 
-    /// The fragment, unless it would lie outside its owner's `segment`.
+    /// The same, for a fragment that [changes hands](crate::handover).
+    #[inline(always)]
+    pub fn handing_over(self) -> Self {
+        Self(self.0 | Self::HANDED_OVER)
+    }
+
+    /// Whether its reader keeps the fragment.
+    #[inline(always)]
+    pub fn is_handed_over(self) -> bool {
+        self.0 & Self::HANDED_OVER != 0
+    }
+
+    /// Whether the fragment's owner is its reader.
+    #[inline(always)]
+    pub fn is_readers(self) -> bool {
+        self.0 & Self::READERS != 0
+    }
+
+    /// The class that it claims, which may not exist.
+    #[inline(always)]
+    pub fn class(self) -> Class {
+        Class((self.0 >> Self::CLASS) as u8)
+    }
+
+    /// The writer's fragment, unless it would lie outside the writer's `segment`.
     #[inline(always)]
     pub fn resolve(self, segment: Span) -> Option<Fragment> {
-        let class = (usize::from(self.class) < CLASSES).then_some(Class(self.class))?;
-        Some(Fragment { span: segment.get(self.offset as usize, class.size())?, class, offset: self.offset })
+        let class = Some(self.class()).filter(|class| usize::from(class.0) < CLASSES)?;
+        let start = segment.get(self.0 as u32 as usize, class.size())?.base();
+        Some(Fragment { start, locator: Self(Self::of(self.0 as u32, class).0 | Self::READERS) })
+    }
+
+    #[inline(always)]
+    fn of(offset: u32, class: Class) -> Self {
+        Self(u64::from(offset) | u64::from(class.0) << Self::CLASS)
     }
 }
 
-/// A fragment that is out of its free list, or one of the peer's.
+/// A fragment that is out of its free list, or one of the peer's. It fits two registers.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Fragment {
-    span: Span,
-    class: Class,
-    offset: u32,
+    start: NonNull<u8>,
+    /// What names it to the peer.
+    locator: Locator,
 }
 
+// SAFETY: shared memory belongs to no thread.
+unsafe impl Send for Fragment {}
+
 impl Fragment {
-    /// Its class.
-    #[inline(always)]
-    pub fn class(&self) -> Class {
-        self.class
-    }
-
-    /// Room for a message with a header of this length.
-    #[inline(always)]
-    pub fn message(&self, header_len: usize) -> Span {
-        self.span.part(self.skip(header_len), self.class.longest_message())
-    }
-
-    /// The message of `len` bytes that `locator` says is in it, unless that is out of bounds.
-    #[inline(always)]
-    pub fn read(&self, locator: Locator, len: usize) -> Option<Span> {
-        self.span.get(locator.skip.into(), len)
-    }
-
-    /// Tells a reader where [`message`](Self::message) is, in a fragment of the writer's that it must give back.
-    #[inline(always)]
-    pub fn locator(&self, header_len: usize) -> Locator {
-        let (offset, skip, class) = (self.offset, self.skip(header_len) as u8, self.class.0);
-        Locator { offset, skip, class, is_handed_over: 0, is_readers: 0 }
-    }
-
     /// The fragment of `class` that starts at `start`.
     ///
     /// # Safety
@@ -126,14 +128,54 @@ impl Fragment {
     /// It lies in `segment`, and is out of its free list.
     #[inline(always)]
     pub unsafe fn at(segment: Span, start: NonNull<u8>, class: Class) -> Self {
-        let offset = segment.offset_of(start) as u32;
-        // SAFETY: the caller's promise.
-        Self { span: unsafe { Span::new(start, class.size()) }, class, offset }
+        Self { start, locator: Locator::of(segment.offset_of(start) as u32, class) }
+    }
+
+    /// Its class.
+    #[inline(always)]
+    pub fn class(&self) -> Class {
+        self.locator.class()
+    }
+
+    /// Whether it lies in the peer's segment.
+    #[inline(always)]
+    pub fn is_peers(&self) -> bool {
+        self.locator.is_readers()
+    }
+
+    /// Whether `locator` has its offset.
+    #[inline(always)]
+    pub fn is_at(&self, locator: Locator) -> bool {
+        self.locator.0 as u32 == locator.0 as u32
+    }
+
+    /// Room for a message with a header of this length.
+    #[inline(always)]
+    pub fn message(&self, header_len: usize) -> Span {
+        self.span().part(self.skip(header_len), self.class().longest_message())
+    }
+
+    /// Tells a reader where that is.
+    #[inline(always)]
+    pub fn locator(&self, header_len: usize) -> Locator {
+        Locator(self.locator.0 | (self.skip(header_len) as u64) << Locator::SKIP)
+    }
+
+    /// The message of `len` bytes that `locator` says is in it, unless that is out of bounds.
+    #[inline(always)]
+    pub fn read(&self, locator: Locator, len: usize) -> Option<Span> {
+        self.span().get(usize::from((locator.0 >> Locator::SKIP) as u8), len)
+    }
+
+    #[inline(always)]
+    fn span(&self) -> Span {
+        // SAFETY: it was made from so many bytes of a segment.
+        unsafe { Span::new(self.start, self.class().size()) }
     }
 
     #[inline(always)]
     fn skip(&self, header_len: usize) -> usize {
-        if self.class.0 < SMALL_CLASSES { 0 } else { (header_len.wrapping_neg() % LINE) & !7 }
+        if self.class().0 < SMALL_CLASSES { 0 } else { (header_len.wrapping_neg() % LINE) & !7 }
     }
 }
 
@@ -215,7 +257,7 @@ impl Fragments {
     #[inline]
     pub fn give(&mut self, fragment: Fragment) {
         // SAFETY: a `Fragment` is the only handle on an entry of its class's list.
-        unsafe { self.stocks[usize::from(fragment.class.0)].list.give(fragment.span.base()) }
+        unsafe { self.stocks[usize::from(fragment.class().0)].list.give(fragment.start) }
     }
 
     /// Adds to a class, if the budget and the pool allow. If not, its messages go in pieces through the ring.

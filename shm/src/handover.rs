@@ -14,29 +14,13 @@ use crate::{
 /// How many fragments of each class a side may have away with one peer.
 const MOST_AWAY: usize = 16;
 
-/// A fragment that this side may fill next.
-#[derive(Debug)]
-pub struct Kept {
-    pub fragment: Fragment,
-    /// It lies in the peer's segment.
-    pub is_peers: bool,
-}
-
-impl Kept {
-    /// What hands it over, with a message whose header has this length.
-    #[inline(always)]
-    pub fn locator(&self, header_len: usize) -> Locator {
-        Locator { is_handed_over: 1, is_readers: self.is_peers.into(), ..self.fragment.locator(header_len) }
-    }
-}
-
 /// One side's books for one link.
 #[derive(Debug, Default)]
 pub struct Handover {
     /// The fragment of the message that is lent.
-    reading: Option<Kept>,
+    reading: Option<Fragment>,
     /// The last one read is the last in each.
-    kept: [Vec<Kept>; CLASSES],
+    kept: [Vec<Fragment>; CLASSES],
     /// This side's own fragments that the peer has.
     away: [Vec<Fragment>; CLASSES],
     /// Whether a fragment has come since the last tick, so that the peer would have use for one.
@@ -49,28 +33,30 @@ impl Handover {
     /// Takes the fragment that the peer hands over with `locator`, unless it cannot have had that one.
     #[inline(always)]
     pub fn receive(&mut self, locator: Locator, peers_segment: Span) -> Option<&Fragment> {
-        let (class, is_peers) = (usize::from(locator.class), locator.is_readers == 0);
-        let fragment = if is_peers {
-            locator.resolve(peers_segment).filter(|_| self.kept[class].len() < 2 * MOST_AWAY)?
-        } else {
+        let class = usize::from(locator.class().0);
+        let fragment = if locator.is_readers() {
             let away = self.away.get_mut(class)?;
-            away.swap_remove(away.iter().position(|fragment| fragment.locator(0).offset == locator.offset)?)
+            let (index, last) = (away.iter().position(|fragment| fragment.is_at(locator))?, away.len() - 1);
+            away.swap(index, last);
+            away.pop()?
+        } else {
+            locator.resolve(peers_segment).filter(|_| self.kept[class].len() < 2 * MOST_AWAY)?
         };
         self.end_reading();
-        Some(&self.reading.insert(Kept { fragment, is_peers }).fragment)
+        Some(self.reading.insert(fragment))
     }
 
     /// Notes that the last message is no longer lent.
     #[inline(always)]
     pub fn end_reading(&mut self) {
         if let Some(kept) = self.reading.take() {
-            self.kept[usize::from(kept.fragment.class().0)].push(kept);
+            self.kept[usize::from(kept.class().0)].push(kept);
         }
     }
 
     /// The fragment of `class` that was read last.
     #[inline(always)]
-    pub fn take(&mut self, class: Class) -> Option<Kept> {
+    pub fn take(&mut self, class: Class) -> Option<Fragment> {
         self.kept[usize::from(class.0)].pop().inspect(|_| self.was_used = true)
     }
 
@@ -83,8 +69,8 @@ impl Handover {
 
     /// Notes that a fragment has been handed over.
     #[inline(always)]
-    pub fn give(&mut self, Kept { fragment, is_peers }: Kept) {
-        if !is_peers {
+    pub fn give(&mut self, fragment: Fragment) {
+        if !fragment.is_peers() {
             self.away[usize::from(fragment.class().0)].push(fragment);
         }
     }
@@ -101,13 +87,13 @@ impl Handover {
     }
 
     /// One of those.
-    pub fn take_any(&mut self) -> Option<Kept> {
+    pub fn take_any(&mut self) -> Option<Fragment> {
         self.kept.iter_mut().find_map(Vec::pop)
     }
 
     /// Every fragment of this side's own, once the peer can no longer touch any.
     pub fn into_own(self) -> impl Iterator<Item = Fragment> {
         let kept = self.reading.into_iter().chain(self.kept.into_iter().flatten());
-        kept.filter(|kept| !kept.is_peers).map(|kept| kept.fragment).chain(self.away.into_iter().flatten())
+        kept.filter(|kept| !kept.is_peers()).chain(self.away.into_iter().flatten())
     }
 }

@@ -9,7 +9,6 @@ use zerocopy::IntoBytes;
 use crate::{
     fastbox,
     fragment::{Class, Fragment, Fragments, Locator},
-    handover::Kept,
     layout::Channel,
     memory::{SHORT, Span},
     mpool::Mpool,
@@ -137,17 +136,18 @@ impl Outbox {
         if !self.make_room(Locator::SIZE, stream, supplies) {
             return Sent::Full;
         }
-        let kept = match message.bulk {
-            Bulk::Streaming => None,
-            _ => stream.handover.take(class).or_else(|| Self::start_handover(class, stream, supplies)),
+        let kept = if message.bulk == Bulk::Streaming {
+            None
+        } else if let Some(kept) = stream.handover.take(class) {
+            Some(kept)
+        } else {
+            Self::start_handover(class, stream, supplies)
         };
         let Some(kept) = kept else { return self.lend_fragment(class, message, stream, supplies) };
-        kept.fragment.message(lead).fill(message.header, message.payload);
-        let is_sent = stream.push(
-            Header::message(Kind::Fragment, message.envelope()),
-            kept.locator(lead).as_bytes(),
-            &[],
-        );
+        kept.message(lead).fill(message.header, message.payload);
+        let locator = kept.locator(lead).handing_over();
+        let is_sent =
+            stream.push(Header::message(Kind::Fragment, message.envelope()), locator.as_bytes(), &[]);
         debug_assert!(is_sent);
         stream.handover.give(kept);
         Sent::Done
@@ -200,14 +200,14 @@ impl Outbox {
 
     /// A new fragment to hand over, if the peer would have use for it.
     #[inline(always)]
-    fn start_handover(class: Class, stream: &mut Stream, supplies: &mut Supplies) -> Option<Kept> {
+    fn start_handover(class: Class, stream: &mut Stream, supplies: &mut Supplies) -> Option<Fragment> {
         let is_wanted = stream.handover.is_wanted || stream.answers_long();
         // They come back slowly, so they get only part of the budget.
         let is_affordable = supplies.handed_over + class.size() <= supplies.segment.size() / 8;
         let has_room = is_wanted && stream.handover.has_room(class) && is_affordable;
         let fragment = has_room.then(|| supplies.fragments.take_or_grow(class))??;
         supplies.handed_over += class.size();
-        Some(Kept { fragment, is_peers: false })
+        Some(fragment)
     }
 
     /// Whether a fragment of `class` can be sent now: the peer's `share` and the ring both have room.
@@ -250,10 +250,10 @@ impl Outbox {
             && (stream.writer.fits(Locator::SIZE) || stream.writer.make_room(Locator::SIZE))
             && let Some(kept) = stream.handover.take_any()
         {
-            if kept.is_peers {
-                has_written |= stream.push(Header::RETURN, kept.locator(0).as_bytes(), &[]);
+            if kept.is_peers() {
+                has_written |= stream.push(Header::RETURN, kept.locator(0).handing_over().as_bytes(), &[]);
             } else {
-                supplies.end_handover(kept.fragment);
+                supplies.end_handover(kept);
             }
         }
         has_written

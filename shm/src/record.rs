@@ -153,7 +153,7 @@ impl Header {
     /// Whether it begins a turn, and the `last` was a whole one that has been [answered](Self::answered).
     #[inline(always)]
     pub fn repeats_turn(self, last: Self) -> bool {
-        self.0 & Self::BEGINS_TURN == last.0 && last.0 != 0
+        self.begins_turn() && last.0 == Self::BEGINS_TURN
     }
 
     /// What is worth keeping of a header once its message has been answered.

@@ -39,11 +39,11 @@ pub struct Stream {
     stamp: Stamp,
     /// The header of the last message received.
     heard: Header,
-    /// How many turns this side has begun.
-    turns: u64,
     /// How many records have come in the peer's present turn, up to [`STREAK`].
     streak: u32,
     own: Channel,
+    /// How many turns this side has begun. It is not beside `heard`, or the two would be loaded as one and stall.
+    turns: u64,
     mailbox: Mailbox,
     reader: Reader,
     /// The outgoing fastbox.
@@ -205,7 +205,7 @@ impl Stream {
     /// each turn has been one message. Now and then it says no, so that a queue of such turns is found.
     #[inline(always)]
     pub fn note_delivery(&mut self, header: Header) -> bool {
-        header.repeats_turn(std::mem::replace(&mut self.heard, header)) && !self.turns.is_multiple_of(32)
+        header.repeats_turn(std::mem::replace(&mut self.heard, header)) && !self.turns.is_multiple_of(256)
     }
 
     /// Gives back what was lent, if the writer could be waiting for it. Returns whether it did.
@@ -256,14 +256,14 @@ impl Stream {
             return body.get(0, len).map(lent);
         }
         let locator: Locator = zerocopy::transmute!(body.read::<{ Locator::SIZE }>());
-        let bytes = match locator.is_handed_over {
-            0 => locator.resolve(segment)?.read(locator, len),
-            _ => self.handover.receive(locator, segment)?.read(locator, len),
+        let bytes = match locator.is_handed_over() {
+            false => locator.resolve(segment)?.read(locator, len),
+            true => self.handover.receive(locator, segment)?.read(locator, len),
         }?;
         match header.kind() {
             Kind::Fragment => {
                 lines(bytes.base(), 0, len.min(PREFETCH)).for_each(prefetch);
-                self.fragments = self.fragments.wrapping_add(u64::from(locator.is_handed_over == 0));
+                self.fragments = self.fragments.wrapping_add(u64::from(!locator.is_handed_over()));
                 self.handover.is_wanted = true;
                 Some(lent(bytes))
             }

@@ -129,8 +129,14 @@ impl Core {
         match SOLO {
             true if self.lock.is_solo() => Ok(self.run(None, work)),
             true => Err(poisoned()),
-            false => self.quietly(work),
+            false if let Some(held) = self.lock.try_enter_by_bias() => Ok(self.run(Some(held), work)),
+            false => self.quietly_out_of_line(work),
         }
+    }
+
+    #[inline(never)]
+    fn quietly_out_of_line<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Result<T> {
+        self.quietly(work)
     }
 
     /// Makes every later call fail, and takes back all memory that was lent to peers.
