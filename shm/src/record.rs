@@ -150,12 +150,6 @@ impl Header {
         self.0 & Self::BEGINS_TURN != 0
     }
 
-    /// Whether it begins a turn, and the `last` was a whole one that has been [answered](Self::answered).
-    #[inline(always)]
-    pub fn repeats_turn(self, last: Self) -> bool {
-        self.begins_turn() && last.0 == Self::BEGINS_TURN
-    }
-
     /// What is worth keeping of a header once its message has been answered.
     #[inline(always)]
     pub fn answered(self) -> Self {

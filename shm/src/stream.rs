@@ -45,6 +45,8 @@ pub struct Stream {
     /// How many turns this side has begun. It is not beside `heard`, or the two would be loaded as one and stall.
     turns: u64,
     mailbox: Mailbox,
+    /// How many more messages have gone than have come, since the stream was last found empty.
+    balance: i64,
     reader: Reader,
     /// The outgoing fastbox.
     pub writer: Writer,
@@ -68,6 +70,7 @@ impl Stream {
             heard: Header(0),
             turns: 0,
             streak: 0,
+            balance: 0,
             own,
             mailbox: Mailbox::new(own.blank(), Ordering::Equal),
             reader: Reader::new(own.blank(), own.blank().word(LINE - 8)),
@@ -118,6 +121,7 @@ impl Stream {
         let Some(claim @ Claim { header, .. }) = claim else { return false };
         // SAFETY: it was claimed for these bytes.
         unsafe { claim.publish(first, second) };
+        self.balance += 1;
         if header.begins_turn() {
             self.writer.zero_ahead(len);
         }
@@ -193,7 +197,10 @@ impl Stream {
                 return Some(Lent { header: record, data: body.lend() });
             }
         } else {
-            let mail = mail?;
+            let Some(mail) = mail else {
+                self.balance = 0;
+                return None;
+            };
             if mail.is_plain(self.stamp.after_taking()) && mail.size() <= mailbox::CAPACITY {
                 return Some(Lent { header: mail.beginning_turn(), data: self.take_mail().lend() });
             }
@@ -201,11 +208,12 @@ impl Stream {
         self.receive_unusual(record)
     }
 
-    /// Notes that the message with this `header` is being delivered. Returns whether it is likely the only one, as when
-    /// each turn has been one message. Now and then it says no, so that a queue of such turns is found.
+    /// Notes that the message with this `header` is being delivered. Returns whether it is likely the last for now: it
+    /// and the one before were each a whole turn, and about as many have come as have gone.
     #[inline(always)]
     pub fn note_delivery(&mut self, header: Header) -> bool {
-        header.repeats_turn(std::mem::replace(&mut self.heard, header)) && !self.turns.is_multiple_of(256)
+        self.balance -= 1;
+        std::mem::replace(&mut self.heard, header).begins_turn() && header.begins_turn() && (-2..=0).contains(&self.balance)
     }
 
     /// Gives back what was lent, if the writer could be waiting for it. Returns whether it did.

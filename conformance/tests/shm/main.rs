@@ -38,6 +38,7 @@ fn main() {
         runs::a_handler_that_replies_keeps_both_streams_in_order,
         runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
         runs::a_flood_leaves_another_stream_its_share_of_a_pass,
+        runs::an_asker_that_polls_once_for_many_questions_keeps_up_with_the_answers,
         runs::a_flush_takes_in_a_queue_of_answers,
         waking::a_flush_takes_in_what_a_stranger_has_sent,
         waking::a_wake_just_before_arming_is_not_lost,

@@ -69,8 +69,8 @@ impl<M: Mode> Context<M> {
 
     /// Makes progress until all that had arrived has been taken in. It waits for no peer.
     pub fn flush_received(&self) -> Result<()> {
-        /// More passes than it takes to empty the largest ring, so that a flood cannot hold the call.
-        const MOST_PASSES: u64 = 1024;
+        /// More passes than it takes to empty the largest ring a line at a time. A flood holds the call no longer.
+        const MOST_PASSES: u64 = 4352;
         let (core, passes) =
             (self.exposed(), || (self.core.idle_passes.load(Acquire), self.core.activity.load(Acquire)));
         core.quietly(|worker| worker.stack.endpoints.look_for_new_peers())?;

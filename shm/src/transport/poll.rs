@@ -108,7 +108,7 @@ impl Shm {
                 self.give_back();
             } else if let Some(Lent { header, data }) = link.stream.receive() {
                 // A look for a second message that finds none costs a cache miss.
-                match link.stream.note_delivery(header) && self.cursor.burst == 0 {
+                match link.stream.note_delivery(header) {
                     true => self.cursor.advance(),
                     false => self.cursor.spend(header.size()),
                 }
