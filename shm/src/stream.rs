@@ -213,7 +213,9 @@ impl Stream {
     #[inline(always)]
     pub fn note_delivery(&mut self, header: Header) -> bool {
         self.balance -= 1;
-        std::mem::replace(&mut self.heard, header).begins_turn() && header.begins_turn() && (-2..=0).contains(&self.balance)
+        std::mem::replace(&mut self.heard, header).begins_turn()
+            && header.begins_turn()
+            && (-2..=0).contains(&self.balance)
     }
 
     /// Gives back what was lent, if the writer could be waiting for it. Returns whether it did.

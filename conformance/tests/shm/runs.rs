@@ -189,7 +189,8 @@ pub fn a_flush_takes_in_a_queue_of_answers(seat: &Seat<'_>) -> Outcome {
 pub fn an_asker_that_polls_once_for_many_questions_keeps_up_with_the_answers(seat: &Seat<'_>) -> Outcome {
     let (asker, answerer): (Context, Context) = (seat.options()?.open()?, seat.options()?.open()?);
     befriend(&asker, &answerer)?;
-    let (answers, send) = (Rc::new(Cell::new(0)), |context: &Context| context.send(OTHER, TAG, &[], &[0; 32]).map(drop));
+    let (answers, send) =
+        (Rc::new(Cell::new(0)), |context: &Context| context.send(OTHER, TAG, &[], &[0; 32]).map(drop));
     let count = answers.clone();
     answerer.on(TAG, move |context, _| send(context).unwrap())?;
     asker.on(TAG, move |_, _| count.update(|count| count + 1))?;

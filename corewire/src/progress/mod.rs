@@ -32,6 +32,11 @@ use self::{
     wait::Waiting,
 };
 
+// The ways into the lock. A fast path is compiled once for each, since code that serves them all is much slower.
+const SOLO: u8 = 0;
+const BIASED: u8 = 1;
+const ANY: u8 = 2;
+
 #[repr(C)]
 pub struct Core {
     lock: Lock,
@@ -116,27 +121,18 @@ impl Core {
     /// the lock needs its mutex, and that nothing has happened.
     #[inline(always)]
     pub fn briefly<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-        // Two copies of `work`, since code that serves both cases is much slower.
-        match self.lock.is_solo() {
-            true => Some(self.run(None, work)),
-            false => Some(self.run(Some(self.lock.try_enter_by_bias()?), work)),
-        }
+        if self.lock.is_solo() { self.step::<SOLO, _>(work) } else { self.step::<BIASED, _>(work) }
     }
 
-    /// As [`briefly`](Self::briefly), but it takes the mutex if it must. With `SOLO`, the lock has been seen to be that.
+    /// Runs `work` if the lock can be had in that `WAY`. Unless that is [`ANY`], `work` cannot call back.
     #[inline(always)]
-    fn step<const SOLO: bool, T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Result<T> {
-        match SOLO {
-            true if self.lock.is_solo() => Ok(self.run(None, work)),
-            true => Err(poisoned()),
-            false if let Some(held) = self.lock.try_enter_by_bias() => Ok(self.run(Some(held), work)),
-            false => self.quietly_out_of_line(work),
+    fn step<const WAY: u8, T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+        match WAY {
+            SOLO if self.lock.is_solo() => Some(self.run(None, work)),
+            SOLO => None,
+            BIASED => Some(self.run(Some(self.lock.try_enter_by_bias()?), work)),
+            _ => self.quietly(work).ok(),
         }
-    }
-
-    #[inline(never)]
-    fn quietly_out_of_line<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Result<T> {
-        self.quietly(work)
     }
 
     /// Makes every later call fail, and takes back all memory that was lent to peers.

@@ -12,7 +12,7 @@ use std::{
 
 use corewire_btl::{Envelope, Incoming, Peer, Result, error};
 
-use super::{Core, Worker, sync::this_thread};
+use super::{ANY, BIASED, Core, SOLO, Worker, sync::this_thread};
 use crate::{
     completion::{Caller, Notice},
     endpoint::{Pending, Polled, transports::Route},
@@ -47,29 +47,33 @@ impl Core {
             hint::cold_path();
             self.check_not_in_callback().map(|()| 0)
         } else if self.lock.is_solo() {
-            self.try_pass::<true>()
+            self.try_pass::<SOLO>()
         } else {
-            self.try_shared_pass()
+            self.try_pass::<BIASED>()
         }
     }
 
     #[inline(never)]
-    fn try_shared_pass(&self) -> Result<usize> {
-        self.try_pass::<false>()
+    fn try_pass_by_mutex(&self) -> Result<usize> {
+        self.try_pass::<ANY>()
     }
 
     #[inline(always)]
-    fn try_pass<const SOLO: bool>(&self) -> Result<usize> {
-        let begun = self.step::<SOLO, _>(
+    fn try_pass<const WAY: u8>(&self) -> Result<usize> {
+        let begun = self.step::<WAY, _>(
             #[inline(always)]
             |worker| {
                 let may_look =
                     worker.backoff.before_look(worker.stack.endpoints.sent_locally()) || worker.needs_pass();
                 Some((may_look.then(|| self.try_turn())??, worker.begin_pass()))
             },
-        )?;
-        let Some((turn, is_due)) = begun else { return Ok(0) };
-        turn.receive::<SOLO>(is_due)
+        );
+        match begun {
+            Some(Some((turn, is_due))) => turn.receive::<WAY>(if is_due { turn.tend()? } else { 0 }),
+            Some(None) => Ok(0),
+            None if WAY == ANY => self.quietly(|_| 0),
+            None => self.try_pass_by_mutex(),
+        }
     }
 
     /// `None` means that another thread has the turn.
@@ -139,23 +143,25 @@ impl Core {
 impl Turn<'_> {
     /// Makes a pass, however soon after the last.
     pub fn pass(&self) -> Result<usize> {
-        self.receive::<false>(self.0.quietly(Worker::begin_pass)?)
+        self.receive_by_mutex(if self.0.quietly(Worker::begin_pass)? { self.tend()? } else { 0 })
     }
 
-    /// The receive loop: each message in shm's streams goes to the handler or the protocol of its tag.
+    /// The receive loop: each message in shm's streams goes to the handler or the protocol of its tag. So many
+    /// `events` have happened in this pass already.
     #[inline(always)]
-    fn receive<const SOLO: bool>(&self, is_due: bool) -> Result<usize> {
-        let mut events = if is_due { self.tend()? } else { 0 };
+    fn receive<const WAY: u8>(&self, mut events: usize) -> Result<usize> {
         let has_pending = loop {
-            match self.0.step::<SOLO, _>(
+            match self.0.step::<WAY, _>(
                 #[inline(always)]
                 |worker| look(worker, events),
-            )? {
-                Found::ForUser(message, handler) => self.deliver((handler, message.into())),
-                Found::ForProtocol(Incoming { peer, envelope, data }) => {
+            ) {
+                Some(Found::ForUser(message, handler)) => self.deliver((handler, message.into())),
+                Some(Found::ForProtocol(Incoming { peer, envelope, data })) => {
                     self.dispatch(peer, envelope, data)?
                 }
-                Found::Nothing { has_pending } => break has_pending,
+                Some(Found::Nothing { has_pending }) => break has_pending,
+                None if WAY == ANY => return self.0.quietly(|_| events),
+                None => return self.receive_by_mutex(events),
             }
             events += 1;
         };
@@ -164,6 +170,11 @@ impl Turn<'_> {
         }
         add_one(if events > 0 { &self.0.activity } else { &self.0.idle_passes });
         Ok(events)
+    }
+
+    #[inline(never)]
+    fn receive_by_mutex(&self, events: usize) -> Result<usize> {
+        self.receive::<ANY>(events)
     }
 
     /// It takes the message in parts, which stay in registers.
