@@ -10,9 +10,10 @@ use std::{
 };
 
 /// A context that has received so many messages since it last sent one is reading a stream.
-/// A shorter burst is more likely a window whose last message is awaited.
-const STREAK: usize = 256;
-const HEAD_START: Duration = Duration::from_micros(1);
+const STREAK: usize = 8;
+/// The head start grows with the stream, since a short one is more likely a window whose last message is awaited.
+const HEAD_START_FOR_EACH: Duration = Duration::from_nanos(8);
+const LONGEST_HEAD_START: Duration = Duration::from_micros(2);
 /// An answer from a near core comes within so many looks. Later ones pause, which spares the core's other thread
 /// and leaves a far writer the line for longer.
 const BRISK_LOOKS: u32 = 10;
@@ -55,7 +56,9 @@ impl Backoff {
 
     #[cold]
     pub fn give_head_start(&mut self) {
-        self.resume = Some(Instant::now() + HEAD_START);
+        self.resume = Some(
+            Instant::now() + (HEAD_START_FOR_EACH * self.streak.min(1 << 16) as u32).min(LONGEST_HEAD_START),
+        );
     }
 
     #[cold]

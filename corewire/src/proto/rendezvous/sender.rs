@@ -166,7 +166,8 @@ impl Rendezvous {
         owner: Owner,
     ) -> (OutboundKey, Offer) {
         let (len, transfers) = (source.bytes.len(), self.peers.of(peer));
-        let is_next = transfers.pushes.is_empty() && (len <= MOST_EAGER || transfers.sending == 0);
+        // Behind other transfers the round trip costs nothing.
+        let is_next = transfers.sending == 0;
         let advice = transfers.advice[class_of(len)].filter(|_| is_next && endpoints[peer].route.is_local());
         let (address, loan) = match source.is_for_messages_only {
             true => (0, None),
