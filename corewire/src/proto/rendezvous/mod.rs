@@ -8,7 +8,7 @@
 //!                  <-     Finish
 //! ```
 //!
-//! A local receiver that accepts at once advises its sender to put the first bytes right behind the next offer, which
+//! A local receiver that accepts a lone offer at once advises its sender to put the first bytes right behind the next offer, which
 //! saves a round trip. It keeps none of them: if that offer is not accepted by the time they come, it pulls them again.
 //!
 //! On a network that can lend the data, the receiver fetches it with a get in place of a pull. `Data` moves whatever a

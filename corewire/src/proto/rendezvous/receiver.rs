@@ -47,7 +47,7 @@ struct Sink {
     pulled: usize,
     /// What this side has yet to read by itself.
     unread: Range<usize>,
-    /// It was accepted as it arrived, so eager bytes would have been of use.
+    /// It came alone, and was accepted as it arrived, so eager bytes would have been of use.
     is_prompt: bool,
     owner: Owner,
 }
@@ -168,7 +168,7 @@ impl Rendezvous {
             transfers.neglect.accepted += 1;
             transfers.report_neglect(endpoints, peer);
         }
-        let is_prompt = transfers.fresh == Some(key);
+        let is_prompt = transfers.fresh == Some(key) && transfers.offered == 1;
         inbound.sink = Some(Sink { buffer, missing: inbound.len, pulled: 0, unread: 0..0, is_prompt, owner });
         memcheck::written_from_outside(bytes);
         if let Some(loan) = inbound.loan.take() {
