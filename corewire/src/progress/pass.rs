@@ -206,6 +206,9 @@ impl Turn<'_> {
     /// The rest of a pass: the other transports, the protocols' own work, and the callbacks that are due.
     #[inline(never)]
     fn do_pending(&self) -> Result<usize> {
+        if let Some(due) = self.0.quietly(|worker| worker.lone_notices())? {
+            return self.run_notices(due).map(|()| due);
+        }
         let mut route = None;
         let events = self.steps(|worker| match worker.stack.endpoints.poll_local() {
             Polled::Nothing => worker.stack.endpoints.poll_others(&mut route),

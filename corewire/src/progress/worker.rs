@@ -270,6 +270,14 @@ impl Worker {
         !endpoints.pending.is_empty() || endpoints.has_local_events() || rendezvous.has_dropped_offers()
     }
 
+    /// How many callbacks are due, if they are all that it has to do.
+    #[inline(always)]
+    pub(super) fn lone_notices(&self) -> Option<usize> {
+        let Stack { endpoints, rendezvous } = &self.stack;
+        let has_more = endpoints.has_local_events() || rendezvous.has_dropped_offers();
+        (endpoints.pending == Pending::NOTICES && !has_more).then(|| endpoints.completions.notices.len())
+    }
+
     /// Whether a pass is due even if no transport has an event.
     pub fn needs_pass(&self) -> bool {
         !(self.stack.endpoints.pending - Pending::NETWORK_AWAKE).is_empty()

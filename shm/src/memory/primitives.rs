@@ -5,6 +5,10 @@ use std::{ptr::NonNull, sync::atomic::AtomicU64};
 
 use super::SHORT;
 
+/// Above this the C library uses `rep movsb`, which on some CPUs is many times slower for a target that is a few bytes
+/// further into its page than the source. A small fragment may lie so, and is used again and again.
+const PIECE: usize = 2048;
+
 /// # Safety
 ///
 /// `word` is mapped and aligned for `'a`.
@@ -39,6 +43,8 @@ pub unsafe fn write(to: NonNull<u8>, bytes: &[u8]) {
     } else if len <= SHORT {
         [0, 64, 128].into_iter().take_while(|at| at + 64 < len).for_each(|at| copy(at, 64));
         copy(len - 64, 64);
+    } else if len <= 4 * PIECE {
+        (0..len).step_by(PIECE).for_each(|at| copy(at, PIECE.min(len - at)));
     } else {
         copy(0, len);
     }
