@@ -275,7 +275,7 @@ impl Worker {
     pub(super) fn lone_notices(&self) -> Option<usize> {
         let Stack { endpoints, rendezvous } = &self.stack;
         let has_more = endpoints.has_local_events() || rendezvous.has_dropped_offers();
-        (endpoints.pending == Pending::NOTICES && !has_more).then(|| endpoints.completions.notices.len())
+        (endpoints.pending == Pending::NOTICES && !has_more).then_some(endpoints.completions.notices.len())
     }
 
     /// Whether a pass is due even if no transport has an event.
