@@ -14,14 +14,16 @@ const STREAK: usize = 8;
 /// The head start grows with the stream, since a short one is more likely a window whose last message is awaited.
 const HEAD_START_FOR_EACH: Duration = Duration::from_nanos(8);
 const LONGEST_HEAD_START: Duration = Duration::from_micros(2);
+/// More than fit in that time. It ends a head start under a clock that stands still.
+const MOST_SKIPPED: u32 = 100;
 /// An answer from a near core comes within so many looks. Later ones pause, which spares the core's other thread
 /// and leaves a far writer the line for longer.
 const BRISK_LOOKS: u32 = 10;
 
 #[derive(Debug, Default)]
 pub struct Backoff {
-    /// No look is taken before this.
-    resume: Option<Instant>,
+    /// No look is taken before this time, or before so many have been skipped.
+    resume: Option<(Instant, u32)>,
     /// How many messages the context had sent at the last look.
     sent: u64,
     streak: usize,
@@ -56,14 +58,17 @@ impl Backoff {
 
     #[cold]
     pub fn give_head_start(&mut self) {
-        self.resume = Some(
-            Instant::now() + (HEAD_START_FOR_EACH * self.streak.min(1 << 16) as u32).min(LONGEST_HEAD_START),
-        );
+        let length = (HEAD_START_FOR_EACH * self.streak.min(1 << 16) as u32).min(LONGEST_HEAD_START);
+        self.resume = Some((Instant::now() + length, MOST_SKIPPED));
     }
 
     #[cold]
     fn is_head_start_over(&mut self) -> bool {
-        self.resume.take_if(|resume| Instant::now() >= *resume).is_some()
+        let is_over = |(time, left): &mut (Instant, u32)| {
+            *left -= 1;
+            *left == 0 || Instant::now() >= *time
+        };
+        self.resume.take_if(is_over).is_some()
     }
 }
 
