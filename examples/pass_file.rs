@@ -10,6 +10,7 @@ use std::{
     fs::File,
     io::{Read, Write},
     path::Path,
+    process,
     rc::Rc,
 };
 
@@ -90,9 +91,14 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let [input, output] = &arguments[..] else { return Err("usage: pass_file INPUT OUTPUT".into()) };
     let ring = Ring::join()?;
-    match ring.context.rank() {
-        Peer(0) => copy(&ring, input.as_ref(), output.as_ref())?,
-        _ => forward(&ring)?,
+    let passed = match ring.context.rank() {
+        Peer(0) => copy(&ring, input.as_ref(), output.as_ref()),
+        _ => forward(&ring),
+    };
+    if let Err(error) = passed {
+        // The reason comes before the close, which fails the other ranks, and so may have the launcher end this one.
+        eprintln!("{error}");
+        process::exit(1);
     }
     Ok(ring.context.close()?)
 }
