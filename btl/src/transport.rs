@@ -85,8 +85,9 @@ pub enum SingleCopy {
 ///
 /// The context trusts a transport in these things:
 ///
-/// - The bytes of an [`Incoming`](crate::Incoming) stay valid and unchanged until the next `poll` or the
-///   transport's drop, whatever else is called, and its envelope keeps the limits stated on its fields.
+/// - The bytes of an [`Incoming`](crate::Incoming) stay valid and unchanged until the next `poll`, or if they are
+///   [pinned](Self::pin) the next `unpin`, or else the transport's drop, whatever else is called. Its envelope keeps the
+///   limits stated on its fields.
 /// - The bytes of a [`Slot`] are initialised. They stay valid, and the caller's alone, until it is committed or
 ///   aborted, or the transport is dropped.
 /// - The bytes of a [`Block`] are zeroed, aligned to 64, and valid until its `owner` is dropped.
@@ -128,6 +129,18 @@ pub unsafe trait Btl: Send {
     /// The next event, or `None` at the end of a pass. A pass is bounded and fair between peers, and
     /// the context always runs it to its end. Each call takes back the message that the last one lent.
     fn poll(&mut self) -> Option<Event>;
+
+    /// Keeps the message that the last [`poll`](Self::poll) lent, if it lent one, valid and unchanged through later
+    /// polls, whatever becomes of its peer. Those must go on delivering. The context's helper thread asks this while a
+    /// handler runs. With false, the transport is not polled until that has returned.
+    ///
+    /// It is not called again before [`unpin`](Self::unpin).
+    fn pin(&mut self) -> bool {
+        false
+    }
+
+    /// Takes back what [`pin`](Self::pin) has kept. It follows each call of that which returned true.
+    fn unpin(&mut self) {}
 
     /// Lends `len` bytes to pack a message into. Any number of slots may be open, and they hold up no
     /// message. With `None`, the context lends memory of its own and calls [`send`](Self::send).
