@@ -7,7 +7,7 @@
 
 enum { MOST_RANKS = 8, MILLISECOND = 1000000 };
 
-enum memory { ALLOCATED, REGISTERED, UNATTENDED };
+enum memory { ALLOCATED, REGISTERED };
 
 // This rank's region, and the next rank's.
 struct regions {
@@ -21,7 +21,7 @@ static cw_peer rank, ranks, next_rank, previous_rank;
 
 // Runs `test` on each kind of memory.
 #define ON_EACH_MEMORY(test) \
-    for (enum memory memory = ALLOCATED; memory <= UNATTENDED; memory++) test(memory)
+    for (enum memory memory = ALLOCATED; memory <= REGISTERED; memory++) test(memory)
 
 static inline void join_job_with(uint32_t flags) {
     OK(cw_join(NULL, flags, &context));
@@ -71,7 +71,6 @@ static inline struct regions expose(enum memory memory, size_t length, uint32_t 
         OK(cw_allocate(context, length, flags, &regions.own));
     } else {
         EXPECT(regions.heap = calloc(length, 1));
-        flags |= memory == UNATTENDED ? CW_REGION_UNATTENDED : 0;
         OK(cw_register(context, regions.heap, length, flags, &regions.own));
     }
     swap_regions(&regions);

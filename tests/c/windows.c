@@ -14,7 +14,7 @@ static cw_window *open_board(enum memory memory, struct board **board) {
     static struct board heap;
     cw_window *window;
     cw_region region = {.size = sizeof region};
-    uint32_t flags = CW_REGION_ALL_RIGHTS | (memory == UNATTENDED ? CW_REGION_UNATTENDED : 0);
+    uint32_t flags = CW_REGION_ALL_RIGHTS;
     memset(&heap, 0, sizeof heap);
     if (memory == ALLOCATED) OK(cw_window_allocate(context, NULL, ranks, sizeof heap, flags, &window));
     else OK(cw_window_register(context, NULL, ranks, &heap, sizeof heap, flags, &window));

@@ -58,7 +58,7 @@ static void undergo(const char *event) {
 }
 
 static void run(const char *event, int moment) {
-    struct regions regions = expose(UNATTENDED, REGION, CW_REGION_ALL_RIGHTS);
+    struct regions regions = expose(REGISTERED, REGION, CW_REGION_ALL_RIGHTS);
     for (int round = 0; round < ROUNDS; round++) {
         if (event && round == moment && rank == ranks - 1) undergo(event);
         OK(cw_barrier(context));

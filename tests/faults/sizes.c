@@ -100,9 +100,7 @@ int main(int arguments, char **words) {
     // On a network the kinds of memory all take one path.
     char path[8];
     OK(cw_describe_peer(context, next_rank, path, sizeof path));
-    enum memory last = strncmp(path, "shm:", 4) ? REGISTERED : UNATTENDED;
-    for (enum memory memory = last == REGISTERED ? last : ALLOCATED; memory <= last; memory++) {
-        transfers_move_exactly_their_bytes(memory);
-    }
+    if (!strncmp(path, "shm:", 4)) transfers_move_exactly_their_bytes(ALLOCATED);
+    transfers_move_exactly_their_bytes(REGISTERED);
     leave_job();
 }

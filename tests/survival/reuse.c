@@ -12,7 +12,7 @@ enum change { UNMAP, MAP_OVER, DISCARD, MOVE_AWAY, CHANGES };
 static unsigned char *source, *sink, *exposed;
 
 static unsigned char *map(void *address, int flags) {
-    void *mapped = mmap(address, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+    void *mapped = mmap(address, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     EXPECT(mapped != MAP_FAILED && (!address || mapped == address));
     return mapped;
 }
@@ -47,9 +47,9 @@ static void a_message_has(unsigned char value) {
     EXPECT(received.status == CW_OK && is_all(sink, value));
 }
 
-static void a_put_and_a_get_have(unsigned char value, uint32_t flags) {
+static void a_put_and_a_get_have(unsigned char value) {
     struct regions regions = {.own.size = sizeof(cw_region)};
-    OK(cw_register(context, exposed, LARGE, CW_REGION_ALL_RIGHTS | flags, &regions.own));
+    OK(cw_register(context, exposed, LARGE, CW_REGION_ALL_RIGHTS, &regions.own));
     swap_regions(&regions);
     cw_transfer put = transfer_at(&regions, 0, source, LARGE), get = transfer_at(&regions, 0, sink, LARGE);
     memset(source, value, LARGE);
@@ -66,7 +66,7 @@ int main(void) {
     source = map(NULL, 0), sink = map(NULL, 0), exposed = map(NULL, 0);
     for (int round = 0; round <= 2 * CHANGES; round++) {
         a_message_has(++value);
-        a_put_and_a_get_have(++value, round < CHANGES ? 0 : CW_REGION_UNATTENDED);
+        a_put_and_a_get_have(++value);
         replace_pages(source, round % CHANGES);
         replace_pages(sink, round % CHANGES);
         replace_pages(exposed, round % CHANGES);

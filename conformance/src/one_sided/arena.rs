@@ -13,8 +13,6 @@ pub enum Memory {
     Allocated,
     /// The caller's.
     Registered,
-    /// The caller's, with [`RegionFlags::UNATTENDED`].
-    Unattended,
 }
 
 /// Which operations need no help from the target.
@@ -34,7 +32,6 @@ impl Memory {
         match self {
             Self::Allocated => context.allocate(len, flags),
             Self::Registered => context.register(vec![0; len], flags),
-            Self::Unattended => context.register(vec![0; len], flags | RegionFlags::UNATTENDED),
         }
     }
 }

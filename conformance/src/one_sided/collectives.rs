@@ -129,7 +129,6 @@ pub fn a_window_reaches_every_member(seat: &Seat<'_>) -> Outcome {
     let window = match seat.subject.memory {
         Memory::Allocated => context.allocate_window(&group, len, flags),
         Memory::Registered => context.register_window(&group, vec![0; len], flags),
-        Memory::Unattended => context.register_window(&group, vec![0; len], flags | RegionFlags::UNATTENDED),
     }?;
     if !seat.subject.alone {
         assert_eq!(window.primary().is_some(), seat.subject.has_primary(), "{window}");

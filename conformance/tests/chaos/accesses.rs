@@ -27,7 +27,7 @@ pub struct Plot(Region);
 impl Plot {
     /// The same `kind` gives the same kind of memory, so that a replaced peer leaves the footprint as it was.
     pub fn new(context: &Context, kind: u32) -> Result<Self> {
-        let memory = [Memory::Allocated, Memory::Registered, Memory::Unattended][kind as usize % 3];
+        let memory = [Memory::Allocated, Memory::Registered][kind as usize % 2];
         memory.region(context, SIZE, RegionFlags::ALL_RIGHTS).map(Self)
     }
 

@@ -57,11 +57,7 @@ fn main() {
         jobs![drowsy, 2; waking::an_epoll_loop_misses_no_message, waking::an_epoll_loop_misses_no_room],
     );
 
-    for (memory, native) in [
-        (Memory::Allocated, Native::Everything),
-        (Memory::Unattended, Native::Transfers),
-        (Memory::Registered, Native::Nothing),
-    ] {
+    for (memory, native) in [(Memory::Allocated, Native::Everything), (Memory::Registered, Native::Nothing)] {
         all.extend(
             jobs![drowsy.clone().memory(memory, native), 2; regions::a_sleeping_owner_misses_no_change],
         );

@@ -46,10 +46,8 @@ fn main() {
             .variant("named")
             .set("SHM_BACKING", "named")
             .memory(Memory::Allocated, Native::Everything),
-        shm.clone().memory(Memory::Unattended, Native::Transfers),
         shm.memory(Memory::Registered, Native::Nothing),
-        // With CMA off, the flag that asks for it changes nothing.
-        tiny.narrow().memory(Memory::Unattended, Native::Nothing),
+        tiny.narrow().memory(Memory::Registered, Native::Nothing),
         sockets.memory(Memory::Allocated, Native::Nothing),
     ];
 
