@@ -141,6 +141,10 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
             "ring_hop_8",
             "pipe_ring_hop_8",
             "idle_cpu",
+            "helper_cpu_idle",
+            "helper_cpu_pingpong",
+            "helper_cpu_asleep",
+            "computing_speed",
         ]
         .contains(&name);
         assert!(if placed { PLACEMENTS.contains(&placement) } else { placement == "any" }, "{line}");
@@ -193,6 +197,18 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
         "ring_hop_8 ns",
         "pipe_ring_hop_8 ns",
         "idle_cpu %",
+        "helper_cpu_idle %",
+        "helper_cpu_pingpong %",
+        "helper_cpu_asleep %",
+        "busy_receive_1048576 ns",
+        "cma_read_1048576 ns",
+        "overlap_send_16777216 x",
+        "overlap_receive_16777216 x",
+        "busy_first_put_flush_8 ns",
+        "busy_put_flush_8 ns",
+        "busy_first_fetch_add_8 ns",
+        "busy_fetch_add_8 ns",
+        "computing_speed x",
     ];
     assert_eq!(seen, expected);
 

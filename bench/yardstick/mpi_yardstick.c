@@ -72,6 +72,25 @@ static void stream(long n) {
     }
 }
 
+/* The sender makes no call until the message has arrived, or for 50 ms if the library needs it to. */
+static void busy_receive(long n) {
+    while (n--) {
+        stamp++;
+        if (me) {
+            MPI_Request request;
+            out[0] = out[bytes / 8 - 1] = stamp;
+            MPI_Isend(out, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request);
+            for (double end = now() + 50e6; GET(probe->cue.v) != stamp && now() < end;) {
+            }
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        } else {
+            receive(in, bytes);
+            need(in[0] == stamp && in[bytes / 8 - 1] == stamp, "busy_receive");
+            SET(probe->cue.v, stamp);
+        }
+    }
+}
+
 static void put(long n) {
     while (!me && n--) {
         MPI_Put(out, bytes, MPI_BYTE, 1, 1, bytes, MPI_BYTE, window);
@@ -129,6 +148,7 @@ int main(int argc, char **argv) {
         in_flight = MAX_BYTES / size < WINDOW ? MAX_BYTES / size : WINDOW;
         report("bandwidth", size, "GB/s", (double)in_flight * size, stream, MAX_BYTES / size / in_flight);
     }
+    report("busy_receive", 1 << 20, "ns", 1, busy_receive, 8);
 
     window_memory = memset(aligned_alloc(4096, 4096), 0, 4096);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

@@ -22,7 +22,7 @@ typedef struct {
 } line;
 
 struct probe {
-    line arrived, ring[2][SLOTS];
+    line arrived, cue, ring[2][SLOTS];
 };
 
 /* Set these first: zeroed memory that both processes share, and this process's rank, 0 or 1. */

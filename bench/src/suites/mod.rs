@@ -1,6 +1,7 @@
 //! The suites. A new one needs a variant here, and a function that measures it.
 
 mod large;
+mod overlap;
 mod percentiles;
 mod rma;
 mod scale;
@@ -52,6 +53,8 @@ pub enum Suite {
     Mixed,
     /// A token ring of 8 ranks on two CPUs, beside one over pipes, and the CPU that an idle rank takes
     Sharing,
+    /// Transfers and one-sided operations while a rank computes, and the CPU that its helper thread takes
+    Overlap,
 }
 
 /// How a suite is run.
@@ -80,6 +83,7 @@ impl Suite {
             Self::Scale => Plan::OwnRanks(scale::measure),
             Self::Mixed => Plan::OwnRanks(scale::latency_among_remote),
             Self::Sharing => Plan::OwnRanks(sharing::measure),
+            Self::Overlap => Plan::OwnRanks(overlap::measure),
         }
     }
 }

@@ -56,6 +56,15 @@ pub fn atomic_rate(pair: &Pair<'_>) -> Result<Vec<Figure>> {
     })
 }
 
+/// Shows the other rank `region`, and returns the one that it has shown.
+pub fn share(pair: &Pair<'_>, region: &Region) -> Result<Remote> {
+    let (mut key, address) = (region.key, pair.swap(region.memory.start().addr() as u64)?);
+    for word in key.as_chunks_mut().0 {
+        *word = pair.swap(u64::from_ne_bytes(*word))?.to_ne_bytes();
+    }
+    Ok(Remote { peer: pair.peer, key, address, import: 0 })
+}
+
 /// The two ends of the operations. The leader is the origin.
 struct Ends<'a> {
     pair: &'a Pair<'a>,
@@ -67,12 +76,8 @@ struct Ends<'a> {
 
 impl<'a> Ends<'a> {
     fn meet(pair: &'a Pair<'a>, region: &Region) -> Result<Self> {
-        let (mut key, address) = (region.key, pair.swap(region.memory.start().addr() as u64)?);
-        for word in key.as_chunks_mut().0 {
-            *word = pair.swap(u64::from_ne_bytes(*word))?.to_ne_bytes();
-        }
         let memory = if pair.leads { Buffer::new(SIZE) } else { region.memory };
-        Ok(Self { pair, memory, remote: Remote { peer: pair.peer, key, address, import: 0 } })
+        Ok(Self { pair, memory, remote: share(pair, region)? })
     }
 
     /// Each put holds its own number. The target checks the last of each slice.
