@@ -11,6 +11,7 @@ mod host;
 #[allow(dead_code, reason = "tcp's tests use more of it")]
 #[path = "../tcp/hosts.rs"]
 mod hosts;
+mod pinned;
 mod providers;
 mod revocation;
 mod rxm;
@@ -104,6 +105,7 @@ fn promises(provider: Provider) -> Vec<Job> {
     all.extend(jobs![subject, 1;
         guest::rounds_of_open_connect_and_close_leave_nothing_behind,
         guest::libfabric_has_taken_the_memory_monitor,
+        pinned::a_message_outlasts_a_flood_and_the_end_of_its_peer,
         strangers::one_without_the_secret_is_ignored,
         strangers::the_acknowledgement_of_a_close_is_not_taken_for_a_reset,
     ]);

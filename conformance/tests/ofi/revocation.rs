@@ -164,18 +164,18 @@ fn deregister_half_way(seat: &Seat<'_>, is_put: bool) -> Outcome {
 }
 
 /// One of two transports in this process, driven with no context. Each is peer 0 to the other.
-struct End {
-    btl: Box<dyn Btl>,
+pub struct End {
+    pub btl: Box<dyn Btl>,
     /// How its last request has ended.
     outcome: Option<Result<()>>,
     has_failed: bool,
 }
 
-const OTHER: Peer = Peer(0);
+pub const OTHER: Peer = Peer(0);
 
 impl End {
     /// An owner and an origin, which are connected. The first of them calls if `owner_calls`.
-    fn pair(owner_calls: bool) -> Outcome<[Self; 2]> {
+    pub fn pair(owner_calls: bool) -> Outcome<[Self; 2]> {
         let params = [
             corewire_ofi::PARAMS,
             corewire_verbs::PARAMS,
@@ -207,7 +207,7 @@ impl End {
     }
 
     /// Returns whether a message has come.
-    fn pass(&mut self) -> bool {
+    pub fn pass(&mut self) -> bool {
         let mut has_mail = false;
         while let Some(event) = self.btl.poll() {
             match event {
@@ -284,7 +284,7 @@ pub fn a_loan_s_key_ends_with_it(_: &Seat<'_>) -> Outcome {
     Ok(())
 }
 
-fn give_up(owner: &mut End) {
+pub fn give_up(owner: &mut End) {
     owner.btl.disconnect(OTHER, Error::new(ErrorKind::Protocol, "the test gives up on it"));
     while !owner.has_failed {
         owner.pass();

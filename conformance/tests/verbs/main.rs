@@ -9,6 +9,8 @@ mod failures;
 mod fork;
 #[path = "../ofi/old_kernel.rs"]
 mod old_kernel;
+#[path = "../ofi/pinned.rs"]
+mod pinned;
 mod pinning;
 mod ports;
 mod programs;
@@ -67,6 +69,7 @@ fn main() {
     ] {
         all.extend(cases(&verbs));
     }
+    all.extend(jobs![verbs, 1; pinned::a_message_outlasts_a_flood_and_the_end_of_its_peer]);
     if is_full {
         // The CPU runs the atomics of these regions. A window chooses its own domain, which is the NIC's.
         let subjects = [0, -1].map(|limit| verbs.clone().eager(limit).with_primary());

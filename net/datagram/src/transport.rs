@@ -91,8 +91,8 @@ impl Datagram {
     }
 }
 
-// SAFETY: a message is lent from the node's own memory until its next event is asked for, which only `poll`
-// does, and envelopes are checked as they are unpacked. Nothing is reserved, registered or posted.
+// SAFETY: a message is lent from the node's own memory while it is pinned, or until its next event is asked for, which
+// only `poll` does. Envelopes are checked as they are unpacked. Nothing is reserved, registered or posted.
 unsafe impl Btl for Datagram {
     fn attributes(&self) -> Attributes {
         self.attributes
@@ -151,6 +151,15 @@ unsafe impl Btl for Datagram {
                 }
             }
         }
+    }
+
+    fn pin(&mut self) -> bool {
+        self.node.pin();
+        true
+    }
+
+    fn unpin(&mut self) {
+        self.node.unpin();
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {

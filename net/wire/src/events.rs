@@ -1,6 +1,6 @@
 //! What a transport has yet to hand to its context: events and received packets, in the order that they came.
 
-use std::{collections::VecDeque, ops::Range, ptr::NonNull};
+use std::{collections::VecDeque, mem, ops::Range, ptr::NonNull};
 
 use corewire_btl::{Error, Event, Peer};
 
@@ -18,24 +18,25 @@ enum Item<K> {
 pub enum Next<K> {
     /// An event for the context.
     Event(Event),
-    /// A packet has been read to its end, so its buffer is free.
-    Read(Peer, Buffer<K>),
+    /// A packet has been read to its end. Here is its buffer, unless that is [pinned](EventQueue::pin).
+    Read(Peer, Option<Buffer<K>>),
     /// A packet holds a malformed record, so its peer is to be given up.
     Malformed(Peer, Error),
 }
 
-/// The queue. A message is lent in place, and stays until the next poll or the queue's drop.
+/// The queue. A message is lent in place, and stays until the next poll, the end of its pin, or the queue's drop.
 #[derive(Debug)]
 pub struct EventQueue<K = ()> {
     items: VecDeque<Item<K>>,
-    /// The packet whose messages are being handed over.
-    reading: Option<(Peer, Buffer<K>)>,
+    /// The packet whose messages are being handed over. Its buffer is missing while it is pinned.
+    reading: Option<(Peer, Option<Buffer<K>>)>,
     messages: Option<Unpacker>,
+    pinned: Option<Buffer<K>>,
 }
 
 impl<K> Default for EventQueue<K> {
     fn default() -> Self {
-        Self { items: VecDeque::new(), reading: None, messages: None }
+        Self { items: VecDeque::new(), reading: None, messages: None, pinned: None }
     }
 }
 
@@ -83,15 +84,30 @@ impl<K> EventQueue<K> {
         self.items.drain(..).filter_map(|item| if let Item::Event(event) = item { Some(event) } else { None })
     }
 
+    /// Keeps the buffer of the message that the last poll lent, if it lent one. The rest of its packet is still read.
+    pub fn pin(&mut self) {
+        debug_assert!(self.pinned.is_none());
+        self.pinned = self.reading.as_mut().and_then(|(_, buffer)| buffer.take());
+    }
+
+    /// Ends the pin. Returns its buffer if that is now free. Otherwise a poll will.
+    pub fn unpin(&mut self) -> Option<Buffer<K>> {
+        match &mut self.reading {
+            Some((_, missing @ None)) => mem::replace(missing, self.pinned.take()),
+            _ => self.pinned.take(),
+        }
+    }
+
     /// The next thing to hand over, or to act on.
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Next<K>> {
         if self.reading.is_none() {
             match self.items.pop_front()? {
                 Item::Event(event) => return Some(Next::Event(event)),
-                Item::Packet(peer, buffer, records) => {
-                    let records = NonNull::from(&self.reading.insert((peer, buffer)).1.bytes()[records]);
-                    // SAFETY: they are aligned, and `reading` is left alone until the last message has been used.
+                Item::Packet(peer, mut buffer, records) => {
+                    let records = NonNull::from(&buffer.bytes()[records]);
+                    self.reading = Some((peer, Some(buffer)));
+                    // SAFETY: they are aligned, and the queue keeps their buffer until the last message has been used.
                     self.messages = Some(unsafe { Unpacker::new(peer, records) });
                 }
             }
@@ -110,20 +126,58 @@ impl<K> EventQueue<K> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn every_buffer_comes_back_whether_its_packet_is_read_discarded_or_malformed() {
+    /// Packets of these peers and lengths. Eight zeroes are an empty message.
+    fn queue_of(packets: &[(u32, usize)]) -> EventQueue {
         let mut events = EventQueue::default();
-        // Eight zeroes are an empty message.
-        for (peer, len) in [(0, 16), (1, 12), (0, 8)] {
+        for &(peer, len) in packets {
             events.push_packet(Peer(peer), Buffer::on_heap(len, ()), 0..len);
         }
-        let next = |events: &mut EventQueue| match events.poll()? {
-            Next::Event(_) => Some('m'),
-            Next::Read(..) => Some('r'),
-            Next::Malformed(..) => Some('!'),
+        events
+    }
+
+    /// A letter for each of the next `count` polls that finds something.
+    fn polls(events: &mut EventQueue, count: usize) -> String {
+        let letter = |next| match next {
+            Next::Event(_) => 'm',
+            Next::Read(_, Some(_)) => 'r',
+            Next::Read(_, None) => 'p',
+            Next::Malformed(..) => '!',
         };
-        assert_eq!(next(&mut events), Some('m'));
+        std::iter::from_fn(|| events.poll()).take(count).map(letter).collect()
+    }
+
+    #[test]
+    fn every_buffer_comes_back_whether_its_packet_is_read_discarded_or_malformed() {
+        let mut events = queue_of(&[(0, 16), (1, 12), (0, 8)]);
+        assert_eq!(polls(&mut events, 1), "m");
         events.discard(Peer(0));
-        assert_eq!(std::iter::from_fn(|| next(&mut events)).collect::<String>(), "rm!rr");
+        assert_eq!(polls(&mut events, 9), "rm!rr");
+    }
+
+    #[test]
+    fn a_pinned_buffer_holds_up_no_message_and_comes_back_once() {
+        for (meanwhile, is_free, afterwards) in
+            [("", false, "mrmr"), ("m", false, "rmr"), ("mp", true, "mr"), ("mpm", true, "r")]
+        {
+            let mut events = queue_of(&[(0, 16), (0, 8)]);
+            assert_eq!(polls(&mut events, 1), "m");
+            events.pin();
+            assert_eq!(polls(&mut events, meanwhile.len()), meanwhile);
+            assert_eq!(events.unpin().is_some(), is_free);
+            assert_eq!(polls(&mut events, 9), afterwards);
+        }
+    }
+
+    #[test]
+    fn a_pin_outlasts_a_discard_and_keeps_nothing_if_nothing_is_lent() {
+        let mut events = queue_of(&[(0, 16), (1, 8)]);
+        assert_eq!(polls(&mut events, 1), "m");
+        events.pin();
+        events.discard(Peer(0));
+        assert_eq!(polls(&mut events, 1), "p");
+        assert!(events.unpin().is_some());
+        events.pin();
+        assert_eq!(polls(&mut events, 9), "mr");
+        assert!(events.unpin().is_none());
     }
 }

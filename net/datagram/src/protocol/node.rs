@@ -166,10 +166,19 @@ impl<N: Network> Node<N> {
         loop {
             match self.shared.events.poll()? {
                 Next::Event(event) => return Some(event),
-                Next::Read(_, buffer) => self.shared.records.give(buffer),
+                Next::Read(_, buffer) => self.shared.records.extend(buffer),
                 Next::Malformed(peer, fault) => self.disconnect(peer, fault),
             }
         }
+    }
+
+    /// Keeps the last event's message in place until [`unpin`](Self::unpin).
+    pub fn pin(&mut self) {
+        self.shared.events.pin();
+    }
+
+    pub fn unpin(&mut self) {
+        self.shared.records.extend(self.shared.events.unpin());
     }
 
     /// Sends what was held, what was lost, and the acknowledgements and probes that are due.

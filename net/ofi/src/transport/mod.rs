@@ -68,7 +68,7 @@ struct Closed {
     landed_in: HashMap<u32, u64>,
     /// What polls have yet to hand over, if the endpoint had to close before the context.
     events: VecDeque<Event>,
-    /// The last message may still be lent from it.
+    /// A message may still be lent from it.
     _lender: EventQueue<Descriptor>,
 }
 
@@ -260,9 +260,9 @@ impl Open {
     }
 }
 
-// SAFETY: a lent message lies in `events` until the next poll. A request is ended only when the provider has
-// let go of its bytes, its peer's process has gone, or the endpoint is closed. A deregistration closes the key,
-// and waits for the accesses that the provider would go on with.
+// SAFETY: a lent message lies in `events` until the next poll or `unpin`, and that queue outlasts the endpoint. A request
+// is ended only when the provider has let go of its bytes, its peer's process has gone, or the endpoint is closed. A
+// deregistration closes the key, and waits for the accesses that the provider would go on with.
 unsafe impl Btl for Ofi {
     fn attributes(&self) -> Attributes {
         self.attributes
@@ -304,6 +304,18 @@ unsafe impl Btl for Ofi {
                 self.closed.events.pop_front()
             }
             _ => event,
+        }
+    }
+
+    fn pin(&mut self) -> bool {
+        self.open.iter_mut().for_each(|open| open.events.pin());
+        true
+    }
+
+    fn unpin(&mut self) {
+        if let Some(open) = &mut self.open {
+            let buffer = open.events.unpin();
+            open.reuse(buffer);
         }
     }
 

@@ -34,7 +34,8 @@ impl Open {
                 }
                 Next::Read(peer, buffer) => {
                     budget -= 1;
-                    self.finish_reading(peer, buffer);
+                    self.reuse(buffer);
+                    self.credit_packet(peer);
                 }
                 Next::Malformed(peer, breach) => self.abort(peer, breach),
             }
@@ -75,11 +76,16 @@ impl Open {
         }
     }
 
+    /// Receives into `buffer` again, unless it is the copy of a packet that came early.
     #[inline]
-    fn finish_reading(&mut self, peer: Peer, buffer: Buffer) {
-        if !buffer.is_on_heap() {
+    pub(super) fn reuse(&mut self, buffer: Option<Buffer>) {
+        if let Some(buffer) = buffer.filter(|buffer| !buffer.is_on_heap()) {
             self.port.recycle(buffer);
         }
+    }
+
+    #[inline]
+    fn credit_packet(&mut self, peer: Peer) {
         let connection = &mut self.connections[peer];
         connection.incoming.read();
         if connection.incoming.is_overdue() && connection.life.is_alive() {

@@ -74,7 +74,9 @@ pub enum Received {
 #[derive(Debug)]
 pub struct ReadBuffer {
     /// Words, for their alignment.
-    words: Box<[u64]>,
+    words: Vec<u64>,
+    /// The words that it had before, while a message in them is pinned.
+    pinned: Vec<u64>,
     /// The longest frame.
     buffer: usize,
     /// The bytes that are still to be parsed lie between these. The start is a multiple of 8.
@@ -87,7 +89,19 @@ impl ReadBuffer {
     pub const BUFFERS: usize = 4;
 
     pub fn new(buffer: usize) -> Self {
-        Self { words: vec![0; (Self::BUFFERS * buffer).div_ceil(8)].into(), buffer, start: 0, end: 0 }
+        let words = vec![0; (Self::BUFFERS * buffer).div_ceil(8)];
+        Self { words, pinned: Vec::new(), buffer, start: 0, end: 0 }
+    }
+
+    /// Leaves the messages that it has lent where they are, and goes on in new memory.
+    pub fn pin(&mut self) {
+        let mut words = vec![0; self.words.len()];
+        words.as_mut_bytes()[self.start..self.end].copy_from_slice(self.unparsed());
+        self.pinned = mem::replace(&mut self.words, words);
+    }
+
+    pub fn unpin(&mut self) {
+        self.pinned = Vec::new();
     }
 
     #[inline]

@@ -128,3 +128,25 @@ fn a_frame_that_is_too_long_unknown_or_unasked_for_is_refused_at_its_front() {
     }
     assert!(decode(&frame::prefix(frame::CHUNK, 4), &[Item::Answer(vec![0; 3])], &[8]).is_err());
 }
+
+#[test]
+fn a_pinned_message_stays_while_those_behind_it_are_read() {
+    let (mut input, mut reader) = (ReadBuffer::new(BUFFER), Reader::default());
+    let items: Vec<_> = (0..100).map(|number| Item::Message(vec![number; 100])).collect();
+    let (stream, mut found, mut pinned) = (encode(&items, 1), Vec::new(), None);
+    // SAFETY: the callers' messages are lent or pinned.
+    let item = |data: NonNull<u8>| Item::Message(unsafe { data.cast::<[u8; 100]>().read() }.into());
+    for bytes in stream.chunks(BUFFER) {
+        // SAFETY: the room is writable, and has all but the start of one frame.
+        unsafe { input.room(&reader).cast::<u8>().as_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
+        input.fill(&mut reader, bytes.len());
+        while let Some((_, data)) = input.next_message() {
+            found.push(item(data));
+            if pinned.is_none() {
+                pinned = Some(data);
+                input.pin();
+            }
+        }
+    }
+    assert_eq!((pinned.map(item).as_ref(), &found), (items.first(), &items));
+}

@@ -93,9 +93,9 @@ impl Tcp {
     }
 }
 
-// SAFETY: a message stays in the read buffer until the next poll, and the frame parser has checked its envelope. Lent
-// memory is read only through a writer's answers, and a get's buffer is written only through a reader. Both go
-// when their connection fails, and `deregister` looks at the answers. Nothing here calls out.
+// SAFETY: a message stays in the read buffer until the next poll or `unpin`, and the frame parser has checked its
+// envelope. Lent memory is read only through a writer's answers, and a get's buffer is written only through a reader.
+// Both go when their connection fails, and `deregister` looks at the answers. Nothing here calls out.
 unsafe impl Btl for Tcp {
     fn attributes(&self) -> Attributes {
         let mut attributes = Attributes::new(Self::NAME, PRIORITY, record::longest_in(self.pool.size()));
@@ -136,6 +136,17 @@ unsafe impl Btl for Tcp {
     #[inline]
     fn poll(&mut self) -> Option<Event> {
         self.next_event()
+    }
+
+    fn pin(&mut self) -> bool {
+        if self.pass.is_under_way() {
+            self.input.pin();
+        }
+        true
+    }
+
+    fn unpin(&mut self) {
+        self.input.unpin();
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {

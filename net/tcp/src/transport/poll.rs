@@ -39,7 +39,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// Whether it has yet to flush the scheduled connections for the last time.
+    /// Whether connections are having their turns, so that a message may be lent.
     pub fn is_under_way(&self) -> bool {
         matches!(self.phase, Phase::BetweenTurns | Phase::Turn { .. })
     }

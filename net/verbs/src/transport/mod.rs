@@ -169,9 +169,9 @@ fn allocate(
     Ok((queues, listener, Receiver::new(device, budget)?, eager))
 }
 
-// SAFETY: a lent message's buffer is released only by the next poll. A request ends, and `Failed` comes, only at
-// its completion or once the queue pairs are destroyed, as `close` also does. Deregistering ends the key at the
-// NIC, which checks it for each packet.
+// SAFETY: a lent message's buffer is released only by the next poll, or by `unpin`. A request ends, and `Failed`
+// comes, only at its completion or once the queue pairs are destroyed, as `close` also does. Deregistering ends the key
+// at the NIC, which checks it for each packet.
 unsafe impl Btl for Verbs {
     fn attributes(&self) -> Attributes {
         self.attributes
@@ -210,6 +210,15 @@ unsafe impl Btl for Verbs {
     #[inline]
     fn poll(&mut self) -> Option<Event> {
         self.next_event()
+    }
+
+    fn pin(&mut self) -> bool {
+        self.events.pin();
+        true
+    }
+
+    fn unpin(&mut self) {
+        self.events.unpin().into_iter().for_each(|buffer| self.receiver.release(buffer));
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {

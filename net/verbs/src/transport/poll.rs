@@ -27,7 +27,8 @@ impl Verbs {
         loop {
             match self.events.poll() {
                 Some(Next::Event(event)) => return Some(event),
-                Some(Next::Read(_, buffer)) => self.receiver.release(buffer),
+                Some(Next::Read(_, Some(buffer))) => self.receiver.release(buffer),
+                Some(Next::Read(_, None)) => {}
                 Some(Next::Malformed(peer, fault)) => self.abort(peer, fault),
                 None if !self.is_in_pass => self.begin_pass(),
                 // The handlers' replies, packed.
