@@ -15,9 +15,8 @@ const WINDOW: usize = 64;
 pub fn all(subject: &Subject) -> Vec<Job> {
     jobs![subject, 2;
         counts::a_stream_with_more_makes_at_most_one_of_each_for_sixteen,
-        counts::a_stream_without_more_makes_at_most_one_of_each_for_sixteen,
         counts::unpacked_messages_with_more_still_share_a_doorbell,
-        counts::lone_messages_each_leave_at_once_and_few_are_signalled,
+        counts::messages_without_more_each_leave_at_once_and_few_are_signalled,
     ]
     .into()
 }
@@ -64,20 +63,12 @@ fn stream(
     Ok(costs)
 }
 
-fn is_packed(seat: &Seat<'_>, flags: Flags) -> Outcome {
+fn a_stream_with_more_makes_at_most_one_of_each_for_sixteen(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
-    let [doorbells, completions, _] = stream(seat, &context, MESSAGES, WINDOW, flags)?;
+    let [doorbells, completions, _] = stream(seat, &context, MESSAGES, WINDOW, Flags::MORE)?;
     assert!(doorbells <= MESSAGES / 16 && (1..=MESSAGES / 16).contains(&completions));
     assert!(doorbells > 0 || seat.index == 1);
     seat.finish(context)
-}
-
-fn a_stream_with_more_makes_at_most_one_of_each_for_sixteen(seat: &Seat<'_>) -> Outcome {
-    is_packed(seat, Flags::MORE)
-}
-
-fn a_stream_without_more_makes_at_most_one_of_each_for_sixteen(seat: &Seat<'_>) -> Outcome {
-    is_packed(seat, Flags::empty())
 }
 
 fn unpacked_messages_with_more_still_share_a_doorbell(seat: &Seat<'_>) -> Outcome {
@@ -90,9 +81,9 @@ fn unpacked_messages_with_more_still_share_a_doorbell(seat: &Seat<'_>) -> Outcom
 }
 
 /// They are fewer than the receiver has buffers, and than the send queue has places.
-fn lone_messages_each_leave_at_once_and_few_are_signalled(seat: &Seat<'_>) -> Outcome {
+fn messages_without_more_each_leave_at_once_and_few_are_signalled(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
-    let [doorbells, completions, done] = stream(seat, &context, 48, 1, Flags::empty())?;
+    let [doorbells, completions, done] = stream(seat, &context, 48, 48, Flags::empty())?;
     assert!(seat.index == 1 || (doorbells == 48 && done == 48 && completions <= 48 / 16));
     seat.finish(context)
 }

@@ -14,7 +14,6 @@ use crate::{
     requests::Requests,
     sender::Sender,
     slab,
-    stream::Stream,
 };
 
 pub struct Connection {
@@ -46,7 +45,6 @@ pub struct PairNumbers {
 pub struct Pairs {
     pub requests: Requests,
     pub sender: Sender,
-    pub stream: Stream,
     /// Repeats the handshake.
     pub timer: RetryTimer,
     /// Once they are halted: how many have yet to say that they have let go of the shared receives, and when to stop
@@ -78,7 +76,6 @@ impl Pairs {
             sequence: u32::from_ne_bytes(random()?) >> 8,
             requests: Requests::new(peer, requests, cells),
             sender: Sender::new(peer, messages, page, card.buffer.get() as usize),
-            stream: Stream::default(),
             timer,
             halted: None,
             was_heard: true,

@@ -19,7 +19,6 @@ mod regions;
 mod requests;
 mod sender;
 mod slab;
-mod stream;
 mod transport;
 mod windows;
 

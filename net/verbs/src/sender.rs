@@ -59,15 +59,16 @@ impl Sender {
         Self { pair, own, peer, queue, held_bytes: 0, unsignalled: 0, signals: 0, borrowed: 0 }
     }
 
-    /// Takes a message. With `hold` it may wait for the next [`flush`](Self::flush). After `Full`, a completion is due.
+    /// Takes a message. One that says "more" may wait for the next [`flush`](Self::flush). After `Full`, a completion
+    /// is due.
     #[inline]
-    pub fn send(&mut self, message: &Outgoing<'_>, hold: bool, shared: &mut Shared) -> Result<Sent> {
+    pub fn send(&mut self, message: &Outgoing<'_>, shared: &mut Shared) -> Result<Sent> {
         let size = record::size(message.size());
         if size > self.queue.limit() {
             return Ok(Sent::Scarce);
         }
         while !(shared.packing && self.queue.append(MESSAGE, message)) {
-            if self.begin_packet(size, hold && shared.packing, shared) {
+            if self.begin_packet(size, message.more && shared.packing, shared) {
                 assert!(self.queue.append(MESSAGE, message), "a message is longer than the transport allows");
                 break;
             } else if self.queue.held() == 0 {
@@ -77,7 +78,7 @@ impl Sender {
             self.flush(shared)?;
         }
         self.held_bytes += size;
-        if hold && self.queue.held() < CHAIN - 1 && self.held_bytes + size <= BURST {
+        if message.more && self.queue.held() < CHAIN - 1 && self.held_bytes + size <= BURST {
             return Ok(Sent::Taken);
         }
         self.flush(shared).map(|()| self.queue.accept())

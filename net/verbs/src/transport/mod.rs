@@ -68,7 +68,6 @@ pub struct Verbs {
     halted: usize,
 
     events: EventQueue<slab::Key>,
-    passes: u64,
     is_in_pass: bool,
     opened: Instant,
     next_tick: Duration,
@@ -138,7 +137,6 @@ impl Verbs {
             owners: Default::default(),
             halted: 0,
             events: Default::default(),
-            passes: 0,
             is_in_pass: false,
             opened: Instant::now(),
             next_tick: Duration::ZERO,

@@ -31,7 +31,7 @@ impl Verbs {
                 Some(Next::Read(_, None)) => {}
                 Some(Next::Malformed(peer, fault)) => self.abort(peer, fault),
                 None if !self.is_in_pass => self.begin_pass(),
-                // The handlers' replies, packed.
+                // What handlers have sent with the "more" flag.
                 None if !self.connections.scheduled().is_empty() => self.flush_scheduled(),
                 None => {
                     self.is_in_pass = false;
@@ -44,7 +44,7 @@ impl Verbs {
 
     #[inline]
     fn begin_pass(&mut self) {
-        (self.is_in_pass, self.passes) = (true, self.passes + 1);
+        self.is_in_pass = true;
         self.flush_scheduled();
         self.poll_remote();
         self.poll_local();

@@ -29,12 +29,10 @@ impl Verbs {
 
     #[inline]
     fn offer(&mut self, peer: Peer, message: &Outgoing<'_>) -> Result<Sent> {
-        let Some(Pairs { sender, stream, .. }) = self.connections.get_mut(peer).and_then(Connection::if_open)
-        else {
+        let Some(Pairs { sender, .. }) = self.connections.get_mut(peer).and_then(Connection::if_open) else {
             return self.await_open(peer).map(|()| Sent::Full);
         };
-        let is_streaming = stream.includes(self.passes) && self.shared.packing && !message.urgent;
-        let sent = sender.send(message, message.more || is_streaming, &mut self.shared);
+        let sent = sender.send(message, &mut self.shared);
         sender.queue.report(peer, false, &mut self.events);
         if matches!(sent, Ok(Sent::Taken)) {
             self.connections.schedule(peer);
