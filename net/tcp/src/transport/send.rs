@@ -71,10 +71,7 @@ impl Tcp {
         connection.writer.pack(GET, &Outgoing::new(0, &[], get.as_bytes()), &mut self.pool);
         // SAFETY: the caller's promise.
         unsafe { connection.reader.expect(request.token, buffer) };
-        match self.packing && self.pass.is_under_way() {
-            true => self.connections.schedule(peer),
-            false => self.flush(peer, 0),
-        }
+        self.flush(peer, 0);
         Ok(Posted::Started)
     }
 
