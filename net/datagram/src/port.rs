@@ -5,11 +5,10 @@ use std::{ops::Range, time::Duration};
 
 use corewire_btl::{Error, ErrorKind, Peer, Result, Sleep};
 use corewire_fabric::{self as fabric, Buffer, Code, Completion, Endpoint, Info, Local, Options, sys};
+use corewire_wire::PollInterval;
 
 /// The most sends in progress, where packets cannot be injected.
 const SENDS: usize = 64;
-/// How often a provider that has nothing to sleep on is polled.
-const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub struct Port {
@@ -20,6 +19,8 @@ pub struct Port {
     injects: bool,
     /// Why the last packet could not be sent, if the reason lay on this side.
     refusal: Option<Code>,
+    /// Starts afresh at each packet, sent or received.
+    poll_interval: PollInterval,
 }
 
 impl Port {
@@ -35,7 +36,8 @@ impl Port {
         for _ in 0..receives {
             inner.take(size).into_iter().for_each(|buffer| inner.recycle(buffer));
         }
-        inner.post_receives().map(|()| Self { inner, receives, injects, refusal: None })
+        inner.post_receives()?;
+        Ok(Self { inner, receives, injects, refusal: None, poll_interval: PollInterval::default() })
     }
 
     /// The next packet that has arrived, as these bytes of a buffer that is then to be recycled. On the way it takes
@@ -59,6 +61,7 @@ impl Port {
                 (buffer, Some(())) => self.inner.give(buffer),
                 (buffer, None) => {
                     let packet = self.inner.prefix..len.clamp(self.inner.prefix, buffer.size());
+                    self.poll_interval.reset();
                     return Some((buffer, packet));
                 }
             }
@@ -83,7 +86,7 @@ impl Port {
             sent => sent,
         };
         self.refusal = sent.err().filter(|code| code.is_local());
-        sent
+        sent.inspect(|()| self.poll_interval.reset())
     }
 
     /// `reason`, unless it blames `peer` for a silence that this port's refusal to send has caused.
@@ -119,11 +122,13 @@ impl Port {
 
     /// Adds its terms to `sleep`.
     pub fn arm(&mut self, sleep: &mut Sleep) {
-        let (posted, endpoint) = (self.inner.post_receives(), &self.inner.endpoint);
-        match endpoint.wait_descriptor().filter(|_| posted.is_ok()).map(|wait| (wait, endpoint.may_sleep())) {
-            Some((descriptor, Ok(()))) if !self.inner.has_unposted() => sleep.wake_on(descriptor),
-            Some((_, Ok(()) | Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),
-            _ => sleep.wake_after(POLL_INTERVAL),
+        let _ = self.inner.post_receives();
+        // A packet that finds no receive may wake nobody.
+        let (is_short, endpoint) = (self.inner.has_unposted(), &self.inner.endpoint);
+        match endpoint.wait_descriptor().map(|wait| (wait, endpoint.may_sleep())) {
+            Some((descriptor, Ok(()))) if !is_short => sleep.wake_on(descriptor),
+            Some((_, Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),
+            _ => sleep.wake_after(self.poll_interval.next(is_short)),
         }
     }
 }

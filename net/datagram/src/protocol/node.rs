@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use corewire_btl::{Directory, Error, Event, Identity, Outgoing, Peer, Result, Sent, error};
 use corewire_wire::{
-    Address, EventQueue, Next, Pool, Table,
+    Address, EventQueue, Next, PollInterval, Pool, Table,
     handshake::{Handshaker, Message},
 };
 use zerocopy::TryFromBytes;
@@ -28,6 +28,8 @@ pub struct Node<N> {
     pub shared: Shared<N>,
     connections: Table<Connection>,
     last_pass: Duration,
+    /// Paces the tries while the network has no room, since it gives no sign when it has.
+    poll_interval: PollInterval,
 }
 
 impl<N: Network> Node<N> {
@@ -47,6 +49,7 @@ impl<N: Network> Node<N> {
                 resends_left: settings.resends,
             },
             connections: Table::default(),
+            poll_interval: PollInterval::default(),
         }
     }
 
@@ -212,10 +215,16 @@ impl<N: Network> Node<N> {
     pub fn settle(&mut self) -> Option<Duration> {
         let now = self.shared.network.now();
         self.serve(now, true);
-        match self.connections.scheduled().is_empty() && !self.has_events() {
-            true => self.connections.first_alarm().map(|alarm| alarm.saturating_sub(now)),
-            false => Some(Duration::ZERO),
+        if self.has_events() || self.shared.resends_left == 0 {
+            return Some(Duration::ZERO);
         }
+        let alarm = self.connections.first_alarm().map(|alarm| alarm.saturating_sub(now));
+        if self.connections.scheduled().is_empty() {
+            self.poll_interval.reset();
+            return alarm;
+        }
+        // What is still scheduled has been refused.
+        alarm.into_iter().chain([self.poll_interval.next(true)]).min()
     }
 
     /// Sends a close message to each peer that has all its messages. Returns one that still needs this node.

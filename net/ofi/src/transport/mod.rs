@@ -21,7 +21,7 @@ use corewire_btl::{
 };
 use corewire_fabric::{Completion, Descriptor, Monitor, Options, Port, sys::*};
 use corewire_wire::{
-    EventQueue, Secret, Table,
+    EventQueue, PollInterval, Secret, Table,
     handshake::Handshaker,
     params::{self, CONTROL_BUFFER, EAGER_MAX, PACKING, SILENCE},
     record,
@@ -106,8 +106,8 @@ struct Open {
     allowance: usize,
     /// The provider has refused a request in this pass or since, and gives no sign when it has room.
     is_stalled: bool,
-    /// The limit on the next sleep that nothing would end.
-    blind_sleep: Duration,
+    /// Starts afresh at each completion.
+    poll_interval: PollInterval,
     completions: Box<[Completion]>,
     /// A failed peer whose puts or gets only the close of the endpoint can end.
     stuck_on: Option<Peer>,
@@ -189,7 +189,7 @@ impl Ofi {
             in_flight: 0,
             allowance: defects::most_operations(&info),
             is_stalled: false,
-            blind_sleep: poll::BLIND_SLEEP.0,
+            poll_interval: PollInterval::default(),
             completions: [Completion::default(); 64].into(),
             stuck_on: None,
             stdio,

@@ -10,8 +10,6 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{Open, close::TICK};
 
-/// The limit on a sleep that nothing would end. It doubles from the first to the second while nothing completes.
-pub const BLIND_SLEEP: (Duration, Duration) = (Duration::from_micros(32), Duration::from_millis(1));
 /// The longest sleep with operations under way: a provider in software may have timers, which no descriptor shows.
 const BUSY_SLEEP: Duration = Duration::from_millis(10);
 
@@ -99,19 +97,20 @@ impl Open {
         if !self.events.is_empty() {
             return sleep.wake_after(Duration::ZERO);
         }
-        let blind_sleep = self.blind_sleep;
-        self.blind_sleep = BLIND_SLEEP.1.min(2 * blind_sleep);
+        let is_stalled = self.is_stalled
+            || !self.connections.scheduled().is_empty()
+            || self.port.has_unposted()
+            || !self.grants.unsent.is_empty();
+        // A peer's puts and gets may need these polls, and show as no completion.
+        let is_serving = self.grants.is_any_out() || self.memory.has_loans();
+        let interval = self.poll_interval.next(is_stalled || is_serving || self.in_flight > 0);
         match wait.map(|descriptor| self.port.endpoint.may_sleep().map(|()| descriptor)) {
             Some(Ok(descriptor)) => sleep.wake_on(descriptor),
             Some(Err(Code::AGAIN)) => sleep.wake_after(Duration::ZERO),
-            _ => sleep.wake_after(blind_sleep),
+            _ => sleep.wake_after(interval),
         }
-        if self.is_stalled
-            || !self.connections.scheduled().is_empty()
-            || self.port.has_unposted()
-            || !self.grants.unsent.is_empty()
-        {
-            sleep.wake_after(blind_sleep);
+        if is_stalled {
+            sleep.wake_after(interval);
         } else if self.in_flight > 0 {
             sleep.wake_after(BUSY_SLEEP);
         }

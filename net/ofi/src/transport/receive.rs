@@ -9,7 +9,7 @@ use corewire_fabric::{
 };
 use corewire_wire::Control;
 
-use super::{Open, poll::BLIND_SLEEP};
+use super::Open;
 use crate::{
     defects,
     packet::{HEADER, Header, Kind},
@@ -23,7 +23,7 @@ impl Open {
         match self.port.endpoint.poll(&mut self.completions) {
             Ok(0) => {}
             Ok(count) => {
-                self.blind_sleep = BLIND_SLEEP.0;
+                self.poll_interval.reset();
                 (0..count).for_each(|index| self.succeed(self.completions[index]));
             }
             Err(failure) => self.fail(&failure),

@@ -151,8 +151,11 @@ impl Verbs {
         if self.poll_remote() + self.poll_local() + self.events.len() > 0 {
             sleep.wake_after(Duration::ZERO);
         }
-        sleep.wake_on(self.channel.descriptor());
-        sleep.wake_on(self.port.device.async_events());
+        // The descriptors of a device that has been removed are ready for ever.
+        if self.fatal.is_none() || !self.owners.is_empty() {
+            sleep.wake_on(self.channel.descriptor());
+            sleep.wake_on(self.port.device.async_events());
+        }
 
         let sweep = (!self.owners.is_empty()).then(|| self.next_sweep.max(self.next_tick));
         if let Some(due) = self.connections.first_alarm().into_iter().chain(sweep).min() {

@@ -185,3 +185,15 @@ fn a_burst_shares_packets_unless_packing_is_off() {
         sim.run_until(|sim| sim.record(0, 1).received == 8);
     }
 }
+
+#[test]
+fn a_node_whose_network_has_no_room_sleeps_and_tries_again() {
+    let mut sim = Simulation::star(0, 2, |_| ());
+    sim.medium.borrow_mut().faults.refusal = 1.0;
+    assert!(sim.send(1, 0, 8));
+    assert!(sim.hosts[1].node.settle().unwrap() > Duration::ZERO);
+    sim.run_for(Duration::from_millis(100));
+    sim.medium.borrow_mut().faults.refusal = 0.0;
+    sim.run_for(Duration::from_millis(2));
+    assert_eq!(sim.record(0, 1).received, 1);
+}
