@@ -123,12 +123,12 @@ impl Port {
     /// Adds its terms to `sleep`.
     pub fn arm(&mut self, sleep: &mut Sleep) {
         let _ = self.inner.post_receives();
-        // A packet that finds no receive may wake nobody.
-        let (is_short, endpoint) = (self.inner.has_unposted(), &self.inner.endpoint);
+        let endpoint = &self.inner.endpoint;
         match endpoint.wait_descriptor().map(|wait| (wait, endpoint.may_sleep())) {
-            Some((descriptor, Ok(()))) if !is_short => sleep.wake_on(descriptor),
+            // A packet that finds no receive may wake nobody.
+            Some((descriptor, Ok(()))) if !self.inner.has_unposted() => sleep.wake_on(descriptor),
             Some((_, Err(Code::AGAIN))) => sleep.wake_after(Duration::ZERO),
-            _ => sleep.wake_after(self.poll_interval.next(is_short)),
+            _ => sleep.wake_after(self.poll_interval.back_off()),
         }
     }
 }

@@ -223,11 +223,6 @@ impl Grants {
         }
     }
 
-    /// Whether a peer has a grant of any region.
-    pub fn is_any_out(&self) -> bool {
-        self.given.values().any(|holders| !holders.is_empty())
-    }
-
     /// Asks for the grants of `region` back.
     pub fn recall(&mut self, region: Name) {
         let holders = self.given.get(&region).into_iter().flatten();

@@ -230,10 +230,6 @@ impl Memory {
         is_unused
     }
 
-    pub fn has_loans(&self) -> bool {
-        !self.loans.is_empty()
-    }
-
     /// Whether the provider may be reading a loan for `peer`, and would go on after the loan's end.
     pub fn has_lent_to(&self, peer: Peer) -> bool {
         self.loans.keys().any(|&(borrower, _, len)| borrower == peer && len >= self.granted_from)

@@ -3,14 +3,9 @@
 use std::time::Duration;
 
 const SHORTEST: Duration = Duration::from_micros(32);
-/// The longest while work is under way, since only polls may move it.
-const BUSY: Duration = Duration::from_millis(1);
-/// The longest with none. Each wake of the helper thread takes time from a rank that computes.
-const IDLE: Duration = Duration::from_millis(8);
-/// Beyond [`BUSY`] it grows by this part of itself, so an event is late by about that part of the wait for it.
-const PART: u32 = 64;
+const LONGEST: Duration = Duration::from_millis(1);
 
-/// The limit on such a sleep, which grows while nothing happens.
+/// The limit on such a sleep, which doubles while nothing happens.
 #[derive(Debug)]
 pub struct PollInterval(Duration);
 
@@ -27,28 +22,10 @@ impl PollInterval {
         self.0 = SHORTEST;
     }
 
-    /// The limit on the next sleep. `is_busy` says whether work is under way.
-    pub fn next(&mut self, is_busy: bool) -> Duration {
-        let limit = self.0.min(if is_busy { BUSY } else { IDLE });
-        self.0 = if limit < BUSY { BUSY.min(2 * limit) } else { limit + limit / PART };
+    /// The limit on the next sleep.
+    pub fn back_off(&mut self) -> Duration {
+        let limit = self.0;
+        self.0 = LONGEST.min(2 * limit);
         limit
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_grows_long_only_when_idle_and_stays_a_small_part_of_the_wait() {
-        let (mut interval, mut waited) = (PollInterval::default(), Duration::ZERO);
-        while waited < Duration::from_secs(1) {
-            let limit = interval.next(false);
-            assert!(limit <= BUSY + waited / PART);
-            waited += limit;
-        }
-        assert_eq!([false, true, true].map(|is_busy| interval.next(is_busy)), [IDLE, BUSY, BUSY]);
-        interval.reset();
-        assert_eq!(interval.next(false), SHORTEST);
     }
 }

@@ -224,7 +224,7 @@ impl<N: Network> Node<N> {
             return alarm;
         }
         // What is still scheduled has been refused.
-        alarm.into_iter().chain([self.poll_interval.next(true)]).min()
+        alarm.into_iter().chain([self.poll_interval.back_off()]).min()
     }
 
     /// Sends a close message to each peer that has all its messages. Returns one that still needs this node.

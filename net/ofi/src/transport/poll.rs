@@ -97,19 +97,17 @@ impl Open {
         if !self.events.is_empty() {
             return sleep.wake_after(Duration::ZERO);
         }
-        let is_stalled = self.is_stalled
-            || !self.connections.scheduled().is_empty()
-            || self.port.has_unposted()
-            || !self.grants.unsent.is_empty();
-        // A peer's puts and gets may need these polls, and show as no completion.
-        let is_serving = self.grants.is_any_out() || self.memory.has_loans();
-        let interval = self.poll_interval.next(is_stalled || is_serving || self.in_flight > 0);
+        let interval = self.poll_interval.back_off();
         match wait.map(|descriptor| self.port.endpoint.may_sleep().map(|()| descriptor)) {
             Some(Ok(descriptor)) => sleep.wake_on(descriptor),
             Some(Err(Code::AGAIN)) => sleep.wake_after(Duration::ZERO),
             _ => sleep.wake_after(interval),
         }
-        if is_stalled {
+        if self.is_stalled
+            || !self.connections.scheduled().is_empty()
+            || self.port.has_unposted()
+            || !self.grants.unsent.is_empty()
+        {
             sleep.wake_after(interval);
         } else if self.in_flight > 0 {
             sleep.wake_after(BUSY_SLEEP);
