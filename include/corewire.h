@@ -8,9 +8,13 @@
 //   are set only on success.
 // - A struct starts with its size, which the side that makes the struct sets. Later versions may add fields at the
 //   end, where 0 keeps the old behaviour, so start each struct with an initialiser: `{.size = sizeof x}`.
-// - Without CW_OPEN_PROGRESS_THREAD, nothing happens in the background. Handlers and callbacks run, and queued
-//   messages leave, only inside the calls that say they make progress. They run one at a time with no lock
-//   held. They may make any call but those and cw_close, and must return: no longjmp, and no exception.
+// - Without CW_OPEN_PROGRESS_THREAD, handlers and callbacks run only inside the calls that say they make progress.
+//   They run one at a time with no lock held. They may make any call but those and cw_close, and must return: no
+//   longjmp, and no exception.
+// - An operation that has started goes on while either side computes, so the library may use a region, or a buffer
+//   that it has been lent, at any time. For that each context has a thread, "corewire-helper", which sleeps while the
+//   caller makes progress, runs no callback and takes no signals. With COREWIRE_HELPER_THREAD=off there is none, and
+//   whatever is queued, or is not native, may need both sides to make progress.
 // - A forked child must not use its parent's contexts, other than to close them.
 
 #ifndef COREWIRE_H
@@ -86,8 +90,8 @@ typedef int32_t cw_status;
 // Any thread may call the context at any time. Callbacks still run one at a time.
 #define CW_OPEN_SHARED 1
 
-// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
-// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
+// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that handlers and
+// callbacks run while the caller computes. They may run on that thread, at any time. It sleeps when
 // there is nothing to do, and takes no signals. Without this flag, callbacks run only on the caller's threads.
 #define CW_OPEN_PROGRESS_THREAD 2
 
@@ -124,10 +128,11 @@ typedef int32_t cw_status;
 #define CW_PEER_FAILED 2
 
 // Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
-// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
+// answer may still be `CW_QUEUED`, if the message has yet to leave this process.
 #define CW_SEND_NO_QUEUE 1
 
-// Another message or one-sided operation follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
+// Another message or one-sided operation follows at once. A network may hold this one until the next progress call,
+// even after `CW_OK`. Nothing is held without this flag.
 #define CW_SEND_MORE 2
 
 // The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
@@ -153,10 +158,6 @@ typedef int32_t cw_status;
 
 // It keeps counts: see `cw_counts`.
 #define CW_REGION_COUNTED 8
-
-// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
-// but needs no help from an owner that is computing. Allocated memory never needs help.
-#define CW_REGION_UNATTENDED 16
 
 // The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
 // owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
@@ -343,7 +344,7 @@ typedef struct cw_device {
 // A put or a get. Only the local bytes need outlast the call.
 //
 // One-sided operations have no order among themselves, or with messages, but what `cw_fence` and `cw_flush`
-// give. Unless one is native, both sides must be making progress for it to complete. An access that is out
+// give. An access that is out
 // of bounds, not permitted or too late changes nothing, and fails at the origin with `CW_ERROR_ACCESS`: from
 // its call, or else in its completion, or else from the next `cw_flush`.
 typedef struct cw_transfer {
@@ -379,8 +380,8 @@ typedef struct cw_destination {
     uint64_t counter;
 } cw_destination;
 
-// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
-// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
+// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order
+// and failure holds here too. It is atomic against every other on the word, whatever their paths,
 // and against the owner's own C11 atomics unless a NIC runs the region's: see `CW_REGION_NIC_ATOMICS`.
 typedef struct cw_atomic_request {
     // `sizeof(cw_atomic_request)`.
@@ -456,7 +457,7 @@ cw_status cw_join(const struct cw_options *options, uint32_t flags, struct cw_co
 // that asks for one sees the close at once.
 cw_status cw_close(struct cw_context *context);
 
-// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
+// Aborts the job, with no help from any other rank: each peer sees this context fail with
 // `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
 // next, so that the word gets out to peers that are slow to take it.
 cw_status cw_abort_job(struct cw_context *context, int32_t code);
@@ -526,11 +527,10 @@ cw_status cw_on_peer(struct cw_context *context, cw_peer_listener listener, void
 //
 // The header, and a small payload (`CW_LIMIT_SMALL`), are the caller's again on return, whatever the status.
 // - `CW_OK`: the message arrives when the peer makes progress, whatever this side does.
-// - `CW_QUEUED`: it leaves when both sides make progress, and `completion`, which may be null, then runs.
+// - `CW_QUEUED`: it leaves when there is room, and `completion`, which may be null, then runs during progress.
 //
 // A larger payload is always `CW_QUEUED`, and reaches the handler as an offer. It must stay valid and
 // unchanged until the send completes: when the receiver has it all, has declined it, or has failed.
-// Both sides must be making progress.
 //
 // After `CW_RETRY` or an error, nothing was sent and no callback comes. `flags` is 0 or `CW_SEND_*`.
 cw_status cw_send(struct cw_context *context,
@@ -559,8 +559,8 @@ cw_status cw_on_message(struct cw_context *context, uint32_t tag, cw_handler han
 
 // Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
 //
-// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
-// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
+// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. After
+// `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
 cw_status cw_accept(struct cw_context *context,
                     uint64_t offer,
                     void *buffer,
@@ -623,7 +623,7 @@ cw_status cw_descriptor(struct cw_context *context, int *descriptor);
 cw_status cw_arm(struct cw_context *context);
 
 // Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
-// caller's again. Peers must be making progress too, unless the operations are native.
+// caller's again. A large send is so only when its receiver has answered.
 cw_status cw_flush_sent(struct cw_context *context);
 
 // Makes progress until every rank of the job has entered the barrier. It does not flush. It fails, from then
@@ -636,8 +636,8 @@ cw_status cw_barrier(struct cw_context *context);
 cw_status cw_allocate(struct cw_context *context, size_t length, uint32_t flags, struct cw_region *region);
 
 // Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
-// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
-// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
+// closes. Regions may overlap. Peers may reach it at any time, also while this side computes. No other rank takes
+// part.
 cw_status cw_register(struct cw_context *context,
                       void *memory,
                       size_t length,
@@ -656,7 +656,7 @@ cw_status cw_register_device(struct cw_context *context,
 
 // Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
 // operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
-// put or get that has started ends first, so that peer must be making progress.
+// put or get that has started ends first.
 //
 // Where a NIC runs the access, as on `verbs`, the owner cannot see it. One that is under way or starts later then
 // fails, and may end its connection, so have each peer flush first. `cw_window_free` sees to that.
@@ -676,8 +676,7 @@ void cw_memory_released(const void *address,
 // - `received`: the puts to it, and the gets that name it as their local region, once the data is visible.
 cw_status cw_counts(struct cw_context *context, uint64_t region, uint64_t *sent, uint64_t *received);
 
-// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
-// side of each transfer must be making progress too, unless it is native.
+// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
 cw_status cw_wait_counts(struct cw_context *context,
                          uint64_t region,
                          uint64_t sent,
@@ -685,7 +684,6 @@ cw_status cw_wait_counts(struct cw_context *context,
                          int64_t timeout_ns);
 
 // Makes progress until every operation that names `region` as its local one is complete at its target.
-// Targets must be making progress, unless the operations are native.
 cw_status cw_flush_region(struct cw_context *context, uint64_t region);
 
 // Starts to copy the local bytes to the remote ones, at once. It never blocks.
@@ -704,7 +702,7 @@ cw_status cw_get(struct cw_context *context,
 
 // As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 // `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
-// between the two. The target must be making progress unless both the put and the atomic are native.
+// between the two.
 cw_status cw_put_signal(struct cw_context *context,
                         const struct cw_transfer *transfer,
                         uint64_t signal,
@@ -713,11 +711,9 @@ cw_status cw_put_signal(struct cw_context *context,
                         const struct cw_completion *completion);
 
 // 1 if a put or a get with this key would just now be native, which means that the transport runs it; else 0,
-// or an error. On shm and verbs it then needs no help from the target. Most libfabric providers still need the target's
-// progress. Nothing is native before the peer has answered the connection.
-int32_t cw_transfer_is_native(struct cw_context *context,
-                              cw_peer peer,
-                              const void *key);
+// or an error. On shm and verbs it then takes none of the target's CPU time.
+// Nothing is native before the peer has answered the connection.
+int32_t cw_transfer_is_native(struct cw_context *context, cw_peer peer, const void *key);
 
 // Has later one-sided operations to `peer`, or to each of `CW_ALL_PEERS`, take effect after the earlier ones to
 // the same peer, whatever their paths. It does not block.
@@ -725,7 +721,7 @@ cw_status cw_fence(struct cw_context *context,
                    cw_peer peer);
 
 // Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
-// targets, which must be making progress unless they are native. It returns a failure among them that no
+// targets. It returns a failure among them that no
 // completion has heard. Their completions have returned by then, on whichever thread.
 cw_status cw_flush(struct cw_context *context,
                    cw_peer peer);
@@ -737,7 +733,7 @@ cw_status cw_flush_received(struct cw_context *context);
 cw_status cw_sync(struct cw_context *context);
 
 // Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
-// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
+// other rank makes a call for it. The statuses and `local_region` are as for
 // `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure. A bad argument
 // stops it all, but a destination whose key is stale, or that fails later, fails alone.
 cw_status cw_broadcast(struct cw_context *context,
@@ -766,7 +762,6 @@ int32_t cw_atomic_is_native(struct cw_context *context,
 int32_t cw_test_word(struct cw_context *context, const uint64_t *word, uint32_t compare, uint64_t value);
 
 // Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
-// The origin of one that was queued must be making progress too.
 cw_status cw_wait_word(struct cw_context *context,
                        const uint64_t *word,
                        uint32_t compare,
@@ -879,8 +874,7 @@ cw_status cw_channel_create(struct cw_context *context,
                             struct cw_channel **channel);
 
 // Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
-// nor makes progress. Both ends must be making progress for items and room to arrive, unless puts and
-// atomics on allocated memory are native between them.
+// nor makes progress.
 cw_status cw_channel_push(struct cw_context *context,
                           struct cw_channel *channel,
                           const void *item,

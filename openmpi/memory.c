@@ -10,23 +10,11 @@ _Static_assert(CW_KEY_SIZE <= MCA_BTL_REG_HANDLE_MAX_SIZE, "a key must fit Open 
 static uint32_t region_flags(uint32_t access) {
     return (access & MCA_BTL_REG_FLAG_REMOTE_READ ? CW_REGION_READ : 0) |
            (access & MCA_BTL_REG_FLAG_REMOTE_WRITE ? CW_REGION_WRITE : 0) |
-           (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? CW_REGION_ATOMIC : 0) |
-           (module.unattended ? CW_REGION_UNATTENDED : 0);
+           (access & MCA_BTL_REG_FLAG_REMOTE_ATOMIC ? CW_REGION_ATOMIC : 0);
 }
 
-// Fragments start to flow a round trip sooner than a get. But a stream hides that round trip, and between
-// cores that share no cache a get, which may take a single copy, is then nearly three times as fast.
-static bool goes_in_fragments(endpoint_t *endpoint, size_t length) {
-    if (length >= module.get_min || module.unattended) return false;
-    if (module.threads || endpoint->on_network) return true;
-    return !is_back_to_back(&endpoint->last_middling_send);
-}
-
-handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *base, size_t length,
-                          uint32_t access) {
-    // Only ob1 asks for just this right, for a message that its receiver is to get. If it is declined, it
-    // sends fragments instead.
-    if (access == MCA_BTL_REG_FLAG_REMOTE_READ && goes_in_fragments(endpoint, length)) return NULL;
+handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint UNUSED, void *base,
+                          size_t length, uint32_t access) {
     // Only ob1 asks for just these, for the buffer that it gets into. No peer is given that key, and `length`
     // is the message's, which may reach past the buffer.
     const uint32_t to_receive = MCA_BTL_REG_FLAG_LOCAL_WRITE | MCA_BTL_REG_FLAG_REMOTE_WRITE;

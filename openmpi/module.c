@@ -10,7 +10,6 @@ enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
 static int module_close(mca_btl_base_module_t *btl);
 
 struct module module = {
-    .progress_calls = 1,
     .base = {
         .btl_component = &mca_btl_corewire_component,
         // Above self and Open MPI's shared memory, which would otherwise take their peers without a word.
@@ -74,7 +73,7 @@ static void check_message_size(const char *name, size_t size) {
 void module_open(bool threads) {
     cw_options *options = NULL;
     if (cw_options_create(&options) || options_adjust(options) ||
-        cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context) || burst_listen())
+        cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context))
         failure_exit("cannot start: %s", cw_last_error());
     cw_options_destroy(options);
 
@@ -83,20 +82,17 @@ void module_open(bool threads) {
     module.header_limit = limit(CW_LIMIT_HEADER);
     module.small_limit = limit(CW_LIMIT_SMALL);
     module.threads = threads;
-    module.bursts &= !threads;
     peers_open();
 }
 
 int module_progress(void) {
-    if (!module.threads) module.progress_calls++;
-    int ended = OPAL_UNLIKELY(!LIST_EMPTY(&burst_open)) ? burst_end_all() : 0;
     int32_t events = cw_progress(module.context);
     // Before the caller can take the room that progress has made.
     if (OPAL_UNLIKELY(deferred_count > 0)) deferred_start_all();
-    if (OPAL_LIKELY(events >= 0)) return ended + events;
+    if (OPAL_LIKELY(events >= 0)) return events;
     // Open MPI may poll from inside a callback, where there is nothing to do: the outer call carries on.
     if (events != CW_ERROR_INVALID) failure_report("make progress", NULL);
-    return ended;
+    return 0;
 }
 
 static int module_close(mca_btl_base_module_t *btl UNUSED) {

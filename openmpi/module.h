@@ -19,10 +19,6 @@ struct mca_btl_base_endpoint_t {
     LIST_ENTRY(mca_btl_base_endpoint_t) link;
     // Only where it is not does a send either leave at once or not happen.
     bool on_network;
-    // For `is_back_to_back`: sends that could be in a burst, and those that could go in fragments.
-    uint64_t last_send, last_middling_send;
-    struct fragment *burst_first, *burst_last;
-    LIST_ENTRY(mca_btl_base_endpoint_t) burst_link;
 };
 
 LIST_HEAD(endpoints, mca_btl_base_endpoint_t);
@@ -40,19 +36,7 @@ extern struct module {
     cw_context *context;
     size_t small_limit, header_limit;
     bool threads;
-    // Counted only without threads, and from 1.
-    uint64_t progress_calls;
-    // The MCA parameters.
-    size_t get_min;
-    bool unattended, bursts;
 } module;
-
-// Notes a send in `last`, and tells whether the one before it also came since the latest progress call.
-static inline bool is_back_to_back(uint64_t *last) {
-    bool follows = *last == module.progress_calls;
-    *last = module.progress_calls;
-    return follows;
-}
 
 extern mca_btl_base_component_t mca_btl_corewire_component;
 
@@ -100,12 +84,6 @@ int send_commit(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_d
 int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor,
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor);
-
-// burst.c
-extern struct endpoints burst_open;
-cw_status burst_listen(void);
-// Returns how many it has ended.
-int burst_end_all(void);
 
 // memory.c
 handle_t *memory_register(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t length,

@@ -40,7 +40,6 @@ static endpoint_t *remember(cw_peer peer, opal_proc_t *proc) {
 }
 
 static void forget(endpoint_t *endpoint) {
-    if (endpoint->burst_first) LIST_REMOVE(endpoint, burst_link);
     pthread_mutex_lock(&known_lock);
     LIST_REMOVE(endpoint, link);
     pthread_mutex_unlock(&known_lock);

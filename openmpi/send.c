@@ -1,9 +1,21 @@
 // Sending. Contiguous data goes straight from the caller's buffer. Anything else, and anything that has to
 // wait for room, is packed into a reservation, whose scratch holds Open MPI's descriptor.
 
-#include "send.h"
-
 #include <string.h>
+
+#include "module.h"
+
+// It lies in the scratch of its reservation.
+struct fragment {
+    mca_btl_base_descriptor_t descriptor;
+    mca_btl_base_segment_t segment;
+    uint64_t reservation;
+    // The end of the message, if that has yet to be copied from the caller's buffer.
+    void *payload;
+    size_t payload_length;
+};
+
+_Static_assert(sizeof(struct fragment) <= 256, "a fragment must fit the least CW_LIMIT_SCRATCH");
 
 // What btl_send returns for a message that has gone.
 enum { SENT = 1 };
@@ -61,7 +73,8 @@ int send_free(mca_btl_base_module_t *btl UNUSED, mca_btl_base_descriptor_t *desc
     return status == CW_OK ? OPAL_SUCCESS : failure_report("free a descriptor", NULL);
 }
 
-void send_finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bool call_back, int result) {
+// Ends a send: calls Open MPI back if asked to, and frees the descriptor unless it is Open MPI's.
+static void finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bool call_back, int result) {
     // A callback may free a descriptor that is the caller's.
     bool ours = descriptor->des_flags & MCA_BTL_DES_FLAGS_BTL_OWNERSHIP;
     if (call_back && descriptor->des_cbfunc)
@@ -72,16 +85,7 @@ void send_finish(endpoint_t *endpoint, mca_btl_base_descriptor_t *descriptor, bo
 static void on_sent(cw_context *context UNUSED, cw_status status, void *const *state) {
     if (!module.context) return;
     endpoint_t *endpoint = state[0];
-    send_finish(endpoint, state[1], true,
-                status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
-}
-
-static int commit_in_burst(endpoint_t *endpoint, struct fragment *fragment, mca_btl_base_tag_t tag) {
-    cw_status status = cw_commit(module.context, fragment->reservation, tag, 0, fragment->segment.seg_len,
-                                 CW_COMMIT_KEEP_SCRATCH | CW_SEND_MORE, NULL);
-    if (status < 0) return failure_report("send to", endpoint->proc);
-    burst_add(endpoint, fragment);
-    return OPAL_SUCCESS;
+    finish(endpoint, state[1], true, status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
 }
 
 // Sends a fragment whose payload is still in the caller's buffer, or else packs it.
@@ -102,8 +106,6 @@ static bool send_unpacked(cw_peer peer, struct fragment *fragment, mca_btl_base_
 int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                 mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag) {
     struct fragment *fragment = (struct fragment *)descriptor;
-    if (endpoint->on_network && burst_admits(endpoint, tag, fragment->segment.seg_len))
-        return commit_in_burst(endpoint, fragment, tag);
     cw_completion completion = {sizeof completion, on_sent, {endpoint, descriptor}};
     cw_status status = fragment->payload_length > 0 && send_unpacked(endpoint->peer, fragment, tag)
                            ? CW_OK
@@ -111,12 +113,12 @@ int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                                        CW_COMMIT_KEEP_SCRATCH, &completion);
     if (status == CW_QUEUED) return OPAL_SUCCESS;
     if (status != CW_OK) return failure_report("send to", endpoint->proc);
-    send_finish(endpoint, descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
+    finish(endpoint, descriptor, descriptor->des_flags & MCA_BTL_DES_SEND_ALWAYS_CALLBACK, OPAL_SUCCESS);
     return SENT;
 }
 
-// MPI_Send returns straight after this, and the program may then compute for an hour. So nothing is queued,
-// which only shared memory can promise.
+// MPI_Send returns straight after this. So nothing is queued, which only shared memory can promise: the helper
+// thread may be off.
 static inline cw_status send_in_place(cw_peer peer, mca_btl_base_tag_t tag, const void *header,
                                       size_t header_length, opal_convertor_t *convertor, size_t length) {
     // A control message may be longer than a header can be. Its receiver sees the same bytes either way.

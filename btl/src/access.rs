@@ -29,8 +29,6 @@ pub struct Exposure {
     pub bytes: NonNull<[u8]>,
     /// Its [`Block::place`], if this transport allocated it.
     pub place: Option<u64>,
-    /// The owner wants puts and gets to need no help from it, even where that is slower.
-    pub unattended: bool,
     /// Each put must be [counted](crate::Btl::landed) once its data is visible. A transport that cannot count
     /// them declines the puts, and may still run the gets.
     pub counted: bool,
@@ -45,7 +43,7 @@ pub struct Exposure {
     /// It outlives the registration and may be registered again, so a cache may keep it pinned, though
     /// not its key.
     pub reusable: bool,
-    /// It is the payload of one message, which this peer will get while both sides poll.
+    /// It is the payload of one message, which this peer will get.
     pub lent_to: Option<Peer>,
 }
 
@@ -56,7 +54,6 @@ impl Exposure {
         Self {
             bytes,
             place: None,
-            unattended: false,
             counted: false,
             readable: true,
             writable: true,

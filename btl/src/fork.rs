@@ -9,9 +9,11 @@ use std::{
     mem::{ManuallyDrop, MaybeUninit},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::{
-        Mutex, MutexGuard, Once, PoisonError,
+        Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockWriteGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    thread,
+    time::Duration,
 };
 
 use crate::stdio::{Placeholders, StdioGuard};
@@ -19,9 +21,12 @@ use crate::stdio::{Placeholders, StdioGuard};
 /// A descriptor, and if another library owns it, the file that it must still name.
 type Entry = (RawFd, Option<FileId>);
 type FileId = (libc::dev_t, libc::ino_t);
-type Locks = (MutexGuard<'static, Vec<Entry>>, MutexGuard<'static, Placeholders>);
+type Locks =
+    (RwLockWriteGuard<'static, bool>, MutexGuard<'static, Vec<Entry>>, MutexGuard<'static, Placeholders>);
 
 static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+/// Whether the process is exiting. A library's thread holds it while it works.
+static IS_EXITING: RwLock<bool> = RwLock::new(false);
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -34,7 +39,8 @@ fn open() -> MutexGuard<'static, Vec<Entry>> {
 }
 
 extern "C" fn before_fork() {
-    let _ = FORKING.try_with(|held| held.replace(Some((open(), Placeholders::lock()))));
+    let idle = IS_EXITING.write().unwrap_or_else(PoisonError::into_inner);
+    let _ = FORKING.try_with(|held| held.replace(Some((idle, open(), Placeholders::lock()))));
 }
 
 extern "C" fn in_parent() {
@@ -43,7 +49,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Relaxed);
-    if let Ok(Some((mut descriptors, mut placeholders))) = FORKING.try_with(RefCell::take) {
+    if let Ok(Some((_idle, mut descriptors, mut placeholders))) = FORKING.try_with(RefCell::take) {
         placeholders.clear();
         for (descriptor, file) in descriptors.drain(..) {
             if file.is_none() || file == file_behind(descriptor) {
@@ -52,6 +58,23 @@ extern "C" fn in_child() {
             }
         }
     }
+}
+
+extern "C" fn at_exit() {
+    // It gives up in the end, since a provider may call `exit` from the very work that is awaited.
+    for _ in 0..10_000 {
+        match IS_EXITING.try_write() {
+            Ok(mut is_exiting) => return *is_exiting = true,
+            Err(_) => thread::sleep(Duration::from_micros(100)),
+        }
+    }
+}
+
+/// Runs `work` for a thread of the library's own, unless the process is forking or exiting. Those wait for it, so a
+/// child inherits nothing that is half-changed or locked, and no library is torn down under it.
+#[doc(hidden)]
+pub fn undisturbed<T>(work: impl FnOnce() -> T) -> Option<T> {
+    IS_EXITING.try_read().ok().filter(|is_exiting| !**is_exiting).map(|_held| work())
 }
 
 fn file_behind(descriptor: RawFd) -> Option<FileId> {
@@ -77,8 +100,11 @@ impl Origin {
     pub fn here() -> Self {
         static HOOKS: Once = Once::new();
         HOOKS.call_once(|| {
-            // SAFETY: the hooks only take and release a lock, and close descriptors.
-            _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
+            // SAFETY: the hooks only take and release locks, and close descriptors.
+            unsafe {
+                libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+                libc::atexit(at_exit);
+            }
         });
         Self(FORKS.load(Relaxed))
     }

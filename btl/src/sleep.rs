@@ -23,6 +23,12 @@ impl Sleep {
         self.limit = Some(self.limit.map_or(limit, |earlier| earlier.min(limit)));
     }
 
+    /// Makes the limit, if there is one, no shorter than `least`.
+    #[doc(hidden)]
+    pub fn postpone(&mut self, least: Duration) {
+        self.limit = self.limit.map(|limit| limit.max(least));
+    }
+
     /// The descriptors to wake on.
     #[doc(hidden)]
     pub fn descriptors(&self) -> &[RawFd] {

@@ -1,6 +1,6 @@
 //! The [`Btl`] trait.
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicU64, time::Duration};
 
 use crate::{
     Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Mapped, Outgoing, Peer, Posted,
@@ -79,7 +79,8 @@ pub enum SingleCopy {
 /// backlog, messages of any size, and whatever the transport lacks. No method blocks.
 ///
 /// A transport never calls out. It hands each event over from [`poll`](Self::poll), so handlers run
-/// while it is neither borrowed nor locked, and can send.
+/// while it is neither borrowed nor locked, and can send. The context's helper thread takes turns with its owner at
+/// calling it.
 ///
 /// # Safety
 ///
@@ -200,6 +201,14 @@ pub unsafe trait Btl: Send {
     unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
         let _ = (local, remote);
         Err(error!(Unsupported, "{} cannot write the memory of {peer}", self.attributes().name))
+    }
+
+    /// Counters that this side shares with `peer`, for the data that `is_outgoing` or else for what comes. They start at
+    /// 0. With them the two agree on who copies which bytes, so that either may do it all.
+    #[doc(hidden)]
+    fn claims(&mut self, peer: Peer, is_outgoing: bool) -> Option<&[AtomicU64; 3]> {
+        let _ = (peer, is_outgoing);
+        None
     }
 
     /// Memory that peers on this transport can reach fastest. With `None`, the context finds its own.

@@ -61,8 +61,8 @@ pub const CW_COMPARE_GT: u32 = 4;
 /// It is greater or equal.
 pub const CW_COMPARE_GE: u32 = 5;
 
-/// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order,
-/// progress and failure holds here too. It is atomic against every other on the word, whatever their paths,
+/// An atomic operation. Only the place for its result need outlast the call. What `cw_transfer` says of order
+/// and failure holds here too. It is atomic against every other on the word, whatever their paths,
 /// and against the owner's own C11 atomics unless a NIC runs the region's: see `CW_REGION_NIC_ATOMICS`.
 #[repr(C)]
 pub struct cw_atomic_request {
@@ -214,7 +214,6 @@ pub unsafe extern "C" fn cw_test_word(
 }
 
 /// Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
-/// The origin of one that was queued must be making progress too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait_word(
     context: *mut cw_context,

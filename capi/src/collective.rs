@@ -227,8 +227,7 @@ pub unsafe extern "C" fn cw_channel_create(
 }
 
 /// Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
-/// nor makes progress. Both ends must be making progress for items and room to arrive, unless puts and
-/// atomics on allocated memory are native between them.
+/// nor makes progress.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_channel_push(
     context: *mut cw_context,

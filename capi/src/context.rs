@@ -2,10 +2,10 @@
 
 use std::{
     ffi::{c_char, c_void},
-    sync::Arc,
+    mem::ManuallyDrop,
 };
 
-use corewire::{Options, ProgressThread, btl::error, limits, raw::Foreign};
+use corewire::{Options, btl::error, limits, raw::Foreign};
 
 use crate::{arguments, boundary, call, cw_options, cw_status};
 
@@ -20,19 +20,10 @@ pub struct cw_context {
 
 /// Any thread may call the context at any time. Callbacks still run one at a time.
 pub const CW_OPEN_SHARED: u32 = 1;
-/// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that peers'
-/// operations complete while the caller computes. Callbacks may run on that thread, at any time. It sleeps when
+/// As `CW_OPEN_SHARED`, and a thread named "corewire" makes progress until the context closes, so that handlers and
+/// callbacks run while the caller computes. They may run on that thread, at any time. It sleeps when
 /// there is nothing to do, and takes no signals. Without this flag, callbacks run only on the caller's threads.
 pub const CW_OPEN_PROGRESS_THREAD: u32 = 2;
-
-/// What a handle points to.
-///
-/// cbindgen:ignore
-#[repr(C)]
-struct Owner {
-    context: Context,
-    thread: Option<ProgressThread>,
-}
 
 /// Tags are below this. At least 256.
 pub const CW_LIMIT_TAGS: u32 = 0;
@@ -52,7 +43,7 @@ pub const CW_LIMIT_OPERATIONS: u32 = 6;
 /// The handle that C knows a context by.
 #[inline(always)]
 pub(crate) fn handle(context: &Context) -> *mut cw_context {
-    std::ptr::from_ref(context).cast_mut().cast()
+    context.handle().as_ptr().cast()
 }
 
 unsafe fn start(
@@ -70,12 +61,11 @@ unsafe fn start(
         } else {
             arguments::borrow(options, "options")?.0.copy_params()
         };
-        let mut owner =
-            Box::new(Owner { context: Context::start_foreign(options, shared, join)?, thread: None });
+        let opened = Context::start_foreign(options, shared, join)?;
         if flags & CW_OPEN_PROGRESS_THREAD != 0 {
-            owner.thread = Some(ProgressThread::spawn(&owner.context, Arc::new(()))?);
+            opened.start_progress_thread()?;
         }
-        context.write(Box::into_raw(owner).cast());
+        context.write(handle(&ManuallyDrop::new(opened)));
         Ok(())
     };
     boundary(body, || ())
@@ -127,18 +117,17 @@ pub unsafe extern "C" fn cw_join(
 pub unsafe extern "C" fn cw_close(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract, and the context came from `start`.
     let body = || unsafe {
-        let owner = arguments::pointer(context.cast_const().cast::<Owner>(), "context")?.as_ptr();
-        (*owner).context.check_not_in_callback()?;
-        (*owner).thread = None;
+        let owned = Context::of_handle(arguments::pointer(context.cast_const().cast(), "context")?);
+        owned.check_not_in_callback()?;
         // A panic is caught here, so that the context is freed all the same.
         let status = call(context, |context| context.close_in_place());
-        drop(Box::from_raw(owner));
+        drop(ManuallyDrop::into_inner(owned));
         Ok(status)
     };
     boundary(body, || ())
 }
 
-/// Aborts the job, with no help from any other rank: each peer that makes progress sees this context fail with
+/// Aborts the job, with no help from any other rank: each peer sees this context fail with
 /// `CW_ERROR_ABORTED` and `code`, and so does every later operation here. It does not exit. Close the context
 /// next, so that the word gets out to peers that are slow to take it.
 #[unsafe(no_mangle)]

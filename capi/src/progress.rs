@@ -94,7 +94,7 @@ pub unsafe extern "C" fn cw_arm(context: *mut cw_context) -> cw_status {
 }
 
 /// Makes progress until every send, put, get and atomic is locally complete, so that each buffer is the
-/// caller's again. Peers must be making progress too, unless the operations are native.
+/// caller's again. A large send is so only when its receiver has answered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush_sent(context: *mut cw_context) -> cw_status {
     // SAFETY: the header's contract.

@@ -68,8 +68,8 @@ pub unsafe extern "C" fn cw_on_message(
 
 /// Receives an offer into the start of `buffer`, whose `capacity` is at least the payload's length.
 ///
-/// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. Both sides must be
-/// making progress. After `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
+/// It answers `CW_QUEUED`, and the buffer is the library's until `completion` runs. After
+/// `CW_ERROR_INVALID` the offer is as it was; any other error ends it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_accept(
     context: *mut cw_context,

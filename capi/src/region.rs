@@ -19,9 +19,6 @@ pub const CW_REGION_ATOMIC: u32 = 4;
 pub const CW_REGION_ALL_RIGHTS: u32 = 7;
 /// It keeps counts: see `cw_counts`.
 pub const CW_REGION_COUNTED: u32 = 8;
-/// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than messages,
-/// but needs no help from an owner that is computing. Allocated memory never needs help.
-pub const CW_REGION_UNATTENDED: u32 = 16;
 /// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin, the
 /// owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
 pub const CW_REGION_NIC_ATOMICS: u32 = 32;
@@ -41,7 +38,6 @@ const _: () = assert!(
         && CW_REGION_WRITE == RegionFlags::WRITE.bits()
         && CW_REGION_ATOMIC == RegionFlags::ATOMIC.bits()
         && CW_REGION_COUNTED == RegionFlags::COUNTED.bits()
-        && CW_REGION_UNATTENDED == RegionFlags::UNATTENDED.bits()
         && CW_REGION_NIC_ATOMICS == RegionFlags::NIC_ATOMICS.bits()
 );
 
@@ -136,8 +132,8 @@ pub unsafe extern "C" fn cw_allocate(
 }
 
 /// Makes a region of the caller's memory, which must stay valid until it is deregistered or the context
-/// closes. Regions may overlap. Peers reach it through this side's progress, unless `flags` has
-/// `CW_REGION_UNATTENDED`, and even then for atomics and signals. No other rank takes part.
+/// closes. Regions may overlap. Peers may reach it at any time, also while this side computes. No other rank takes
+/// part.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_register(
     context: *mut cw_context,
@@ -182,7 +178,7 @@ pub unsafe extern "C" fn cw_register_device(
 
 /// Makes a region's key stale. After `CW_OK`, no peer touches the memory again. `CW_QUEUED` means that an
 /// operation is still using it, and that `completion`, which may be null, runs when none is. A peer's large
-/// put or get that has started ends first, so that peer must be making progress.
+/// put or get that has started ends first.
 ///
 /// Where a NIC runs the access, as on `verbs`, the owner cannot see it. One that is under way or starts later then
 /// fails, and may end its connection, so have each peer flush first. `cw_window_free` sees to that.
@@ -228,8 +224,7 @@ pub unsafe extern "C" fn cw_counts(
     }
 }
 
-/// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`. The other
-/// side of each transfer must be making progress too, unless it is native.
+/// Makes progress, as `cw_wait_until` does, until the counts are at least `sent` and `received`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_wait_counts(
     context: *mut cw_context,
@@ -246,7 +241,6 @@ pub unsafe extern "C" fn cw_wait_counts(
 }
 
 /// Makes progress until every operation that names `region` as its local one is complete at its target.
-/// Targets must be making progress, unless the operations are native.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush_region(context: *mut cw_context, region: u64) -> cw_status {
     // SAFETY: the header's contract.

@@ -3,7 +3,9 @@
 use std::{
     ffi::c_void,
     hint,
+    mem::ManuallyDrop,
     panic::{self, AssertUnwindSafe},
+    ptr::NonNull,
     slice,
 };
 
@@ -15,9 +17,10 @@ use corewire::{
 use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
 
 /// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
-/// answer may still be `CW_QUEUED`, if the message needs progress to arrive.
+/// answer may still be `CW_QUEUED`, if the message has yet to leave this process.
 pub const CW_SEND_NO_QUEUE: u32 = 1;
-/// Another message or one-sided operation follows at once. A network may hold this one until the next progress call, even after `CW_OK`.
+/// Another message or one-sided operation follows at once. A network may hold this one until the next progress call,
+/// even after `CW_OK`. Nothing is held without this flag.
 pub const CW_SEND_MORE: u32 = 2;
 
 const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE;
@@ -28,11 +31,10 @@ const _: () = assert!(CW_SEND_NO_QUEUE == Flags::NO_QUEUE.bits() && CW_SEND_MORE
 ///
 /// The header, and a small payload (`CW_LIMIT_SMALL`), are the caller's again on return, whatever the status.
 /// - `CW_OK`: the message arrives when the peer makes progress, whatever this side does.
-/// - `CW_QUEUED`: it leaves when both sides make progress, and `completion`, which may be null, then runs.
+/// - `CW_QUEUED`: it leaves when there is room, and `completion`, which may be null, then runs during progress.
 ///
 /// A larger payload is always `CW_QUEUED`, and reaches the handler as an offer. It must stay valid and
 /// unchanged until the send completes: when the receiver has it all, has declined it, or has failed.
-/// Both sides must be making progress.
 ///
 /// After `CW_RETRY` or an error, nothing was sent and no callback comes. `flags` is 0 or `CW_SEND_*`.
 #[unsafe(no_mangle)]
@@ -80,7 +82,7 @@ unsafe fn plain<'a>(
     [header, payload]: [(*const c_void, usize); 2],
     flags: u32,
     completion: *const cw_completion,
-) -> Option<(&'a Context, Outgoing<'a>)> {
+) -> Option<(ManuallyDrop<Context>, Outgoing<'a>)> {
     /// Keeps each check a branch of its own that is never taken, which is cheaper than combining them.
     macro_rules! require {
         ($($condition:expr),+) => {$(
@@ -90,7 +92,7 @@ unsafe fn plain<'a>(
             }
         )+};
     }
-    let open = context.cast_const().cast::<Context>();
+    let open = context.cast::<u64>();
     require!(!open.is_null(), open.is_aligned(), flags & !SEND_FLAGS == 0);
     require!((tag as usize) < limits::TAGS, header.1 <= limits::HEADER, payload.1 <= limits::SMALL);
     // SAFETY: the caller's promise, and each pointer is checked before it is used.
@@ -103,13 +105,22 @@ unsafe fn plain<'a>(
             false => Some(slice::from_raw_parts(start.cast(), len)),
             true => (len == 0).then_some(&[][..]),
         };
-        Some((&*open, Outgoing::new(tag as u16, bytes(header)?, bytes(payload)?)))
+        Some((
+            Context::of_handle(NonNull::new_unchecked(open)),
+            Outgoing::new(tag as u16, bytes(header)?, bytes(payload)?),
+        ))
     }
 }
 
 /// Out of line, so that a short send saves no registers for it.
 #[inline(never)]
-fn push_long(context: &Context, peer: cw_peer, tag: u16, header: &[u8], payload: &[u8]) -> Pushed {
+fn push_long(
+    context: ManuallyDrop<Context>,
+    peer: cw_peer,
+    tag: u16,
+    header: &[u8],
+    payload: &[u8],
+) -> Pushed {
     let push = || context.push::<true>(Peer(peer), Outgoing::new(tag, header, payload));
     // A panic has poisoned the context, which the general path reports.
     panic::catch_unwind(AssertUnwindSafe(push)).unwrap_or(Pushed::No)

@@ -183,14 +183,15 @@ pub(crate) unsafe fn call<T: Outcome>(
     context: *mut cw_context,
     body: impl FnOnce(&Context) -> Result<T>,
 ) -> cw_status {
-    // SAFETY: the caller's promise.
-    match unsafe { arguments::borrow(context.cast_const().cast::<Context>(), "context") } {
-        Ok(context) => boundary(
-            #[inline(always)]
-            || body(context),
-            // SAFETY: the panic has left the context.
-            || unsafe { context.poison() },
-        ),
+    match arguments::pointer(context.cast_const().cast(), "context") {
+        // SAFETY: the caller's promise, and a panic has left the context.
+        Ok(handle) => unsafe {
+            boundary(
+                #[inline(always)]
+                || body(&Context::of_handle(handle)),
+                || Context::of_handle(handle).poison(),
+            )
+        },
         Err(error) => record(error),
     }
 }

@@ -24,7 +24,7 @@ pub const CW_ALL_PEERS: cw_peer = 0xffff_ffff;
 /// A put or a get. Only the local bytes need outlast the call.
 ///
 /// One-sided operations have no order among themselves, or with messages, but what `cw_fence` and `cw_flush`
-/// give. Unless one is native, both sides must be making progress for it to complete. An access that is out
+/// give. An access that is out
 /// of bounds, not permitted or too late changes nothing, and fails at the origin with `CW_ERROR_ACCESS`: from
 /// its call, or else in its completion, or else from the next `cw_flush`.
 #[repr(C)]
@@ -124,7 +124,7 @@ pub unsafe extern "C" fn cw_get(
 
 /// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 /// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
-/// between the two. The target must be making progress unless both the put and the atomic are native.
+/// between the two.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_put_signal(
     context: *mut cw_context,
@@ -148,8 +148,8 @@ pub unsafe extern "C" fn cw_put_signal(
 }
 
 /// 1 if a put or a get with this key would just now be native, which means that the transport runs it; else 0,
-/// or an error. On shm and verbs it then needs no help from the target. Most libfabric providers still need the target's
-/// progress. Nothing is native before the peer has answered the connection.
+/// or an error. On shm and verbs it then takes none of the target's CPU time.
+/// Nothing is native before the peer has answered the connection.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_transfer_is_native(
     context: *mut cw_context,
@@ -173,7 +173,7 @@ pub unsafe extern "C" fn cw_fence(context: *mut cw_context, peer: cw_peer) -> cw
 }
 
 /// Makes progress until the earlier one-sided operations to `peer`, or to `CW_ALL_PEERS`, are complete at their
-/// targets, which must be making progress unless they are native. It returns a failure among them that no
+/// targets. It returns a failure among them that no
 /// completion has heard. Their completions have returned by then, on whichever thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_flush(context: *mut cw_context, peer: cw_peer) -> cw_status {
@@ -217,7 +217,7 @@ pub struct cw_destination {
 }
 
 /// Puts `source` to each of `count` destinations with a signal, or does nothing. It never blocks, and no
-/// other rank makes a call for it. The statuses, `local_region` and who must be making progress are as for
+/// other rank makes a call for it. The statuses and `local_region` are as for
 /// `cw_put_signal`: `completion` says when `source` may be reused, and gets the first failure. A bad argument
 /// stops it all, but a destination whose key is stale, or that fails later, fails alone.
 #[unsafe(no_mangle)]

@@ -90,6 +90,14 @@ pub const SPIN: Param = Param {
     help: "How long a wait polls, with nothing happening, before it sleeps.",
 };
 
+pub const HELPER_THREAD: Param = Param {
+    name: "COREWIRE_HELPER_THREAD",
+    kind: Kind::Switch,
+    default: "on",
+    help: "Give each context a thread that serves its peers while its owner makes no progress. It runs no callback. \
+           Off, peers wait for a rank that computes, and some networks take it for dead.",
+};
+
 pub const EMULATE: Param = Param {
     name: "COREWIRE_EMULATE",
     kind: Kind::Switch,
@@ -124,6 +132,7 @@ pub const ALL: &[Param] = &[
     BACKLOG,
     UNCLAIMED_MAX,
     SPIN,
+    HELPER_THREAD,
     EMULATE,
     STATS,
     LOG,

@@ -87,6 +87,10 @@ impl<T: Default> PerPeer<T> {
         self.0.get_mut(peer).expect("it is there now")
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Peer, &T)> {
+        self.0.iter().map(|(peer, state)| (peer, &**state))
+    }
+
     pub fn remove(&mut self, peer: Peer) -> Option<Box<T>> {
         self.0.remove(peer)
     }

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import unittest
+from pathlib import Path
 
 from jobs import BUILD, COREWIRE, NETWORKS, NO_SINGLE_COPY, SERIES, program, run
 
@@ -37,9 +38,7 @@ class Traffic(unittest.TestCase):
 
     def test_no_parameter_lets_a_truncated_receive_overrun(self) -> None:
         settings = {
-            "get_min": "0",
             "get_limit": "70000",
-            "unattended": "1",
             "flags": "send,put",
             "min_rdma_pipeline_size": "0",
         }
@@ -51,9 +50,7 @@ class Traffic(unittest.TestCase):
     if SERIES == 5:  # 4.1 keeps device memory from a BTL that does not ask for it.
 
         def test_messages_puts_and_gets_reach_device_memory(self) -> None:
-            for variables in ({}, {"OMPI_MCA_btl_corewire_unattended": "1"}):
-                with self.subTest(variables):
-                    run(2, [program("device", "-lopen-pal")], variables=variables).check_carried(range(2))
+            run(2, [program("device", "-lopen-pal")]).check_carried(range(2))
 
     def test_puts_gets_and_atomics_give_the_right_results(self) -> None:
         self.passes("one_sided", 3)
@@ -83,8 +80,11 @@ class Traffic(unittest.TestCase):
         outcome.check_carried([0, 0, 0])
         outcome.check_tidy()
 
-    def test_an_unattended_window_is_reached_while_its_owner_computes(self) -> None:
-        run(2, ["--mca", "btl_corewire_unattended", "1", program("computing")]).check_carried(range(2))
+    def test_no_rank_waits_for_one_that_computes(self) -> None:
+        for variables in ({}, NO_SINGLE_COPY):
+            with self.subTest(variables), tempfile.TemporaryDirectory() as directory:
+                outcome = run(2, [program("computing")], variables=variables, directory=Path(directory))
+                outcome.check_carried(range(2))
 
     def test_a_job_prints_nothing_of_its_own(self) -> None:
         outcome = run(3, [program("all_to_all")], variables={"COREWIRE_STATS": "0"})

@@ -49,10 +49,14 @@ class OverTcp(unittest.TestCase):
     def test_a_lock_is_released_from_a_callback_while_the_library_has_no_room(self) -> None:
         self.run_job("crowded", slots=1).check_tidy()
 
-    def test_a_completed_send_arrives_while_its_sender_computes(self) -> None:
+    def test_no_rank_waits_for_one_that_computes(self) -> None:
+        self.run_job("computing", slots=1).check_tidy()
+
+    def test_a_completed_send_needs_no_helper_thread_to_arrive(self) -> None:
         for limit in ("33k", "0", "-1"):
             with self.subTest(eager_max=limit):
-                self.run_job("departure", slots=1, variables={"COREWIRE_EAGER_MAX": limit})
+                variables = {"COREWIRE_EAGER_MAX": limit, "COREWIRE_HELPER_THREAD": "off"}
+                self.run_job("departure", slots=1, variables=variables)
 
     def test_a_dead_peer_ends_the_job(self) -> None:
         variables = {**NETWORKS[self.network], "COREWIRE_SILENCE": "3s"}

@@ -175,6 +175,16 @@ impl Writer {
         self.limit = ring.size() - Header::SIZE;
     }
 
+    /// The ring that it writes.
+    pub fn ring(&self) -> Span {
+        self.ring
+    }
+
+    /// Forgets the room that it has found.
+    pub fn forget_room(&mut self) {
+        self.limit = self.at;
+    }
+
     /// Whether the reader has followed the last jump, so that the ring before it is free.
     pub fn reader_has_followed(&self) -> bool {
         self.unread() <= self.position().wrapping_sub(self.entered)

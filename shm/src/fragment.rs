@@ -167,8 +167,9 @@ impl Fragment {
         self.span().get(usize::from((locator.0 >> Locator::SKIP) as u8), len)
     }
 
+    /// All of it.
     #[inline(always)]
-    fn span(&self) -> Span {
+    pub fn span(&self) -> Span {
         // SAFETY: it was made from so many bytes of a segment.
         unsafe { Span::new(self.start, self.class().size()) }
     }

@@ -19,6 +19,8 @@ const MOST_AWAY: usize = 16;
 pub struct Handover {
     /// The fragment of the message that is lent.
     reading: Option<Fragment>,
+    /// That of a message which stays lent while later ones are read.
+    pinned: Option<Fragment>,
     /// The last one read is the last in each.
     kept: [Vec<Fragment>; CLASSES],
     /// This side's own fragments that the peer has.
@@ -52,6 +54,21 @@ impl Handover {
         if let Some(kept) = self.reading.take() {
             self.kept[usize::from(kept.class().0)].push(kept);
         }
+    }
+
+    /// Whether the message at `address` is the one that is lent.
+    pub fn is_reading(&self, address: usize) -> bool {
+        self.reading.as_ref().is_some_and(|fragment| fragment.span().contains(address))
+    }
+
+    /// Sets the fragment that is being read aside.
+    pub fn pin(&mut self) {
+        self.pinned = self.reading.take();
+    }
+
+    /// Undoes that.
+    pub fn unpin(&mut self) {
+        self.pinned.take().into_iter().for_each(|kept| self.kept[usize::from(kept.class().0)].push(kept));
     }
 
     /// The fragment of `class` that was read last.
@@ -93,7 +110,7 @@ impl Handover {
 
     /// Every fragment of this side's own, once the peer can no longer touch any.
     pub fn into_own(self) -> impl Iterator<Item = Fragment> {
-        let kept = self.reading.into_iter().chain(self.kept.into_iter().flatten());
+        let kept = self.reading.into_iter().chain(self.pinned).chain(self.kept.into_iter().flatten());
         kept.filter(|kept| !kept.is_peers()).chain(self.away.into_iter().flatten())
     }
 }

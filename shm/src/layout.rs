@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The version of the segment layout and of the notes on the socket.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The first page of a segment. The rest belongs to the mpool.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,16 @@ impl Front {
     /// [import](crate::imports) tests it with no fence, so an owner that sets it looks again a moment later.
     pub fn dozing(self) -> Word {
         self.span().word(1152)
+    }
+
+    /// The [`HelperState`](crate::HelperState) of the owner's helper thread, or 0 if it has none.
+    pub fn helper(self) -> Word {
+        self.span().word(1280)
+    }
+
+    /// Not 0 while the owner is in a long copy or asleep in a wait. It will answer by itself, though not at once.
+    pub fn is_engaged(self) -> Word {
+        self.span().word(1408)
     }
 
     /// The owner's doorbell.
@@ -95,6 +105,12 @@ impl Channel {
         self.span().word(8)
     }
 
+    /// From the receiver: 0, or the offset of a message that stays in use though the two counts above have passed it.
+    /// It is stored before they do.
+    pub fn pinned(self) -> Word {
+        self.span().word(16)
+    }
+
     /// From the receiver: it polls this stream, so the sender need not ring.
     #[inline(always)]
     pub fn watched(self) -> Word {
@@ -125,15 +141,24 @@ impl Channel {
         self.span().word(200)
     }
 
+    /// From the sender: it has more to send than the stream had room for.
+    pub fn is_backed_up(self) -> Word {
+        self.span().word(208)
+    }
+
+    /// From both: the [counters](corewire_btl::Btl::claims) of the sender's large data.
+    pub fn claims(self) -> Span {
+        self.span().part(216, 24)
+    }
+
     /// The pair's mailbox, if the sender has the lower identity.
     pub fn mailbox(self) -> Span {
         self.span().part(256, LINE)
     }
 
-    /// The sender's alone: where it copies mail that it has received, to lend it.
-    #[inline(always)]
-    pub fn landing(self) -> Span {
-        self.span().part(384, mailbox::CAPACITY)
+    /// The sender's alone: where it copies mail that it has received, to lend it. One may be pinned.
+    pub fn landings(self) -> [Span; 2] {
+        [384, 416].map(|offset| self.span().part(offset, mailbox::CAPACITY))
     }
 
     /// The sender's alone, and always zero: what it reads until the receiver's channel is attached.

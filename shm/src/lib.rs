@@ -16,6 +16,7 @@ mod fragment;
 pub mod fuzzing;
 mod handover;
 mod heap;
+mod helper;
 mod imports;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -40,5 +41,6 @@ mod tests;
 mod transport;
 mod trial;
 
+pub use helper::{HelperSocket, HelperState};
 pub use params::PARAMS;
 pub use transport::{Pushed, Sender, Shm};

@@ -16,6 +16,7 @@ use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
 use crate::{
     cma::{Cma, Direction},
     doorbell::BUTTONS,
+    helper::Silence,
     imports::Imports,
     layout::{Channel, Front},
     memory::fence,
@@ -133,6 +134,8 @@ pub struct Link {
     pub state: State,
     /// After a send was refused: the reader's progress just before.
     pub blocked: Option<Progress>,
+    /// How long the peer has left this side waiting.
+    pub silence: Option<Silence>,
     /// What the outgoing stream has borrowed.
     pub outbox: Outbox,
     /// The peer's regions that this side has imported.
@@ -147,8 +150,8 @@ pub struct Link {
     pub button: usize,
 }
 
-/// How far the peer has read: its cursor, and its count of fragments.
-pub type Progress = (u64, u64);
+/// How far the peer has read: its cursor, its count of fragments, and what it has pinned.
+pub type Progress = [u64; 3];
 
 impl Link {
     /// A link that sends on `channel`.
@@ -166,6 +169,7 @@ impl Link {
             rings: 0,
             state: State::Open,
             blocked: None,
+            silence: None,
             outbox: Outbox::new(),
             remote: None,
             identity,
@@ -218,10 +222,23 @@ impl Link {
         }
     }
 
+    /// Notes that a send was refused at this `progress` of the reader's, or with `None` that no room is owed. Returns
+    /// whether any was.
+    pub fn set_blocked(&mut self, progress: Option<Progress>) -> bool {
+        self.stream.own().is_backed_up().store(progress.is_some().into(), Relaxed);
+        std::mem::replace(&mut self.blocked, progress).is_some()
+    }
+
+    /// Whether the peer has more to send than it had room for.
+    pub fn is_peer_backed_up(&self) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.channel.is_backed_up().load(Relaxed) != 0)
+    }
+
     /// How far the peer has read.
     #[inline]
     pub fn progress(&self) -> Progress {
-        (self.stream.writer.cursor(), self.stream.own().released().load(Acquire))
+        let own = self.stream.own();
+        [self.stream.writer.cursor(), own.released().load(Acquire), own.pinned().load(Acquire)]
     }
 
     /// The error that the peer's farewell stands for, if it has given one.

@@ -107,6 +107,11 @@ impl Span {
         Self { base: unsafe { self.base.add(offset) }, len }
     }
 
+    /// Whether the byte at `address` is in it.
+    pub fn contains(self, address: usize) -> bool {
+        address.wrapping_sub(self.base.addr().get()) < self.len
+    }
+
     /// How far into this span `inner` lies.
     #[inline(always)]
     pub fn offset_of(self, inner: NonNull<u8>) -> usize {

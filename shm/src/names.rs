@@ -29,6 +29,11 @@ impl Name {
         Self(u128::from_le_bytes(identity.0) as u64)
     }
 
+    /// The name of its helper thread's socket. It has the same byte in the directory, so one claim covers both.
+    pub fn helper(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+
     /// The file of a named segment.
     pub fn segment_file(self) -> PathBuf {
         format!("{DIRECTORY}/{self}").into()

@@ -1,5 +1,8 @@
 //! What one outgoing stream borrows from the segment: fragments until they are read, and a large ring
 //! while it is busy.
+//!
+//! A reader may [pin](Channel::pinned) one message and read on. The ring or the fragment that holds it is then set aside.
+//! That word is loaded after the count that would otherwise free the memory.
 
 use std::{alloc::Layout, collections::VecDeque, sync::atomic::Ordering::Acquire};
 
@@ -65,6 +68,20 @@ impl Supplies {
         })
     }
 
+    /// Whether the reader of `stream` has pinned a message in `span`.
+    fn is_pinned(&self, span: Span, stream: &Stream) -> bool {
+        span.contains(
+            self.segment.base().addr().get().wrapping_add(stream.own().pinned().load(Acquire) as usize),
+        )
+    }
+
+    fn take_back(&mut self, borrowed: Borrowed) {
+        match borrowed {
+            Borrowed::Ring(ring) => self.give_ring(ring),
+            Borrowed::Fragment(fragment) => self.fragments.give(fragment),
+        }
+    }
+
     fn end_handover(&mut self, fragment: Fragment) {
         self.handed_over -= fragment.class().size();
         self.fragments.give(fragment);
@@ -76,13 +93,28 @@ impl Supplies {
     }
 }
 
+#[derive(Debug)]
+enum Borrowed {
+    Ring(Span),
+    Fragment(Fragment),
+}
+
+impl Borrowed {
+    fn span(&self) -> Span {
+        match self {
+            Self::Ring(ring) => *ring,
+            Self::Fragment(fragment) => fragment.span(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Residence {
-    /// In the channel's own ring, which it has outgrown this often since the last tick.
+    /// In a small ring, which it has outgrown this often since the last tick.
     Small { outgrown: u32 },
     /// In a large ring, where it stood at this position at the last tick.
     Large { ring: Span, position: u64 },
-    /// Back in the small ring, but the reader may still be in the large one.
+    /// Back in a small ring, but the reader may still be in the large one.
     Leaving { ring: Span },
 }
 
@@ -95,6 +127,10 @@ pub struct Outbox {
     unread_bytes: usize,
     reclaimed: u64,
     flow: Flow,
+    /// What the reader has passed, and has a message pinned in.
+    set_aside: Option<Borrowed>,
+    /// A second small ring, once the channel's own has had a message pinned in it.
+    spare_ring: Option<Span>,
 }
 
 impl Outbox {
@@ -106,6 +142,8 @@ impl Outbox {
             unread_bytes: 0,
             reclaimed: 0,
             flow: Flow::default(),
+            set_aside: None,
+            spare_ring: None,
         }
     }
 
@@ -233,21 +271,23 @@ impl Outbox {
     pub fn reclaim(&mut self, stream: &Stream, supplies: &mut Supplies) {
         if !self.unread.is_empty() {
             let count = stream.own().released().load(Acquire).wrapping_sub(self.reclaimed);
-            self.free_oldest(count.min(self.unread.len() as u64) as usize, supplies);
+            self.free_oldest(count.min(self.unread.len() as u64) as usize, stream, supplies);
         }
     }
 
     /// Gives up what has gone unused for a whole tick. Returns whether that wrote to the stream.
     pub fn tick(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         self.reclaim(stream, supplies);
-        (stream.handover.tick() && Self::return_kept(stream, supplies))
-            | self.demote_if_idle(stream, supplies)
+        if let Some(borrowed) = self.set_aside.take() {
+            self.free(borrowed, stream, supplies);
+        }
+        (stream.handover.tick() && self.return_kept(stream, supplies)) | self.demote_if_idle(stream, supplies)
     }
 
-    fn return_kept(stream: &mut Stream, supplies: &mut Supplies) -> bool {
+    fn return_kept(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         let mut has_written = false;
         while stream.handover.has_any()
-            && (stream.writer.fits(Locator::SIZE) || stream.writer.make_room(Locator::SIZE))
+            && (stream.writer.fits(Locator::SIZE) || self.follow_reader(Locator::SIZE, stream, supplies))
             && let Some(kept) = stream.handover.take_any()
         {
             if kept.is_peers() {
@@ -263,14 +303,8 @@ impl Outbox {
         self.finish_leaving(stream, supplies);
         match &mut self.residence {
             Residence::Small { outgrown } => *outgrown = 0,
-            &mut Residence::Large { ring, position }
-                if position == stream.writer.position() && stream.writer.reader_has_followed() =>
-            {
-                let small = stream.own().small_ring();
-                stream.writer.jump(small, supplies.segment.offset_of(small.base()));
-                self.residence = Residence::Leaving { ring };
-                supplies.demotions += 1;
-                return true;
+            &mut Residence::Large { position, .. } if position == stream.writer.position() => {
+                return self.move_to_small_ring(stream, supplies);
             }
             Residence::Large { position, .. } => *position = stream.writer.position(),
             Residence::Leaving { .. } => {}
@@ -278,21 +312,58 @@ impl Outbox {
         false
     }
 
+    /// Moves to a small ring that has no message pinned in it, if the reader is in the present one. Returns whether it did.
+    #[cold]
+    fn move_to_small_ring(&mut self, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        if !stream.writer.reader_has_followed() {
+            return false;
+        }
+        self.finish_leaving(stream, supplies);
+        let mut small = Some(stream.own().small_ring());
+        if small.take_if(|&mut own| own == stream.writer.ring() || supplies.is_pinned(own, stream)).is_some()
+        {
+            let layout =
+                Layout::from_size_align(Channel::SMALL_RING, Channel::ALIGN).expect("they are constants");
+            self.spare_ring = self.spare_ring.or_else(|| supplies.pool.take(layout).ok());
+            small = self.spare_ring.filter(|&spare| spare != stream.writer.ring());
+        }
+        let Some(small) = small else { return false };
+        stream.writer.jump(small, supplies.segment.offset_of(small.base()));
+        if let Residence::Large { ring, .. } = self.residence {
+            self.residence = Residence::Leaving { ring };
+            supplies.demotions += 1;
+        }
+        true
+    }
+
     /// Returns everything, once the peer can no longer touch it.
-    pub fn release(mut self, stream: Stream, supplies: &mut Supplies) {
+    pub fn release(self, stream: Stream, supplies: &mut Supplies) {
         stream.handover.into_own().for_each(|fragment| supplies.end_handover(fragment));
-        self.free_oldest(self.unread.len(), supplies);
+        let unread = self.unread.into_iter().map(Borrowed::Fragment);
+        unread.chain(self.set_aside).for_each(|borrowed| supplies.take_back(borrowed));
+        self.spare_ring.into_iter().for_each(|ring| supplies.pool.give(ring));
         if let Residence::Large { ring, .. } | Residence::Leaving { ring } = self.residence {
             supplies.give_ring(ring);
         }
     }
 
-    fn free_oldest(&mut self, count: usize, supplies: &mut Supplies) {
+    fn free_oldest(&mut self, count: usize, stream: &Stream, supplies: &mut Supplies) {
         self.reclaimed = self.reclaimed.wrapping_add(count as u64);
-        for fragment in self.unread.drain(..count) {
+        for _ in 0..count {
+            let Some(fragment) = self.unread.pop_front() else { break };
             self.unread_bytes -= fragment.class().size();
-            supplies.fragments.give(fragment);
+            self.free(Borrowed::Fragment(fragment), stream, supplies);
         }
+    }
+
+    /// Frees what the reader has passed, or sets it aside. A reader pins one message at a time.
+    #[inline(always)]
+    fn free(&mut self, borrowed: Borrowed, stream: &Stream, supplies: &mut Supplies) {
+        let unused = match supplies.is_pinned(borrowed.span(), stream) {
+            true => self.set_aside.replace(borrowed),
+            false => Some(borrowed),
+        };
+        unused.into_iter().for_each(|borrowed| supplies.take_back(borrowed));
     }
 
     #[inline(always)]
@@ -303,7 +374,17 @@ impl Outbox {
     #[inline(never)]
     fn find_room(&mut self, len: usize, stream: &mut Stream, supplies: &mut Supplies) -> bool {
         self.outgrow(stream, supplies);
-        stream.writer.make_room(len)
+        self.follow_reader(len, stream, supplies)
+    }
+
+    /// Takes the room that the reader has made. Returns whether `len` bytes now fit.
+    fn follow_reader(&mut self, len: usize, stream: &mut Stream, supplies: &mut Supplies) -> bool {
+        let fits = stream.writer.make_room(len);
+        if !supplies.is_pinned(stream.writer.ring(), stream) {
+            return fits;
+        }
+        stream.writer.forget_room();
+        self.move_to_small_ring(stream, supplies) && stream.writer.fits(len)
     }
 
     /// Notes that a small ring would not do, and promotes a busy stream. Returns whether its ring is large.
@@ -335,7 +416,7 @@ impl Outbox {
         if let Residence::Leaving { ring } = self.residence
             && stream.writer.reader_has_followed()
         {
-            supplies.give_ring(ring);
+            self.free(Borrowed::Ring(ring), stream, supplies);
             self.residence = Residence::Small { outgrown: 0 };
         }
     }

@@ -49,6 +49,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// Where the same context's helper thread listens.
+    pub fn helper(self) -> Self {
+        Self { name: self.name.helper(), ..self }
+    }
+
     fn address(self) -> Result<SocketAddrUnix, Errno> {
         match self.place {
             Place::Abstract => SocketAddrUnix::new_abstract_name(self.name.to_string().as_bytes()),
@@ -56,7 +61,8 @@ impl Endpoint {
         }
     }
 
-    fn bind(self) -> Result<Uninherited> {
+    /// Listens there.
+    pub fn bind(self) -> Result<Uninherited> {
         let bind = || {
             let bound = Uninherited::new(|| Ok(unbound()?))?;
             sockopt::set_socket_passcred(&bound, true)?;

@@ -45,6 +45,8 @@ pub struct Stream {
     /// How many turns this side has begun. It is not beside `heard`, or the two would be loaded as one and stall.
     turns: u64,
     mailbox: Mailbox,
+    /// Where the next mail is copied to.
+    landing: Span,
     /// How many more messages have gone than have come, since the stream was last found empty.
     balance: i64,
     reader: Reader,
@@ -73,6 +75,7 @@ impl Stream {
             balance: 0,
             own,
             mailbox: Mailbox::new(own.blank(), Ordering::Equal),
+            landing: own.landings()[0],
             reader: Reader::new(own.blank(), own.blank().word(LINE - 8)),
             writer: Writer::new(own.small_ring(), own.cursor()),
             peer: None,
@@ -230,6 +233,30 @@ impl Stream {
         is_owed
     }
 
+    /// Keeps the message that is lent at `address` as it is, however far the stream is read from now on. Returns false
+    /// if it is not this stream's.
+    pub fn pin(&mut self, address: usize) -> bool {
+        let Some((channel, segment)) = self.peer else { return false };
+        if self.landing.contains(address) {
+            self.landing = self.own.landings()[usize::from(self.landing == self.own.landings()[0])];
+        } else if self.handover.is_reading(address) {
+            self.handover.pin();
+        } else if segment.contains(address) {
+            channel.pinned().store((address - segment.base().addr().get()) as u64, Release);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Gives that message back.
+    pub fn unpin(&mut self) {
+        self.handover.unpin();
+        self.peer.inspect(|(channel, _)| channel.pinned().store(0, Release));
+        // The writer may be waiting for the ring.
+        self.owe_cursor();
+    }
+
     /// Acts on anything but a plain inline message. `record` heads the ring, and is 0 only if there is mail.
     #[inline(never)]
     fn receive_unusual(&mut self, record: Header) -> Option<Lent> {
@@ -286,8 +313,10 @@ impl Stream {
     #[inline(always)]
     fn take_mail(&mut self) -> Span {
         prefetch_for_write(self.mailbox.outgoing().base().as_ptr());
-        self.mailbox.copy_body(self.own.landing());
+        // SAFETY: it was made this long. Restating that lets the bounds checks fold away.
+        let landing = unsafe { self.landing.part_unchecked(0, mailbox::CAPACITY) };
+        self.mailbox.copy_body(landing);
         self.stamp = self.stamp.after_taking();
-        self.own.landing()
+        landing
     }
 }

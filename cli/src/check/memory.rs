@@ -9,13 +9,12 @@ use super::{job::TAG, round::Round};
 pub enum Memory {
     Allocated,
     Registered,
-    Unattended,
 }
 
 impl Memory {
     /// Runs `check` for each kind.
     pub fn each(mut check: impl FnMut(Self) -> Result<()>) -> Result<()> {
-        [Self::Allocated, Self::Registered, Self::Unattended]
+        [Self::Allocated, Self::Registered]
             .into_iter()
             .try_for_each(|memory| check(memory).with_context(|| format!("on {} memory", memory.name())))
     }
@@ -24,22 +23,14 @@ impl Memory {
         match self {
             Self::Allocated => "allocated",
             Self::Registered => "registered",
-            Self::Unattended => "unattended",
         }
     }
 
     /// A zeroed region of this kind, with `flags` beside its own.
     pub fn make(self, context: &Context, len: usize, flags: RegionFlags) -> corewire::Result<Region> {
         match self {
-            Self::Allocated => context.allocate(len, self.flags() | flags),
-            _ => context.register(vec![0; len], self.flags() | flags),
-        }
-    }
-
-    pub fn flags(self) -> RegionFlags {
-        match self {
-            Self::Unattended => RegionFlags::ALL_RIGHTS | RegionFlags::UNATTENDED,
-            _ => RegionFlags::ALL_RIGHTS,
+            Self::Allocated => context.allocate(len, RegionFlags::ALL_RIGHTS | flags),
+            _ => context.register(vec![0; len], RegionFlags::ALL_RIGHTS | flags),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{cell::Cell, rc::Rc, sync::atomic::Ordering::Acquire};
 
 use anyhow::{Context as _, Result, ensure};
-use corewire::{AtomicOp, Peer, Signal, Status, Window};
+use corewire::{AtomicOp, Peer, RegionFlags, Signal, Status, Window};
 
 use super::{
     job::Job,
@@ -22,8 +22,8 @@ pub fn check(job: &Job, pass: u64) -> Result<()> {
     let len = part_of(Peer(context.size()));
     Memory::each(|memory| {
         let window = match memory {
-            Memory::Allocated => context.allocate_window(&group, len, memory.flags())?,
-            _ => context.register_window(&group, vec![0; len], memory.flags())?,
+            Memory::Allocated => context.allocate_window(&group, len, RegionFlags::ALL_RIGHTS)?,
+            _ => context.register_window(&group, vec![0; len], RegionFlags::ALL_RIGHTS)?,
         };
         if pass == 0 {
             crate::print(&format!(

@@ -70,7 +70,7 @@ impl<M: Mode> Context<M> {
 
         let window = self.allocate_window(
             &group,
-            if self.rank == consumer { whole } else { lane_size },
+            if self.rank() == consumer { whole } else { lane_size },
             RegionFlags::ALL_RIGHTS,
         )?;
         // The group has the order of the other producers, but not the consumer's place among them.
@@ -90,8 +90,8 @@ impl<M: Mode> Context<M> {
             popped: 0,
             untold: 0,
         };
-        let lanes = producers.iter().filter(|_| self.rank == consumer).map(lane).collect();
-        let producer = producers.iter().position(|&peer| peer == self.rank).map(|index| (index + 1, 0));
+        let lanes = producers.iter().filter(|_| self.rank() == consumer).map(lane).collect();
+        let producer = producers.iter().position(|&peer| peer == self.rank()).map(|index| (index + 1, 0));
         Ok(Channel { window, shape, slot_size, lane_size, producer, lanes, next: 0 })
     }
 
@@ -162,7 +162,7 @@ impl Channel {
             ));
         }
         // Through another context, the producers would never hear of the room.
-        context.core.with(|worker| worker.rma.own_id(self.window.region().key()))?;
+        context.core().with(|worker| worker.rma.own_id(self.window.region().key()))?;
         for _ in 0..self.lanes.len() {
             let index = self.next;
             self.next = (index + 1) % self.lanes.len();

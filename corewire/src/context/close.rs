@@ -2,20 +2,22 @@
 
 use std::{
     fmt::Write as _,
-    sync::atomic::Ordering::Relaxed,
+    ptr::NonNull,
+    sync::{MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
 };
 
 use corewire_btl::{Result, params::Config};
 
-use super::{Context, Mode, census};
+use super::{Context, Mode, State, census, thread::ProgressThread};
 use crate::{
     endpoint::Stage,
     logging, params,
     progress::{
         Worker,
         closing::{Exempt, Patience},
+        helper::HelperThread,
         wait::EXPLAIN_AFTER,
     },
 };
@@ -65,23 +67,30 @@ impl<M: Mode> Context<M> {
     }
 
     fn censuses(&self) -> impl Iterator<Item = &'static census::Census> {
-        [&census::CONTEXTS].into_iter().chain((self.size > 1).then_some(&census::RANKS))
+        [&census::CONTEXTS].into_iter().chain((self.state().size > 1).then_some(&census::RANKS))
+    }
+
+    pub(super) fn threads(&self) -> MutexGuard<'_, (Option<HelperThread>, Option<ProgressThread>)> {
+        self.state().threads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn shut_down(&self) -> Result<()> {
-        if self.closed.swap(true, Relaxed) || !self.core.origin.is_here() {
+        let (helper, progress_thread) = std::mem::take(&mut *self.threads());
+        drop(progress_thread);
+        helper.into_iter().for_each(|helper| helper.stop(self.core()));
+        if self.state().closed.swap(true, Relaxed) || !self.core().origin.is_here() {
             return Ok(());
         }
         self.censuses().for_each(census::Census::leave);
-        self.core.quietly(|worker| worker.begin_close())?;
+        self.core().quietly(|worker| worker.begin_close())?;
         let drained = self.wait_out_stage();
-        self.core.quietly(|worker| worker.stack.endpoints.stage = Stage::Lingering)?;
+        self.core().quietly(|worker| worker.stack.endpoints.stage = Stage::Lingering)?;
         let lingered = self.wait_out_stage();
-        let loss = self.core.quietly(Worker::end_close)?;
+        let loss = self.core().quietly(Worker::end_close)?;
         while let count @ 1.. =
-            self.core.with(|worker| Ok(worker.stack.endpoints.completions.notices.len()))?
+            self.core().with(|worker| Ok(worker.stack.endpoints.completions.notices.len()))?
         {
-            self.exposed().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
+            self.core().take_turn()?.map_or(Ok(()), |turn| turn.run_notices(count))?;
         }
         self.print_stats()?;
         drained.and(lingered).and(loss.map_or(Ok(()), Err))
@@ -93,18 +102,18 @@ impl<M: Mode> Context<M> {
             let patience = self.present_patience();
             let interval = INTERVAL.min(patience.courtesy / 4);
             if self.wait_for_peers(Some(interval), |worker| Ok(worker.advance_close()))?.is_none()
-                || !self.core.with(|worker| Ok(worker.check_deadlines(patience)))?
+                || !self.core().with(|worker| Ok(worker.check_deadlines(patience)))?
             {
                 return Ok(());
             }
             if started.elapsed() >= EXPLAIN_AFTER && !std::mem::replace(&mut explained, true) {
-                self.core.explain_wait()?;
+                self.core().explain_wait()?;
             }
         }
     }
 
     fn present_patience(&self) -> Patience {
-        let mut patience = if thread::panicking() { NO_PATIENCE } else { self.patience };
+        let mut patience = if thread::panicking() { NO_PATIENCE } else { self.state().patience };
         // The awaited rank may be that other context, or be waiting for it.
         if patience.exempt == Exempt::Ranks && !census::RANKS.is_empty() {
             patience.exempt = Exempt::Nobody;
@@ -116,8 +125,8 @@ impl<M: Mode> Context<M> {
     }
 
     fn print_stats(&self) -> Result<()> {
-        let Some(rank) = self.stats else { return Ok(()) };
-        for (transport, counters) in self.core.with(|worker| Ok(worker.counters()))? {
+        let Some(rank) = self.state().stats else { return Ok(()) };
+        for (transport, counters) in self.core().with(|worker| Ok(worker.counters()))? {
             if counters
                 .iter()
                 .any(|&(name, count)| matches!(name, "sent" | "received" | "accessed") && count > 0)
@@ -133,6 +142,15 @@ impl<M: Mode> Context<M> {
 
 impl<M: Mode> Drop for Context<M> {
     fn drop(&mut self) {
+        /// Frees the state, also if a callback panics. The threads have stopped before any runs.
+        struct Owned(NonNull<State>);
+        impl Drop for Owned {
+            fn drop(&mut self) {
+                // SAFETY: it came from a box, and this is the context's last use.
+                drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+            }
+        }
+        let _state = Owned(self.state);
         if let Err(error) = self.shut_down() {
             logging::print_line(format_args!(
                 "corewire: a context that was dropped did not close cleanly: {error}"

@@ -1,13 +1,13 @@
 //! Opening and joining.
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, sync::Mutex};
 
 use corewire_btl::{Identity, Peer, Result, error};
 
-use super::{Context, Mode, Single, close};
+use super::{Context, Mode, Single, State, close};
 use crate::{
     Options, logging, params,
-    progress::{Core, Worker},
+    progress::{Core, Worker, helper::HelperThread},
     proto::coll::job::Job,
     start::{Launch, Newcomer},
 };
@@ -42,7 +42,7 @@ impl<M: Mode> Context<M> {
         if !join || config.has(&params::NETWORK, "on") {
             core.open_network()?;
         }
-        let mut context = Self {
+        let state = Box::new(State {
             address: core.address()?,
             core,
             dropped_offers,
@@ -51,26 +51,38 @@ impl<M: Mode> Context<M> {
             patience: close::NO_PATIENCE,
             stats: config.is_on(&params::STATS).then_some(stats_rank),
             closed: false.into(),
-            mode: PhantomData,
-        };
+            threads: Mutex::default(),
+        });
+        let mut context = Self { state: Box::leak(state).into(), mode: PhantomData };
+        context.state.expose_provenance();
         context.enter_census();
         let formed = match launch {
             Some(job) => context.meet(job).map_err(|error| error.within("cannot join the job")),
-            None => context
-                .core
-                .with(|worker| worker.stack.endpoints.form_job(0, std::slice::from_ref(&context.address))),
+            None => context.core().with(|worker| {
+                worker.stack.endpoints.form_job(0, std::slice::from_ref(&context.state().address))
+            }),
         };
         // The user has sent nothing, so the close has no loss to add to this error.
         formed.inspect_err(|_| _ = context.shut_down())?;
-        context.patience = close::patience(&config);
+        context.state_mut().patience = close::patience(&config);
+        if config.is_on(&params::HELPER_THREAD) {
+            // SAFETY: the state does not move, and a close stops the thread.
+            context.threads().0 = unsafe { HelperThread::start(context.core()) };
+        }
         Ok(context)
+    }
+
+    /// For a context that has no thread yet.
+    fn state_mut(&mut self) -> &mut State {
+        // SAFETY: the context owns it, and nothing else is using it.
+        unsafe { self.state.as_mut() }
     }
 
     /// Connects to every rank, and waits until they have all done so: only then do they all have its address.
     fn meet(&mut self, mut job: Launch) -> Result<()> {
-        let addresses = job.addresses(&self.core)?;
-        self.address = addresses[job.rank as usize].clone();
-        self.core.with(|worker| {
+        let addresses = job.addresses(self.core())?;
+        self.state_mut().address = addresses[job.rank as usize].clone();
+        self.core().with(|worker| {
             worker.job = Job::new(job.rank, job.size);
             worker
                 .stack

@@ -22,23 +22,31 @@ pub mod window;
 use std::{
     fmt,
     marker::PhantomData,
-    sync::{Arc, atomic::AtomicBool},
+    mem::ManuallyDrop,
+    ptr::NonNull,
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use corewire_btl::{Peer, Result};
 
-use self::mode::{Fits, Mode, Shared, Single};
+use self::{
+    mode::{Fits, Mode, Shared, Single},
+    thread::ProgressThread,
+};
 use crate::{
     completion::{Caller, Completion, PeerEvent},
-    progress::{Core, closing::Patience},
+    progress::{Core, closing::Patience, helper::HelperThread},
     proto::rendezvous::DroppedOffers,
 };
 
 /// One end of any number of connections. It belongs to one thread, unless `M` is [`Shared`].
 ///
-/// Without a [`ProgressThread`](crate::ProgressThread), nothing happens in the background: handlers and callbacks
-/// run, and queued messages leave, only inside [`progress`](Self::progress) and the calls that wait. They run one
-/// at a time, with no lock held. They may start any operation, and may not make progress or wait.
+/// Handlers and callbacks run only inside [`progress`](Self::progress) and the calls that wait, unless there is a
+/// [`ProgressThread`](crate::ProgressThread). They run one at a time, with no lock held. They may start any operation,
+/// and may not make progress or wait.
+///
+/// Everything else goes on while the owner computes: a helper thread, which otherwise sleeps, sends what is queued, serves
+/// peers' operations, and keeps their messages for the owner. `COREWIRE_HELPER_THREAD=off` does without it.
 ///
 /// | To | Use |
 /// |---|---|
@@ -49,8 +57,14 @@ use crate::{
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
 /// | reach a peer's | [`import`](Self::import), [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |
 /// | hear of failures | [`on_peer`](Self::on_peer) |
-#[repr(C)]
 pub struct Context<M: Mode = Single> {
+    state: NonNull<State>,
+    mode: PhantomData<*const M>,
+}
+
+/// It is on the heap, since the helper thread uses it wherever the context moves.
+#[repr(C)]
+struct State {
     /// First, so that a callback finds its context from the core.
     core: Core,
     dropped_offers: Arc<DroppedOffers>,
@@ -61,7 +75,8 @@ pub struct Context<M: Mode = Single> {
     /// The rank to print statistics under, if they are wanted.
     stats: Option<usize>,
     closed: AtomicBool,
-    mode: PhantomData<*const M>,
+    /// They end as the close begins.
+    threads: Mutex<(Option<HelperThread>, Option<ProgressThread>)>,
 }
 
 // SAFETY: a shared context locks its worker, and takes only callbacks that are `Send`.
@@ -72,49 +87,53 @@ unsafe impl Sync for Context<Shared> {}
 impl<M: Mode> Context<M> {
     /// This context's own number: its rank after a join, and 0 after an open.
     pub fn rank(&self) -> Peer {
-        self.rank
+        self.state().rank
     }
 
     /// The number of ranks in the job: 1 after an open. Their peer numbers are their ranks.
     pub fn size(&self) -> u32 {
-        self.size
+        self.state().size
     }
 
     /// What another context needs to [`connect`](Self::connect) to this one. Whoever has it is trusted.
     pub fn address(&self) -> &[u8] {
-        &self.address
+        &self.state().address
     }
 
     /// Connects to the context at `address`, which need do nothing. It does not block, and the peer can
     /// be sent to at once. The address of a known peer gives that peer.
     pub fn connect(&self, address: &[u8]) -> Result<Peer> {
-        self.core.with(|worker| worker.stack.endpoints.connect(address))
+        self.core().with(|worker| worker.stack.endpoints.connect(address))
     }
 
     /// Succeeds if a transport reaches `address`, and otherwise gives each one's reason. It does not connect.
     pub fn reaches(&self, address: &[u8]) -> Result<()> {
-        self.core.with(|worker| worker.stack.endpoints.reaches(address))
+        self.core().with(|worker| worker.stack.endpoints.reaches(address))
     }
 
     /// The peer at `address`, if either side has connected.
     pub fn find(&self, address: &[u8]) -> Result<Option<Peer>> {
-        self.core.with(|worker| worker.stack.endpoints.find(address))
+        self.core().with(|worker| worker.stack.endpoints.find(address))
     }
 
     /// Succeeds unless `peer` is known to have failed, and then gives that error.
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
-        self.core.with(|worker| worker.stack.endpoints.get(peer)?.check())
+        self.core().with(|worker| {
+            // The helper may have seen its end while its last messages still wait.
+            let health = worker.stack.endpoints.get(peer)?.check();
+            health.or_else(|error| if worker.am.has_claimed_from(peer) { Ok(()) } else { Err(error) })
+        })
     }
 
     /// For people: the name of the transport that reaches `peer`, a colon, and why.
     pub fn describe(&self, peer: Peer) -> Result<String> {
-        self.core.with(|worker| worker.stack.endpoints.describe(peer))
+        self.core().with(|worker| worker.stack.endpoints.describe(peer))
     }
 
     /// For people: what the context and each peer are waiting for, with the depth of each queue and its oldest
     /// entry. It makes no progress, and a callback may call it.
     pub fn dump(&self) -> Result<String> {
-        self.core.with(|worker| Ok(worker.dump()))
+        self.core().with(|worker| Ok(worker.dump()))
     }
 
     /// Sets the listener for [`PeerEvent`]s. It also hears of the peers that failed before it was set, as they
@@ -128,8 +147,8 @@ impl<M: Mode> Context<M> {
         F: FnMut(&Self, Peer, PeerEvent) + Fits<M>,
     {
         let mut listener =
-            Some(Box::new(move |caller, peer, event| listener(Self::around(caller), peer, event)) as _);
-        self.core.with(|worker| {
+            Some(Box::new(move |caller, peer, event| listener(&Self::around(caller), peer, event)) as _);
+        self.core().with(|worker| {
             worker.set_listener(listener.take());
             Ok(())
         })
@@ -139,15 +158,16 @@ impl<M: Mode> Context<M> {
     /// [`Aborted`](crate::ErrorKind::Aborted) and `code`, and so does every later operation here. It does not
     /// exit. Close the context next, so that the word gets out to peers that are slow to take it.
     pub fn abort_job(&self, code: i32) -> Result<()> {
-        self.core.with(|worker| {
+        self.core().with(|worker| {
             worker.job.abort_job(&mut worker.stack.endpoints, code).map(|()| worker.rma.close_imports(None))
         })
     }
 
     /// Every counter, by names such as `shm.sent` and `backlog.bytes`.
     pub fn counters(&self) -> Result<Vec<(String, u64)>> {
-        let groups = self.core.with(|worker| Ok(worker.counters()))?.into_iter();
+        let groups = self.core().with(|worker| Ok(worker.counters()))?.into_iter();
         Ok(groups
+            .chain([("helper", self.core().standby.counters())])
             .flat_map(|(group, all)| all.into_iter().map(move |(name, n)| (format!("{group}.{name}"), n)))
             .collect())
     }
@@ -163,32 +183,37 @@ impl<M: Mode> Context<M> {
 
     /// The context that is running a callback.
     #[inline(always)]
-    fn around<'a>(Caller(address): Caller) -> &'a Self {
-        // SAFETY: only this context's own callbacks come here, and for their call. They are given the address of its
-        // first field, and `exposed` has exposed the whole.
-        unsafe { &*std::ptr::with_exposed_provenance(address) }
+    fn around(Caller(address): Caller) -> ManuallyDrop<Self> {
+        // SAFETY: only this context's own callbacks come here, and for their call. They are given the address of the
+        // state's first field, and the whole was exposed when it was made.
+        let state = unsafe { NonNull::new_unchecked(std::ptr::with_exposed_provenance_mut(address)) };
+        ManuallyDrop::new(Self { state, mode: PhantomData })
     }
 
-    /// The core, for a call that may run callbacks.
     #[inline(always)]
-    fn exposed(&self) -> &Core {
-        std::ptr::from_ref(self).expose_provenance();
-        &self.core
+    fn state(&self) -> &State {
+        // SAFETY: the context owns it.
+        unsafe { self.state.as_ref() }
+    }
+
+    #[inline(always)]
+    fn core(&self) -> &Core {
+        &self.state().core
     }
 
     #[inline]
     fn completion(callback: impl FnOnce(&Self, Result<()>) + 'static) -> Completion {
-        Completion::new(move |caller, result| callback(Self::around(caller), result))
+        Completion::new(move |caller, result| callback(&Self::around(caller), result))
     }
 
     /// Has the next pass report `result`, if the context has not taken `completion` to report it later.
     fn settle(&self, mut completion: Option<Completion>, result: Result<()>) {
-        let queued = self.core.with(|worker| {
+        let queued = self.core().with(|worker| {
             worker.stack.endpoints.complete(completion.take(), result);
             Ok(())
         });
         if let Some(completion) = completion {
-            completion.run(self.exposed().caller(), queued);
+            completion.run(self.core().caller(), queued);
         }
     }
 }
@@ -196,8 +221,8 @@ impl<M: Mode> Context<M> {
 impl<M: Mode> fmt::Debug for Context<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
-            .field("rank", &self.rank.0)
-            .field("size", &self.size)
+            .field("rank", &self.rank().0)
+            .field("size", &self.size())
             .finish_non_exhaustive()
     }
 }

@@ -84,8 +84,8 @@ fn compare_swap<T: Word>(expected: T, new: T) -> Atomic {
 }
 
 /// One-sided operations have no order among themselves, or with messages, but what [`fence`](Self::fence) and
-/// [`flush`](Self::flush) give. The target must be making progress unless the operation
-/// [is native](Self::is_native). A failure that no callback hears is returned by the next flush.
+/// [`flush`](Self::flush) give. They complete while the target computes. A
+/// failure that no callback hears is returned by the next flush.
 impl<M: Mode> Context<M> {
     /// Starts to copy `source` to `target`. The source may be written again after [`Status::Done`], or else
     /// after a [`flush`](Self::flush).
@@ -155,7 +155,7 @@ impl<M: Mode> Context<M> {
     ) -> Result<Status> {
         let operation = Operation { flags, ..Operation::new(target, Access::Atomic(atomic(op, operand)?)) };
         // SAFETY: it has no buffer.
-        self.core.with(|worker| unsafe { worker.rma.operate(&mut worker.stack, &operation, &mut None) })
+        self.core().with(|worker| unsafe { worker.rma.operate(&mut worker.stack, &operation, &mut None) })
     }
 
     /// Runs an atomic, making progress if it must, and returns the old value.
@@ -190,7 +190,7 @@ impl<M: Mode> Context<M> {
         }));
         // SAFETY: the place for the result is pinned until the completion runs.
         let status = self
-            .core
+            .core()
             .with(|worker| unsafe { worker.rma.operate(&mut worker.stack, &operation, &mut completion) });
         match status {
             Ok(Status::Done) => self.settle(completion, Ok(())),
@@ -223,29 +223,28 @@ impl<M: Mode> Context<M> {
     }
 
     /// Whether this atomic, or with `None` a put or a get, would just now be run by the transport. On shm and
-    /// verbs it then needs no help from the target. Most libfabric providers still need the target's progress.
-    /// Nothing is native before the peer has answered the connection.
+    /// verbs it then takes none of the target's CPU time. Nothing is native before the peer has answered the connection.
     pub fn is_native(&self, peer: Peer, key: &Key, atomic: Option<(AtomicOp, Scalar)>) -> Result<bool> {
         let atomic = atomic.map(|(op, scalar)| Atomic { op, scalar, operand: 0, expected: 0 });
-        self.core.with(|worker| worker.rma.is_native(&mut worker.stack.endpoints, peer, key, atomic))
+        self.core().with(|worker| worker.rma.is_native(&mut worker.stack.endpoints, peer, key, atomic))
     }
 
     /// Has later operations to `peer`, or with `None` to each peer, take effect after the earlier ones to
     /// the same peer, whatever their paths. It does not block.
     pub fn fence(&self, peer: Option<Peer>) -> Result<()> {
-        self.core.with(|worker| worker.rma.fence(&worker.stack.endpoints, peer))
+        self.core().with(|worker| worker.rma.fence(&worker.stack.endpoints, peer))
     }
 
     /// Makes progress until the earlier operations to `peer`, or with `None` to all, are complete at their
     /// targets, and their callbacks have returned.
     #[inline(always)]
     pub fn flush(&self, peer: Option<Peer>) -> Result<()> {
-        self.core.check_not_in_callback()?;
-        let is_done = self.core.briefly(
+        self.core().check_not_in_callback()?;
+        let is_done = self.core().briefly(
             #[inline(always)]
             |worker| {
                 worker.rma.complete_stores();
-                worker.rma.is_quiet(&worker.stack.endpoints, peer) && self.core.is_settled(worker)
+                worker.rma.is_quiet(&worker.stack.endpoints, peer) && self.core().is_settled(worker)
             },
         );
         if is_done == Some(true) { Ok(()) } else { self.await_flush(peer) }
@@ -280,7 +279,7 @@ impl<M: Mode> Context<M> {
         mut completion: Option<Completion>,
     ) -> Result<Status> {
         let signal = signal.after(put);
-        self.core.with(|worker| {
+        self.core().with(|worker| {
             match worker.rma.admits_signalled(&mut worker.stack.endpoints, put, &signal)? {
                 // SAFETY: the caller's promise.
                 true => unsafe {
@@ -307,7 +306,7 @@ impl<M: Mode> Context<M> {
         });
         let is_heard = completion.is_some();
         let (countdown, mut queued, mut refusal) = (Countdown::new(completion), false, None);
-        let started = self.core.with(|worker: &mut Worker| {
+        let started = self.core().with(|worker: &mut Worker| {
             for (put, signal) in puts.clone() {
                 if !worker.rma.admits_signalled(&mut worker.stack.endpoints, &put, &signal)? {
                     return Ok(false);
@@ -346,7 +345,7 @@ impl<M: Mode> Context<M> {
         flags: Flags,
         mut completion: Option<Completion>,
     ) -> Result<Status> {
-        self.core.with(|worker| {
+        self.core().with(|worker| {
             let (access, local) = (access(local.bytes), worker.rma.own_id(local.region.key())?);
             // SAFETY: the context keeps a local region's memory while an operation uses it.
             unsafe {
@@ -375,7 +374,7 @@ impl<M: Mode> Context<M> {
     unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
         let start = |completion: &mut _| {
             // SAFETY: `block_on` does not return or unwind while the context holds the buffers.
-            self.core.with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })
+            self.core().with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })
         };
         self.block_on(start)
     }
@@ -383,17 +382,17 @@ impl<M: Mode> Context<M> {
     #[inline(never)]
     fn await_flush(&self, peer: Option<Peer>) -> Result<()> {
         let (mut point, mut settled) = (None, false);
-        let flushed = self.exposed().wait_for_answers(
+        let flushed = self.core().wait_for_answers(
             #[inline(always)]
             || {
                 let mut is_flushed = false;
-                self.core
+                self.core()
                     .with(
                         #[inline(always)]
                         |worker| {
                             worker.rma.complete_stores();
                             let point = *point.get_or_insert(worker.rma.flush_point());
-                            settled = self.core.is_settled(worker);
+                            settled = self.core().is_settled(worker);
                             worker
                                 .rma
                                 .is_flushed(&worker.stack.endpoints, peer, point)

@@ -1,7 +1,7 @@
 //! What the C interface needs beyond the safe one: borrowed buffers, and plain numbers for handles.
 //! It is no part of the stable Rust interface.
 
-use std::{ptr::NonNull, time::Duration};
+use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull, sync::Arc, time::Duration};
 
 pub use corewire_btl::Outgoing;
 use corewire_btl::{Peer, Result};
@@ -9,8 +9,8 @@ pub use corewire_wire::Sighting;
 
 use super::{Context, Mode, mode::sealed, receive::accept};
 use crate::{
-    Counts, Flags, Key, Options, Region, RegionFlags, Signal, Status, Tag, Target, Window, endpoint::network,
-    proto::rma::Memory,
+    Counts, Flags, Key, Options, ProgressThread, Region, RegionFlags, Signal, Status, Tag, Target, Window,
+    endpoint::network, proto::rma::Memory,
 };
 pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
@@ -62,7 +62,7 @@ impl<M: Mode> Context<M> {
     /// [`counts`](Self::counts), by [`Region::id`].
     #[doc(hidden)]
     pub fn counts_by_id(&self, id: Option<u64>) -> Result<Counts> {
-        self.core.with(|worker| worker.rma.counts(&mut worker.stack.endpoints, id))
+        self.core().with(|worker| worker.rma.counts(&mut worker.stack.endpoints, id))
     }
 
     /// [`wait_counts`](Self::wait_counts), by [`Region::id`].
@@ -75,9 +75,9 @@ impl<M: Mode> Context<M> {
     /// [`flush_region`](Self::flush_region), by [`Region::id`].
     #[doc(hidden)]
     pub fn flush_region_by_id(&self, id: u64) -> Result<()> {
-        self.exposed()
+        self.core()
             .wait_until(None, &mut || {
-                self.core
+                self.core()
                     .with(|worker| Ok(worker.rma.regions[worker.rma.regions.named(id)?].outstanding == 0))
             })
             .map(drop)
@@ -88,7 +88,7 @@ impl<M: Mode> Context<M> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn push<const LONG: bool>(&self, peer: Peer, message: Outgoing<'_>) -> Pushed {
-        self.core
+        self.core()
             .briefly(
                 #[inline(always)]
                 |worker| worker.push::<LONG>(peer, message),
@@ -100,7 +100,7 @@ impl<M: Mode> Context<M> {
     #[doc(hidden)]
     #[cold]
     pub fn alert(&self, peer: Peer) -> Result<Status> {
-        self.core.with(|worker| {
+        self.core().with(|worker| {
             worker.stack.endpoints.alert(peer);
             Ok(Status::Done)
         })
@@ -118,7 +118,34 @@ impl Context<Foreign> {
         Self::start(options, shared, true, join)
     }
 
-    /// Closes the context where it is, since its callbacks know it by its address.
+    /// Starts a [`ProgressThread`] that lasts until the close.
+    ///
+    /// # Safety
+    ///
+    /// The context is shared.
+    pub unsafe fn start_progress_thread(&self) -> Result<()> {
+        // SAFETY: the caller's promise, and a close stops the thread.
+        self.threads().1 = Some(unsafe { ProgressThread::spawn(self, Arc::new(())) }?);
+        Ok(())
+    }
+
+    /// The address that stands for this context, wherever it moves.
+    #[inline(always)]
+    pub fn handle(&self) -> NonNull<u64> {
+        self.state.cast()
+    }
+
+    /// The context of a [`handle`](Self::handle).
+    ///
+    /// # Safety
+    ///
+    /// It has not been dropped.
+    #[inline(always)]
+    pub unsafe fn of_handle(handle: NonNull<u64>) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self { state: handle.cast(), mode: PhantomData })
+    }
+
+    /// Closes the context, and does not free it.
     ///
     /// # Safety
     ///
@@ -129,14 +156,14 @@ impl Context<Foreign> {
 
     /// Fails inside a handler or callback.
     pub fn check_not_in_callback(&self) -> Result<()> {
-        self.core.check_not_in_callback()
+        self.core().check_not_in_callback()
     }
 
     /// Fails if freeing the window would be refused, while the caller still has it.
     pub fn check_may_free(&self, window: &Window) -> Result<()> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         // A poisoned context can no longer tell, and must not keep the window alive.
-        self.core.with(|worker| Ok(worker.rma.own_id(window.region().key()).map(drop))).unwrap_or(Ok(()))
+        self.core().with(|worker| Ok(worker.rma.own_id(window.region().key()).map(drop))).unwrap_or(Ok(()))
     }
 
     /// Makes every later call fail.
@@ -145,7 +172,7 @@ impl Context<Foreign> {
     ///
     /// This thread is not inside the context, as a logger would be.
     pub unsafe fn poison(&self) {
-        self.core.poison();
+        self.core().poison();
     }
 
     /// Sets a handler that is given offers by their ids.
@@ -155,7 +182,7 @@ impl Context<Foreign> {
 
     /// Removes the listener.
     pub fn remove_listener(&self) -> Result<()> {
-        self.core.with(|worker| {
+        self.core().with(|worker| {
             worker.set_listener(None);
             Ok(())
         })
@@ -181,7 +208,7 @@ impl Context<Foreign> {
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core.with(
+        self.core().with(
             #[inline(always)]
             |worker| unsafe { worker.send(peer, message, flags, &mut completion) },
         )
@@ -200,18 +227,18 @@ impl Context<Foreign> {
     ) -> Result<()> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core.with(|worker| unsafe { accept(worker, offer, buffer, &mut completion) })
+        self.core().with(|worker| unsafe { accept(worker, offer, buffer, &mut completion) })
     }
 
     /// Declines an offer.
     pub fn decline_raw(&self, offer: u64) -> Result<()> {
-        self.core.with(|worker| worker.stack.rendezvous.decline(&mut worker.stack.endpoints, offer))
+        self.core().with(|worker| worker.stack.rendezvous.decline(&mut worker.stack.endpoints, offer))
     }
 
     /// Makes a reservation. `None` means retry.
     #[inline]
     pub fn reserve_raw(&self, peer: Peer, len: usize) -> Result<Option<Reserved>> {
-        self.core.with(|worker| worker.am.reserve(&mut worker.stack, peer, len))
+        self.core().with(|worker| worker.am.reserve(&mut worker.stack, peer, len))
     }
 
     /// Commits a reservation. `done` runs only if it is queued.
@@ -228,7 +255,7 @@ impl Context<Foreign> {
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
-        self.core.with(|worker| worker.am.commit(&mut worker.stack, id, packed, flags, &mut completion))
+        self.core().with(|worker| worker.am.commit(&mut worker.stack, id, packed, flags, &mut completion))
     }
 
     /// Frees what is left of a reservation.
@@ -237,7 +264,7 @@ impl Context<Foreign> {
     ///
     /// As [`commit_raw`](Self::commit_raw).
     pub unsafe fn abort_raw(&self, id: u64) -> Result<()> {
-        self.core.with(|worker| worker.am.abort(&mut worker.stack.endpoints, id))
+        self.core().with(|worker| worker.am.abort(&mut worker.stack.endpoints, id))
     }
 
     /// Registers memory that the caller keeps.
@@ -270,7 +297,7 @@ impl Context<Foreign> {
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
-        self.core.with(|worker| worker.rma.deregister(&mut worker.stack.endpoints, id, &mut completion))
+        self.core().with(|worker| worker.rma.deregister(&mut worker.stack.endpoints, id, &mut completion))
     }
 
     /// Starts a one-sided operation. `done` runs only if it is queued.
@@ -286,7 +313,7 @@ impl Context<Foreign> {
     ) -> Result<Status> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core.with(
+        self.core().with(
             #[inline(always)]
             |worker| unsafe { worker.rma.operate(&mut worker.stack, operation, &mut completion) },
         )
@@ -299,7 +326,7 @@ impl Context<Foreign> {
 
     /// Releases an import.
     pub fn release_raw(&self, id: u64) -> Result<()> {
-        self.core.with(|worker| worker.rma.release(&mut worker.stack.endpoints, id))
+        self.core().with(|worker| worker.rma.release(&mut worker.stack.endpoints, id))
     }
 
     /// Starts a one-sided operation through an import. `done` runs only if it is queued.

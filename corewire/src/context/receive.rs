@@ -95,13 +95,13 @@ impl<M: Mode> Context<M> {
         tag: Tag,
         mut handler: impl FnMut(&Self, Arrived) + 'static,
     ) -> Result<()> {
-        let mut handler = Some(am::erase(move |caller, message| handler(Self::around(caller), message)));
-        self.core.with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut handler))
+        let mut handler = Some(am::erase(move |caller, message| handler(&Self::around(caller), message)));
+        self.core().with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut handler))
     }
 
     /// Removes the handler for `tag`. Its messages are kept again, for the next one.
     pub fn off(&self, tag: Tag) -> Result<()> {
-        self.core.with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut None))
+        self.core().with(|worker| worker.am.set_handler(&mut worker.stack, tag.0, &mut None))
     }
 
     /// Receives an offer into the start of `buffer`. `done` runs exactly once, during progress, with the
@@ -149,15 +149,19 @@ impl<M: Mode> Context<M> {
         let bytes = |start: u8, len| unsafe { slice::from_raw_parts(data.as_ptr().add(start.into()), len) };
         let body = match offer {
             0 => Body::Data(bytes(header_len, len)),
-            id => Body::Offer(Offer { id, len, dropped: Some(self.dropped_offers.clone()) }),
+            id => Body::Offer(Offer { id, len, dropped: Some(self.state().dropped_offers.clone()) }),
         };
         Message { peer, tag: Tag(tag), header: bytes(0, header_len.into()), body }
     }
 
     /// Gives the offer's name to `answer`, if it is this context's. If that fails, the offer is declined.
     fn answer(&self, offer: Offer, answer: impl FnOnce(&mut Worker, u64) -> Result<()>) -> Result<()> {
-        self.core.with(|worker| {
-            if !offer.dropped.as_ref().is_some_and(|dropped| Arc::ptr_eq(dropped, &self.dropped_offers)) {
+        self.core().with(|worker| {
+            if !offer
+                .dropped
+                .as_ref()
+                .is_some_and(|dropped| Arc::ptr_eq(dropped, &self.state().dropped_offers))
+            {
                 return Err(error!(Invalid, "the offer was made to another context"));
             }
             let id = offer.into_id();

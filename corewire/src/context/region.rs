@@ -132,8 +132,8 @@ impl<M: Mode> Context<M> {
         self.make_region(Memory::Allocate(len), flags)
     }
 
-    /// Makes a region of `memory`, which it keeps, and does not copy. Peers reach it through this side's
-    /// progress, unless `flags` has [`UNATTENDED`](RegionFlags::UNATTENDED).
+    /// Makes a region of `memory`, which it keeps, and does not copy. Peers may reach it at any time, also while
+    /// this side computes.
     pub fn register(&self, memory: Vec<u8>, flags: RegionFlags) -> Result<Region> {
         self.make_region(Memory::Given(block_of(memory)), flags)
     }
@@ -164,7 +164,7 @@ impl<M: Mode> Context<M> {
         F: FnOnce(&Self, Result<()>) + Fits<M>,
     {
         let mut completion = Some(Self::completion(done));
-        match self.core.with(|worker| {
+        match self.core().with(|worker| {
             worker.rma.deregister(
                 &mut worker.stack.endpoints,
                 worker.rma.own_id(&region.key)?,
@@ -179,7 +179,7 @@ impl<M: Mode> Context<M> {
     /// As [`deregister`](Self::deregister), but makes progress until it is done.
     pub fn deregister_and_wait(&self, region: &Region) -> Result<()> {
         self.block_on(|completion| {
-            self.core.with(|worker| {
+            self.core().with(|worker| {
                 worker.rma.deregister(
                     &mut worker.stack.endpoints,
                     worker.rma.own_id(&region.key)?,
@@ -213,14 +213,14 @@ impl<M: Mode> Context<M> {
     pub(super) fn make_region(&self, memory: Memory, flags: RegionFlags) -> Result<Region> {
         // SAFETY: a block keeps its memory, or else its maker has promised to.
         let (key, block) = self
-            .core
+            .core()
             .with(|worker| unsafe { worker.rma.register(&mut worker.stack.endpoints, memory, flags) })?;
         Ok(Region { key, block })
     }
 
     #[inline]
     pub(super) fn id_of_own(&self, region: &Region) -> Result<u64> {
-        self.core.with(|worker| worker.rma.own_id(&region.key))
+        self.core().with(|worker| worker.rma.own_id(&region.key))
     }
 
     fn id_of(&self, region: Option<&Region>) -> Result<Option<u64>> {

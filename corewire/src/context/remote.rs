@@ -35,7 +35,7 @@ impl<M: Mode> Context<M> {
     }
 
     pub(super) fn import_key(&self, peer: Peer, key: &Key) -> Result<Imported> {
-        self.core.with(|worker| worker.rma.import(&mut worker.stack.endpoints, peer, key))
+        self.core().with(|worker| worker.rma.import(&mut worker.stack.endpoints, peer, key))
     }
 
     /// # Safety
@@ -47,7 +47,7 @@ impl<M: Mode> Context<M> {
         operation: Handled,
         completion: impl FnOnce() -> Option<Completion>,
     ) -> Result<Status> {
-        let accessed = self.core.briefly(
+        let accessed = self.core().briefly(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |worker| unsafe { worker.rma.access_mapped(&mut worker.stack.endpoints, &operation) },
@@ -62,7 +62,9 @@ impl<M: Mode> Context<M> {
 
     #[cold]
     fn wake_owner(&self, peer: Peer) -> Result<Status> {
-        self.core.quietly(|worker| worker.rma.wake(&mut worker.stack.endpoints, peer)).map(|()| Status::Done)
+        self.core()
+            .quietly(|worker| worker.rma.wake(&mut worker.stack.endpoints, peer))
+            .map(|()| Status::Done)
     }
 
     #[inline(never)]
@@ -72,7 +74,7 @@ impl<M: Mode> Context<M> {
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         // SAFETY: the caller's promise.
-        self.core
+        self.core()
             .with(|worker| unsafe { worker.rma.operate_by_key(&mut worker.stack, *operation, completion) })
     }
 }
@@ -124,7 +126,7 @@ impl<M: Mode> Drop for Remote<'_, M> {
     fn drop(&mut self) {
         let _ = self
             .context
-            .core
+            .core()
             .with(|worker| worker.rma.release(&mut worker.stack.endpoints, self.imported.id));
     }
 }

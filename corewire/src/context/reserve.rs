@@ -26,7 +26,7 @@ impl<M: Mode> Context<M> {
     /// Reserves `len` bytes, up to [`limits::RESERVATION`](crate::limits::RESERVATION), for a message to
     /// `peer`. `None` means [retry](Status::Retry). Any number may be open, and they hold up nothing.
     pub fn reserve(&self, peer: Peer, len: usize) -> Result<Option<Reservation<'_, M>>> {
-        let reserved = self.core.with(|worker| worker.am.reserve(&mut worker.stack, peer, len))?;
+        let reserved = self.core().with(|worker| worker.am.reserve(&mut worker.stack, peer, len))?;
         Ok(reserved.map(|reserved| Reservation { context: self, reserved, len }))
     }
 }
@@ -36,7 +36,7 @@ impl<M: Mode> Reservation<'_, M> {
     /// answers retry.
     pub fn commit(self, tag: Tag, header_len: usize, len: usize) -> Result<Status> {
         let packed = Packed { tag: tag.0, header_len, len };
-        let status = self.context.core.with(|worker| {
+        let status = self.context.core().with(|worker| {
             worker.am.commit(&mut worker.stack, self.reserved.id, packed, Flags::empty(), &mut None)
         })?;
         std::mem::forget(self);
@@ -63,7 +63,7 @@ impl<M: Mode> DerefMut for Reservation<'_, M> {
 impl<M: Mode> Drop for Reservation<'_, M> {
     fn drop(&mut self) {
         let _ =
-            self.context.core.with(|worker| worker.am.abort(&mut worker.stack.endpoints, self.reserved.id));
+            self.context.core().with(|worker| worker.am.abort(&mut worker.stack.endpoints, self.reserved.id));
     }
 }
 

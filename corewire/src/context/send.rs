@@ -94,7 +94,7 @@ impl<M: Mode> Context<M> {
         // SAFETY: the payload is pinned, and untouched until its completion runs.
         let sent = unsafe {
             let message = Outgoing::new(tag.0, header, spare.get().as_ref().as_ref());
-            self.core.with(|worker| worker.send(peer, message, Flags::empty(), &mut completion))
+            self.core().with(|worker| worker.send(peer, message, Flags::empty(), &mut completion))
         };
         match sent {
             Ok(Status::Retry) => return Err(Retry(spare.into_inner())),
@@ -107,7 +107,7 @@ impl<M: Mode> Context<M> {
     /// Sends a payload of any size, and makes progress until it has left. A large one has left when the
     /// receiver has it all.
     pub fn send_and_wait(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) -> Result<()> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         let message = Outgoing::new(tag.0, header, payload).urgent(true);
         match self.push::<false>(peer, message) {
             Pushed::Yes => return Ok(()),
@@ -116,7 +116,7 @@ impl<M: Mode> Context<M> {
         }
         self.block_on(|completion| {
             // SAFETY: `block_on` does not return or unwind while the context holds the payload.
-            self.core.with(|worker| unsafe { worker.send(peer, message, Flags::empty(), completion) })
+            self.core().with(|worker| unsafe { worker.send(peer, message, Flags::empty(), completion) })
         })
     }
 
@@ -129,7 +129,7 @@ impl<M: Mode> Context<M> {
         let reported = outcome.clone();
         let mut completion = Some(Completion::new(move |_, result| _ = reported.set(result)));
         let mut status = Status::Retry;
-        self.exposed().wait_until(None, &mut || {
+        self.core().wait_until(None, &mut || {
             status = start(&mut completion)?;
             Ok(status != Status::Retry)
         })?;
@@ -150,7 +150,7 @@ impl<M: Mode> Context<M> {
                 self.0.poison_between_callbacks();
             }
         }
-        let (lending, mut ended) = (Lending(self.exposed()), Ok(false));
+        let (lending, mut ended) = (Lending(self.core()), Ok(false));
         lending.0.wait_until(None, &mut || {
             ended = has_ended()?;
             Ok(!matches!(ended, Ok(false)))
@@ -169,6 +169,6 @@ impl<M: Mode> Context<M> {
             ));
         }
         // SAFETY: the payload is small, so the context does not keep it.
-        self.core.with(|worker| unsafe { worker.send(peer, message, flags, &mut None) })
+        self.core().with(|worker| unsafe { worker.send(peer, message, flags, &mut None) })
     }
 }

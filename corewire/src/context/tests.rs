@@ -43,7 +43,7 @@ fn a_handler_that_is_set_just_before_a_pass_ends_gets_its_messages() -> Result<(
     context.send_and_wait(context.rank(), Tag(0), &[], b"early")?;
     context.flush_received()?;
     context.on(Tag(0), |_, _| {})?;
-    context.core.quietly(|worker| worker.pump())?;
+    context.core().quietly(|worker| worker.pump())?;
     assert_eq!(context.progress()?, 1);
     Ok(())
 }

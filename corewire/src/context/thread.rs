@@ -15,8 +15,8 @@ use corewire_btl::{Error, Result, thread::spawn_without_signals};
 use super::{Context, Mode, Shared};
 use crate::progress::Core;
 
-/// A thread, named `corewire`, that makes progress on a context while its owner computes. It sleeps when
-/// there is nothing to do, takes no signals, and runs handlers and callbacks. Dropping this stops it.
+/// A thread, named `corewire`, that runs a context's handlers and callbacks while its owner computes. It sleeps when
+/// there is nothing to do, and takes no signals. Dropping this stops it.
 #[derive(Debug)]
 pub struct ProgressThread {
     core: SharedCore,
@@ -49,10 +49,12 @@ impl ProgressThread {
 
     /// # Safety
     ///
-    /// `context` is shared, and stays where it is until the thread or `keeper` is dropped, whichever is later.
-    #[doc(hidden)]
-    pub unsafe fn spawn<M: Mode>(context: &Context<M>, keeper: Arc<dyn Any + Send + Sync>) -> Result<Self> {
-        let (core, stop) = (SharedCore(context.exposed(), keeper), Arc::new(AtomicBool::new(false)));
+    /// `context` is shared, and lasts until the thread or `keeper` is dropped, whichever is later.
+    pub(super) unsafe fn spawn<M: Mode>(
+        context: &Context<M>,
+        keeper: Arc<dyn Any + Send + Sync>,
+    ) -> Result<Self> {
+        let (core, stop) = (SharedCore(context.core(), keeper), Arc::new(AtomicBool::new(false)));
         let (its_core, stopped) = (core.clone(), stop.clone());
         let run = move || _ = its_core.get().wait_until(None, &mut || Ok(stopped.load(Relaxed)));
         let thread = spawn_without_signals("corewire", run);

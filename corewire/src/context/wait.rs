@@ -16,8 +16,8 @@ impl<M: Mode> Context<M> {
     /// Returns how many things happened: 0 if nothing did, or if another thread is making progress.
     #[inline(always)]
     pub fn progress(&self) -> Result<usize> {
-        let events = self.exposed().progress()?;
-        self.core.report_unheard().map(|()| events)
+        let events = self.core().progress()?;
+        self.core().report_unheard().map(|()| events)
     }
 
     /// Makes progress until `done` is true. It polls for `COREWIRE_SPIN`, and then sleeps.
@@ -36,7 +36,7 @@ impl<M: Mode> Context<M> {
     /// Makes progress until something has happened, or [`wake`](Self::wake) is called. Returns false if
     /// `timeout` passes first.
     pub fn wait(&self, timeout: Option<Duration>) -> Result<bool> {
-        let (core, before) = (self.exposed(), self.core.activity.load(Acquire));
+        let (core, before) = (self.core(), self.core().activity.load(Acquire));
         let woken = || core.alarm.woken.load(Relaxed) && core.alarm.woken.swap(false, Acquire);
         self.wait_in_company(timeout, || {
             core.report_unheard().map(|()| core.activity.load(Acquire) != before || woken())
@@ -46,19 +46,19 @@ impl<M: Mode> Context<M> {
     /// Ends a [`wait`](Self::wait), has each other wait look at its condition again, and makes the
     /// [`descriptor`](Self::descriptor) readable.
     pub fn wake(&self) {
-        self.core.alarm.ring();
+        self.core().alarm.ring();
     }
 
     /// A descriptor for your own `epoll` or `poll` loop. Call [`arm`](Self::arm) before each sleep, and
     /// [`progress`](Self::progress) when it is readable. Never read from it.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.core.alarm.descriptor()
+        self.core().alarm.descriptor()
     }
 
     /// Makes the [`descriptor`](Self::descriptor) readable as soon as there is work. It must be this
     /// thread's last call before it sleeps. If it returns false, make progress instead of sleeping.
     pub fn arm(&self) -> Result<bool> {
-        self.core.arm()
+        self.core().arm()
     }
 
     /// Waits until every send, put, get and atomic is locally complete. A large send is so only when its
@@ -72,7 +72,7 @@ impl<M: Mode> Context<M> {
         /// More passes than it takes to empty the largest ring a line at a time. A flood holds the call no longer.
         const MOST_PASSES: u64 = 4352;
         let (core, passes) =
-            (self.exposed(), || (self.core.idle_passes.load(Acquire), self.core.activity.load(Acquire)));
+            (self.core(), || (self.core().idle_passes.load(Acquire), self.core().activity.load(Acquire)));
         core.quietly(|worker| worker.stack.endpoints.look_for_new_peers())?;
         let (idle, busy) = passes();
         // The first idle pass may have begun before this call, on another thread.
@@ -88,22 +88,30 @@ impl<M: Mode> Context<M> {
     ///
     /// It fails, from then on, if a rank has died, or has closed without entering.
     pub fn barrier(&self) -> Result<()> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         struct Abandon<'a>(&'a Core);
         impl Drop for Abandon<'_> {
             fn drop(&mut self) {
                 let _ = self.0.quietly(|worker| worker.job.abandon_barrier(&mut worker.stack.endpoints));
             }
         }
-        self.core.with(|worker| worker.job.enter_barrier(&mut worker.stack.endpoints))?;
+        self.core().with(|worker| worker.job.enter_barrier(&mut worker.stack.endpoints))?;
         // A handler may panic, or the sleep fail.
-        let (abandon, mut ended) = (Abandon(self.exposed()), Ok(false));
+        let (abandon, mut ended) = (Abandon(self.core()), Ok(false));
         abandon.0.wait_until(None, &mut || {
-            ended = self.core.with(|worker| worker.job.advance_barrier(&mut worker.stack.endpoints));
+            ended = self.core().with(|worker| worker.job.advance_barrier(&mut worker.stack.endpoints));
             Ok(!matches!(ended, Ok(false)))
         })?;
         std::mem::forget(abandon);
-        ended.map(drop)
+        ended.and(self.catch_up())
+    }
+
+    /// Runs the handlers of the messages that the helper has kept, which came before whatever has just ended a wait.
+    pub(super) fn catch_up(&self) -> Result<()> {
+        match self.core().quietly(|worker| worker.am.has_claimed())? {
+            true => self.core().progress().map(drop),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn wait_within(
@@ -119,7 +127,7 @@ impl<M: Mode> Context<M> {
         timeout: Option<Duration>,
         mut done: impl FnMut() -> Result<bool>,
     ) -> Result<()> {
-        let done = || if done()? { Ok(true) } else { self.core.report_unheard().map(|()| false) };
+        let done = || if done()? { Ok(true) } else { self.core().report_unheard().map(|()| false) };
         match self.wait_in_company(timeout, done)? {
             true => Ok(()),
             false => Err(error!(TimedOut, "the wait did not end within {:?}", timeout.unwrap_or_default())),
@@ -137,8 +145,8 @@ impl<M: Mode> Context<M> {
         loop {
             let mut is_deserted = false;
             // Asked first, so that `done` sees all that came before the last peer's end.
-            let ended = self.exposed().wait_until(timeout, &mut || {
-                let was_deserted = self.core.is_deserted()?;
+            let ended = self.core().wait_until(timeout, &mut || {
+                let was_deserted = self.core().is_deserted()?;
                 let is_done = done()?;
                 is_deserted = was_deserted && !is_done;
                 Ok(is_done || is_deserted)
@@ -148,7 +156,7 @@ impl<M: Mode> Context<M> {
             }
             // What this context has sent to itself may be in a transport, and so may a new peer's call.
             self.flush_received()?;
-            match (self.core.is_deserted()?, done()?) {
+            match (self.core().is_deserted()?, done()?) {
                 (_, true) => return Ok(true),
                 (true, false) => {
                     return Err(error!(PeerClosed, "every other rank has ended, so the wait never would"));
@@ -166,8 +174,8 @@ impl<M: Mode> Context<M> {
         awaited: impl Fn(&mut Worker) -> Result<Option<Peer>>,
     ) -> Result<Option<Peer>> {
         let mut last = None;
-        self.exposed().wait_until(timeout, &mut || {
-            last = self.core.with(&awaited)?;
+        self.core().wait_until(timeout, &mut || {
+            last = self.core().with(&awaited)?;
             Ok(last.is_none())
         })?;
         self.await_callbacks()?;
@@ -178,8 +186,8 @@ impl<M: Mode> Context<M> {
     #[inline(never)]
     pub(super) fn await_callbacks(&self) -> Result<()> {
         let (core, (due, pushed)) = (
-            self.exposed(),
-            self.core.with(|worker| {
+            self.core(),
+            self.core().with(|worker| {
                 Ok((
                     worker.stack.endpoints.completions.notices.len(),
                     worker.stack.endpoints.completions.notified,

@@ -76,7 +76,7 @@ impl fmt::Display for Window {
 impl<M: Mode> Context<M> {
     /// The ranks of the job, as a group.
     pub fn job(&self) -> Vec<Peer> {
-        (0..self.size).map(Peer).collect()
+        (0..self.size()).map(Peer).collect()
     }
 
     /// Collective: gathers each member's `part` into `all`, end to end in the group's order. `lengths` has
@@ -99,7 +99,7 @@ impl<M: Mode> Context<M> {
     /// Collective: completes every member's operations to the others, and deregisters this member's region,
     /// even if that fails.
     pub fn free_window(&self, window: Window) -> Result<()> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         let flushed: Vec<_> = window.group.iter().map(|&peer| self.flush(Some(peer))).collect();
         let met = self.allgatherv(&window.group, &[], &vec![0; window.group.len()], &mut []);
         self.deregister_and_wait(&window.region).and(flushed.into_iter().collect::<Result<()>>()).and(met)
@@ -115,7 +115,7 @@ impl<M: Mode> Context<M> {
         lengths: &[usize],
         all: NonNull<[u8]>,
     ) -> Result<()> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(len));
         if lengths.len() != group.len() || total.is_none_or(|total| total > all.len()) {
             let reason = error!(
@@ -134,9 +134,9 @@ impl<M: Mode> Context<M> {
         let check = |worker: &mut Worker| {
             [part, used].into_iter().try_for_each(|bytes| worker.rma.regions.check_host_memory(bytes))
         };
-        self.core.with(check).map_err(|reason| self.withdraw(group, reason))?;
+        self.core().with(check).map_err(|reason| self.withdraw(group, reason))?;
         // SAFETY: the caller's promise, and `wait_lending` does not end while the context holds the memory.
-        self.core.with(|worker| unsafe { worker.gather.start(&mut worker.stack, part, places) })?;
+        self.core().with(|worker| unsafe { worker.gather.start(&mut worker.stack, part, places) })?;
         self.await_gather()
     }
 
@@ -146,18 +146,19 @@ impl<M: Mode> Context<M> {
     pub fn withdraw(&self, group: &[Peer], reason: Error) -> Error {
         let start =
             |worker: &mut Worker| worker.gather.withdraw(&mut worker.stack.endpoints, group, reason.clone());
-        if self.core.check_not_in_callback().and_then(|()| self.core.with(start)).is_ok() {
+        if self.core().check_not_in_callback().and_then(|()| self.core().with(start)).is_ok() {
             let _ = self.await_gather();
         }
         reason
     }
 
     fn await_gather(&self) -> Result<()> {
-        self.wait_lending(|| self.core.with(|worker| Ok(worker.gather.advance(&mut worker.stack))))
+        self.wait_lending(|| self.core().with(|worker| Ok(worker.gather.advance(&mut worker.stack))))
+            .and_then(|()| self.catch_up())
     }
 
     pub(super) fn make_window(&self, group: &[Peer], memory: Memory, flags: RegionFlags) -> Result<Window> {
-        self.core.check_not_in_callback()?;
+        self.core().check_not_in_callback()?;
         // A member that fails still takes part, so that the others fail too, and do not wait for it.
         let region = self.make_region(memory, flags);
         let window = self.agree_on_window(group, &region);
@@ -170,7 +171,7 @@ impl<M: Mode> Context<M> {
     fn agree_on_window(&self, group: &[Peer], region: &Result<Region>) -> Result<Window> {
         let (mut own, mut proposal) = (Entry::new_zeroed(), Err(String::new()));
         if let Ok(region) = region {
-            proposal = self.core.with(|worker| {
+            proposal = self.core().with(|worker| {
                 Ok(worker.rma.primary_for(&mut worker.stack.endpoints, group, region.key()))
             })?;
             own.key.copy_from_slice(region.key().as_bytes());
@@ -202,7 +203,7 @@ impl<M: Mode> Context<M> {
                 .map_err(|_| error!(System, "member {member} could not make its region"))
         };
         let keys = entries.iter().enumerate().map(key).collect::<Result<_>>()?;
-        let mut alternates = self.core.with(|worker| {
+        let mut alternates = self.core().with(|worker| {
             group.iter().map(|&peer| worker.stack.endpoints.transport_name(peer)).collect::<Result<Vec<_>>>()
         })?;
         alternates.sort_unstable();

@@ -1,9 +1,9 @@
-//! Credit: what bounds the messages that a receiver has no handler for, while its stream is always read.
+//! Credit: what bounds the messages that a receiver keeps, while its stream is always read.
 //!
 //! A sender counts what it sends, and puts an [`Ask`] into the stream after each quantum. It may send one more
-//! quantum before the [`Grant`] comes back. A receiver that keeps too much of a sender's answers with a [`Hold`],
-//! which names the tags that have no handler, and which precedes any later grant. So a receiver counts nothing
-//! while its handlers keep up, and a sender that never polls still stops.
+//! quantum before the [`Grant`] comes back, which is once no earlier message waits for a handler that exists. A receiver
+//! that keeps too much for which none exists answers with a [`Hold`], which names those tags, and which precedes any
+//! later grant. So a receiver counts nothing while its handlers keep up, and a sender that never polls still stops.
 
 use corewire_btl::Peer;
 
@@ -17,6 +17,8 @@ use crate::limits;
 const OVERHEAD: usize = 256;
 /// A quantum is the backlog's limit and this much, so that credit outlasts the buffers on the way.
 const IN_FLIGHT: usize = 2 << 20;
+/// No more of that limit counts. With a larger backlog, messages wait for credit at their sender.
+const COVERED_BACKLOG: usize = 4 << 20;
 
 /// A set of users' tags.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,11 +52,15 @@ pub struct Credit {
     pub held: Tags,
     /// A commit, which cannot be refused, has had a held tag.
     is_overdrawn: bool,
+    /// How many accepted messages wait for credit.
+    pub postponed: usize,
 }
 
 impl Credit {
     pub fn dump(&self) -> Option<String> {
-        (!self.held.is_empty()).then(|| "it keeps too many messages whose tag has no handler".to_owned())
+        let held =
+            (!self.held.is_empty()).then(|| "it keeps too many messages whose tag has no handler".to_owned());
+        held.or_else(|| (self.postponed > 0).then(|| format!("{} messages wait for credit", self.postponed)))
     }
 }
 
@@ -65,14 +71,15 @@ pub fn cost(len: usize) -> isize {
 }
 
 pub fn quantum(backlog_limit: usize) -> isize {
-    (backlog_limit + IN_FLIGHT) as isize
+    (backlog_limit.min(COVERED_BACKLOG) + IN_FLIGHT) as isize
 }
 
 impl Endpoints {
-    /// Whether a user's message may go to `peer`. If not, the user is owed word of room.
+    /// Whether a user's message to `peer` is accepted. If not, the user is owed word of room.
     #[inline]
     pub fn admits(&mut self, peer: Peer, tag: u16) -> bool {
-        let admitted = !self.peers[peer].credit.held.contains(tag) && self.has_credit(peer);
+        let admitted =
+            !self.peers[peer].credit.held.contains(tag) && (self.may_postpone() || self.has_credit(peer));
         self.peers[peer].wants_room |= !admitted;
         admitted
     }
@@ -80,7 +87,8 @@ impl Endpoints {
     /// As [`admits`](Self::admits), for a reservation, which has no tag yet.
     #[inline]
     pub fn admits_reservation(&mut self, peer: Peer) -> bool {
-        let admitted = !self.peers[peer].credit.is_overdrawn && self.has_credit(peer);
+        let admitted =
+            !self.peers[peer].credit.is_overdrawn && (self.may_postpone() || self.has_credit(peer));
         self.peers[peer].wants_room |= !admitted;
         admitted
     }
@@ -93,8 +101,25 @@ impl Endpoints {
         *self.peers.credit_left(peer) -= cost(len);
     }
 
+    /// Whether a message that has been admitted must wait for credit, or behind others that do.
     #[inline]
-    fn has_credit(&mut self, peer: Peer) -> bool {
+    pub fn must_postpone(&mut self, peer: Peer) -> bool {
+        self.may_postpone() && (self.peers[peer].credit.postponed > 0 || !self.has_credit(peer))
+    }
+
+    /// Notes how many messages to `peer` wait so.
+    pub fn set_postponed(&mut self, peer: Peer, count: usize) {
+        self.peers[peer].credit.postponed = count;
+        self.peers.review(peer);
+    }
+
+    #[inline]
+    fn may_postpone(&self) -> bool {
+        self.backlog_limit > COVERED_BACKLOG
+    }
+
+    #[inline]
+    pub fn has_credit(&mut self, peer: Peer) -> bool {
         *self.peers.credit_left(peer) > 0 || self.ask(peer)
     }
 

@@ -24,6 +24,7 @@ pub struct Loopback {
     /// How many more messages this pass delivers. Those that handlers send wait for the next.
     pass: Option<usize>,
     lent: Option<Buffer>,
+    pinned: Option<Buffer>,
     owes_room: bool,
     failure: Option<Error>,
     peer: Peer,
@@ -41,6 +42,7 @@ impl Loopback {
             queued_bytes: 0,
             pass: None,
             lent: None,
+            pinned: None,
             owes_room: false,
             failure: None,
             peer: Peer(0),
@@ -120,6 +122,15 @@ unsafe impl Btl for Loopback {
         }
         (self.pass, self.has_events) = (None, !self.queue.is_empty());
         None
+    }
+
+    fn pin(&mut self) -> bool {
+        self.pinned = self.lent.take();
+        true
+    }
+
+    fn unpin(&mut self) {
+        self.pinned.take().into_iter().for_each(|buffer| self.buffers.give(buffer));
     }
 
     fn arm(&mut self, sleep: &mut Sleep) {

@@ -7,6 +7,7 @@ mod backlog;
 mod connect;
 pub mod credit;
 mod disconnect;
+mod helper;
 mod in_transit;
 mod loopback;
 pub mod network;
@@ -33,6 +34,7 @@ pub use self::{
     table::{Endpoint, mark_of},
 };
 use self::{
+    helper::Pinned,
     polling::NetworkRest,
     requests::Requests,
     routing::Routing,
@@ -63,6 +65,8 @@ bitflags::bitflags! {
         const NETWORK_WORK = 32;
         /// The networks are polled in every pass just now. This alone is no reason not to sleep.
         const NETWORK_AWAKE = 64;
+        /// The helper thread has made a pass since the owner last did.
+        const HELPED = 128;
     }
 }
 
@@ -93,6 +97,8 @@ pub struct Endpoints {
     pub buffers: Buffers,
     /// How many things this pass has done that ran no user code.
     pub work_done: usize,
+    /// Whether the helper thread is making this pass.
+    pub is_helper: bool,
     /// Why no operation may start any more.
     halt: Option<Error>,
     /// By this rank or by another.
@@ -111,6 +117,8 @@ pub struct Endpoints {
     rest: NetworkRest,
     /// Holds the last message that was delivered from this context's own memory.
     lent: Option<Buffer>,
+    /// What is kept for a handler that has outlasted a pass by the helper.
+    pinned: Option<Pinned>,
     backlog_limit: usize,
     pub identity: Identity,
     directory: Directory,
@@ -129,6 +137,7 @@ impl Endpoints {
             completions: Completions::default(),
             buffers: Buffers::new()?,
             work_done: 0,
+            is_helper: false,
             halt: None,
             is_aborted: false,
             own: Peer(0),
@@ -140,6 +149,7 @@ impl Endpoints {
             routing: Routing::new(config),
             rest: NetworkRest::default(),
             lent: None,
+            pinned: None,
             backlog_limit: config.number(&params::BACKLOG),
             identity,
             directory,
@@ -249,6 +259,9 @@ impl Endpoints {
     /// Tells the user, if they are waiting to retry, that something has left.
     #[inline]
     pub fn announce_room(&mut self, peer: Peer) {
+        if self.peers[peer].credit.postponed > 0 {
+            self.activate(peer);
+        }
         if std::mem::take(&mut self.peers[peer].wants_room) {
             self.notify(Notice::Peer(peer, PeerEvent::Room));
         }

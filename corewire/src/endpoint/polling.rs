@@ -54,15 +54,14 @@ impl Endpoints {
         self.transports.shm.as_mut().is_some_and(|shm| shm.begin_pass())
     }
 
-    /// Has shm do that. Returns whether it has left events for [`poll_local`](Self::poll_local).
+    /// Has shm do that. Returns whether its clock was due.
     pub fn tend_local(&mut self) -> bool {
-        if let Some(shm) = &mut self.transports.shm {
-            shm.tend();
-            if !shm.has_reminder() {
-                self.wake_network();
-            }
+        let Some(shm) = &mut self.transports.shm else { return false };
+        let is_due = shm.tend();
+        if !shm.has_reminder() {
+            self.wake_network();
         }
-        self.has_local_events()
+        is_due
     }
 
     /// The next message in shm's streams.
@@ -112,6 +111,10 @@ impl Endpoints {
             *route = if is_due { Route::FIRST_ADDED } else { Route::NONE };
         }
         while *route != Route::NONE {
+            if self.is_paused(*route) {
+                route.0 += 1;
+                continue;
+            }
             let Some(added) = self.transports.added.get_mut(usize::from(route.0 - Route::FIRST_ADDED.0))
             else {
                 *route = Route::NONE;

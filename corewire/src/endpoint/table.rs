@@ -90,7 +90,7 @@ impl Endpoint {
 
     /// Whether a message to it needs progress to arrive.
     pub fn is_sending(&self) -> bool {
-        !self.backlog.is_empty() || self.in_transit.count() > 0
+        !self.backlog.is_empty() || self.in_transit.count() + self.credit.postponed > 0
     }
 
     /// The memory that its queued messages and open reservations take.
@@ -194,7 +194,8 @@ impl Table {
         let Some(Entry { floor, sender, endpoint, .. }) = self.entries.get_mut(peer) else { return };
         *sender =
             endpoint.sender.filter(|_| !self.is_halted && endpoint.backlog.is_empty() && endpoint.is_open());
-        *floor = if sender.is_some() && endpoint.credit.held.is_empty() { 0 } else { isize::MAX };
+        let is_clear = endpoint.credit.held.is_empty() && endpoint.credit.postponed == 0;
+        *floor = if sender.is_some() && is_clear { 0 } else { isize::MAX };
     }
 
     pub fn close_fast_path(&mut self) {

@@ -8,9 +8,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned, little_e
 const FORMAT: u64 = u64::from_le_bytes(*b"cwkey\0\0\x01");
 /// Atomics go by messages even where a transport could run them. It lies above the [`RegionFlags`].
 const EMULATED_ATOMICS: u64 = 1 << 32;
-/// The transport for peers on this host has registered the region.
+/// The transport for peers on this host has registered the region, and they can map it.
 const LOCAL: u64 = 1 << 33;
 const ON_DEVICE: u64 = 1 << 34;
+/// That transport has registered it, and they can only read it through the kernel.
+const PRIVATE: u64 = 1 << 35;
 const NIC_ATOMICS: u64 = RegionFlags::NIC_ATOMICS.bits() as u64;
 
 bitflags::bitflags! {
@@ -27,9 +29,6 @@ bitflags::bitflags! {
         const ALL_RIGHTS = 7;
         /// It keeps [`Counts`](crate::Counts).
         const COUNTED = 8;
-        /// Local peers put and get through the kernel (CMA), where it allows them to. That is slower than
-        /// messages, but needs no help from an owner that is computing. Allocated memory never needs help.
-        const UNATTENDED = 16;
         /// The NIC runs its atomics, if one can, so they need no help from the owner's CPU. That binds every origin,
         /// the owner too, and widths that the NIC lacks are refused. A window makes this choice by itself.
         const NIC_ATOMICS = 32;
@@ -50,6 +49,8 @@ pub enum Domain {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reach {
     pub local: Option<Registration>,
+    /// Whether the local transport has allocated the memory.
+    pub is_mapped: bool,
     /// The mark of one network, and its registration.
     pub native: Option<(u64, Registration)>,
     pub on_device: bool,
@@ -144,7 +145,7 @@ impl Key {
     ) -> Self {
         let (transport, registration) = reach.native.unwrap_or_default();
         let flags = u64::from(flags.bits())
-            | if reach.local.is_some() { LOCAL } else { 0 }
+            | reach.local.map_or(0, |_| if reach.is_mapped { LOCAL } else { PRIVATE })
             | if reach.on_device { ON_DEVICE } else { 0 };
         let [format, flags, owner, region, base, len, transport, checksum] =
             [FORMAT, flags, owner, region, base, len, transport, 0].map(U64::new);
@@ -215,6 +216,10 @@ impl Key {
     #[inline(always)]
     pub(crate) fn local_registration(&self) -> Option<Registration> {
         (self.0.flags.get() & LOCAL != 0).then(|| self.0.local.map(U64::get))
+    }
+
+    pub(crate) fn private_registration(&self) -> Option<Registration> {
+        (self.0.flags.get() & PRIVATE != 0).then(|| self.0.local.map(U64::get))
     }
 
     /// The registration, if the transport with this mark made it.

@@ -24,7 +24,7 @@ const NEVER: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 #[derive(Debug)]
 struct Bundle {
     epoll: OwnedFd,
-    timer: OwnedFd,
+    timer: Timer,
 }
 
 #[derive(Debug)]
@@ -54,28 +54,21 @@ impl Alarm {
     pub fn ring(&self) {
         self.woken.store(true, Ordering::Release);
         self.rung.swap(true, Ordering::AcqRel);
-        self.rouse(Sleepers { waiter: true, event_loop: true });
+        self.rouse(Sleepers::all());
     }
 
     pub fn rouse(&self, sleepers: Sleepers) {
-        if sleepers.waiter {
+        if sleepers.contains(Sleepers::WAITER) {
             let _ = io::write(&self.bell, &1u64.to_ne_bytes());
         }
-        if let Some(bundle) = self.bundle.get().filter(|_| sleepers.event_loop) {
-            let _ = bundle.set_timer(Some(Duration::ZERO));
+        if let Some(bundle) = self.bundle.get().filter(|_| sleepers.contains(Sleepers::EVENT_LOOP)) {
+            let _ = bundle.timer.set(Some(Duration::ZERO));
         }
     }
 
     /// Sleeps until one of the terms is met, the alarm rings, or a signal comes.
     pub fn sleep(&self, terms: &Sleep) -> Result<()> {
-        let all = descriptors(terms).chain([self.bell.as_fd()]);
-        let mut all: Vec<_> =
-            all.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)).collect();
-        match event::poll(&mut all, terms.limit().and_then(|limit| limit.try_into().ok()).as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(cause) => return Err(Error::system("sleep", cause)),
-        }
-        if all.last().is_some_and(|bell| !bell.revents().is_empty()) {
+        if sleep(terms, self.bell.as_fd())? == Woken::ByBell {
             let _ = io::read(&self.bell, &mut [0; 8]);
         }
         Ok(())
@@ -91,10 +84,17 @@ impl Alarm {
         let bundle = self.bundle()?;
         descriptors(terms)
             .try_for_each(|descriptor| bundle.watch(descriptor))
-            .and_then(|()| bundle.set_timer(terms.limit()))
+            .and_then(|()| bundle.timer.set(terms.limit()))
             .map_err(|cause| Error::system("arm the context's descriptor", cause))?;
         // Setting the timer has undone any earlier ring.
         Ok(!self.rung.swap(false, Ordering::AcqRel) && terms.limit() != Some(Duration::ZERO))
+    }
+
+    /// Whether that descriptor is readable.
+    pub fn is_readable(&self) -> bool {
+        let is_readable =
+            |bundle: &Bundle| event::poll(&mut [PollFd::new(&bundle.epoll, PollFlags::IN)], Some(&NEVER));
+        self.bundle.get().is_some_and(|bundle| is_readable(bundle) != Ok(0))
     }
 
     fn bundle(&self) -> Result<&Bundle> {
@@ -110,9 +110,7 @@ impl Alarm {
 impl Bundle {
     fn new() -> Result<Self, Errno> {
         let _stdio = StdioGuard::new();
-        let timer =
-            time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
-        let bundle = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, timer };
+        let bundle = Self { epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?, timer: Timer::new()? };
         bundle.watch(bundle.timer.as_fd()).map(|()| bundle)
     }
 
@@ -122,17 +120,57 @@ impl Bundle {
             result => result,
         }
     }
+}
 
-    /// Setting the timer also makes it unreadable again.
-    fn set_timer(&self, limit: Option<Duration>) -> Result<(), Errno> {
+/// A descriptor that becomes readable at a set time.
+#[derive(Debug)]
+pub struct Timer(OwnedFd);
+
+impl Timer {
+    pub fn new() -> Result<Self, Errno> {
+        let _stdio = StdioGuard::new();
+        time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)
+            .map(Self)
+    }
+
+    /// Setting it also makes it unreadable again.
+    pub fn set(&self, limit: Option<Duration>) -> Result<(), Errno> {
         let it_value =
             limit.and_then(|limit| limit.max(Duration::from_nanos(1)).try_into().ok()).unwrap_or(NEVER);
         time::timerfd_settime(
-            &self.timer,
+            &self.0,
             TimerfdTimerFlags::empty(),
             &Itimerspec { it_interval: NEVER, it_value },
         )
         .map(drop)
+    }
+}
+
+impl AsFd for Timer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// What has ended a sleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Woken {
+    /// Its bell, and perhaps a descriptor too.
+    ByBell,
+    ByDescriptor,
+    /// Its limit, or a signal.
+    ByTime,
+}
+
+/// Sleeps until one of the terms is met, `bell` is readable, or a signal comes.
+pub fn sleep(terms: &Sleep, bell: BorrowedFd<'_>) -> Result<Woken> {
+    let all = descriptors(terms).chain([bell]);
+    let mut all = Vec::from_iter(all.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)));
+    match event::poll(&mut all, terms.limit().and_then(|limit| limit.try_into().ok()).as_ref()) {
+        Ok(0) | Err(Errno::INTR) => Ok(Woken::ByTime),
+        Ok(_) if all.last().is_some_and(|bell| !bell.revents().is_empty()) => Ok(Woken::ByBell),
+        Ok(_) => Ok(Woken::ByDescriptor),
+        Err(cause) => Err(Error::system("sleep", cause)),
     }
 }
 

@@ -46,18 +46,15 @@ impl Worker {
             (&mut self.listening, &mut self.stack.endpoints);
         let listener = listener.as_ref().map(Installed::get);
         let PeerEvent::Failed(error) = event else { return listener };
-        match listener {
-            // The peer's last messages may be among these, and a flush runs notices without a pass.
-            Some(_) if self.am.has_claimed() => {
-                endpoints.notify(Notice::Peer(peer, event.clone()));
-                return None;
-            }
-            Some(_) => {}
-            None => {
-                missed.push((peer, error.clone()));
-                let has_room = endpoints.is_rank(peer) || unheard.len() < REMEMBERED;
-                unheard.extend((has_room && error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
-            }
+        // The peer's last messages may be among these.
+        if self.am.has_claimed() {
+            endpoints.notify(Notice::Peer(peer, event.clone()));
+            return None;
+        }
+        if listener.is_none() {
+            missed.push((peer, error.clone()));
+            let has_room = endpoints.is_rank(peer) || unheard.len() < REMEMBERED;
+            unheard.extend((has_room && error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
         }
         endpoints.note_departure(peer);
         listener

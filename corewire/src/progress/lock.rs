@@ -6,11 +6,14 @@
 //!
 //! The lock is then a mutex, until one thread has taken it many times in a row. A thread that has lost the bias may
 //! still mark its seat once more, so no seat is ever given to another.
+//!
+//! A context that is not shared has one seat, for whichever thread calls it. Only the helper thread withdraws that bias.
+//! The helper never waits for a seat, and the thread that it displaces has the bias back after its next call.
 
 use std::{
     cell::UnsafeCell,
     sync::{
-        PoisonError,
+        PoisonError, TryLockError,
         atomic::Ordering::{Acquire, Relaxed, Release},
     },
 };
@@ -25,6 +28,8 @@ const SEATS: usize = 8;
 const MUTEX_SEAT: usize = 0;
 /// The seat of the only thread.
 const SOLO: usize = SEATS;
+/// The helper's, which holds the mutex too.
+const HELPER: usize = SEATS + 1;
 /// A bias is a thread's number, shifted above this flag, and the thread's seat below it.
 const UNBIASED: usize = SEATS;
 const THREAD_SHIFT: u32 = 4;
@@ -34,7 +39,7 @@ struct Books {
     /// The thread of each seat but the mutex's. None is added if the system has no heavy fence.
     seated: Vec<usize>,
     may_bias: bool,
-    /// The seat that has the bias.
+    /// The seat that has the bias, or that may still be occupied after losing it.
     favoured: Option<usize>,
     /// The last thread to take the mutex, and how often in a row it has.
     streak: (usize, u32),
@@ -43,11 +48,13 @@ struct Books {
 #[repr(C)]
 pub struct Lock {
     bias: AtomicUsize,
-    /// Nobody shares it, nobody is inside, and it is not closed.
+    /// It is not shared, and its one seat is empty.
     is_solo: AtomicBool,
     is_shared: bool,
     is_occupied: [AtomicBool; SEATS],
     is_closed: AtomicBool,
+    /// A thread has come for the mutex since the helper last asked.
+    is_wanted: AtomicBool,
     /// The thread that holds the mutex, or 0.
     holder: AtomicUsize,
     /// That thread's guard, which borrows `books`. It is kept here so that a [`Held`] is one word.
@@ -60,23 +67,37 @@ pub struct Lock {
 pub struct Held(usize);
 
 impl Lock {
-    /// Unless it `is_shared`, one thread at a time calls it. It then only keeps that thread from entering twice.
+    /// Unless it `is_shared`, one thread at a time calls it, beside the helper.
     pub fn new(is_shared: bool) -> Self {
-        let may_bias = is_shared && allow_heavy_fences();
-        let seated = Vec::from_iter(may_bias.then(this_thread));
+        let may_bias = !is_shared || allow_heavy_fences();
+        let (bias, favoured) = match is_shared {
+            false => (0, Some(SOLO)),
+            true if may_bias => (this_thread() << THREAD_SHIFT | 1, Some(1)),
+            true => (UNBIASED, None),
+        };
         Self {
-            bias: AtomicUsize::new(if may_bias { this_thread() << THREAD_SHIFT | 1 } else { UNBIASED }),
+            bias: AtomicUsize::new(bias),
             is_solo: AtomicBool::new(!is_shared),
             is_occupied: std::array::from_fn(|_| AtomicBool::new(false)),
             is_closed: AtomicBool::new(false),
+            is_wanted: AtomicBool::new(false),
             is_shared,
             holder: AtomicUsize::new(0),
             guard: UnsafeCell::new(None),
-            books: Mutex::new(Books { seated, may_bias, favoured: may_bias.then_some(1), streak: (0, 0) }),
+            books: Mutex::new(Books { seated: vec![this_thread()], may_bias, favoured, streak: (0, 0) }),
         }
     }
 
-    /// Whether the caller may go in and out with no more ado, if it calls nothing meanwhile that could come back here.
+    /// Prepares for a helper thread. Nobody is inside.
+    pub fn admit_helper(&self) {
+        if !allow_heavy_fences() {
+            let mut books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
+            (books.may_bias, books.favoured) = (false, None);
+            self.bias.fetch_or(UNBIASED, Relaxed);
+        }
+    }
+
+    /// Whether the way in is [`try_enter_solo`](Self::try_enter_solo).
     #[inline(always)]
     pub fn is_solo(&self) -> bool {
         self.is_solo.load(Relaxed)
@@ -85,10 +106,24 @@ impl Lock {
     /// Enters if that needs no mutex, and this thread is not inside already.
     #[inline(always)]
     pub fn try_enter(&self) -> Option<Held> {
-        if !self.is_solo() {
-            return self.try_enter_by_bias();
-        }
+        // SAFETY: that has just been tested.
+        if self.is_solo() { unsafe { self.try_enter_solo() } } else { self.try_enter_by_bias() }
+    }
+
+    /// As [`try_enter`](Self::try_enter).
+    ///
+    /// # Safety
+    ///
+    /// The lock [is solo](Self::is_solo).
+    #[inline(always)]
+    pub unsafe fn try_enter_solo(&self) -> Option<Held> {
         self.is_solo.store(false, Relaxed);
+        light_fence();
+        if self.bias.load(Relaxed) != 0 {
+            std::hint::cold_path();
+            self.is_solo.store(true, Release);
+            return None;
+        }
         Some(Held(SOLO))
     }
 
@@ -121,33 +156,62 @@ impl Lock {
     #[cold]
     pub unsafe fn enter(&self) -> Option<Held> {
         let (own, bias) = (this_thread(), self.bias.load(Relaxed));
-        let is_seated = bias >> THREAD_SHIFT == own && self.is_occupied[bias % SEATS].load(Relaxed);
-        if is_seated || self.holder.load(Relaxed) == own || (!self.is_shared && !self.is_closed()) {
+        let is_seated = match self.is_shared {
+            true => bias >> THREAD_SHIFT == own && self.is_occupied(bias % SEATS),
+            false => self.is_occupied(SOLO),
+        };
+        if is_seated || self.holder.load(Relaxed) == own {
             return None;
         }
+        self.is_wanted.store(true, Relaxed);
         let mut books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(seat) = books.favoured.take() {
-            self.bias.fetch_or(UNBIASED, Relaxed);
-            books.may_bias = heavy_fence();
-            while self.is_occupied[seat].load(Acquire) {
+        if let Some(seat) = books.favoured.take().filter(|_| self.is_shared) {
+            self.withdraw_bias(&mut books);
+            while self.is_occupied(seat) {
                 yield_now();
             }
         }
         books.streak = (own, if books.streak.0 == own { books.streak.1.saturating_add(1) } else { 1 });
-        self.holder.store(own, Relaxed);
-        // SAFETY: only the mutex's holder touches the guard, and it drops it before the lock can move.
-        unsafe {
-            *self.guard.get() =
-                Some(std::mem::transmute::<MutexGuard<'_, Books>, MutexGuard<'static, Books>>(books))
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.hold(books, MUTEX_SEAT) })
+    }
+
+    /// The helper's way in. `None` means that another thread is inside.
+    ///
+    /// # Safety
+    ///
+    /// As [`enter`](Self::enter).
+    pub unsafe fn try_enter_as_helper(&self) -> Option<Held> {
+        let mut books = match self.books.try_lock() {
+            Ok(books) => books,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
         };
-        Some(Held(MUTEX_SEAT))
+        self.is_wanted.store(false, Relaxed);
+        if let Some(seat) = books.favoured {
+            if seat != SOLO {
+                books.streak = (books.seated[seat - 1], STREAK);
+            }
+            self.withdraw_bias(&mut books);
+            if self.is_occupied(seat) {
+                return None;
+            }
+            books.favoured = None;
+        }
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.hold(books, HELPER) })
+    }
+
+    /// Whether another thread has come for the lock since the helper last entered.
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted.load(Relaxed)
     }
 
     #[inline(always)]
     pub fn leave(&self, Held(seat): Held) {
         match seat {
-            SOLO => self.is_solo.store(!self.is_closed(), Relaxed),
-            MUTEX_SEAT => self.unlock(),
+            SOLO => self.is_solo.store(true, Release),
+            MUTEX_SEAT | HELPER => self.unlock(seat),
             _ => self.is_occupied[seat % SEATS].store(false, Release),
         }
     }
@@ -155,7 +219,6 @@ impl Lock {
     /// Has [`try_enter`](Self::try_enter) fail from now on. The lock is held.
     pub fn close(&self) {
         self.is_closed.store(true, Relaxed);
-        self.is_solo.store(false, Relaxed);
         self.bias.fetch_or(UNBIASED, Relaxed);
     }
 
@@ -163,13 +226,41 @@ impl Lock {
         self.is_closed.load(Relaxed)
     }
 
+    fn is_occupied(&self, seat: usize) -> bool {
+        if seat == SOLO { !self.is_solo.load(Acquire) } else { self.is_occupied[seat].load(Acquire) }
+    }
+
+    fn withdraw_bias(&self, books: &mut Books) {
+        self.bias.fetch_or(UNBIASED, Relaxed);
+        books.may_bias = heavy_fence();
+    }
+
+    /// # Safety
+    ///
+    /// The lock does not move until it has been left.
+    unsafe fn hold(&self, books: MutexGuard<'_, Books>, seat: usize) -> Held {
+        self.holder.store(this_thread(), Relaxed);
+        // SAFETY: only the mutex's holder touches the guard, and it drops it before the lock can move.
+        unsafe {
+            *self.guard.get() =
+                Some(std::mem::transmute::<MutexGuard<'_, Books>, MutexGuard<'static, Books>>(books))
+        };
+        Held(seat)
+    }
+
     #[cold]
-    fn unlock(&self) {
+    fn unlock(&self, seat: usize) {
         self.holder.store(0, Relaxed);
         // SAFETY: this thread holds the mutex.
         let Some(mut books) = (unsafe { &mut *self.guard.get() }).take() else { return };
         let (own, count) = books.streak;
-        if count >= STREAK && books.may_bias && !self.is_closed() {
+        if seat == HELPER || !books.may_bias || self.is_closed() {
+            return;
+        }
+        if !self.is_shared {
+            books.favoured = Some(SOLO);
+            self.bias.store(0, Relaxed);
+        } else if count >= STREAK {
             if !books.seated.contains(&own) && books.seated.len() < SEATS - 1 {
                 books.seated.push(own);
             }

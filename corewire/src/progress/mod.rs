@@ -1,4 +1,4 @@
-//! Progress: the lock, the poll loop, the dispatch of messages to protocols, waiting, and closing.
+//! Progress: the lock, the poll loop, the dispatch of messages to protocols, waiting, closing, and the helper thread.
 //!
 //! [`Core`] gives the [`Worker`] to one caller at a time, and poisons it if a panic leaves it half-changed.
 
@@ -6,10 +6,12 @@ mod alarm;
 mod backoff;
 pub mod closing;
 mod dump;
+pub mod helper;
 mod listener;
 mod lock;
 mod oversubscription;
 mod pass;
+mod stand_in;
 mod sync;
 pub mod wait;
 mod worker;
@@ -28,6 +30,7 @@ use corewire_btl::{Error, Result, error, fork::Origin};
 pub use self::worker::{Sleepers, Worker};
 use self::{
     alarm::Alarm,
+    helper::Standby,
     lock::{Held, Lock},
     wait::Waiting,
 };
@@ -56,6 +59,7 @@ pub struct Core {
     notices_run: AtomicU64,
     waiting: Waiting,
     pub alarm: Alarm,
+    pub standby: Standby,
     /// Tells the process that opened the context from a forked child of it.
     pub origin: Origin,
 }
@@ -88,6 +92,7 @@ impl Core {
             notices_run,
             waiting: Waiting::new(spin),
             alarm,
+            standby: Standby::default(),
             origin: Origin::here(),
         })
     }
@@ -99,7 +104,7 @@ impl Core {
             #[inline(always)]
             |worker| {
                 let result = work(worker);
-                if worker.sleepers != Sleepers::default() {
+                if !worker.sleepers.is_empty() {
                     self.rouse_if_needed(worker);
                 }
                 result
@@ -114,23 +119,28 @@ impl Core {
             Some(held) => held,
             None => self.enter_unless_poisoned()?,
         };
-        Ok(self.run(Some(held), work))
+        Ok(self.run(held, work))
     }
 
-    /// As [`quietly`](Self::quietly), for the fast paths: `work` does not log, and so cannot call back. `None` means that
-    /// the lock needs its mutex, and that nothing has happened.
+    /// As [`quietly`](Self::quietly), for the fast paths. `None` means that the lock needs its mutex, and that nothing has
+    /// happened.
     #[inline(always)]
     pub fn briefly<T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
-        if self.lock.is_solo() { self.step::<SOLO, _>(work) } else { self.step::<BIASED, _>(work) }
+        // SAFETY: the way is chosen by that test.
+        unsafe { if self.lock.is_solo() { self.step::<SOLO, _>(work) } else { self.step::<BIASED, _>(work) } }
     }
 
-    /// Runs `work` if the lock can be had in that `WAY`. Unless that is [`ANY`], `work` cannot call back.
+    /// Runs `work` if the lock can be had in that `WAY`.
+    ///
+    /// # Safety
+    ///
+    /// With [`SOLO`], the lock [is solo](Lock::is_solo).
     #[inline(always)]
-    fn step<const WAY: u8, T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
+    unsafe fn step<const WAY: u8, T>(&self, work: impl FnOnce(&mut Worker) -> T) -> Option<T> {
         match WAY {
-            SOLO if self.lock.is_solo() => Some(self.run(None, work)),
-            SOLO => None,
-            BIASED => Some(self.run(Some(self.lock.try_enter_by_bias()?), work)),
+            // SAFETY: the caller's promise.
+            SOLO => Some(self.run(unsafe { self.lock.try_enter_solo() }?, work)),
+            BIASED => Some(self.run(self.lock.try_enter_by_bias()?, work)),
             _ => self.quietly(work).ok(),
         }
     }
@@ -159,7 +169,7 @@ impl Core {
     fn even_if_poisoned(&self, work: impl FnOnce(&mut Worker)) {
         // SAFETY: `run` leaves the lock, which is borrowed until then.
         if let Some(held) = self.lock.try_enter().or_else(|| unsafe { self.lock.enter() }) {
-            self.run(Some(held), work);
+            self.run(held, work);
         }
     }
 
@@ -177,9 +187,9 @@ impl Core {
         Ok(held)
     }
 
-    /// Runs `work`, and leaves the lock. With `None` the lock is [solo](Lock::is_solo).
+    /// Runs `work`, and leaves the lock.
     #[inline(always)]
-    fn run<T>(&self, held: Option<Held>, work: impl FnOnce(&mut Worker) -> T) -> T {
+    fn run<T>(&self, held: Held, work: impl FnOnce(&mut Worker) -> T) -> T {
         struct PoisonOnUnwind<'a>(&'a Core, Option<Held>);
         impl Drop for PoisonOnUnwind<'_> {
             #[inline(always)]
@@ -187,8 +197,8 @@ impl Core {
                 self.0.poison_and_leave(self.1.take());
             }
         }
-        let mut guard = PoisonOnUnwind(self, held);
-        // SAFETY: the lock is held, or needless.
+        let mut guard = PoisonOnUnwind(self, Some(held));
+        // SAFETY: the lock is held.
         let result = work(unsafe { &mut *self.worker.get() });
         let held = guard.1.take();
         mem::forget(guard);
@@ -214,13 +224,18 @@ impl Core {
         }
         let _ = panic::catch_unwind(AssertUnwindSafe(|| stack.endpoints.transports.close()));
         // A ring would have the next wait succeed.
-        self.alarm.rouse(Sleepers { waiter: true, event_loop: true });
+        self.alarm.rouse(Sleepers::all());
     }
 
     #[cold]
     fn rouse_if_needed(&self, worker: &mut Worker) {
+        if worker.sleepers.contains(Sleepers::HELPER) && worker.has_work_under_way() {
+            worker.sleepers -= Sleepers::HELPER;
+            self.standby.call_helper();
+        }
         if worker.needs_pass() {
-            self.alarm.rouse(mem::take(&mut worker.sleepers));
+            self.alarm.rouse(worker.sleepers);
+            worker.sleepers &= Sleepers::HELPER;
         }
     }
 }

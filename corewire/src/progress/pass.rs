@@ -12,7 +12,7 @@ use std::{
 
 use corewire_btl::{Envelope, Incoming, Peer, Result, error};
 
-use super::{ANY, BIASED, Core, SOLO, Worker, sync::this_thread};
+use super::{ANY, BIASED, Core, SOLO, Sleepers, Worker, sync::this_thread};
 use crate::{
     completion::{Caller, Notice},
     endpoint::{Pending, Polled, transports::Route},
@@ -47,29 +47,41 @@ impl Core {
             hint::cold_path();
             self.check_not_in_callback().map(|()| 0)
         } else if self.lock.is_solo() {
-            self.try_pass::<SOLO>()
+            // SAFETY: that has just been tested.
+            unsafe { self.try_pass::<SOLO>() }
         } else {
-            self.try_pass::<BIASED>()
+            // SAFETY: that way asks for nothing.
+            unsafe { self.try_pass::<BIASED>() }
         }
     }
 
     #[inline(never)]
     fn try_pass_by_mutex(&self) -> Result<usize> {
-        self.try_pass::<ANY>()
+        // SAFETY: that way asks for nothing.
+        unsafe { self.try_pass::<ANY>() }
     }
 
+    /// # Safety
+    ///
+    /// As [`step`](Self::step).
     #[inline(always)]
-    fn try_pass<const WAY: u8>(&self) -> Result<usize> {
-        let begun = self.step::<WAY, _>(
-            #[inline(always)]
-            |worker| {
-                let may_look =
-                    worker.backoff.before_look(worker.stack.endpoints.sent_locally()) || worker.needs_pass();
-                Some((may_look.then(|| self.try_turn())??, worker.begin_pass()))
-            },
-        );
+    unsafe fn try_pass<const WAY: u8>(&self) -> Result<usize> {
+        // SAFETY: the caller's promise.
+        let begun = unsafe {
+            self.step::<WAY, _>(
+                #[inline(always)]
+                |worker| {
+                    let may_look = worker.backoff.before_look(worker.stack.endpoints.sent_locally())
+                        || worker.needs_pass();
+                    Some((may_look.then(|| self.try_turn())??, worker.begin_pass()))
+                },
+            )
+        };
         match begun {
-            Some(Some((turn, is_due))) => turn.receive::<WAY>(if is_due { turn.tend()? } else { 0 }),
+            // SAFETY: as above.
+            Some(Some((turn, is_due))) => unsafe {
+                turn.receive::<WAY>(if is_due { turn.tend()? } else { 0 })
+            },
             Some(None) => Ok(0),
             None if WAY == ANY => self.quietly(|_| 0),
             None => self.try_pass_by_mutex(),
@@ -122,6 +134,11 @@ impl Core {
         Caller(ptr::from_ref(self).addr())
     }
 
+    /// Grows with each pass.
+    pub(super) fn passes(&self) -> u64 {
+        self.activity.load(Relaxed) + self.idle_passes.load(Relaxed)
+    }
+
     /// The lock is held.
     #[inline(always)]
     fn try_turn(&self) -> Option<Turn<'_>> {
@@ -148,16 +165,23 @@ impl Turn<'_> {
 
     /// The receive loop: each message in shm's streams goes to the handler or the protocol of its tag. So many
     /// `events` have happened in this pass already.
+    ///
+    /// # Safety
+    ///
+    /// As [`Core::step`].
     #[inline(always)]
-    fn receive<const WAY: u8>(&self, mut events: usize) -> Result<usize> {
+    unsafe fn receive<const WAY: u8>(&self, mut events: usize) -> Result<usize> {
         let has_pending = loop {
-            match self.0.step::<WAY, _>(
-                #[inline(always)]
-                |worker| look(worker, events),
-            ) {
+            // SAFETY: the caller's promise. A handler leaves the lock as it finds it.
+            match unsafe {
+                self.0.step::<WAY, _>(
+                    #[inline(always)]
+                    |worker| look(worker, events),
+                )
+            } {
                 Some(Found::ForUser(message, handler)) => self.deliver((handler, message.into())),
-                Some(Found::ForProtocol(Incoming { peer, envelope, data })) => {
-                    self.dispatch(peer, envelope, data)?
+                Some(Found::Dispatched(delivery)) => {
+                    delivery.into_iter().for_each(|delivery| self.deliver(delivery))
                 }
                 Some(Found::Nothing { has_pending }) => break has_pending,
                 None if WAY == ANY => return self.0.quietly(|_| events),
@@ -174,31 +198,19 @@ impl Turn<'_> {
 
     #[inline(never)]
     fn receive_by_mutex(&self, events: usize) -> Result<usize> {
-        self.receive::<ANY>(events)
-    }
-
-    /// It takes the message in parts, which stay in registers.
-    #[inline(never)]
-    fn dispatch(&self, peer: Peer, envelope: Envelope, data: NonNull<u8>) -> Result<()> {
-        let message = Incoming { peer, envelope, data };
-        let mut delivery = None;
-        self.0.quietly(
-            #[inline(always)]
-            |worker| delivery = worker.dispatch(message, Route::LOCAL),
-        )?;
-        delivery.into_iter().for_each(|delivery| self.deliver(delivery));
-        Ok(())
+        // SAFETY: that way asks for nothing.
+        unsafe { self.receive::<ANY>(events) }
     }
 
     /// Does what must come before the streams are read. A new peer is announced here, before its messages.
     #[inline(never)]
     fn tend(&self) -> Result<usize> {
         let has_events = self.0.quietly(|worker| {
-            if worker.sleepers.event_loop {
-                // A pass undoes the arming, so an event loop on another thread has to arm again.
-                self.0.alarm.rouse(std::mem::take(&mut worker.sleepers));
-            }
-            worker.stack.endpoints.tend_local()
+            // A pass undoes the arming, so an event loop on another thread has to arm again.
+            let sleepers = std::mem::take(&mut worker.sleepers);
+            self.0.alarm.rouse(if self.0.is_shared { sleepers } else { Sleepers::empty() });
+            worker.tend();
+            worker.stack.endpoints.has_local_events()
         })?;
         if has_events { self.steps(|worker| worker.stack.endpoints.poll_local()) } else { Ok(0) }
     }
@@ -206,8 +218,15 @@ impl Turn<'_> {
     /// The rest of a pass: the other transports, the protocols' own work, and the callbacks that are due.
     #[inline(never)]
     fn do_pending(&self) -> Result<usize> {
-        if let Some(due) = self.0.quietly(|worker| worker.lone_notices())? {
-            return self.run_notices(due).map(|()| due);
+        let (first, is_all) = self.0.quietly(|worker| match worker.lone_notices() {
+            Some(due) => (due, true),
+            None => (worker.resume(), false),
+        })?;
+        if first > 0 {
+            self.run_notices(first)?;
+        }
+        if is_all {
+            return Ok(first);
         }
         let mut route = None;
         let events = self.steps(|worker| match worker.stack.endpoints.poll_local() {
@@ -215,11 +234,12 @@ impl Turn<'_> {
             polled => polled,
         })?;
         let (work_done, due) = self.0.quietly(|worker| {
+            worker.answer_deferred();
             worker.pump();
             let endpoints = &mut worker.stack.endpoints;
             (std::mem::take(&mut endpoints.work_done), endpoints.completions.notices.len())
         })?;
-        self.run_notices(due).map(|()| events + work_done + due)
+        self.run_notices(due).map(|()| first + events + work_done + due)
     }
 
     /// Acts on all that `poll` gives. Returns how many things happened.
@@ -230,6 +250,10 @@ impl Turn<'_> {
             let step = self.0.quietly(
                 #[inline(always)]
                 |worker| {
+                    // The helper has ended this pass for it. What that has kept is for the next.
+                    if worker.stack.endpoints.pending.contains(Pending::HELPED) {
+                        return Step::End;
+                    }
                     // A message that has waited comes before any that its sender sent later.
                     worker.hand_back_finished();
                     if let Some(delivery) = worker.am.take_claimed(&mut worker.stack.endpoints) {
@@ -300,8 +324,8 @@ impl Turn<'_> {
 /// What a look at shm's streams has found.
 enum Found {
     ForUser(Incoming, NonNull<am::Handler>),
-    /// A message that has no handler ready.
-    ForProtocol(Incoming),
+    /// A message that had no handler ready, and the one that it has completed, if any.
+    Dispatched(Option<Delivery>),
     Nothing {
         has_pending: bool,
     },
@@ -319,8 +343,14 @@ fn look(worker: &mut Worker, events: usize) -> Found {
     };
     match worker.am.handler(message.envelope.tag) {
         Some(handler) => Found::ForUser(message, handler),
-        None => Found::ForProtocol(message),
+        None => Found::Dispatched(dispatch(worker, message.peer, message.envelope, message.data)),
     }
+}
+
+/// It takes the message in parts, which stay in registers.
+#[inline(never)]
+fn dispatch(worker: &mut Worker, peer: Peer, envelope: Envelope, data: NonNull<u8>) -> Option<Delivery> {
+    worker.dispatch(Incoming { peer, envelope, data }, Route::LOCAL)
 }
 
 /// Only the thread that has the turn changes such a count.

@@ -50,9 +50,10 @@ impl Drop for Nap<'_> {
     fn drop(&mut self) {
         let Self(core) = self;
         core.waiting.nap.fetch_add(1, Release);
+        core.standby.owner_wakes();
         if core.is_shared {
             core.even_if_poisoned(|worker| {
-                core.alarm.rouse(Sleepers { waiter: false, ..mem::take(&mut worker.sleepers) })
+                core.alarm.rouse(mem::take(&mut worker.sleepers) - Sleepers::WAITER)
             });
             // A follower that has seen the nap is asleep by the time that this lock is had.
             drop(core.waiting.followers.lock());
@@ -145,16 +146,19 @@ impl Core {
             let terms = match turn {
                 Some(_) => worker.arm(),
                 // The thread that has the turn sleeps for both, and rouses the loop when its nap ends.
-                None if worker.sleepers.waiter => Sleep::default(),
+                None if worker.sleepers.contains(Sleepers::WAITER) => Sleep::default(),
                 None => return Ok(false),
             };
-            self.alarm.set(&terms).inspect(|_| worker.sleepers.event_loop = self.is_shared)
+            self.standby.owner_arms(self.passes());
+            self.alarm.set(&terms).inspect(|_| worker.sleepers |= Sleepers::EVENT_LOOP)
         })?
     }
 
     /// Ends the sleep of a thread that is in a wait, if there is one.
     pub fn end_nap(&self) {
-        self.alarm.rouse(Sleepers { waiter: self.waiting.nap.load(Acquire) % 2 == 1, event_loop: false });
+        if self.waiting.nap.load(Acquire) % 2 == 1 {
+            self.alarm.rouse(Sleepers::WAITER);
+        }
     }
 
     /// Sleeps until something may have happened, and makes a pass. Returns `None` instead if the wait is `done`.
@@ -166,7 +170,8 @@ impl Core {
         done: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<Option<usize>> {
         let mut terms = self.quietly(|worker| {
-            worker.sleepers.waiter = self.is_shared;
+            worker.sleepers.set(Sleepers::WAITER, self.is_shared);
+            self.standby.owner_sleeps();
             self.waiting.nap.fetch_add(1, Release);
             worker.arm()
         })?;
@@ -181,7 +186,8 @@ impl Core {
         if terms.limit() != Some(Duration::ZERO) && !self.quietly(|worker| worker.needs_pass())? {
             self.alarm.sleep(&terms)?;
         }
-        self.quietly(|worker| worker.sleepers.waiter = false)?;
+        self.quietly(|worker| worker.sleepers -= Sleepers::WAITER)?;
+        self.standby.owner_wakes();
         turn.pass().map(Some)
     }
 

@@ -2,7 +2,10 @@
 //!
 //! It takes no lock, never blocks, and never runs or drops user code.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use corewire_btl::{
     Envelope, Error, ErrorKind, Identity, Incoming, Outgoing, Peer, Result, Sleep, params::Config,
@@ -31,13 +34,17 @@ use crate::{
     },
 };
 
-/// Who sleeps on a shared context, and so must hear of work that another thread starts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sleepers {
-    /// A thread sleeps in a wait.
-    pub waiter: bool,
-    /// The user's event loop sleeps on the descriptor.
-    pub event_loop: bool,
+bitflags::bitflags! {
+    /// Who sleeps on a context, and so must hear of work that another thread starts.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Sleepers: u8 {
+        /// A thread that is in a wait.
+        const WAITER = 1;
+        /// The user's event loop, on the descriptor.
+        const EVENT_LOOP = 2;
+        /// The helper thread, which is standing in for the owner.
+        const HELPER = 4;
+    }
 }
 
 #[repr(C)]
@@ -51,6 +58,8 @@ pub struct Worker {
     pub gather: Gather,
     pub listening: Listening,
     pub(super) close: Close,
+    /// The tags of the questions that wait until the owner has seen their senders' earlier messages.
+    pub(super) deferred: BTreeSet<(Peer, u16)>,
 }
 
 /// The dispatch table: each protocol's field, and its family of tags.
@@ -79,7 +88,7 @@ impl Worker {
         is_race_free: bool,
     ) -> Result<Self> {
         let endpoints = Endpoints::open(identity, config, openers)?;
-        let (sleepers, backoff, job, gather, listening, close) = Default::default();
+        let (sleepers, backoff, job, gather, listening, close, deferred) = Default::default();
         Ok(Self {
             sleepers,
             backoff,
@@ -90,6 +99,7 @@ impl Worker {
             gather,
             listening,
             close,
+            deferred,
         })
     }
 
@@ -160,6 +170,9 @@ impl Worker {
     /// Acts on a user's message, or one for the stack.
     #[inline(never)]
     fn receive(&mut self, incoming: Incoming, route: Route) -> Result<Option<Delivery>> {
+        if self.defer(incoming.peer, incoming.envelope.tag) {
+            return Ok(None);
+        }
         // SAFETY: as in `dispatch`.
         let (message, Stack { endpoints, rendezvous }) =
             (unsafe { Received::new(incoming) }, &mut self.stack);
@@ -176,7 +189,7 @@ impl Worker {
     }
 
     #[cold]
-    fn reject(&mut self, peer: Peer, error: Error) {
+    pub(super) fn reject(&mut self, peer: Peer, error: Error) {
         self.stack.endpoints.give_up_on(peer, error.within(format_args!("from {peer}")));
     }
 
@@ -260,7 +273,20 @@ impl Worker {
     /// Begins a pass. Returns whether it has anything to do before it reads shm's streams.
     #[inline(always)]
     pub(super) fn begin_pass(&mut self) -> bool {
-        self.stack.endpoints.begin_pass() || self.sleepers.event_loop
+        self.stack.endpoints.begin_pass() || !self.sleepers.is_empty()
+    }
+
+    /// Does that.
+    pub(super) fn tend(&mut self) {
+        if self.stack.endpoints.tend_local() {
+            self.wake_helpers();
+        }
+    }
+
+    /// Wakes the helper threads of local peers that owe an answer, and seem to be computing. Returns when to look again.
+    pub(super) fn wake_helpers(&mut self) -> Option<Instant> {
+        let Stack { endpoints, rendezvous } = &mut self.stack;
+        endpoints.wake_helpers(self.rma.awaited().chain(rendezvous.awaited()))
     }
 
     /// Whether a pass has anything to do after it has read shm's streams.
@@ -284,6 +310,12 @@ impl Worker {
             || self.stack.rendezvous.has_dropped_offers()
     }
 
+    /// Whether a pass is due for more than the user's callbacks.
+    pub(super) fn has_work_under_way(&self) -> bool {
+        let work = Pending::PEERS | Pending::FINISHED | Pending::LOOPBACK | Pending::NETWORK_WORK;
+        self.stack.endpoints.pending.intersects(work)
+    }
+
     /// The terms on which a thread may sleep until the next pass.
     pub(super) fn arm(&mut self) -> Sleep {
         let mut sleep = Sleep::default();
@@ -291,6 +323,7 @@ impl Worker {
             sleep.wake_after(Duration::ZERO);
         }
         self.stack.endpoints.arm(&mut sleep, self.rma.is_open_to_nic());
+        self.wake_helpers().inspect(|&due| sleep.wake_after(due - Instant::now()));
         sleep
     }
 

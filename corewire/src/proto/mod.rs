@@ -4,6 +4,7 @@
 
 pub mod am;
 pub mod coll;
+mod lane;
 pub mod rendezvous;
 pub mod rma;
 #[cfg(test)]

@@ -66,7 +66,7 @@ static void receive_cut(enum order order, enum layout layout, int room, int leng
     munmap(buffer, span + LONGEST);
 }
 
-// In a stream, a middling message takes another protocol than the first one does.
+// Several are under way at once.
 static void cut_a_stream(enum layout layout, int room, int length) {
     MPI_Request requests[STREAM];
     for (int i = 0; i < STREAM; i++) {

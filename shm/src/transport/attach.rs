@@ -99,7 +99,7 @@ impl Shm {
         match self.socket.send(link.endpoint, &note, Some(segment.as_fd())) {
             Ok(()) => {
                 link.greeted = true;
-                if link.blocked.take().is_some() {
+                if link.set_blocked(None) {
                     self.blocked.retain(|&other| other != peer);
                     self.events.push_back(Event::Room(peer));
                 }

@@ -68,7 +68,7 @@ impl Shm {
         self.enlist(peer);
         if let Some(link) = self.links.get(peer) {
             link.attention = Attention::Rung;
-            link.blocked = None;
+            link.set_blocked(None);
             link.stream.own().watched().store(0, Relaxed);
         }
     }

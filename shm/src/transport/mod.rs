@@ -2,12 +2,16 @@
 
 mod attach;
 mod ending;
+mod helpers;
 mod poll;
 mod regions;
 mod send;
 mod timers;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 use corewire_btl::{
     Atomic, Attributes, Block, Btl, Directory, Envelope, Error, Event, Exposure, Identity, Mapped, Outgoing,
@@ -50,6 +54,8 @@ pub struct Shm {
     schedule: Schedule,
     /// Whether [`Btl::poll`] is in a pass.
     is_in_pass: bool,
+    /// The link whose message is [pinned](Btl::pin).
+    pinned: Option<Peer>,
     /// The links whose hello has yet to be sent.
     ungreeted: Vec<Peer>,
     unsent_refusals: Vec<(Endpoint, Vec<u8>)>,
@@ -119,6 +125,7 @@ impl Shm {
             links: Links::default(),
             cursor: Cursor::default(),
             is_in_pass: false,
+            pinned: None,
             doorbell,
             polled: Vec::new(),
             blocked: Vec::new(),
@@ -150,6 +157,18 @@ impl Shm {
 
     fn segment(&self) -> &Segment {
         self.supplies.pool.segment()
+    }
+
+    fn front(&self) -> Front {
+        Front::of(self.segment().span())
+    }
+
+    /// # Safety
+    ///
+    /// As [`Link::copy`](crate::link::Link::copy).
+    unsafe fn copy(&mut self, peer: Peer, direction: Direction, local: *mut [u8], remote: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.while_engaged(|shm| unsafe { shm.links.require(peer)?.copy(peer, direction, local, remote) })
     }
 
     fn check_single_copy(&mut self, peer: Peer) -> Result<()> {
@@ -205,6 +224,15 @@ unsafe impl Btl for Shm {
         event
     }
 
+    fn pin(&mut self) -> bool {
+        self.pin_lent();
+        true
+    }
+
+    fn unpin(&mut self) {
+        self.unpin_lent();
+    }
+
     fn reserve(&mut self, _: Peer, len: usize) -> Option<Slot> {
         self.lend_fragment(len)
     }
@@ -233,12 +261,22 @@ unsafe impl Btl for Shm {
 
     unsafe fn read(&mut self, peer: Peer, local: *mut [u8], remote: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.links.require(peer)?.copy(peer, Direction::Read, local, remote) }
+        unsafe { self.copy(peer, Direction::Read, local, remote) }
     }
 
     unsafe fn write(&mut self, peer: Peer, local: *const [u8], remote: u64) -> Result<()> {
         // SAFETY: the caller's promise. A write only reads `local`.
-        unsafe { self.links.require(peer)?.copy(peer, Direction::Write, local.cast_mut(), remote) }
+        unsafe { self.copy(peer, Direction::Write, local.cast_mut(), remote) }
+    }
+
+    fn claims(&mut self, peer: Peer, is_outgoing: bool) -> Option<&[AtomicU64; 3]> {
+        let link = self.links.get(peer).filter(|link| link.check_open().is_ok())?;
+        let channel = link
+            .remote
+            .as_ref()
+            .map(|remote| if is_outgoing { link.stream.own() } else { remote.channel })?;
+        // SAFETY: they are three aligned words that both sides touch only atomically, and last as long as the link.
+        Some(unsafe { channel.claims().base().cast().as_ref() })
     }
 
     fn allocate(&mut self, len: usize) -> Result<Option<Block>> {
@@ -262,14 +300,19 @@ unsafe impl Btl for Shm {
         regions::is_mapped(registration)
     }
 
-    fn is_native(&mut self, peer: Peer, registration: &Registration, atomic: Option<&Atomic>) -> bool {
-        self.can_access(peer, registration, atomic.is_some())
+    fn is_native(&mut self, peer: Peer, registration: &Registration, _: Option<&Atomic>) -> bool {
+        self.can_access(peer, registration)
     }
 
     #[inline(always)]
     unsafe fn post(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
         // SAFETY: the caller's promise.
-        unsafe { self.access_region(peer, request) }
+        unsafe {
+            match regions::is_mapped(&request.registration) {
+                true => self.access_region(peer, request),
+                false => self.read_private_region(peer, *request),
+            }
+        }
     }
 
     fn map(&mut self, peer: Peer, registration: &Registration) -> Result<Option<Mapped>> {

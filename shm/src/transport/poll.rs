@@ -30,6 +30,8 @@ pub(super) struct Cursor {
     burst: usize,
     /// Whether a stream has used all its burst since this was last asked.
     was_cut_short: bool,
+    /// The address of the last message that was lent.
+    lent: usize,
 }
 
 impl Cursor {
@@ -63,15 +65,18 @@ impl Shm {
         !std::mem::take(&mut self.cursor.was_cut_short)
     }
 
-    /// Does what the clock and the doorbell call for, and looks for room.
-    pub fn tend(&mut self) {
-        if self.schedule.was_due() {
+    /// Does what the clock and the doorbell call for, and looks for room. Returns whether the clock called, which it does
+    /// often enough to [wake helpers](Self::wake_helpers) by.
+    pub fn tend(&mut self) -> bool {
+        let is_due = self.schedule.was_due();
+        if is_due {
             self.run_timers();
         }
         if self.doorbell.needs_answer() {
             self.answer_doorbell();
         }
         self.find_room();
+        is_due
     }
 
     /// Whether [`next_event`](Self::next_event) has one.
@@ -112,6 +117,7 @@ impl Shm {
                     true => self.cursor.advance(),
                     false => self.cursor.spend(header.size()),
                 }
+                self.cursor.lent = data.addr().get();
                 return Some(Incoming { peer: link.peer, envelope: header.envelope(), data });
             } else if link.stream.owes_cursor() {
                 self.cursor.spend(0);
@@ -120,6 +126,23 @@ impl Shm {
             } else {
                 self.retire();
             }
+        }
+    }
+
+    /// The message may have been given back already, and then nothing is lost but the use of its memory.
+    pub(super) fn pin_lent(&mut self) {
+        let address = std::mem::take(&mut self.cursor.lent);
+        self.pinned = (0..self.links.buttons()).find_map(|button| {
+            let link = self.links.at_button(button).and_then(|peer| self.links.get(peer))?;
+            let is_readable = matches!(link.state, State::Open | State::Draining(_) | State::Severed(_));
+            (is_readable && link.stream.pin(address)).then_some(link.peer)
+        });
+    }
+
+    pub(super) fn unpin_lent(&mut self) {
+        if let Some(peer) = self.pinned.take() {
+            self.links.get(peer).into_iter().for_each(|link| link.stream.unpin());
+            self.enlist(peer);
         }
     }
 
@@ -161,7 +184,7 @@ impl Shm {
             let Some(link) = self.links.get(peer).filter(|link| link.blocked.is_some()) else { return false };
             let stuck = link.blocked == Some(link.progress());
             if !stuck {
-                link.blocked = None;
+                link.set_blocked(None);
                 self.events.push_back(Event::Room(peer));
             }
             stuck
@@ -188,8 +211,12 @@ impl Shm {
         let peer = link.peer;
         let stays = match &link.state {
             State::Open | State::Draining(_) if !link.is_readable => true,
-            // A peer that has not had this side's hello cannot ring.
-            State::Open => link.attention == Attention::Lingering || !link.greeted,
+            // A peer that has not had this side's hello cannot ring, and one that is backed up may need its helper woken.
+            State::Open => {
+                link.attention == Attention::Lingering || !link.greeted || link.is_peer_backed_up()
+            }
+            // Its end would free the message.
+            _ if self.pinned == Some(peer) => true,
             State::Severed(reason) => {
                 link.say_farewell(Farewell::after(reason), &self.socket);
                 link.is_being_written_by_peer(&self.socket)

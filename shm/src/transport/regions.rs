@@ -1,4 +1,4 @@
-//! One-sided access: straight to a peer's heap, or by CMA to its private memory.
+//! One-sided access: straight to a peer's heap. Its private memory can be read too, by CMA.
 //!
 //! Each registration has a [cell](crate::cells) in the owner's segment, with its bounds, and while it lasts with its
 //! grant: a serial number and the rights. A key only says which cell, and what to expect there. An origin marks the
@@ -78,19 +78,24 @@ impl Shm {
     pub(super) fn expose(&mut self, exposure: &Exposure) -> Result<Option<Registration>> {
         let start = match exposure.place {
             Some(place) => place,
-            None if exposure.unattended && self.single_copy != SingleCopy::No => {
+            None if exposure.readable && self.single_copy != SingleCopy::No => {
                 exposure.bytes.as_ptr().expose_provenance() as u64
             }
             None => return Ok(None),
         };
+        let is_mapped = exposure.place.is_some();
         let flags = [
             (exposure.readable, READ),
-            (exposure.writable, WRITE),
-            (exposure.atomics, ATOMIC),
-            (exposure.place.is_some(), MAPPED),
+            (exposure.writable && is_mapped, WRITE),
+            (exposure.atomics && is_mapped, ATOMIC),
+            (is_mapped, MAPPED),
             (exposure.counted, COUNTED),
         ];
-        let offset = self.cells.take()?;
+        let offset = match self.cells.take() {
+            // Messages reach it all the same.
+            Err(_) if !is_mapped => return Ok(None),
+            offset => offset?,
+        };
         self.last_serial += 1;
         let flags: u64 = flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).sum();
         let (cell, grant) = (self.cells.get(offset), self.last_serial << SERIAL_SHIFT | flags);
@@ -155,20 +160,30 @@ impl Shm {
     }
 
     pub(super) fn count_landed(&self, registration: Option<&Registration>) -> u64 {
-        let total = Front::of(self.segment().span()).landed();
+        let total = self.front().landed();
         registration
             .map_or(total, |registration| self.cells.get(Entry::from(registration).cell as usize).landed())
             .load(Acquire)
     }
 
-    pub(super) fn can_access(&mut self, peer: Peer, registration: &Registration, atomic: bool) -> bool {
+    pub(super) fn can_access(&mut self, peer: Peer, registration: &Registration) -> bool {
         let entry = Entry::from(registration);
         let remote = self.links.get(peer).filter(|link| link.greeted).and_then(|link| link.remote.as_mut());
-        match remote.filter(|remote| remote.cell(entry).is_some_and(|cell| entry.agrees_with(cell))) {
-            Some(remote) if entry.grant & MAPPED != 0 => remote.reach(entry.start, 0).is_some(),
-            Some(remote) => !atomic && remote.cma.check().is_ok(),
-            None => false,
-        }
+        remote.is_some_and(|remote| {
+            is_mapped(registration)
+                && remote.cell(entry).is_some_and(|cell| entry.agrees_with(cell))
+                && remote.reach(entry.start, 0).is_some()
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As [`access_region`](Self::access_region).
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn read_private_region(&mut self, peer: Peer, request: Request) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        self.while_engaged(|shm| unsafe { shm.access_region(peer, &request) })
     }
 
     /// # Safety
@@ -200,9 +215,12 @@ impl Shm {
                 Some(target) => Ok(Posted::Done(unsafe { access.apply(target) })),
                 None => Ok(Posted::Declined),
             }
-        } else {
+        } else if let Access::Get(local) = access {
             // SAFETY: as above.
-            unsafe { remote.access_by_kernel(entry.start.wrapping_add(offset), *access) }
+            unsafe { remote.cma.copy(Direction::Read, local.as_ptr(), entry.start.wrapping_add(offset)) }
+                .map_or(Ok(Posted::Declined), |()| Ok(Posted::Done(0)))
+        } else {
+            Ok(Posted::Declined)
         };
         if entry.grant & COUNTED != 0 && matches!((&accessed, access), (Ok(Posted::Done(_)), Access::Put(_)))
         {
@@ -273,38 +291,6 @@ impl Remote {
             self.unmappable = end;
         }
         heap.map(|heap| self.heap = Some(heap.into()))
-    }
-
-    /// # Safety
-    ///
-    /// The local bytes are valid, and the remote ones are in a region that is marked.
-    #[inline(always)]
-    unsafe fn access_by_kernel(&mut self, address: u64, access: Access) -> Result<Posted> {
-        let (direction, local) = match access {
-            Access::Put(local) => (Direction::Write, local),
-            Access::Get(local) => (Direction::Read, local),
-            Access::Atomic(_) => return Ok(Posted::Declined),
-        };
-        // SAFETY: the caller's promise.
-        unsafe { self.copy_by_kernel(direction, local, address) }
-    }
-
-    /// It takes no [`Access`]: one that any call takes must be in memory, so its kind and size do not fold away.
-    ///
-    /// # Safety
-    ///
-    /// As [`access_by_kernel`](Self::access_by_kernel).
-    #[cold]
-    #[inline(never)]
-    unsafe fn copy_by_kernel(
-        &mut self,
-        direction: Direction,
-        local: NonNull<[u8]>,
-        address: u64,
-    ) -> Result<Posted> {
-        // SAFETY: the caller's promise.
-        unsafe { self.cma.copy(direction, local.as_ptr(), address) }
-            .map_or(Ok(Posted::Declined), |()| Ok(Posted::Done(0)))
     }
 }
 

@@ -153,7 +153,7 @@ impl Shm {
                 // Room is owed when the reader moves on from a point at which there was none.
                 None => progress = Some(link.progress()),
                 Some(progress) => {
-                    self.blocked.extend(link.blocked.replace(progress).is_none().then_some(peer));
+                    self.blocked.extend((!link.set_blocked(Some(progress))).then_some(peer));
                     break sent;
                 }
             }

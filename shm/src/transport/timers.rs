@@ -12,7 +12,7 @@ use corewire_btl::Peer;
 
 use super::Shm;
 use crate::{
-    layout::Front,
+    helper::PATIENCE,
     link::{Attention, Link, State},
     memory::fence,
 };
@@ -116,6 +116,7 @@ impl Shm {
     #[inline(never)]
     pub(super) fn run_timers(&mut self) {
         let now = self.schedule.last_look;
+        self.set_engaged(false);
         if now >= self.schedule.socket.due {
             self.look_for_peers(now);
         }
@@ -136,8 +137,11 @@ impl Shm {
             self.for_each_polled(Attention::Watched, |link| has_turns |= link.stream.judge(length));
             self.schedule.period = (now, now + PERIODS[usize::from(!has_turns)]);
         }
-        self.schedule.next_timer =
-            self.next_deadline().min(self.schedule.socket.due).min(self.schedule.period.1);
+        self.schedule.next_timer = self
+            .next_deadline()
+            .min(self.schedule.socket.due)
+            .min(self.schedule.period.1)
+            .min(now + PATIENCE);
         self.set_reminder(self.schedule.reminder.filter(|&reminder| now < reminder));
     }
 
@@ -170,7 +174,7 @@ impl Shm {
     #[cold]
     fn tick(&mut self, now: Instant) {
         self.schedule.next_tick = now + self.schedule.tick;
-        let heartbeat = Front::of(self.segment().span()).heartbeat();
+        let heartbeat = self.front().heartbeat();
         heartbeat.store(heartbeat.load(Relaxed).wrapping_add(1), Relaxed);
         for button in 0..self.links.buttons() {
             if let Some(peer) = self.links.at_button(button) {
@@ -226,7 +230,8 @@ impl Shm {
     /// Has peers ring and wake this context for anything new. Returns how long it may sleep.
     pub(super) fn prepare_to_sleep(&mut self) -> Duration {
         let now = Instant::now();
-        let dozing = Front::of(self.segment().span()).dozing();
+        self.set_engaged(true);
+        let dozing = self.front().dozing();
         let was_roused = dozing.load(Relaxed) == 0 && dozing.swap(1, SeqCst) == 0;
         if self.for_each_polled(Attention::Watched, stop_watching) | self.ask_for_room() | was_roused {
             self.schedule.lingering = Some(Instant::now() + LINGER);

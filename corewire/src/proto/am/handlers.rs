@@ -42,14 +42,19 @@ pub unsafe fn run(
 pub type Delivery = (NonNull<Handler>, Arrived);
 
 pub(super) struct Handlers {
-    /// The handlers that no kept message is waiting for.
+    /// The handlers, while no kept message would be passed, and delivery is not suspended. Otherwise none.
     ready: [Option<NonNull<Handler>>; limits::TAGS],
+    is_suspended: bool,
     installed: Vec<Option<Installed<Handler>>>,
 }
 
 impl Handlers {
     pub fn new() -> Self {
-        Self { ready: [None; limits::TAGS], installed: (0..limits::TAGS).map(|_| None).collect() }
+        Self {
+            ready: [None; limits::TAGS],
+            is_suspended: false,
+            installed: (0..limits::TAGS).map(|_| None).collect(),
+        }
     }
 
     pub fn missing(&self) -> Tags {
@@ -102,9 +107,32 @@ impl Am {
         match self.handler(message.tag) {
             Some(handler) => return Ok(Some((handler, message))),
             None if endpoints.stage != Stage::Open => {}
-            None => Kept::copy(endpoints, message).map(|kept| self.keep(endpoints, kept))?,
+            None => self.keep_copy(endpoints, message)?,
         }
         Ok(None)
+    }
+
+    /// Keeps a copy of a message, for [`take_claimed`](Self::take_claimed) or for a later handler.
+    pub fn keep_copy(&mut self, endpoints: &mut Endpoints, message: Arrived) -> Result<()> {
+        Kept::copy(endpoints, message).map(|kept| self.keep(endpoints, kept))
+    }
+
+    /// Has every message kept from now on.
+    pub fn suspend_delivery(&mut self) {
+        if !std::mem::replace(&mut self.handlers.is_suspended, true) {
+            self.review_ready();
+        }
+    }
+
+    pub fn resume_delivery(&mut self) {
+        if std::mem::take(&mut self.handlers.is_suspended) {
+            self.review_ready();
+        }
+    }
+
+    /// Whether a message from `peer` waits for nothing but a pass.
+    pub fn has_claimed_from(&self, peer: Peer) -> bool {
+        self.claimed.iter().any(|kept| kept.message.peer == peer)
     }
 
     /// Whether a kept message has its handler now.
@@ -116,31 +144,47 @@ impl Am {
     /// The oldest such message.
     #[inline]
     pub fn take_claimed(&mut self, endpoints: &mut Endpoints) -> Option<Delivery> {
-        let Kept { message, buffer } = self.claimed.pop_front()?;
+        let Kept { message, buffer, .. } = self.claimed.pop_front()?;
         endpoints.lend(buffer);
         let handler = self.handlers.get(message.tag);
         if self.claimed.is_empty() {
-            self.sort(endpoints, Vec::new());
+            self.review_ready();
         }
         Some((handler?, message))
     }
 
-    /// Puts a message behind those that wait for the same handler.
-    pub(super) fn keep(&mut self, endpoints: &mut Endpoints, kept: Kept) {
+    /// Puts a message behind those that have a handler, or else those that have none.
+    pub(super) fn keep(&mut self, endpoints: &mut Endpoints, mut kept: Kept) {
         let Arrived { peer, tag, .. } = kept.message;
+        if kept.serial == 0 {
+            self.arrivals += 1;
+            kept.serial = self.arrivals;
+        }
         if self.handlers.get(tag).is_some() {
-            self.handlers.ready[usize::from(tag)] = None;
             self.claimed.push_back(kept);
             endpoints.pending |= Pending::PROTOCOL;
+            if self.claimed.len() == 1 {
+                self.review_ready();
+            }
         } else {
             self.unclaimed.push(kept);
             self.check_share(endpoints, peer);
         }
     }
 
-    /// Sorts the claimed messages, and some `more`, by whether they have a handler now.
-    fn sort(&mut self, endpoints: &mut Endpoints, more: Vec<Kept>) {
-        self.handlers.ready = std::array::from_fn(|tag| self.handlers.get(tag as u16));
-        std::mem::take(&mut self.claimed).into_iter().chain(more).for_each(|kept| self.keep(endpoints, kept));
+    /// Sorts the claimed messages, and some `more`, by whether they have a handler now. They keep the order that they
+    /// came in, whichever handler was set first.
+    fn sort(&mut self, endpoints: &mut Endpoints, mut more: Vec<Kept>) {
+        more.extend(std::mem::take(&mut self.claimed));
+        more.sort_by_key(|kept| kept.serial);
+        more.into_iter().for_each(|kept| self.keep(endpoints, kept));
+        self.review_ready();
+    }
+
+    fn review_ready(&mut self) {
+        self.handlers.ready = match self.handlers.is_suspended || self.has_claimed() {
+            true => [None; limits::TAGS],
+            false => std::array::from_fn(|tag| self.handlers.get(tag as u16)),
+        };
     }
 }

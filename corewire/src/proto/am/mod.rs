@@ -3,6 +3,7 @@
 //! A user's message has no record of its own: its tag is the user's. One with a large payload is an offer.
 
 mod handlers;
+mod postponed;
 mod requested;
 mod reservations;
 mod unclaimed;
@@ -13,6 +14,7 @@ use corewire_btl::{Envelope, Error, Incoming, Outgoing, Peer, Result, error};
 
 use self::{
     handlers::Handlers,
+    postponed::Postponed,
     requested::Requested,
     reservations::Reservations,
     unclaimed::{Kept, Unclaimed},
@@ -73,6 +75,9 @@ pub struct Am {
     /// Kept messages whose handler is there, oldest first.
     claimed: VecDeque<Kept>,
     unclaimed: Unclaimed,
+    /// Numbers the kept messages.
+    arrivals: u64,
+    postponed: Postponed,
     requested: Requested,
     reservations: Reservations,
 }
@@ -80,11 +85,13 @@ pub struct Am {
 impl Am {
     /// Messages that have no handler may take about `unclaimed_max` bytes.
     pub fn new(unclaimed_max: usize) -> Self {
-        let (claimed, requested, reservations) = Default::default();
+        let (claimed, arrivals, postponed, requested, reservations) = Default::default();
         Self {
             handlers: Handlers::new(),
             claimed,
             unclaimed: Unclaimed::new(unclaimed_max),
+            arrivals,
+            postponed,
             requested,
             reservations,
         }
@@ -114,6 +121,9 @@ impl Am {
         }
         if !stack.endpoints.admits(peer, message.tag) {
             return Ok(Status::Retry);
+        }
+        if stack.endpoints.must_postpone(peer) {
+            return self.postpone_copy(stack, peer, message, flags, completion);
         }
         let (status, kept) = if len > limit {
             // SAFETY: the caller's promise.
@@ -162,7 +172,12 @@ impl Protocol for Am {
         }
     }
 
-    fn fail(&mut self, stack: &mut Stack, peer: Peer, _: &Error) {
+    fn pump(&mut self, stack: &mut Stack, peer: Peer) {
+        self.send_postponed(stack, peer, false);
+    }
+
+    fn fail(&mut self, stack: &mut Stack, peer: Peer, reason: &Error) {
+        self.fail_postponed(&mut stack.endpoints, peer, reason);
         self.requested.fail(stack, peer);
         self.bequeath_unclaimed(stack, peer);
     }

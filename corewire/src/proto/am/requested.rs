@@ -183,7 +183,8 @@ impl Requested {
             }
             (Some(Transfer::Incoming { place, envelope, buffer }), Ok(())) => {
                 let message = Incoming { peer, envelope, data: buffer.data() }.into();
-                line.places[(place - line.passed) as usize] = Place::Arrived(Kept { message, buffer });
+                line.places[(place - line.passed) as usize] =
+                    Place::Arrived(Kept { message, buffer, serial: 0 });
             }
             (Some(Transfer::Incoming { buffer, .. }), Err(_)) => endpoints.buffers.give(buffer),
             (None, _) => {}

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use corewire_btl::{Envelope, Error, Peer, Result, error};
 use slotmap::DefaultKey;
 
-use super::{Am, check_label};
+use super::{Am, check_label, postponed::Waiting};
 use crate::{
     completion::{Completion, Status},
     endpoint::{Endpoints, Flags, Storage},
@@ -101,24 +101,50 @@ impl Am {
         }
         stack.endpoints.check_destination(peer)?;
         let envelope = Envelope { tag, header_len: header_len as u8, len: len as u32 };
-        let status = match storage.take_if(|_| self.requested.is_needed(stack, peer, len)) {
+        let mut packed = storage.take();
+        let sent = match packed.take_if(|_| stack.endpoints.must_postpone(peer)) {
             Some(storage) => {
-                self.requested.offer(stack, peer, envelope, (storage, charge), completion.take());
-                Status::Queued
+                let waiting =
+                    Waiting { envelope, storage, charge, large: None, completion: completion.take() };
+                self.postpone(&mut stack.endpoints, peer, waiting);
+                Ok(Status::Queued)
             }
-            None => stack.endpoints.commit(
-                peer,
-                envelope,
-                (storage, charge),
-                flags.contains(Flags::MORE),
-                completion,
-            )?,
+            None => self
+                .send_packed(
+                    stack,
+                    peer,
+                    envelope,
+                    (&mut packed, charge),
+                    flags.contains(Flags::MORE),
+                    completion,
+                )
+                .inspect(|_| stack.endpoints.spend_credit(peer, tag, len)),
         };
-        stack.endpoints.spend_credit(peer, tag, len);
+        let status = sent.inspect_err(|_| self.reservations[key_of(id)].storage = packed)?;
         if !flags.contains(Flags::KEEP_SCRATCH) {
             self.abort(&mut stack.endpoints, id)?;
         }
         Ok(status)
+    }
+
+    /// As [`Endpoints::commit`], by rendezvous if the peer's network needs that.
+    #[inline(always)]
+    pub(super) fn send_packed(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        envelope: Envelope,
+        (storage, charge): (&mut Option<Storage>, usize),
+        more: bool,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        match storage.take_if(|_| self.requested.is_needed(stack, peer, envelope.len as usize)) {
+            Some(storage) => {
+                self.requested.offer(stack, peer, envelope, (storage, charge), completion.take());
+                Ok(Status::Queued)
+            }
+            None => stack.endpoints.commit(peer, envelope, (storage, charge), more, completion),
+        }
     }
 
     /// Frees what is left of a reservation.

@@ -22,6 +22,8 @@ use crate::{
 pub struct Kept {
     pub message: Arrived,
     pub buffer: Buffer,
+    /// Its place in the order of delivery, or 0 until it has one.
+    pub serial: u64,
 }
 
 impl Kept {
@@ -30,7 +32,7 @@ impl Kept {
         // SAFETY: so many bytes are lent.
         let lent = unsafe { std::slice::from_raw_parts(message.data.as_ptr(), len) };
         let buffer = endpoints.buffers.copy(Outgoing::new(message.tag, &[], lent))?;
-        Ok(Self { message: Arrived { data: buffer.data(), ..message }, buffer })
+        Ok(Self { message: Arrived { data: buffer.data(), ..message }, buffer, serial: 0 })
     }
 
     /// Drops it undelivered.

@@ -37,7 +37,7 @@ pub enum Method {
     Tight,
     /// The receiver reads one half directly, while the sender writes the other.
     Split,
-    /// The receiver reads it all directly, so a sender that is computing does not hold it up.
+    /// The receiver reads it all directly.
     Read,
     /// The pipeline with non-temporal stores, which wins between some far cores and loses between near ones.
     Stream,
@@ -59,11 +59,19 @@ impl Method {
         }
     }
 
-    /// The method with this `number` on the wire, if it sends the data in messages.
-    pub fn of_messages(number: u64) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|&method| method as u64 == number && !matches!(method, Self::Split | Self::Read))
+    /// Whether it copies between the two processes.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Split | Self::Read)
+    }
+
+    /// The method with this `number` on the wire.
+    pub fn numbered(number: u32) -> Option<Self> {
+        Self::ALL.get(number as usize).copied()
+    }
+
+    /// The same, if it sends the data in messages.
+    pub fn of_messages(number: u32) -> Option<Self> {
+        Self::numbered(number).filter(|method| !method.is_direct())
     }
 
     /// How many bytes it moves before it is up to speed. The pipeline goes once through all its fragments.

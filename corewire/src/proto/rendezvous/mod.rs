@@ -11,6 +11,9 @@
 //! A local receiver that accepts a lone offer at once advises its sender to put the first bytes right behind the next offer, which
 //! saves a round trip. It keeps none of them: if that offer is not accepted by the time they come, it pulls them again.
 //!
+//! Where the two can copy from and to each other, what was pulled is in [lanes](super::lane). So either side copies
+//! it all if the other is computing.
+//!
 //! On a network that can lend the data, the receiver fetches it with a get in place of a pull. `Data` moves whatever a
 //! get or a direct copy fails to.
 
@@ -22,6 +25,7 @@ pub mod wire;
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -37,9 +41,10 @@ pub use self::sender::Source;
 use self::{
     chooser::{CLASSES, Chooser, Method},
     receiver::Inbound,
-    sender::{Outbound, Push},
+    sender::{Outbound, Pulled, Push},
     wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
 };
+use super::lane::{Kind, Lane};
 use crate::{
     completion::{Completion, Token},
     endpoint::{
@@ -111,6 +116,8 @@ pub struct Rendezvous {
     received: [u64; Method::ALL.len()],
     /// How many were fetched from a loan.
     fetched: u64,
+    /// How many bytes this side has copied that the other was to.
+    pub taken_over: u64,
 }
 
 /// One peer's share of them.
@@ -118,6 +125,11 @@ pub struct Rendezvous {
 struct Transfers {
     /// How many go to the peer.
     sending: usize,
+    /// How many of those need only its library to end: they are no user's, or have been pulled.
+    awaiting_library: usize,
+    lanes: Lanes,
+    /// Since when the peer has had no room for the next fragment.
+    stalled_since: Option<Instant>,
     /// The ranges that are to be sent.
     pushes: VecDeque<Push>,
     /// The peer's last advice for each class of size.
@@ -137,14 +149,39 @@ struct Transfers {
     /// Not 0 while transfers go both ways: it is set as one starts to come, and counts down as this side's end. Each side then sends a fragment for each that
     /// it reads, in the very buffer if the transport can. No other method comes near that, so none is tried.
     two_way: u8,
-    /// Started ones of which this side has a part to read.
-    reads: VecDeque<InboundKey>,
+    /// The ranges that this side is to read.
+    reads: VecDeque<(InboundKey, Range<usize>)>,
     /// Since when time counts against the next to finish.
     clock: Option<Instant>,
     chooser: Option<Box<Chooser>>,
     /// Grows as transfers in either direction move on.
     progress: u64,
     neglect: neglect::Watch,
+}
+
+/// What either side may copy: by the kind of lane, and by whether it goes to the peer.
+struct Lanes {
+    to_push: Lane<Pulled>,
+    to_be_read: Lane<Pulled>,
+    to_read: Lane<InboundKey>,
+    to_be_pushed: Lane<InboundKey>,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            to_push: Lane::new(Kind::Pushed, true),
+            to_be_read: Lane::new(Kind::Read, true),
+            to_read: Lane::new(Kind::Read, false),
+            to_be_pushed: Lane::new(Kind::Pushed, false),
+        }
+    }
+}
+
+impl Lanes {
+    fn are_empty(&self) -> bool {
+        self.to_push.len() + self.to_be_read.len() + self.to_read.len() + self.to_be_pushed.len() == 0
+    }
 }
 
 impl Transfers {
@@ -156,7 +193,7 @@ impl Transfers {
 impl Rendezvous {
     pub fn new(staging: Staging) -> Self {
         let (dropped, peers, outbound, inbound, received) = Default::default();
-        Self { dropped, peers, outbound, inbound, staging, received, fetched: 0 }
+        Self { dropped, peers, outbound, inbound, staging, received, fetched: 0, taken_over: 0 }
     }
 
     /// Acts on a message of its family that has come by `route`. An offer is for the protocol of its own tag.
@@ -186,7 +223,9 @@ impl Rendezvous {
     pub fn pump(&mut self, endpoints: &mut Endpoints, peer: Peer) {
         if let Some(transfers) = self.peers.get_mut(peer) {
             transfers.fresh = None;
-            if self.pump_pushes(endpoints, peer) | self.pump_reads(endpoints, peer) {
+            let has_more = self.pump_pushes(endpoints, peer) | self.pump_reads(endpoints, peer);
+            // A lane is watched by the clock.
+            if has_more || !self.peers.of(peer).lanes.are_empty() {
                 endpoints.activate(peer);
             }
         }
@@ -227,6 +266,15 @@ impl Rendezvous {
         self.peers.get(peer).is_some_and(|transfers| transfers.sending + transfers.accepted() > 0)
     }
 
+    /// The peers whose libraries have to act for a transfer to end.
+    pub fn awaited(&self) -> impl Iterator<Item = Peer> {
+        let all = (self.outbound.len() + self.inbound.len() > 0).then(|| self.peers.iter());
+        let is_awaited = |transfers: &Transfers| {
+            transfers.awaiting_library + transfers.accepted() > 0 && transfers.lanes.are_empty()
+        };
+        all.into_iter().flatten().filter_map(move |(peer, transfers)| is_awaited(transfers).then_some(peer))
+    }
+
     /// Grows as transfers with `peer` move on.
     pub fn progress(&self, peer: Peer) -> u64 {
         self.peers.get(peer).map_or(0, |transfers| transfers.progress)
@@ -243,7 +291,7 @@ impl Rendezvous {
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
         let methods = Method::ALL.iter().map(|method| method.name()).zip(self.received);
-        methods.chain([("fetch", self.fetched)]).collect()
+        methods.chain([("fetch", self.fetched), ("taken_over", self.taken_over)]).collect()
     }
 }
 

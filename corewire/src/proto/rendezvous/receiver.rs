@@ -5,7 +5,7 @@ use std::{ops::Range, ptr::NonNull, time::Instant};
 use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error, racy};
 
 use super::{
-    BUDGET, InboundKey, Offered, Owner, Rendezvous,
+    BUDGET, InboundKey, Lanes, Offered, Owner, Rendezvous,
     chooser::Method,
     wire::{DECLINED, Data, FAMILY, Finish, NO_ADVICE, Offer, Pull, Written},
 };
@@ -14,6 +14,7 @@ use crate::{
     endpoint::{Endpoints, Stage, transports::Route, wire::Record},
     limits,
     memory::memcheck,
+    proto::lane::{self, BRIEF, LONG, MOST_CLAIM},
     table::{id_of, key_of},
 };
 
@@ -43,10 +44,8 @@ struct Sink {
     buffer: NonNull<u8>,
     /// How many bytes are still to come, in whatever way.
     missing: usize,
-    /// How many of those the sender has been asked for.
+    /// How many of those the sender has been asked for, or may take on.
     pulled: usize,
-    /// What this side has yet to read by itself.
-    unread: Range<usize>,
     /// It came alone, and was accepted as it arrived, so eager bytes would have been of use.
     is_prompt: bool,
     owner: Owner,
@@ -169,7 +168,7 @@ impl Rendezvous {
             transfers.report_neglect(endpoints, peer);
         }
         let is_prompt = transfers.fresh == Some(key) && transfers.offered == 1;
-        inbound.sink = Some(Sink { buffer, missing: inbound.len, pulled: 0, unread: 0..0, is_prompt, owner });
+        inbound.sink = Some(Sink { buffer, missing: inbound.len, pulled: 0, is_prompt, owner });
         memcheck::written_from_outside(bytes);
         if let Some(loan) = inbound.loan.take() {
             let mut fetch = Request::new(0, loan, 0, Access::Get(bytes));
@@ -245,34 +244,49 @@ impl Rendezvous {
     /// Reads this side's parts from the peer's memory. Returns whether more are left.
     pub(super) fn pump_reads(&mut self, endpoints: &mut Endpoints, peer: Peer) -> bool {
         let mut budget = BUDGET;
-        while let Some(&key) = self.peers.of(peer).reads.front() {
-            if budget == 0 {
-                return true;
-            }
+        while budget > 0 {
+            let next = self.peers.of(peer).reads.pop_front().or_else(|| self.claim_read(endpoints, peer));
+            let Some((key, range)) = next else { return false };
             let Inbound { outbound, source, sink, .. } = &mut self.inbound[key];
             let sink = sink.as_mut().expect("a transfer with a read was accepted");
-            let Range { start, end } = sink.unread;
-            let (len, route) = ((end - start).min(BUDGET), endpoints[peer].route);
+            let (part, route) = (lane::first(range.clone(), BUDGET), endpoints[peer].route);
             let (btl, traffic) = endpoints.transports.with_traffic(route);
             // SAFETY: the range is within the user's buffer, and the sender has lent its own with the offer.
             let read = unsafe {
-                let local = NonNull::slice_from_raw_parts(sink.buffer.add(start), len);
-                btl.read(peer, local.as_ptr(), source.wrapping_add(start as u64))
+                let local = NonNull::slice_from_raw_parts(sink.buffer.add(part.start), part.len());
+                btl.read(peer, local.as_ptr(), source.wrapping_add(part.start as u64))
             };
-            sink.unread.start = if read.is_ok() { start + len } else { end };
-            if sink.unread.is_empty() {
-                self.peers.of(peer).reads.pop_front();
-            }
             if read.is_ok() {
-                traffic.bytes += len as u64;
-                self.count_arrived(endpoints, key, len);
+                traffic.bytes += part.len() as u64;
+                if part.end < range.end {
+                    self.peers.of(peer).reads.push_front((key, part.end..range.end));
+                }
+                self.count_arrived(endpoints, key, part.len());
             } else {
-                endpoints.send_record(peer, &sink.pull((*outbound, key), start..end, Method::Pipeline));
+                sink.pulled += range.len();
+                endpoints.send_record(peer, &pull((*outbound, key), range.start..range.start, range.end));
             }
-            budget = budget.saturating_sub(len);
+            budget = budget.saturating_sub(part.len());
             endpoints.work_done += 1;
         }
-        false
+        !self.peers.of(peer).reads.is_empty()
+    }
+
+    /// Claims the next bytes to read: this side's own, or else those that the sender has left lying.
+    fn claim_read(&mut self, endpoints: &mut Endpoints, peer: Peer) -> Option<(InboundKey, Range<usize>)> {
+        let Lanes { to_read, to_be_pushed, .. } = &mut self.peers.of(peer).lanes;
+        // A sender whose eager bytes are still coming has not left its call.
+        let patience =
+            |key| self.inbound.get(key).map(|inbound| if inbound.eager.is_empty() { BRIEF } else { LONG });
+        let ((key, range), is_senders) =
+            [(to_read, false), (to_be_pushed, true)].into_iter().find_map(|(lane, is_senders)| {
+                let (key, rest) = lane.next(endpoints, peer, patience)?;
+                let range = lane::first(rest, MOST_CLAIM);
+                lane.claim(endpoints, peer, range.len()).then_some(((key, range), is_senders))
+            })?;
+        self.taken_over += if is_senders { range.len() as u64 } else { 0 };
+        let taken = self.take_pulled(peer, id_of(key), range.len() as u64);
+        taken.map(|key| (key, range)).map_err(|error| endpoints.give_up_on(peer, error)).ok()
     }
 
     pub(super) fn fail_inbound(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
@@ -294,7 +308,11 @@ impl Rendezvous {
             let single_copy =
                 if *source == 0 { SingleCopy::No } else { endpoints.transports.get(route).single_copy(peer) };
             *method = transfers.chooser.get_or_insert_default().choose(*len, single_copy);
-            if transfers.sending > 0 && single_copy != SingleCopy::Preferred && route.is_local() {
+            let is_shared = single_copy != SingleCopy::No && lane::can_share(endpoints, peer);
+            if is_shared && endpoints.is_helper {
+                // The sender then writes it all, where the helper would have to copy each fragment.
+                *method = Method::Read;
+            } else if transfers.sending > 0 && single_copy != SingleCopy::Preferred && route.is_local() {
                 *method = Method::Pipeline;
             }
             let (count, running) = transfers.running;
@@ -310,14 +328,27 @@ impl Rendezvous {
                 Method::Read => *len,
                 _ => eager.end,
             };
-            sink.unread = eager.end..middle;
-            if !sink.unread.is_empty() {
-                transfers.reads.push_back(key);
-                endpoints.activate(peer);
+            let (own, names) = (eager.end..middle, (*outbound, key));
+            let mut pull = Pull {
+                method: *method as u32,
+                is_shared: is_shared.into(),
+                ..pull(names, own.clone(), *len)
+            };
+            if is_shared || *method == Method::Split {
+                pull.target = sink.buffer.as_ptr().expose_provenance() as u64;
             }
-            if middle < *len {
-                endpoints.send_record(peer, &sink.pull((*outbound, key), middle..*len, *method));
+            if is_shared {
+                sink.pulled += *len - own.start;
+                transfers.lanes.to_read.add(key, own);
+                transfers.lanes.to_be_pushed.add(key, middle..*len);
+            } else {
+                sink.pulled += *len - middle;
+                transfers.reads.extend((!own.is_empty()).then_some((key, own)));
             }
+            if sink.pulled > 0 {
+                endpoints.send_record(peer, &pull);
+            }
+            endpoints.activate(peer);
         }
     }
 
@@ -417,19 +448,23 @@ impl super::Transfers {
         if self.running.0 == 0 {
             self.clock = Some(Instant::now());
         }
-        let is_two_way = self.sending > 0 && !matches!(method, Method::Split | Method::Read);
+        let is_two_way = self.sending > 0 && !method.is_direct();
         (self.running, self.two_way) = ((self.running.0 + 1, method), if is_two_way { 2 } else { 0 });
     }
 }
 
-impl Sink {
-    /// The request for a `range` of the transfer that has these two names.
-    fn pull(&mut self, (outbound, key): (u64, InboundKey), range: Range<usize>, method: Method) -> Pull {
-        self.pulled += range.len();
-        let target =
-            if method == Method::Split { self.buffer.as_ptr().expose_provenance() as u64 } else { 0 };
-        let (start, end) = (range.start as u64, range.end as u64);
-        Pull { outbound, inbound: id_of(key), start, end, target, method: method as u64 }
+/// Asks for messages with the bytes from this side's `own` up to `end`, of the transfer that has these two names.
+fn pull((outbound, key): (u64, InboundKey), own: Range<usize>, end: usize) -> Pull {
+    let [start, middle, end] = [own.start, own.end, end].map(|offset| offset as u64);
+    Pull {
+        outbound,
+        inbound: id_of(key),
+        start,
+        middle,
+        end,
+        target: 0,
+        method: Method::Pipeline as u32,
+        is_shared: 0,
     }
 }
 

@@ -1,11 +1,15 @@
 //! The sending side of a transfer, and the pipeline of fragments.
 
-use std::{ops::Range, ptr::NonNull};
+use std::{
+    ops::Range,
+    ptr::NonNull,
+    time::{Duration, Instant},
+};
 
 use corewire_btl::{Error, Exposure, Outgoing, Peer, Registration, Result, Sent, error};
 
 use super::{
-    BUDGET, OutboundKey, Owner, Rendezvous,
+    BUDGET, Lanes, OutboundKey, Owner, Rendezvous, Transfers,
     chooser::{Method, class_of},
     refusal,
     wire::{Data, Eager, Finish, Offer, Pull, Written},
@@ -14,11 +18,16 @@ use crate::{
     completion::{Completion, Status, Token},
     endpoint::{Endpoints, Flags, Ticket, wire::Record},
     limits,
+    proto::lane::{self, BRIEF, LEAST_CLAIM, MOST_CLAIM},
     table::{id_of, key_of},
 };
 
-/// A receiver asks once, and once more if its own direct copy fails.
-const MOST_PULLS: u8 = 2;
+/// A receiver asks once, and again for each direct copy of its own that fails. Only so many of those are short.
+const SHORT_PULLS: usize = 4;
+/// How much is claimed at once for the pipeline. The receiver cannot take that over.
+const PIPELINE_CLAIM: usize = 256 << 10;
+/// A receiver that makes no room for so long is not polling.
+const STALL: Duration = Duration::from_micros(50);
 /// The most bytes of a transfer that go unasked. They are wasted if the receiver is not ready.
 const MOST_EAGER: usize = 256 << 10;
 /// A pass stops sending at this many bytes while transfers go both ways, so that it has read as much in between.
@@ -47,7 +56,7 @@ pub(super) struct Outbound {
     source: Source,
     /// How the peer's transport has lent the data.
     loan: Option<Registration>,
-    pulls: u8,
+    pulls: usize,
     owner: Owner,
 }
 
@@ -56,6 +65,33 @@ impl Outbound {
     pub fn addressee(&self) -> Option<Peer> {
         matches!(self.owner, Owner::User(_)).then_some(self.peer)
     }
+
+    fn awaits_library(&self) -> bool {
+        self.pulls > 0 || self.addressee().is_none()
+    }
+}
+
+/// A transfer that its receiver has asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Pulled {
+    outbound: OutboundKey,
+    /// The receiver's name for it.
+    inbound: u64,
+    target: u64,
+    method: Method,
+}
+
+impl Pulled {
+    fn push(self, range: Range<usize>) -> Push {
+        let Self { outbound, inbound, target, method } = self;
+        Push {
+            outbound,
+            occasion: Occasion::Pull(inbound),
+            range,
+            target: (target != 0).then_some(target),
+            method,
+        }
+    }
 }
 
 /// A range that is to be sent.
@@ -63,7 +99,7 @@ pub(super) struct Push {
     outbound: OutboundKey,
     occasion: Occasion,
     range: Range<usize>,
-    /// Where byte 0 goes in the receiver's memory, while this side writes there.
+    /// Where byte 0 goes in the receiver's memory, while this side may write there.
     target: Option<u64>,
     method: Method,
 }
@@ -88,6 +124,13 @@ impl Push {
 /// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
 fn fragment_size(transfer: usize, transfers: usize) -> usize {
     if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 64 << 10 }
+}
+
+impl Transfers {
+    /// Whether the pipeline has been full for so long that the data had better be written directly.
+    fn has_stalled_long(&mut self, endpoints: &Endpoints, peer: Peer) -> bool {
+        endpoints[peer].is_stalled && self.stalled_since.get_or_insert_with(Instant::now).elapsed() >= STALL
+    }
 }
 
 impl Rendezvous {
@@ -123,6 +166,24 @@ impl Rendezvous {
                 refused
             }
         }
+    }
+
+    /// Offers a user's message that has been accepted already, to a peer that has not failed.
+    ///
+    /// # Safety
+    ///
+    /// The payload stays valid and unchanged until the transfer ends.
+    pub unsafe fn offer_anyway(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        message: Outgoing<'_>,
+        completion: Option<Completion>,
+    ) {
+        let source = NonNull::from(message.payload).into();
+        let (key, offer) = self.prepare(endpoints, peer, message.tag, source, Owner::User(completion));
+        endpoints.send_control(peer, offer.with(message.header), None);
+        self.follow_offer(endpoints, key, &offer);
     }
 
     /// Offers one of the library's own messages, to a peer that has not failed. Its end is reported under `token`.
@@ -168,11 +229,17 @@ impl Rendezvous {
         let (len, transfers) = (source.bytes.len(), self.peers.of(peer));
         // Behind other transfers the round trip costs nothing.
         let is_next = transfers.sending == 0;
-        let advice = transfers.advice[class_of(len)].filter(|_| is_next && endpoints[peer].route.is_local());
         let (address, loan) = match source.is_for_messages_only {
             true => (0, None),
             false => (source.bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, source.bytes)),
         };
+        let advice = match endpoints[peer].route.is_local() {
+            true => transfers.advice[class_of(len)],
+            // A reply is accepted as it arrives.
+            false => (source.is_reply && loan.is_none() && endpoints[peer].route.is_network())
+                .then_some(Method::Pipeline),
+        };
+        let advice = advice.filter(|_| is_next);
         let key = self.outbound.insert(Outbound { peer, source, loan, pulls: 0, owner });
         let offer = Offer {
             outbound: id_of(key),
@@ -192,6 +259,7 @@ impl Rendezvous {
         let peer = self.outbound[key].peer;
         let transfers = self.peers.of(peer);
         transfers.sending += 1;
+        transfers.awaiting_library += usize::from(self.outbound[key].awaits_library());
         if let Some(method) = Method::of_messages(offer.method.into()).filter(|_| offer.eager > 0) {
             let range = 0..offer.eager as usize;
             transfers.pushes.push_back(Push {
@@ -221,21 +289,23 @@ impl Rendezvous {
 
     pub(super) fn hear_pull(&mut self, endpoints: &mut Endpoints, peer: Peer, pull: Pull) -> Result<()> {
         let key = self.outbound_key(peer, pull.outbound)?;
-        let outbound = &mut self.outbound[key];
-        if outbound.pulls == MOST_PULLS
-            || pull.start >= pull.end
-            || pull.end > outbound.source.bytes.len() as u64
-        {
-            return Err(error!(Protocol, "it asks for bytes that it was not offered"));
-        }
+        let (outbound, transfers) = (&mut self.outbound[key], self.peers.of(peer));
+        let (Pull { inbound, start, middle, end, target, .. }, len) = (pull, outbound.source.bytes.len());
+        let is_sound = outbound.pulls < SHORT_PULLS + len / LEAST_CLAIM
+            && [start, middle, end, len as u64].is_sorted()
+            && start < end;
+        let method = Method::numbered(pull.method).filter(|_| is_sound);
+        let method = method.ok_or_else(|| error!(Protocol, "it asks for bytes that it was not offered"))?;
+        transfers.awaiting_library += usize::from(!outbound.awaits_library());
         outbound.pulls += 1;
-        self.peers.of(peer).pushes.push_back(Push {
-            outbound: key,
-            occasion: Occasion::Pull(pull.inbound),
-            range: pull.start as usize..pull.end as usize,
-            target: (pull.target != 0).then_some(pull.target),
-            method: Method::of_messages(pull.method).unwrap_or_default(),
-        });
+        let (pulled, own) =
+            (Pulled { outbound: key, inbound, target, method }, middle as usize..end as usize);
+        if pull.is_shared != 0 {
+            transfers.lanes.to_be_read.add(pulled, start as usize..own.start);
+            transfers.lanes.to_push.add(pulled, own);
+        } else {
+            transfers.pushes.push_back(pulled.push(own));
+        }
         endpoints.activate(peer);
         Ok(())
     }
@@ -250,6 +320,7 @@ impl Rendezvous {
         if !self.end_loan(endpoints, key) {
             return Err(error!(Protocol, "it has finished a transfer that it is still fetching"));
         }
+        self.peers.of(peer).awaiting_library -= usize::from(self.outbound[key].awaits_library());
         let Outbound { owner, source, .. } = self.outbound.remove(key).expect("it has just been found");
         owner.report(
             endpoints,
@@ -258,7 +329,7 @@ impl Rendezvous {
         );
         let transfers = self.peers.of(peer);
         transfers.two_way = transfers.two_way.saturating_sub(1);
-        transfers.advice[class_of(source.bytes.len())] = Method::of_messages(finish.advice.into());
+        transfers.advice[class_of(source.bytes.len())] = Method::of_messages(finish.advice);
         (transfers.sending, transfers.progress) = (transfers.sending - 1, transfers.progress + 1);
         endpoints.announce_room(peer);
         Ok(())
@@ -268,21 +339,33 @@ impl Rendezvous {
     pub(super) fn pump_pushes(&mut self, endpoints: &mut Endpoints, peer: Peer) -> bool {
         let is_interleaved = self.peers.of(peer).two_way > 0 && endpoints[peer].route.is_local();
         let mut budget = if is_interleaved { INTERLEAVED_BUDGET } else { BUDGET };
-        while let Some(mut push) = self.peers.of(peer).pushes.pop_front() {
+        while budget > 0 {
+            let next = self.peers.of(peer).pushes.pop_front().or_else(|| self.claim_push(endpoints, peer));
+            let Some(mut push) = next else { return false };
             let Some(&Outbound { source, .. }) = self.outbound.get(push.outbound) else { continue };
             while !push.range.is_empty() {
+                let is_direct =
+                    push.method.is_direct() || self.peers.of(peer).has_stalled_long(endpoints, peer);
                 let moved = match (push.target, push.occasion) {
-                    _ if budget == 0 || endpoints[peer].is_stalled => 0,
-                    (_, Occasion::Eager(offer)) if endpoints.is_queued(offer) => 0,
-                    (Some(target), Occasion::Pull(inbound)) => {
-                        write_part(endpoints, peer, &mut push, source.bytes, (inbound, target))
+                    _ if budget == 0 => 0,
+                    (Some(target), Occasion::Pull(inbound)) if is_direct => {
+                        let moved = write_part(endpoints, peer, &mut push, source.bytes, (inbound, target));
+                        self.taken_over += if push.method.is_direct() { 0 } else { moved as u64 };
+                        moved
                     }
-                    _ => self.send_part(endpoints, peer, &push, source),
+                    _ if endpoints[peer].is_stalled => 0,
+                    (_, Occasion::Eager(offer)) if endpoints.is_queued(offer) => 0,
+                    _ => {
+                        self.peers.of(peer).stalled_since = None;
+                        self.send_part(endpoints, peer, &push, source)
+                    }
                 };
                 let transfers = self.peers.of(peer);
                 if moved == 0 {
+                    // A stall that it can write past is watched by the clock.
+                    let has_more = !endpoints[peer].is_stalled || push.target.is_some();
                     transfers.pushes.push_front(push);
-                    return !endpoints[peer].is_stalled;
+                    return has_more;
                 }
                 push.range.start += moved;
                 transfers.progress += 1;
@@ -290,7 +373,23 @@ impl Rendezvous {
                 endpoints.work_done += 1;
             }
         }
-        false
+        !self.peers.of(peer).pushes.is_empty()
+    }
+
+    /// Claims the next bytes to send: this side's own, or else those that the receiver has left lying.
+    fn claim_push(&mut self, endpoints: &mut Endpoints, peer: Peer) -> Option<Push> {
+        let transfers = self.peers.of(peer);
+        let is_stalled = transfers.has_stalled_long(endpoints, peer);
+        let patience = |pulled: Pulled| self.outbound.contains_key(pulled.outbound).then_some(BRIEF);
+        let Lanes { to_push, to_be_read, .. } = &mut transfers.lanes;
+        [(to_push, false), (to_be_read, true)].into_iter().find_map(|(lane, is_receivers)| {
+            let (pulled, rest) = lane.next(endpoints, peer, patience)?;
+            let most = if pulled.method.is_direct() || is_stalled { MOST_CLAIM } else { PIPELINE_CLAIM };
+            let range =
+                Some(lane::first(rest, most)).filter(|range| lane.claim(endpoints, peer, range.len()))?;
+            self.taken_over += if is_receivers { range.len() as u64 } else { 0 };
+            Some(pulled.push(range))
+        })
     }
 
     /// Sends the next fragment, which is never copied into the backlog. Returns its length, or 0.

@@ -23,17 +23,20 @@ records! {
         eager: u32,
         loan: Registration,
     }
-    /// Asks the sender for a range of a transfer.
+    /// Asks the sender for the bytes of a transfer from `middle` to `end`. The receiver reads those from `start`.
     Pull = 1 {
         outbound: u64,
         /// The receiver's name for the transfer.
         inbound: u64,
         start: u64,
+        middle: u64,
         end: u64,
-        /// Where byte 0 goes in the receiver's memory, or 0 to have the range sent as [`Data`].
+        /// Where byte 0 goes in the receiver's memory, or 0 if the bytes must be sent as [`Data`].
         target: u64,
-        /// The method by which to send that.
-        method: u64,
+        /// The method by which to send them.
+        method: u32,
+        /// Not 0 if the two ranges are in [lanes](crate::proto::lane), so that either side may copy either.
+        is_shared: u32,
     }
     /// The payload is part of a transfer.
     Data = 2 {

@@ -80,7 +80,7 @@ impl Rma {
                     region.flags.contains(RegionFlags::READ | RegionFlags::WRITE) && region.device.is_none();
                 (block, memory) = (Some(region.block.clone()), is_open.then_some(region.block.bytes));
             }
-            Path::Network { .. } | Path::Messages => {}
+            Path::Network { .. } | Path::Messages | Path::Shared(_) => {}
         }
         Ok(Imported {
             id: id_of(self.imports.insert(Import { peer, key: *key, mapped, _block: block })),

@@ -10,6 +10,7 @@ use super::{
     Delegated, Pending, Rma,
     ledger::{Deferred, cost},
     path::{Path, Place, Role},
+    shared::SharedGet,
     store_fetched,
     wire::{Answer, Get, Modify, Put},
 };
@@ -175,6 +176,11 @@ impl Rma {
             // SAFETY: the user has lent the data until the operation ends.
             return unsafe { rendezvous.offer_record(endpoints, peer, (&put, source), token) };
         }
+        if let (Path::Shared(registration), Access::Get(buffer)) = (place.path, pending.access) {
+            let get = SharedGet { serial: pending.serial, registration, offset: place.offset, buffer };
+            self.ledgers.of(peer).shared.own.add(get, 0..buffer.len());
+            endpoints.activate(peer);
+        }
         if pending.flags.contains(Flags::MORE) {
             // The user's next call may be long in coming, so it is held only until the end of this pass.
             self.ledgers.of(peer).debt.is_held = endpoints[peer].route.is_network();
@@ -192,7 +198,7 @@ impl Rma {
         &mut self,
         endpoints: &mut Endpoints,
         peer: Peer,
-        &Place { region, offset, .. }: &Place,
+        &Place { region, offset, ref path, .. }: &Place,
         pending: &Pending,
     ) -> bool {
         let more = pending.flags.contains(Flags::MORE);
@@ -202,11 +208,11 @@ impl Rma {
                 let data = unsafe { self.staging.steady(bytes, pending.local.is_some()) };
                 endpoints.send_control(peer, Put { region, offset }.with(data).more(more), None)
             }
-            Access::Get(buffer) => endpoints.send_control(
-                peer,
-                Get { region, offset, len: buffer.len() as u64 }.with(&[]).more(more),
-                None,
-            ),
+            Access::Get(buffer) => {
+                let is_shared = matches!(path, Path::Shared(_)).into();
+                let get = Get { region, offset, len: buffer.len() as u64, is_shared };
+                endpoints.send_control(peer, get.with(&[]).more(more), None)
+            }
             Access::Atomic(atomic) => {
                 let modify = Modify::new(region, offset, &atomic, pending.fetch.is_some());
                 let expected =
@@ -274,13 +280,21 @@ impl Rma {
         answer: Answer,
         offer: Offered<'_>,
     ) -> Result<()> {
-        let fits =
-            |pending: &Pending| matches!(pending.access, Access::Get(buffer) if buffer.len() == offer.len);
+        // This side may have read the first bytes from a local peer.
+        let is_local = endpoints[offer.peer].route.is_local();
+        let fits = |pending: &Pending| matches!(pending.access, Access::Get(buffer) if buffer.len() == offer.len || (is_local && buffer.len() > offer.len));
         let pending = self.answered(endpoints, offer.peer, answer, fits)?;
         if let Access::Get(buffer) = pending.access {
             let owner = Owner::Protocol(self.delegate(Delegated::Transfer(pending)));
-            // SAFETY: the user has lent the buffer until the operation ends, and it has this length.
-            unsafe { rendezvous.receive_into(endpoints, offer.key, buffer.cast(), owner) };
+            // SAFETY: the user has lent the buffer until the operation ends, and it is long enough.
+            unsafe {
+                rendezvous.receive_into(
+                    endpoints,
+                    offer.key,
+                    buffer.cast().add(buffer.len() - offer.len),
+                    owner,
+                )
+            };
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use corewire_btl::{Access, Error, ErrorKind, Peer, Result};
 use super::{
     Pending, Rma,
     path::{Path, Place},
+    shared::SharedGets,
     target::Debt,
 };
 use crate::{endpoint::Endpoints, limits};
@@ -55,6 +56,7 @@ pub(super) struct Ledger {
     is_listed: bool,
     /// What this side owes for the peer's own operations.
     pub debt: Debt,
+    pub shared: SharedGets,
 }
 
 #[inline(always)]
@@ -67,6 +69,12 @@ impl Ledger {
     #[inline(always)]
     fn is_open(&self) -> bool {
         self.spent > 0 || !self.deferred.is_empty()
+    }
+
+    #[inline(always)]
+    fn stays_listed(&mut self) -> bool {
+        self.is_listed = self.is_open() || self.unreported.is_some();
+        self.is_listed
     }
 
     /// Whether a new operation may take `path` now, as far as order goes.
@@ -132,6 +140,14 @@ impl Rma {
         self.ledgers.get(peer).is_some_and(Ledger::is_open)
     }
 
+    /// The peers that have to answer for an operation to end. It also shortens the list of debtors.
+    pub fn awaited(&mut self) -> impl Iterator<Item = Peer> {
+        self.debtors.retain(|&peer| self.ledgers.of(peer).stays_listed());
+        let is_awaited = |ledger: &Ledger| ledger.unanswered.len() > ledger.shared.own.len();
+        let Self { debtors, ledgers, .. } = &*self;
+        debtors.iter().copied().filter(move |&peer| ledgers.get(peer).is_some_and(is_awaited))
+    }
+
     /// Whether one is not even locally complete.
     pub fn is_holding(&self, peer: Peer) -> bool {
         self.ledgers.get(peer).is_some_and(|ledger| ledger.holding > 0)
@@ -191,8 +207,7 @@ impl Rma {
         self.debtors.retain(|&peer| {
             let ledger = self.ledgers.of(peer);
             failure = failure.take().or_else(|| ledger.unreported.take());
-            ledger.is_listed = ledger.is_open() || ledger.unreported.is_some();
-            ledger.is_listed
+            ledger.stays_listed()
         });
         failure.map_or(Ok(true), Err)
     }

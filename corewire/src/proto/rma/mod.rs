@@ -11,6 +11,7 @@ mod ledger;
 mod origin;
 mod path;
 mod registration;
+mod shared;
 mod target;
 pub mod wire;
 
@@ -191,6 +192,7 @@ impl Protocol for Rma {
     fn pump(&mut self, stack: &mut Stack, peer: Peer) {
         if self.ledgers.get(peer).is_some() {
             self.pump_deferred(stack, peer);
+            self.pump_shared_gets(stack, peer);
             self.flush_answers(&mut stack.endpoints, peer);
         }
     }

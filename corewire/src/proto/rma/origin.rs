@@ -123,6 +123,9 @@ impl Rma {
         };
         let path = match key.is_bound_to_nic(atomic.is_some()) || self.device_of(local).is_some() {
             true => self.bound_path(endpoints, peer, key, atomic)?,
+            false if matches!(access, Access::Get(buffer) if buffer.len() > limits::SMALL) => {
+                self.large_get_path(endpoints, peer, key)
+            }
             false => self.path(&endpoints[peer], key, atomic.is_some()),
         };
         let (offset, is_counted) =
@@ -199,7 +202,7 @@ impl Rma {
             return Err(error);
         }
         match place.path {
-            Path::Messages | Path::Network { .. } => Ok(None),
+            Path::Messages | Path::Shared(_) | Path::Network { .. } => Ok(None),
             // SAFETY: the caller's promise.
             Path::Own => unsafe { self.run_on_own(endpoints, place.region, place.offset, *access) }.map(Some),
             Path::Local(registration) => {

@@ -27,6 +27,8 @@ pub(super) enum Path {
         is_bound: bool,
     },
     Messages,
+    /// A large get goes by messages, unless the local target seems to be computing. The origin then reads by itself.
+    Shared(Registration),
 }
 
 /// A place in a peer's region that has passed the checks, and the way there.
@@ -77,7 +79,7 @@ impl Rma {
             Path::Local(registration) | Path::Network { registration, .. } => {
                 endpoints.transports.get(route).is_native(peer, &registration, atomic.as_ref())
             }
-            Path::Messages => false,
+            Path::Messages | Path::Shared(_) => false,
         })
     }
 

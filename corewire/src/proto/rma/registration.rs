@@ -8,6 +8,7 @@ use super::Rma;
 use crate::{
     completion::{Completion, Status},
     endpoint::{Endpoints, Pending, transports::Route},
+    limits,
     memory::{
         blocks::Private,
         key::{Domain, Key, Reach, RegionFlags},
@@ -57,14 +58,9 @@ impl Rma {
         }
         let mut exposure = Exposure::new(block.bytes);
         (exposure.device, exposure.reusable) = (device, is_reusable);
-        [exposure.readable, exposure.writable, exposure.atomics, exposure.counted, exposure.unattended] = [
-            RegionFlags::READ,
-            RegionFlags::WRITE,
-            RegionFlags::ATOMIC,
-            RegionFlags::COUNTED,
-            RegionFlags::UNATTENDED,
-        ]
-        .map(|flag| flags.contains(flag));
+        [exposure.readable, exposure.writable, exposure.atomics, exposure.counted] =
+            [RegionFlags::READ, RegionFlags::WRITE, RegionFlags::ATOMIC, RegionFlags::COUNTED]
+                .map(|flag| flags.contains(flag));
         // SAFETY: the region holds the block until the transports have let go of it.
         let registrations @ [local, native] =
             unsafe { expose(endpoints, exposure, allocator.map(|route| (route, block.place))) }?;
@@ -82,6 +78,7 @@ impl Rma {
         self.exposed.insert(region, Exposed { registrations, completion: None });
         let reach = Reach {
             local: local.map(|(_, registration)| registration),
+            is_mapped: allocator == Some(Route::LOCAL),
             native: native.map(|(route, registration)| (endpoints.transports.mark(route), registration)),
             on_device: device.is_some(),
         };
@@ -214,8 +211,12 @@ unsafe fn expose(
     allocation: Option<(Route, u64)>,
 ) -> Result<Registrations> {
     let is_on_host = exposure.device.is_none();
+    // Other memory than its own is of use to that transport only for large gets.
+    let is_of_use = |&local: &Route| {
+        allocation.is_some_and(|(allocator, _)| allocator == local) || exposure.bytes.len() > limits::SMALL
+    };
     let (local, networks) =
-        (transports.local().filter(|_| is_on_host), Vec::from_iter(transports.networks()));
+        (transports.local().filter(|_| is_on_host).filter(is_of_use), Vec::from_iter(transports.networks()));
     let mut register = |route| -> Result<_> {
         exposure.place = allocation.filter(|&(allocator, _)| allocator == route).map(|(_, place)| place);
         // SAFETY: the caller's promise.

@@ -9,7 +9,9 @@ use corewire_btl::{Access, Peer, Result, error};
 use zerocopy::IntoBytes;
 
 use super::{
-    Delegated, Rma, right_for,
+    Delegated, Rma,
+    ledger::Ledger,
+    right_for,
     wire::{Answer, Get, Modify, Put},
 };
 use crate::{
@@ -93,10 +95,18 @@ impl Rma {
 
     #[inline(never)]
     pub(super) fn hear_get(&mut self, Stack { endpoints, rendezvous }: &mut Stack, peer: Peer, get: Get) {
-        let debt = &mut self.ledgers.of(peer).debt;
-        match self.regions.locate(get.region, get.offset, get.len, RegionFlags::READ) {
+        let Ledger { debt, shared, .. } = self.ledgers.of(peer);
+        let mut len = get.len;
+        if get.is_shared != 0 {
+            len = shared.peers.claim_rest(endpoints, peer, (), len as usize) as u64;
+            if len == 0 {
+                return;
+            }
+        }
+        match self.regions.locate(get.region, get.offset.wrapping_add(get.len - len), len, RegionFlags::READ)
+        {
             Err(denial) => debt.answer(endpoints, peer, outcome_of(denial), &[]),
-            Ok((_, bytes)) if bytes.len() <= limits::SMALL => {
+            Ok((_, bytes)) if get.len <= limits::SMALL as u64 => {
                 // SAFETY: the bytes are within a live region.
                 debt.answer(endpoints, peer, 0, unsafe { self.staging.steady(bytes, true) })
             }

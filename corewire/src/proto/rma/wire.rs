@@ -17,6 +17,9 @@ records! {
         region: u64,
         offset: u64,
         len: u64,
+        /// Not 0 if it is in a [lane](crate::proto::lane). The answer then has only the bytes that the origin has not
+        /// read by itself, and there is none if it has read them all.
+        is_shared: u64,
     }
     /// Asks for an atomic. It fits a mailbox, but for the payload: the value that a compare-and-swap expects.
     Modify = 2 {

@@ -1,0 +1,112 @@
+//! Messages that have been accepted, and wait for [credit](crate::endpoint::credit).
+//!
+//! They are charged to the backlog, but do not stand in it: one-sided traffic has to pass them.
+
+use std::{collections::VecDeque, ptr::NonNull, slice};
+
+use corewire_btl::{Envelope, Error, Outgoing, Peer, Result};
+
+use super::Am;
+use crate::{
+    completion::{Completion, Status},
+    endpoint::{Endpoints, Flags, Storage},
+    limits,
+    proto::Stack,
+    table::PerPeer,
+};
+
+pub(super) struct Waiting {
+    pub envelope: Envelope,
+    /// Holds the message, but for a large payload.
+    pub storage: Storage,
+    pub charge: usize,
+    /// A large payload, which is still the user's.
+    pub large: Option<NonNull<[u8]>>,
+    pub completion: Option<Completion>,
+}
+
+pub(super) type Postponed = PerPeer<VecDeque<Waiting>>;
+
+impl Am {
+    /// Keeps a copy of `message`, and takes `completion` unless it answers retry.
+    #[cold]
+    pub(super) fn postpone_copy(
+        &mut self,
+        Stack { endpoints, rendezvous }: &mut Stack,
+        peer: Peer,
+        message: Outgoing<'_>,
+        flags: Flags,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        let large = (message.payload.len() > limits::SMALL).then(|| message.payload.into());
+        let copied =
+            Outgoing::new(message.tag, message.header, if large.is_some() { &[] } else { message.payload });
+        let may_wait =
+            !flags.contains(Flags::NO_QUEUE) && (large.is_none() || rendezvous.has_room(endpoints, peer));
+        let Some(charge) = may_wait.then(|| endpoints.charge(peer, copied.size())).flatten() else {
+            endpoints.owe_room(peer);
+            return Ok(Status::Retry);
+        };
+        let storage =
+            Storage::Buffer(endpoints.buffers.copy(copied).inspect_err(|_| endpoints.refund(peer, charge))?);
+        let (envelope, completion) = (copied.envelope(), completion.take());
+        self.postpone(endpoints, peer, Waiting { envelope, storage, charge, large, completion });
+        Ok(Status::Queued)
+    }
+
+    #[cold]
+    pub(super) fn postpone(&mut self, endpoints: &mut Endpoints, peer: Peer, waiting: Waiting) {
+        let queue = self.postponed.of(peer);
+        queue.push_back(waiting);
+        endpoints.set_postponed(peer, queue.len());
+    }
+
+    /// Sends them all whatever the credit, since a close does not wait for handlers.
+    pub fn send_all_postponed(&mut self, stack: &mut Stack) {
+        stack.endpoints.numbers().into_iter().for_each(|peer| self.send_postponed(stack, peer, true));
+    }
+
+    /// Sends those to `peer` for which there is credit, or `all`.
+    pub(super) fn send_postponed(&mut self, stack: &mut Stack, peer: Peer, all: bool) {
+        while self.postponed.get(peer).is_some_and(|queue| !queue.is_empty())
+            && stack.endpoints[peer].is_open()
+            && (all || (stack.rendezvous.sending(peer) < limits::OFFERS && stack.endpoints.has_credit(peer)))
+        {
+            let queue = self.postponed.of(peer);
+            let Some(Waiting { envelope, storage, charge, large, mut completion }) = queue.pop_front() else {
+                break;
+            };
+            stack.endpoints.set_postponed(peer, queue.len());
+            stack.endpoints.spend_credit(peer, envelope.tag, envelope.len as usize);
+            let mut storage = Some(storage);
+            let sent = match (large, &storage) {
+                (Some(payload), Some(header)) => {
+                    // SAFETY: the storage holds the header, and the user has lent the payload until it completes.
+                    unsafe {
+                        let header = slice::from_raw_parts(header.data().as_ptr(), envelope.len as usize);
+                        let message = Outgoing::new(envelope.tag, header, payload.as_ref());
+                        stack.rendezvous.offer_anyway(&mut stack.endpoints, peer, message, completion.take());
+                    }
+                    Ok(Status::Queued)
+                }
+                _ => self.send_packed(stack, peer, envelope, (&mut storage, charge), false, &mut completion),
+            };
+            if let Some(storage) = storage {
+                stack.endpoints.release_storage(peer, storage);
+                stack.endpoints.refund(peer, charge);
+            }
+            stack.endpoints.complete(completion, sent.map(drop));
+            stack.endpoints.work_done += 1;
+        }
+    }
+
+    pub(super) fn fail_postponed(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
+        let Some(queue) = self.postponed.remove(peer) else { return };
+        endpoints.set_postponed(peer, 0);
+        for Waiting { storage, charge, completion, .. } in *queue {
+            endpoints.release_storage(peer, storage);
+            endpoints.refund(peer, charge);
+            endpoints.complete(completion, Err(reason.clone()));
+        }
+    }
+}
