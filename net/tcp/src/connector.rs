@@ -1,7 +1,7 @@
 //! The search for a peer among the endpoints in its address.
 //!
 //! An endpoint may lead nowhere, or to something that never answers, and that looks just like a peer that is
-//! computing. So none is given up for being slow: the next is tried beside it, and the first to prove itself wins.
+//! stopped. So none is given up for being slow: the next is tried beside it, and the first to prove itself wins.
 
 use std::{
     collections::VecDeque,

@@ -23,7 +23,7 @@ use crate::{
 
 /// How many callers may wait that have yet to prove that they know the secret.
 const MOST_STRANGERS: usize = 16;
-/// How many may wait that have. They have no time limit, since a peer may compute between its proof and its request.
+/// How many may wait that have. They have no time limit, since a peer may be stopped between its proof and its request.
 const MOST_PROVEN: usize = 4096;
 /// Near the wrap, so that every listener with a few callers passes it.
 const FIRST_SERIAL: u32 = u32::MAX - 2;

@@ -1,6 +1,6 @@
 //! The memory monitor: it learns that host memory has been unmapped, moved or discarded.
 //!
-//! A process has one journal of such changes, which every cache reads on its own thread. Two sources write to
+//! A process has one journal of such changes, which every cache reads as it is polled or used. Two sources write to
 //! it: a thread that reads userfaultfd, and the host's hooks through [`forget`]. `COREWIRE_MEMORY_MONITOR` says
 //! which source a cache relies on, so contexts that differ each get what they asked for.
 
