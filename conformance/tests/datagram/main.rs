@@ -1,6 +1,8 @@
 //! Both suites on `datagram` over udp, and what it promises beyond them.
 
 mod guest;
+#[path = "../ofi/helper.rs"]
+mod helper;
 mod peers;
 mod strangers;
 
@@ -28,11 +30,12 @@ fn main() {
     all.extend(jobs![udp, 2;
         guest::an_idle_rank_sleeps,
         guest::a_program_that_it_starts_inherits_no_socket,
+        helper::it_sleeps_while_there_is_no_traffic,
         peers::a_stopped_one_is_not_dead_and_is_sent_nothing_twice,
-        peers::one_that_is_not_polling_does_not_hold_up_a_close,
         peers::they_may_disagree_on_the_eager_limit,
         strangers::their_packets_are_counted_and_harm_nothing,
     ]);
+    all.extend(jobs![udp.clone().set("HELPER_THREAD", "off"), 2; peers::one_that_is_not_polling_does_not_hold_up_a_close]);
     all.extend(jobs![udp, 3; peers::a_killed_one_is_found_by_its_silence_and_the_rest_go_on]);
     run(all)
 }

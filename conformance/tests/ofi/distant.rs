@@ -2,10 +2,10 @@
 
 use std::{thread, time::Duration};
 
-use corewire::{Context, ErrorKind, Peer, RegionFlags, Status};
+use corewire::{Context, ErrorKind, Key, Peer, RegionFlags, Status};
 use corewire_conformance::{
     Events, Outcome, Seat,
-    letters::{Inbox, Letter, Receipts},
+    letters::{Inbox, Letter, Receipts, Shape, noise},
     one_sided::Regions,
 };
 
@@ -71,7 +71,40 @@ pub fn a_get_from_a_peer_that_is_given_up_ends(seat: &Seat<'_>) -> Outcome {
     Ok(context.close()?)
 }
 
-pub fn one_that_computes_outlives_the_silence(seat: &Seat<'_>) -> Outcome {
+/// Rank 1 computes from before the first contact.
+pub fn one_that_computes_serves_all_and_outlives_the_silence(seat: &Seat<'_>) -> Outcome {
+    const OTHER: Peer = Peer(1);
+    /// Together they fill any socket that is not read.
+    const LETTERS: usize = 100;
+    const LONG: Shape = (0, 30_000);
+    hosts::enter(seat)?;
+    let context: Context = seat.options()?.set("INTERFACES", "10.1.0.0/24")?.set("SILENCE", "3 s")?.open()?;
+    let (events, data) = (Events::listen(&context)?, noise(1, 4 << 20));
+    if seat.index == 1 {
+        let (inbox, region) = (
+            Inbox::open(&context, |_| LONG)?,
+            context.register(vec![0; data.len()], RegionFlags::ALL_RIGHTS)?,
+        );
+        seat.publish("key", region.key().as_bytes())?;
+        seat.publish("address", context.address())?;
+        seat.fetch("waited")?;
+        assert_eq!((events.await_failure(&context, OTHER)?, inbox.count()), (ErrorKind::PeerClosed, LETTERS));
+        return Ok(context.close()?);
+    }
+    assert_eq!(context.connect(&seat.fetch("address")?)?, OTHER);
+    let (key, mut found) = (Key::from_bytes(&seat.fetch("key")?)?, vec![0; data.len()]);
+    (0..LETTERS).try_for_each(|number| Letter::new(OTHER, number, LONG).send(&context, OTHER))?;
+    context.put_and_wait(&data, key.at(OTHER, 0))?;
+    context.flush(None)?;
+    context.get_and_wait(&mut found, key.at(OTHER, 0))?;
+    assert!(found == data);
+    let _ = context.wait_for(Duration::from_secs(5), || !events.failures().is_empty());
+    assert_eq!(events.failures(), []);
+    seat.publish("waited", [])?;
+    Ok(context.close()?)
+}
+
+pub fn one_whose_kernel_alone_answers_outlives_the_silence(seat: &Seat<'_>) -> Outcome {
     const ABSENCE: Duration = Duration::from_secs(5);
     let (context, _, events) = join(seat, "3 s")?;
     let before = seat.counter(&context, "signals")?;

@@ -96,7 +96,7 @@ fn with_quirks() -> Vec<Job> {
     let [distant] = jobs![by_default("opx"), 2; quirks::ranks_on_two_hosts_connect];
     all.push(under("opx", distant).requires(hosts::are_allowed));
     for name in ["psm2", "psm3"] {
-        let subject = by_default(name).set("INTERFACES", "lo");
+        let subject = by_default(name).set("INTERFACES", "lo").set("HELPER_THREAD", "off");
         let [job] = jobs![subject, 2; quirks::a_connect_does_not_wait_for_its_peer];
         all.push(under(&format!("name={name},blocking_connect=2"), job));
     }

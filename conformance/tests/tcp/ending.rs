@@ -65,7 +65,7 @@ pub fn a_forked_child_does_not_keep_a_dead_rank_alive(seat: &Seat<'_>) -> Outcom
         assert_eq!(events.await_failure(&context, WATCHED)?, ErrorKind::PeerDied);
         return Ok(context.close()?);
     }
-    // SAFETY: the rank has one thread.
+    // SAFETY: the rank's only other thread is the helper, for which a fork waits.
     if unsafe { libc::fork() } == 0 {
         drop(context);
         seat.publish("forked", [])?;

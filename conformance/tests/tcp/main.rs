@@ -4,6 +4,8 @@ mod addresses;
 mod connecting;
 mod descriptors;
 mod ending;
+#[path = "../ofi/helper.rs"]
+mod helper;
 mod hosts;
 mod strangers;
 mod traffic;
@@ -25,7 +27,9 @@ fn main() {
     }
     all.extend(tcp.clone().variant("unpacked").set("PACKING", "off").set("EAGER_BUFFER", "1k").suite());
 
-    all.extend(jobs![tcp, 1;
+    // These decide exactly when each context reads and writes.
+    let unhelped = tcp.clone().set("HELPER_THREAD", "off");
+    all.extend(jobs![unhelped, 1;
         connecting::no_socket_is_made_before_the_first_send,
         connecting::crossed_calls_leave_one_connection_and_keep_the_order_in_any_interleaving,
         connecting::rounds_of_open_connect_and_close_leave_nothing_behind,
@@ -40,12 +44,15 @@ fn main() {
         traffic::a_message_passes_a_large_transfer_which_is_not_copied,
         traffic::a_lone_busy_peer_does_not_hide_another,
     ]);
-    all.extend(jobs![tcp, 2;
-        traffic::an_idle_rank_sleeps_and_a_message_wakes_it,
+    all.extend(jobs![unhelped, 2;
         ending::a_kill_is_a_death_after_all_that_was_done_has_arrived,
+        ending::a_close_loses_nothing_while_the_peer_sends_and_does_not_read,
+    ]);
+    all.extend(jobs![tcp, 2;
+        helper::it_sleeps_while_there_is_no_traffic,
+        traffic::an_idle_rank_sleeps_and_a_message_wakes_it,
         ending::a_forked_child_does_not_keep_a_dead_rank_alive,
         ending::a_peer_that_is_stopped_with_its_window_full_outlives_the_silence,
-        ending::a_close_loses_nothing_while_the_peer_sends_and_does_not_read,
     ]);
     let on_two_hosts = jobs![anywhere, 2;
         addresses::an_interface_is_chosen_by_name_or_by_subnet_of_either_family,

@@ -13,7 +13,8 @@ const MESSAGES: usize = 4096;
 const WINDOW: usize = 64;
 
 pub fn all(subject: &Subject) -> Vec<Job> {
-    jobs![subject, 2;
+    // A pass by the helper thread would cut a burst short.
+    jobs![subject.clone().set("HELPER_THREAD", "off"), 2;
         counts::a_stream_with_more_makes_at_most_one_of_each_for_sixteen,
         counts::unpacked_messages_with_more_still_share_a_doorbell,
         counts::messages_without_more_each_leave_at_once_and_few_are_signalled,

@@ -20,11 +20,13 @@ pub fn all(subject: &Subject) -> Vec<Job> {
     let mut all = Vec::from(jobs![subject, 2;
         failures::an_idle_peer_s_death_is_found_though_its_child_lives,
         failures::a_stopped_peer_with_no_buffer_free_outlasts_the_silence,
-        failures::finite_rnr_retries_give_up_on_a_peer_that_takes_nothing,
         failures::a_peer_that_never_answers_a_call_fails_its_sends,
     ]);
-    // With no monitor, a key ends with its region, and a process is one thread, which has let go of all as it dies.
-    all.extend(jobs![subject.clone().set("MEMORY_MONITOR", "none"), 3;
+    let unhelped = subject.clone().set("HELPER_THREAD", "off");
+    all.extend(jobs![unhelped, 2; failures::finite_rnr_retries_give_up_on_a_peer_that_takes_nothing]);
+    // With no monitor, a key ends with its region. With no helper either, a process is one thread, which has let go of
+    // all as it dies.
+    all.extend(jobs![unhelped.clone().set("MEMORY_MONITOR", "none"), 3;
         failures::a_death_fails_each_posted_put_once_and_no_other_peer_s,
         failures::a_stale_key_ends_that_connection_and_no_other,
     ]);
@@ -103,6 +105,7 @@ fn a_peer_that_never_answers_a_call_fails_its_sends(seat: &Seat<'_>) -> Outcome 
         return seat.kill(VICTIM.0);
     }
     let peer = context.connect(&seat.fetch("address")?)?;
+    seat.await_state(VICTIM.0, 'Z')?;
     let refusal = context.send_and_wait(peer, TAG, &[], &[1; 100_000]).unwrap_err();
     assert!(
         refusal.kind() == ErrorKind::PeerDied && refusal.to_string().contains("COREWIRE_SILENCE"),

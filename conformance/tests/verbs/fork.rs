@@ -15,7 +15,8 @@ const SHAPE: Shape = (8, 100);
 const LETTERS: usize = 8;
 
 pub fn all(subject: &Subject) -> Vec<Job> {
-    jobs![subject, 2; fork::a_child_s_close_leaves_the_parent_its_messages].into()
+    // The helper thread would empty the queues before the fork.
+    jobs![subject.clone().set("HELPER_THREAD", "off"), 2; fork::a_child_s_close_leaves_the_parent_its_messages].into()
 }
 
 fn a_child_s_close_leaves_the_parent_its_messages(seat: &Seat<'_>) -> Outcome {

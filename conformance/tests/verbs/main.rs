@@ -7,6 +7,8 @@ mod connections;
 mod counts;
 mod failures;
 mod fork;
+#[path = "../ofi/helper.rs"]
+mod helper;
 #[path = "../ofi/old_kernel.rs"]
 mod old_kernel;
 #[path = "../ofi/pinned.rs"]
@@ -70,6 +72,7 @@ fn main() {
         all.extend(cases(&verbs));
     }
     all.extend(jobs![verbs, 1; pinned::a_message_outlasts_a_flood_and_the_end_of_its_peer]);
+    all.extend(jobs![verbs, 2; helper::it_sleeps_while_there_is_no_traffic]);
     if is_full {
         // The CPU runs the atomics of these regions. A window chooses its own domain, which is the NIC's.
         let subjects = [0, -1].map(|limit| verbs.clone().eager(limit).with_primary());

@@ -15,11 +15,10 @@ pub fn all(subject: &Subject) -> Vec<Job> {
 
 /// Those that only `verbs` promises.
 pub fn native(subject: &Subject) -> Vec<Job> {
-    jobs![subject, 2;
-        transfers::counted_puts_need_no_message_and_no_progress_at_the_target,
-        transfers::a_window_s_atomics_all_go_through_the_nic_and_count_nowhere,
-    ]
-    .into()
+    let unhelped = subject.clone().set("HELPER_THREAD", "off");
+    let [puts] = jobs![unhelped, 2; transfers::counted_puts_need_no_message_and_no_progress_at_the_target];
+    let [atomics] = jobs![subject, 2; transfers::a_window_s_atomics_all_go_through_the_nic_and_count_nowhere];
+    vec![puts, atomics]
 }
 
 /// The device takes 8 MiB at most.
