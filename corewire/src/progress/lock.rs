@@ -12,6 +12,7 @@
 
 use std::{
     cell::UnsafeCell,
+    iter,
     sync::{
         PoisonError, TryLockError,
         atomic::Ordering::{Acquire, Relaxed, Release},
@@ -91,7 +92,7 @@ impl Lock {
     /// Prepares for a helper thread. Nobody is inside.
     pub fn admit_helper(&self) {
         if !allow_heavy_fences() {
-            let mut books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut books = self.lock_books();
             (books.may_bias, books.favoured) = (false, None);
             self.bias.fetch_or(UNBIASED, Relaxed);
         }
@@ -164,7 +165,7 @@ impl Lock {
             return None;
         }
         self.is_wanted.store(true, Relaxed);
-        let mut books = self.books.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut books = self.lock_books();
         if let Some(seat) = books.favoured.take().filter(|_| self.is_shared) {
             self.withdraw_bias(&mut books);
             while self.is_occupied(seat) {
@@ -182,11 +183,7 @@ impl Lock {
     ///
     /// As [`enter`](Self::enter).
     pub unsafe fn try_enter_as_helper(&self) -> Option<Held> {
-        let mut books = match self.books.try_lock() {
-            Ok(books) => books,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
+        let mut books = self.try_lock_books()?;
         self.is_wanted.store(false, Relaxed);
         if let Some(seat) = books.favoured {
             if seat != SOLO {
@@ -224,6 +221,24 @@ impl Lock {
 
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
+    }
+
+    fn lock_books(&self) -> MutexGuard<'_, Books> {
+        if cfg!(tsan) {
+            // A wait is in the standard library's compiled code, where ThreadSanitizer does not see the lock taken.
+            return iter::repeat_with(yield_now)
+                .find_map(|()| self.try_lock_books())
+                .expect("it repeats for ever");
+        }
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn try_lock_books(&self) -> Option<MutexGuard<'_, Books>> {
+        match self.books.try_lock() {
+            Ok(books) => Some(books),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     fn is_occupied(&self, seat: usize) -> bool {

@@ -60,7 +60,7 @@ impl Side {
 
     /// Whether a message was mail.
     pub fn is_mail(&self, lent: &Lent) -> bool {
-        lent.data == self.stream.own().landings()[0].base()
+        self.stream.own().landings().iter().any(|landing| landing.base() == lent.data)
     }
 
     /// Whether it lies in this side's segment.

@@ -22,11 +22,19 @@ use crate::{
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    Send { len: usize, lead: usize, times: usize },
-    Receive { times: usize },
+    Send {
+        len: usize,
+        lead: usize,
+        times: usize,
+    },
+    Receive {
+        times: usize,
+    },
     GiveBack,
     Drain,
     Tick,
+    /// Takes back the pinned message, and pins the one that is lent.
+    Pin,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -45,6 +53,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::GiveBack),
         2 => Just(Step::Drain),
         3 => Just(Step::Tick),
+        1 => Just(Step::Pin),
     ]
 }
 
@@ -66,6 +75,7 @@ struct Coverage {
     /// Messages that came in one of their reader's own fragments.
     handed_back: u64,
     refusals: u64,
+    pins: u64,
     promotions: u64,
     demotions: u64,
 }
@@ -76,6 +86,8 @@ struct Expected {
     queue: VecDeque<(Envelope, Vec<u8>)>,
     /// The message that is lent, which must not change whatever else happens.
     lent: Option<(Lent, Vec<u8>)>,
+    /// One that must not change though later ones are read.
+    pinned: Option<(Lent, Vec<u8>)>,
     /// Whether the side has found its stream empty since the last send to it.
     drained: bool,
 }
@@ -100,6 +112,16 @@ impl Run<'_> {
                 }
             }
             Step::Tick => self.sides[side].tick(),
+            Step::Pin => {
+                let (stream, Expected { lent, pinned, .. }) =
+                    (&mut self.sides[side].stream, &mut self.expected[side]);
+                if let Some((lent, data)) = pinned.take() {
+                    assert!(bytes(&lent) == data, "a message changed while it was pinned");
+                    stream.unpin();
+                }
+                *pinned = lent.take().filter(|(lent, _)| stream.pin(lent.data.addr().get()));
+                self.coverage.pins += u64::from(pinned.is_some());
+            }
         }
     }
 
@@ -153,7 +175,7 @@ impl Run<'_> {
 
     /// Delivers all that is left, and checks that idle ticks then take back every large ring and every fragment.
     fn finish(mut self) {
-        for step in [Step::Drain, Step::Tick].repeat(12) {
+        for step in [Step::Drain, Step::Tick, Step::Pin].repeat(12) {
             (0..2).for_each(|side| self.take(side, step));
         }
         for Side { supplies, stream, .. } in self.sides {
@@ -177,9 +199,9 @@ fn streams_behave_as_plain_queues_and_a_drained_one_accepts_any_message() {
         Ok(())
     });
     result.unwrap();
-    let Coverage { mail, records, fragments, handed_back, refusals, promotions, demotions } =
+    let Coverage { mail, records, fragments, handed_back, refusals, pins, promotions, demotions } =
         *coverage.borrow();
-    let counts = [mail, records, fragments, handed_back, refusals, promotions, demotions];
+    let counts = [mail, records, fragments, handed_back, refusals, pins, promotions, demotions];
     assert!(counts.iter().all(|&count| count > 100), "{coverage:?}");
 }
 
@@ -233,7 +255,7 @@ fn scribbles_on_a_stream_cause_no_panic_and_no_access_out_of_bounds() {
                         0
                     }
                     Step::Receive { times } => times,
-                    Step::GiveBack => 1,
+                    Step::GiveBack | Step::Pin => 1,
                     Step::Drain => 100,
                 };
                 let corrupt = (0..receives).any(|_| receive_in_bounds(&mut sides, side));

@@ -119,6 +119,28 @@ fn a_fragment_is_refilled_only_after_its_reader_has_done() {
 }
 
 #[test]
+fn a_pinned_message_is_not_overwritten_while_its_ring_is_read_on() {
+    // The third would take the first one's place.
+    const LONG: usize = 200;
+    check(2, || {
+        let [mut writer, mut reader] = Side::pair(0);
+        let thread = thread::spawn(move || {
+            for tag in 1..=3 {
+                spin(|| {
+                    (writer.send(Outgoing::new(tag.into(), &[], &[tag; LONG])) == Sent::Done).then_some(())
+                });
+            }
+            writer
+        });
+        let pinned = expect(&mut reader, 1, LONG);
+        assert!(reader.stream.pin(pinned.data.addr().get()));
+        [2, 3].into_iter().for_each(|tag| _ = expect(&mut reader, tag, LONG));
+        assert_eq!(bytes(&pinned), [1; LONG]);
+        thread.join().unwrap();
+    });
+}
+
+#[test]
 fn a_fragment_that_changes_hands_is_filled_only_by_the_side_that_has_it_and_comes_home() {
     converse(
         |side| {
