@@ -153,13 +153,17 @@ impl Outbox {
         let len = message.size();
         // An answer in kind is better sent in a fragment that has just been read.
         let may_be_inline = len <= SHORT || (len <= LONGEST_INLINE && !stream.answers_long());
-        if len > ALWAYS_INLINE && !(may_be_inline && self.outgrow(stream, supplies)) {
-            return self.send_in_fragment(message, stream, supplies);
+        if len <= ALWAYS_INLINE || (may_be_inline && self.outgrow(stream, supplies)) {
+            let header = Header::message(Kind::Inline, message.envelope());
+            if self.make_room(len, stream, supplies) && stream.push(header, message.header, message.payload) {
+                return Sent::Done;
+            }
+            // A pinned message may just have driven the stream out of its large ring.
+            if len <= ALWAYS_INLINE || matches!(self.residence, Residence::Large { .. }) {
+                return Sent::Full;
+            }
         }
-        let header = Header::message(Kind::Inline, message.envelope());
-        let is_sent =
-            self.make_room(len, stream, supplies) && stream.push(header, message.header, message.payload);
-        if is_sent { Sent::Done } else { Sent::Full }
+        self.send_in_fragment(message, stream, supplies)
     }
 
     /// As [`send`](Self::send), but never inline.

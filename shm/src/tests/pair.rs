@@ -54,8 +54,9 @@ impl Side {
         self.stream.receive().inspect(|lent| _ = self.stream.note_delivery(lent.header))
     }
 
-    pub fn tick(&mut self) {
-        self.outbox.tick(&mut self.stream, &mut self.supplies);
+    /// Returns whether that wrote to the stream.
+    pub fn tick(&mut self) -> bool {
+        self.outbox.tick(&mut self.stream, &mut self.supplies)
     }
 
     /// Whether a message was mail.

@@ -88,7 +88,7 @@ struct Expected {
     lent: Option<(Lent, Vec<u8>)>,
     /// One that must not change though later ones are read.
     pinned: Option<(Lent, Vec<u8>)>,
-    /// Whether the side has found its stream empty since the last send to it.
+    /// Whether the side has found its stream empty since the last write to it.
     drained: bool,
 }
 
@@ -111,7 +111,7 @@ impl Run<'_> {
                     self.receive(side);
                 }
             }
-            Step::Tick => self.sides[side].tick(),
+            Step::Tick => self.expected[1 - side].drained &= !self.sides[side].tick(),
             Step::Pin => {
                 let (stream, Expected { lent, pinned, .. }) =
                     (&mut self.sides[side].stream, &mut self.expected[side]);
