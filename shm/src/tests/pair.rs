@@ -71,7 +71,8 @@ impl Side {
     }
 
     fn new(config: &Config) -> Self {
-        let pool = new_pool(2 << 20);
+        // Its half has room for the slabs of every class at once.
+        let pool = new_pool(4 << 20);
         let span = pool.take(Layout::from_size_align(Channel::SIZE, Channel::ALIGN).unwrap()).unwrap();
         span.clear();
         let stream = Stream::new(Channel::at(span, 0).unwrap());
