@@ -32,7 +32,12 @@ impl Placeholders {
 
     /// A process that cannot open a placeholder is out of descriptors or memory, and can open nothing else.
     fn fill(&mut self) {
-        while let Ok(placeholder) = File::options().read(true).custom_flags(libc::O_PATH).open("/") {
+        // SAFETY: it touches no memory.
+        let is_free = |number| unsafe { libc::fcntl(number, libc::F_GETFD) } < 0;
+        // It opens nothing without need: a host that is in another thread may count on getting some number.
+        while (0..3).any(is_free)
+            && let Ok(placeholder) = File::options().read(true).custom_flags(libc::O_PATH).open("/")
+        {
             let Some(is_filled) = self.is_filled.get_mut(placeholder.as_raw_fd() as usize) else { break };
             *is_filled = true;
             _ = placeholder.into_raw_fd();
@@ -60,7 +65,7 @@ impl Placeholders {
 /// does so itself. For a library that opens descriptors when it likes, as from its own threads, hold one for as long
 /// as the library is in use. A stream that the host closes meanwhile is covered once any further guard is made.
 ///
-/// Making one takes a lock and two system calls.
+/// Making one takes a lock and three system calls.
 #[derive(Debug)]
 #[must_use = "it guards only while it lives"]
 pub struct StdioGuard(Origin);

@@ -68,7 +68,7 @@ impl Alarm {
 
     /// Sleeps until one of the terms is met, the alarm rings, or a signal comes.
     pub fn sleep(&self, terms: &Sleep) -> Result<()> {
-        if sleep(terms, self.bell.as_fd())? == Woken::ByBell {
+        if sleep(terms, self.bell.as_fd())? == WakeUp::Bell {
             let _ = io::read(&self.bell, &mut [0; 8]);
         }
         Ok(())
@@ -154,22 +154,22 @@ impl AsFd for Timer {
 
 /// What has ended a sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Woken {
+pub enum WakeUp {
     /// Its bell, and perhaps a descriptor too.
-    ByBell,
-    ByDescriptor,
+    Bell,
+    Descriptor,
     /// Its limit, or a signal.
-    ByTime,
+    Time,
 }
 
 /// Sleeps until one of the terms is met, `bell` is readable, or a signal comes.
-pub fn sleep(terms: &Sleep, bell: BorrowedFd<'_>) -> Result<Woken> {
+pub fn sleep(terms: &Sleep, bell: BorrowedFd<'_>) -> Result<WakeUp> {
     let all = descriptors(terms).chain([bell]);
     let mut all = Vec::from_iter(all.map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)));
     match event::poll(&mut all, terms.limit().and_then(|limit| limit.try_into().ok()).as_ref()) {
-        Ok(0) | Err(Errno::INTR) => Ok(Woken::ByTime),
-        Ok(_) if all.last().is_some_and(|bell| !bell.revents().is_empty()) => Ok(Woken::ByBell),
-        Ok(_) => Ok(Woken::ByDescriptor),
+        Ok(0) | Err(Errno::INTR) => Ok(WakeUp::Time),
+        Ok(_) if all.last().is_some_and(|bell| !bell.revents().is_empty()) => Ok(WakeUp::Bell),
+        Ok(_) => Ok(WakeUp::Descriptor),
         Err(cause) => Err(Error::system("sleep", cause)),
     }
 }

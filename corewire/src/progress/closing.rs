@@ -51,6 +51,7 @@ pub(super) struct Close {
 impl Worker {
     /// Refuses new operations and messages. Those that have started go on.
     pub fn begin_close(&mut self) {
+        self.resume();
         self.am.send_all_postponed(&mut self.stack);
         let Stack { endpoints, rendezvous } = &mut self.stack;
         endpoints.stage = Stage::Serving;

@@ -25,7 +25,7 @@ use corewire_shm::{HelperSocket, HelperState};
 
 use super::{
     Core, Sleepers,
-    alarm::{self, Timer, Woken},
+    alarm::{self, Timer, WakeUp},
     stand_in::Helped,
 };
 use crate::{logging, params};
@@ -165,13 +165,13 @@ impl Helper {
                 terms.wake_after(PERIOD);
             }
             self.socket.iter().for_each(|socket| socket.arm(state, &mut terms));
-            let woken = alarm::sleep(&mem::take(&mut terms), bell.as_fd())?;
-            if woken == Woken::ByBell {
+            let wake_up = alarm::sleep(&mem::take(&mut terms), bell.as_fd())?;
+            if wake_up == WakeUp::Bell {
                 let _ = bell.set(None);
             }
             standby.wakes.fetch_add(1, Relaxed);
             let is_called =
-                woken != Woken::ByTime && self.socket.as_ref().is_some_and(HelperSocket::take_wake_up);
+                wake_up != WakeUp::Time && self.socket.as_ref().is_some_and(HelperSocket::take_wake_up);
             state = match (self.is_owner_away() || is_called).then(|| self.visit()) {
                 Some(Some(next)) => {
                     terms = next;
