@@ -4,7 +4,12 @@
 use std::{
     cell::{Cell, RefCell},
     collections::HashMap,
+    fs::File,
+    io,
+    os::unix::fs::FileExt,
     rc::Rc,
+    thread,
+    time::Duration,
 };
 
 use corewire::{Body, Context, ErrorKind, Flags, Message, Offer, Peer, Result, Retry, Status, Tag};
@@ -85,6 +90,32 @@ impl Letter {
         });
     }
 
+    /// As [`accept`](Self::accept). What it returns sleeps until the payload is all there, and makes no call.
+    pub fn accept_watched<D: FnOnce(Result<()>) + 'static>(
+        self,
+        context: &Context,
+        offer: Offer,
+        done: D,
+    ) -> impl FnOnce() -> io::Result<()> + use<D> {
+        let buffer = vec![0; self.payload.len()];
+        let (address, mut found) = (buffer.as_ptr().addr() as u64, buffer.clone());
+        context.accept(offer, buffer, |_, _, result| done(result));
+        move || {
+            // The library owns the buffer meanwhile, so it is read through the kernel.
+            let memory = File::open("/proc/self/mem")?;
+            while memory.read_exact_at(&mut found, address).map(|()| found != self.payload)? {
+                thread::sleep(Duration::from_millis(5));
+            }
+            Ok(())
+        }
+    }
+
+    /// Checks that `message` is this letter, accepts it if it is large, and calls `whole` when all of it has come.
+    pub fn receive(self, context: &Context, message: Message<'_>, whole: impl FnOnce() + 'static) {
+        let Some(offer) = self.open(message) else { return whole() };
+        self.accept(context, offer, |result| result.map(|()| whole()).expect("an accepted letter arrives"));
+    }
+
     /// The length of header and payload together.
     pub fn size(&self) -> usize {
         self.header.len() + self.payload.len()
@@ -155,14 +186,7 @@ impl Inbox {
             let number = next.entry(message.peer).or_insert(0);
             let (letter, whole) = (Letter::new(message.peer, *number, plan(*number)), whole.clone());
             *number += 1;
-            let count = move |result: Result<()>| {
-                result.expect("an accepted letter arrives");
-                whole.update(|count| count + 1);
-            };
-            match letter.open(message) {
-                Some(offer) => letter.accept(context, offer, count),
-                None => count(Ok(())),
-            }
+            letter.receive(context, message, move || whole.update(|count| count + 1));
         })?;
         Ok(inbox)
     }

@@ -11,6 +11,9 @@ use crate::{
 
 type MakeOptions = Arc<dyn Fn(&Rank) -> Result<Options> + Send + Sync>;
 
+/// The silence in a case that waits for one to pass.
+pub(crate) const SILENCE: Duration = Duration::from_secs(3);
+
 /// How a transport should move large payloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -45,6 +48,7 @@ pub struct Subject {
     pub(crate) large_data: LargeData,
     pub(crate) alone: bool,
     pub(crate) network: bool,
+    pub(crate) pins: bool,
     dies_silently: bool,
     with_primary: bool,
     pub(crate) eager_max: Option<isize>,
@@ -67,6 +71,7 @@ impl Subject {
             large_data: LargeData::Pipeline,
             alone: false,
             network: false,
+            pins: false,
             dies_silently: false,
             with_primary: false,
             eager_max: None,
@@ -115,7 +120,13 @@ impl Subject {
     #[must_use]
     pub fn network(self) -> Self {
         let transports = format!("self,{}", self.transport);
-        Self { network: true, ..self.set("TRANSPORTS", &transports) }
+        Self { network: true, pins: true, ..self.set("TRANSPORTS", &transports) }
+    }
+
+    /// Says that it can [pin](corewire::btl::Btl::pin) a message, and so serves peers while a handler runs.
+    #[must_use]
+    pub fn pins(self) -> Self {
+        Self { pins: true, ..self }
     }
 
     /// Says that only its silence gives a killed peer away. The cases that kill one then wait 3 s for that, and
@@ -127,7 +138,17 @@ impl Subject {
 
     /// The subject of a case that kills a rank.
     pub(crate) fn mortal(&self) -> Self {
-        if self.dies_silently { self.clone().set("SILENCE", "3 s") } else { self.clone() }
+        if self.dies_silently {
+            self.clone().set("SILENCE", &format!("{} s", SILENCE.as_secs()))
+        } else {
+            self.clone()
+        }
+    }
+
+    /// The subject of a case about what happens with no helper thread, or that one would make good.
+    #[must_use]
+    pub fn without_helper(&self) -> Self {
+        self.clone().set("HELPER_THREAD", "off")
     }
 
     /// Sets a network's eager limit, and adds it to the names of the tests.
@@ -175,7 +196,7 @@ impl Subject {
         Self { memory, native, ..self.variant(&format!("{memory:?}").to_lowercase()) }
     }
 
-    /// Shortens the puts and gets of the one-sided suite, for a transport that holds so little in flight that
+    /// Shortens the longest puts and gets, and some floods, for a transport that holds so little in flight that
     /// on a busy machine it waits for the scheduler every few hundred bytes.
     #[must_use]
     pub fn narrow(self) -> Self {

@@ -7,11 +7,11 @@ use crate::{
     letters::{Inbox, Letter, Receipts, Shape},
 };
 
-const OTHER: Peer = Peer(1);
+pub const OTHER: Peer = Peer(1);
 const SHAPES: [Shape; 4] = [(0, 8), (9, 3000), (64, 200_000), (0, 0)];
 
 /// Opens a context, and returns the partner's address with it.
-fn open(seat: &Seat<'_>) -> Outcome<(Context, Vec<u8>)> {
+pub fn open(seat: &Seat<'_>) -> Outcome<(Context, Vec<u8>)> {
     let context: Context = seat.options()?.open()?;
     seat.publish(&format!("address-{}", seat.index), context.address())?;
     Ok((context, seat.fetch(&format!("address-{}", seat.partner().0))?))

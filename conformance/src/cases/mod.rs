@@ -3,23 +3,30 @@
 
 mod barrier;
 mod closing;
+mod computing;
 mod connecting;
+mod keeping;
 mod large;
+mod lending;
 mod network;
 mod order;
 mod pressure;
 mod reservations;
 mod sizes;
 
-use corewire::{Context, Flags, Peer, Result, Status};
+use corewire::{AtomicOp, Context, Flags, Peer, RegionFlags, Result, Status};
 
 use crate::{
     Job, Outcome, Seat, Subject, jobs,
-    letters::{Letter, Shape},
+    letters::{Letter, Shape, noise},
+    one_sided::Regions,
 };
 
+const LONGEST_ACCESS: usize = 70_000;
+
 pub fn all(subject: &Subject) -> Vec<Job> {
-    let mut all = Vec::from(jobs![subject, if subject.alone { 1 } else { 2 };
+    let (pair, unhelped) = (if subject.alone { 1 } else { 2 }, subject.without_helper());
+    let mut all = Vec::from(jobs![subject, pair;
         sizes::each_threshold_arrives_intact_one_at_a_time,
         sizes::each_threshold_arrives_intact_in_a_burst,
         sizes::each_threshold_arrives_intact_from_a_reservation,
@@ -33,10 +40,13 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         reservations::several_are_open_at_once_and_arrive_in_commit_order,
         reservations::a_commit_may_be_shorter,
         reservations::an_abort_sends_nothing_and_frees_its_room,
-        reservations::a_commit_succeeds_when_sends_get_retry,
-        pressure::room_follows_each_retry,
         pressure::a_mutual_flood_with_replies_reaches_retry_in_flat_memory,
         closing::every_pending_post_completes_once_when_all_close,
+    ]);
+    // These look at a full backlog, which a helper would drain between two calls.
+    all.extend(jobs![unhelped, pair;
+        pressure::room_follows_each_retry,
+        reservations::a_commit_succeeds_when_sends_get_retry,
     ]);
     let barrier_sizes: &[u32] = if subject.alone { &[1] } else { &[1, 2, 3, 7] };
     all.extend(barrier_sizes.iter().map(|&ranks| {
@@ -46,11 +56,29 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, 2;
             connecting::one_side_connects_and_the_other_hears_from_a_stranger,
             connecting::both_sides_may_connect_at_once,
-            connecting::a_message_outlives_a_sender_that_was_never_answered,
             closing::what_was_sent_arrives_and_later_sends_fail,
             closing::sends_to_a_closing_peer_each_complete_once,
             closing::a_close_gives_up_on_a_peer_that_takes_nothing,
+            computing::large_sends_need_nothing_more_of_their_sender,
+            computing::a_burst_needs_nothing_more_of_its_sender,
+            computing::a_connection_s_first_messages_need_nothing_more_of_their_sender,
+            computing::a_stranger_comes_and_goes_while_its_receiver_computes,
+            computing::accepted_offers_need_nothing_more_of_their_receiver,
+            computing::data_moves_while_both_sides_compute,
+            computing::a_close_waits_for_an_offer_that_its_receiver_has_yet_to_see,
+            keeping::callbacks_run_only_on_the_owner_s_thread_inside_its_calls,
+            keeping::a_flood_reaches_retry_keeps_its_order_and_holds_up_no_access,
+            keeping::a_flood_keeps_its_order_for_handlers_that_are_set_afterwards,
+            keeping::a_huge_backlog_stays_at_the_sender_and_holds_up_no_access,
+            keeping::a_wait_does_not_sleep_through_it,
+            keeping::an_event_loop_that_arms_afterwards_does_not_sleep_through_it,
+            keeping::an_event_loop_that_has_armed_before_does_not_sleep_through_it,
+            lending::a_payload_outlasts_the_letters_behind_it,
         ]);
+        all.extend(jobs![unhelped, 2; connecting::a_message_outlives_a_sender_that_was_never_answered]);
+        // Only so large a backlog takes messages past the credit, and so is sure to be used.
+        let roomy = subject.clone().set("BACKLOG", "5 MiB");
+        all.extend(jobs![roomy, 2; computing::queued_messages_need_nothing_more_of_their_sender]);
         all.extend(jobs![subject, 3; pressure::a_receiver_that_stops_holds_up_no_other]);
         all.extend(jobs![subject.mortal(), 7; barrier::fails_everywhere_when_a_rank_dies]);
         all.extend(jobs![subject, 7;
@@ -59,16 +87,29 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             barrier::fails_everywhere_after_a_panic_has_cut_one_short,
         ]);
     }
+    if subject.pins && !subject.alone {
+        let ranks = lending::ranks(subject);
+        all.extend(
+            jobs![subject, ranks; lending::a_payload_outlasts_a_flood_accesses_and_its_sender_s_close],
+        );
+        all.extend(
+            jobs![subject.mortal(), ranks; lending::a_payload_outlasts_a_flood_accesses_and_its_sender_s_death],
+        );
+    }
     if subject.network {
-        all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
-            network::the_counters_show_what_the_eager_limit_allows,
-            network::a_burst_that_ends_with_more_leaves_by_progress,
-        ]);
+        all.extend(jobs![subject, pair; network::the_counters_show_what_the_eager_limit_allows]);
+        all.extend(jobs![unhelped, pair; network::a_burst_that_ends_with_more_leaves_by_progress]);
     }
     if subject.network && !subject.alone {
-        all.extend(jobs![subject, 2; network::two_sends_that_are_done_need_no_further_call]);
+        all.extend(jobs![unhelped, 2; network::two_sends_that_are_done_need_no_further_call]);
+        all.extend(jobs![subject, 4; computing::a_rank_outlives_the_silence]);
     }
     all
+}
+
+/// What a sender with this `backlog` may have at a receiver that has yet to see it: two quanta.
+fn credit(backlog: usize) -> usize {
+    2 * (backlog.min(4 << 20) + (2 << 20))
 }
 
 /// Sends letters numbered from `first`, making no progress, until one gets retry. Returns its number.
@@ -83,6 +124,24 @@ fn fill(context: &Context, peer: Peer, first: usize, shape: Shape, flags: Flags)
 
 /// Trades a number with the partner, making no progress. Each `topic` serves once.
 fn swap(seat: &Seat<'_>, topic: &str, own: usize) -> Outcome<usize> {
-    seat.publish(&format!("{topic}-{}", seat.index), own.to_string())?;
-    Ok(String::from_utf8(seat.fetch(&format!("{topic}-{}", seat.partner().0))?)?.parse()?)
+    seat.publish_count(&format!("{topic}-{}", seat.index), own)?;
+    seat.fetch_count(&format!("{topic}-{}", seat.partner().0))
+}
+
+/// Collective: each rank shares a region for [`access`].
+fn share_region(context: &Context) -> Result<Regions> {
+    Regions::share(context, context.register(vec![0; 8 + LONGEST_ACCESS], RegionFlags::ALL_RIGHTS)?)
+}
+
+/// Completes a small and a large put and get, and then an atomic. That is emulated, so it shows that the target has
+/// read all that came before it.
+fn access(context: &Context, regions: &Regions, peer: Peer) -> Result<()> {
+    for size in [8, LONGEST_ACCESS] {
+        let (data, mut echo) = (noise(size as u64, size), vec![0; size]);
+        context.put_and_wait(&data, regions.on(peer, 8))?;
+        context.flush(Some(peer))?;
+        context.get_and_wait(&mut echo, regions.on(peer, 8))?;
+        assert!(echo == data, "{size} bytes have come back changed");
+    }
+    context.fetch_and_wait(regions.on(peer, 0), AtomicOp::Add, 1u64).map(drop)
 }

@@ -4,7 +4,7 @@ use std::{cell::Cell, rc::Rc};
 
 use corewire::{Context, Flags, Peer, PeerEvent, Status, Tag};
 
-use super::{fill, swap};
+use super::{credit, fill, swap};
 use crate::{
     Events, Outcome, Seat,
     letters::{Inbox, Letter, Shape, TAG},
@@ -89,8 +89,8 @@ impl Flood {
 pub fn a_mutual_flood_with_replies_reaches_retry_in_flat_memory(seat: &Seat<'_>) -> Outcome {
     const BACKLOG: u64 = 256 << 10;
     const REQUESTS: usize = 8000;
-    /// An eighth of what each side sends.
-    const SLACK_KIB: u64 = (2 * REQUESTS * SHAPE.1 / 8 / 1024) as u64;
+    // An eighth of what each side sends, and what its helper may keep while it is not polling.
+    let slack_kib = (2 * REQUESTS * SHAPE.1 / 8 + credit(BACKLOG as usize)) as u64 / 1024;
     let context: Context = seat.options()?.set("BACKLOG", &BACKLOG.to_string())?.join()?;
     let (peer, flood) = (seat.partner(), Flood::start(&context)?);
     seat.meet("idle")?;
@@ -102,7 +102,7 @@ pub fn a_mutual_flood_with_replies_reaches_retry_in_flat_memory(seat: &Seat<'_>)
         if number % 64 == 0 {
             assert!(context.counter("backlog.bytes")? <= BACKLOG, "the backlog is over its limit");
             let grown = seat.status("RssAnon")?.saturating_sub(memory);
-            assert!(grown < SLACK_KIB, "memory has grown by {grown} KiB since the first retry");
+            assert!(grown < slack_kib, "memory has grown by {grown} KiB since the first retry");
         }
     }
     context.wait_until(|| flood.replies.get() == first + REQUESTS && flood.answered.get() == due)?;
@@ -120,9 +120,9 @@ pub fn a_receiver_that_stops_holds_up_no_other(seat: &Seat<'_>) -> Outcome {
             let stuck = fill(&context, Peer(1), 0, SHAPE, Flags::empty())?;
             (0..COUNT).try_for_each(|number| Letter::new(Peer(0), number, SHAPE).send(&context, Peer(2)))?;
             inbox.wait(&context, 1)?;
-            seat.publish("stuck", stuck.to_string())?;
+            seat.publish_count("stuck", stuck)?;
         }
-        1 => inbox.wait(&context, String::from_utf8(seat.fetch("stuck")?)?.parse()?)?,
+        1 => inbox.wait(&context, seat.fetch_count("stuck")?)?,
         _ => {
             inbox.wait(&context, COUNT)?;
             Letter::new(Peer(2), 0, SHAPE).send(&context, Peer(0))?;

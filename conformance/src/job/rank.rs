@@ -1,5 +1,5 @@
 //! A rank's view of its job. Ranks keep in step through files, so that a test can say exactly when a
-//! context makes no progress. No wait here has a limit of its own: the watchdog ends them all.
+//! rank makes no call. No wait here has a limit of its own: the watchdog ends them all.
 
 use std::{
     env, fs,
@@ -20,7 +20,7 @@ pub(super) const RENDEZVOUS: &str = "rendezvous";
 const PAUSE: Duration = Duration::from_millis(1);
 
 /// One process of a [`Job`](super::Job). Its environment is ready for [`corewire::Context::join`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rank {
     /// Which rank this is.
     pub index: u32,
@@ -67,6 +67,16 @@ impl Rank {
         }
     }
 
+    /// Leaves a note that holds a number.
+    pub fn publish_count(&self, name: &str, count: usize) -> Outcome {
+        self.publish(name, count.to_string())
+    }
+
+    /// Sleeps until the note `name` exists, and reads its number.
+    pub fn fetch_count(&self, name: &str) -> Outcome<usize> {
+        Ok(String::from_utf8(self.fetch(name)?)?.parse()?)
+    }
+
     /// Whether the note `name` exists.
     pub fn has_note(&self, name: &str) -> bool {
         note(&self.directory, name).exists()
@@ -85,6 +95,19 @@ impl Rank {
         Ok(process::kill_process(pid, signal)?)
     }
 
+    /// Stops the rank `other`, and sleeps until each of its threads has stopped. Unlike one that computes, it then
+    /// answers nothing.
+    pub fn stop(&self, other: u32) -> Outcome {
+        self.signal(other, Signal::STOP)?;
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid(other)?))?;
+        threads.try_for_each(|thread| await_state(&thread?.path(), 'T'))
+    }
+
+    /// Lets the rank `other` go on after a [`stop`](Self::stop).
+    pub fn resume(&self, other: u32) -> Outcome {
+        self.signal(other, Signal::CONT)
+    }
+
     /// Kills the rank `other`, which may be this one, without failing the job.
     pub fn kill(&self, other: u32) -> Outcome {
         self.publish(&doom(other), [])?;
@@ -93,11 +116,7 @@ impl Rank {
 
     /// Sleeps until the kernel gives the rank `other` this `state`: `S` asleep, `T` stopped or `Z` ended.
     pub fn await_state(&self, other: u32, state: char) -> Outcome {
-        let (file, line) = (format!("/proc/{}/status", self.pid(other)?), format!("State:\t{state}"));
-        while !fs::read_to_string(&file)?.contains(&line) {
-            thread::sleep(PAUSE);
-        }
-        Ok(())
+        await_state(&Path::new("/proc").join(self.pid(other)?.to_string()), state)
     }
 
     /// The kernel's figure for this process under `name` in /proc/self/status, without its unit.
@@ -111,6 +130,15 @@ impl Rank {
     fn pid(&self, other: u32) -> Outcome<i32> {
         Ok(String::from_utf8(self.fetch(&format!("pid-{other}"))?)?.parse()?)
     }
+}
+
+/// Sleeps until the process or thread with this `directory` in /proc has the `state`.
+fn await_state(directory: &Path, state: char) -> Outcome {
+    let (file, line) = (directory.join("status"), format!("State:\t{state}"));
+    while !fs::read_to_string(&file)?.contains(&line) {
+        thread::sleep(PAUSE);
+    }
+    Ok(())
 }
 
 /// Whether a rank was killed on purpose.

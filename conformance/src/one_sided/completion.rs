@@ -52,6 +52,7 @@ pub fn a_remote_one_waits_for_the_data_to_be_visible(seat: &Seat<'_>) -> Outcome
         let (tried, complete) = (format!("tried-{size}"), format!("complete-{size}"));
         seat.meet(&format!("idle-{size}"))?;
         if seat.index == 0 {
+            seat.stop(1)?;
             let receipt = receipts.clone();
             let done = move |_: &Context, result| receipt.record(0, result);
             if arena.put_then(source.slice(..), regions.at(0), Flags::REMOTE, done)? == Status::Done {
@@ -59,6 +60,7 @@ pub fn a_remote_one_waits_for_the_data_to_be_visible(seat: &Seat<'_>) -> Outcome
             }
             let early = arena.wait_for(Duration::from_millis(10), || !receipts.outcomes().is_empty()).is_ok();
             assert!(!early || seat.subject.native != Native::Nothing, "the target has yet to serve it");
+            seat.resume(1)?;
             seat.publish(&tried, [])?;
             receipts.expect_success(&arena, 1)?;
             seat.publish(&complete, [])?;
@@ -119,7 +121,7 @@ pub fn nothing_is_lost_at_the_limit_and_room_follows_retry(seat: &Seat<'_>) -> O
     arena.finish()
 }
 
-/// Rank 2 makes no progress until the flush to rank 1 has returned.
+/// Rank 2 is stopped until the flush to rank 1 has returned.
 pub fn a_flush_waits_for_its_own_peers_and_no_other(seat: &Seat<'_>) -> Outcome {
     let (arena, data): (Arena, _) = (Arena::join(seat)?, noise(2, seat.longest()));
     let (regions, source) = (arena.share(&vec![0; data.len()])?, arena.holding(&data)?);
@@ -129,9 +131,11 @@ pub fn a_flush_waits_for_its_own_peers_and_no_other(seat: &Seat<'_>) -> Outcome 
             start(&arena, || arena.put(source.slice(8..), regions.on(peer, 8)))?;
             start(&arena, || arena.put(source.slice(..8), regions.on(peer, 0)))
         };
+        seat.stop(2)?;
         [Peer(2), Peer(1)].into_iter().try_for_each(put)?;
         arena.flush(Some(Peer(1)))?;
         seat.publish("flushed-1", [])?;
+        seat.resume(2)?;
         arena.flush(None)?;
         seat.publish("flushed-2", [])?;
     } else {

@@ -1,6 +1,6 @@
 //! Deaths, closes and aborts, with operations in flight.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use corewire::{AtomicOp, Context, Counts, ErrorKind, Flags, Peer, Region, Result, Status, Target};
 
@@ -80,21 +80,26 @@ pub fn a_target_s_death_fails_each_pending_operation_once(seat: &Seat<'_>) -> Ou
     Ok(arena.context.close()?)
 }
 
-/// Each of the three survivors makes a different call, and has no listener.
+/// The victim is stopped, and then killed. Each of the three survivors makes a different call, and has no listener.
 pub fn no_flush_or_close_waits_for_a_dead_target(seat: &Seat<'_>) -> Outcome {
     let (arena, receipts): (Arena, _) = (Arena::join(seat)?, Receipts::default());
     let (regions, local) = (arena.share(&vec![0; seat.longest()])?, arena.holding(&vec![1; seat.longest()])?);
     seat.meet("idle")?;
+    if arena.rank() == VICTIM {
+        loop {
+            thread::park();
+        }
+    }
+    seat.stop(VICTIM.0)?;
     let queued = launch(seat, &arena, &local, regions.on(VICTIM, 0), &receipts)?;
     let receipt = receipts.clone();
     let done = move |_: &Context, _, result| receipt.record(queued, result);
     arena.post(VICTIM, TAG, &[], vec![1; seat.longest()], done).map_err(|_| "an idle peer has no room")?;
-    seat.meet("launched")?;
+    seat.publish(&format!("launched-{}", seat.index), [])?;
     match seat.index {
         0 => arena.flush_region(&local)?,
-        1 => return seat.kill(VICTIM.0),
         2 => arena.flush_sent()?,
-        _ => {}
+        _ => seat.fetch("launched-0").and(seat.fetch("launched-2")).and_then(|_| seat.kill(VICTIM.0))?,
     }
     arena.context.close()?;
     assert!(check_deaths(seat, &receipts, queued + 1) <= queued, "a message that nobody took has succeeded");

@@ -57,11 +57,12 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         ]);
     }
     if !subject.alone {
+        let unhelped = subject.without_helper();
         all.extend(match subject.network {
             true => {
-                jobs![subject, 2; counts::puts_that_have_started_are_counted_with_no_call_from_their_origin]
+                jobs![unhelped, 2; counts::puts_that_have_started_are_counted_with_no_call_from_their_origin]
             }
-            false => jobs![subject, 2; counts::a_put_starts_at_once_and_only_waiting_makes_progress],
+            false => jobs![unhelped, 2; counts::a_put_starts_at_once_and_only_waiting_makes_progress],
         });
         all.extend(jobs![subject, 2;
             completion::a_remote_one_waits_for_the_data_to_be_visible,
@@ -69,8 +70,10 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             collectives::allgatherv_refuses_wrong_lengths_and_stays_in_step,
             ending::a_close_completes_the_puts_in_flight,
             ending::nothing_lands_after_the_owner_has_closed,
-            threads::a_progress_thread_serves_for_an_owner_that_computes,
+            threads::no_operation_waits_for_an_owner_that_computes,
+            threads::operations_complete_while_both_sides_compute,
         ]);
+        all.extend(jobs![unhelped, 2; threads::a_progress_thread_serves_for_an_owner_that_computes]);
         all.extend(jobs![subject, 3;
             completion::a_flush_waits_for_its_own_peers_and_no_other,
             collectives::allgatherv_keeps_overlapping_groups_apart,
@@ -78,16 +81,16 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             ending::an_abort_gives_every_peer_its_code,
         ]);
         all.extend(jobs![subject.mortal(), 2;
-            ending::a_target_s_death_fails_each_pending_operation_once,
             ending::an_origin_s_death_in_mid_put_does_not_block_deregistration,
             ending::a_death_fails_a_gather,
         ]);
+        all.extend(jobs![unhelped.mortal(), 2; ending::a_target_s_death_fails_each_pending_operation_once]);
         all.extend(jobs![subject.mortal(), 4; ending::no_flush_or_close_waits_for_a_dead_target]);
         if subject.native == Native::Nothing {
             all.extend(jobs![subject, 2; ending::a_peer_s_endless_operations_do_not_hold_up_a_close]);
         }
         if subject.native != Native::Nothing && subject.nic.is_none_or(|nic| nic.autonomous) {
-            all.extend(jobs![subject, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
+            all.extend(jobs![unhelped, 2; threads::native_operations_need_nothing_of_an_owner_that_computes]);
         }
     }
     all

@@ -3,11 +3,12 @@
 use std::{
     sync::{Arc, atomic::Ordering::Acquire},
     thread,
+    time::Duration,
 };
 
-use corewire::{AtomicOp, Context, Counts, Mode, ProgressThread, Result, Shared, Target};
+use corewire::{AtomicOp, Context, Counts, Mode, ProgressThread, Result, Shared, Signal, Target};
 
-use super::{Arena, Native, Regions, check_bytes};
+use super::{Arena, Native, Regions, check_bytes, start};
 use crate::{Outcome, Seat, letters::noise};
 
 /// Puts each size to `target`, and gets it back. The largest stays there.
@@ -53,6 +54,32 @@ pub fn native_operations_need_nothing_of_an_owner_that_computes(seat: &Seat<'_>)
     let arena: Arena = Arena::join(seat)?;
     let regions = arena.share(&vec![0; 8 + seat.longest()])?;
     work_on_a_busy_owner(seat, &arena, &regions, seat.subject.native == Native::Everything)?;
+    arena.finish()
+}
+
+pub fn no_operation_waits_for_an_owner_that_computes(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let regions = arena.share(&vec![0; 8 + seat.longest()])?;
+    work_on_a_busy_owner(seat, &arena, &regions, true)?;
+    arena.finish()
+}
+
+/// Each rank starts a get, and a put with a signal. It then only watches its own memory, until both ranks have it all.
+pub fn operations_complete_while_both_sides_compute(seat: &Seat<'_>) -> Outcome {
+    let (arena, len): (Arena, _) = (Arena::join(seat)?, seat.longest());
+    let [own, other] = [arena.rank(), seat.partner()].map(|rank| noise(rank.0.into(), len));
+    let (sources, sinks, fetched) =
+        (arena.share(&own)?, arena.share(&vec![0; 8 + len])?, arena.holding(&own)?);
+    seat.meet("idle")?;
+    start(&arena, || arena.get(fetched.slice(..), sources.at(0)))?;
+    start(&arena, || arena.put_signal(sources.own.slice(..), sinks.at(8), Signal::bump(sinks.at(0).key, 0)))?;
+    let mut found = own;
+    while found != other || sinks.own.word(0).load(Acquire) == 0 {
+        thread::sleep(Duration::from_millis(1));
+        fetched.read(0, &mut found);
+    }
+    check_bytes(&sinks.own, 8, &other);
+    seat.meet("arrived")?;
     arena.finish()
 }
 

@@ -8,7 +8,7 @@ use corewire_conformance::{
     letters::{Inbox, Letter, Receipts, Shape, TAG, persist},
 };
 
-use crate::{KIB, await_end, fetch_count, fill, publish_count, serve_until};
+use crate::{KIB, await_end, fill, serve_until};
 
 /// Longer than the deadline that applies where the user has set none.
 const LONG: Duration = Duration::from_secs(32);
@@ -31,10 +31,10 @@ pub fn a_rank_that_is_busy_for_longer_than_any_deadline_gets_all(seat: &Seat<'_>
     let context = seat.join()?;
     seat.meet("idle")?;
     if seat.index == 0 {
-        publish_count(seat, "sent", fill(&context, Peer(1))?)?;
+        seat.publish_count("sent", fill(&context, Peer(1))?)?;
         return Ok(context.close()?);
     }
-    let (sent, read) = (fetch_count(seat, "sent")?, Rc::new(RefCell::new(0)));
+    let (sent, read) = (seat.fetch_count("sent")?, Rc::new(RefCell::new(0)));
     let counted = read.clone();
     context.on(TAG, move |context, message| {
         Letter::new(Peer(0), counted.replace_with(|read| *read + 1), KIB).open(message);
@@ -64,6 +64,21 @@ pub fn an_offer_that_no_handler_has_seen_has_no_deadline(seat: &Seat<'_>) -> Out
     }
     sleep(LONG);
     inbox.wait(&context, 2)?;
+    Ok(context.close()?)
+}
+
+pub fn an_offer_that_only_the_helper_has_seen_has_no_deadline(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let inbox = Inbox::open(&context, |_| LARGE)?;
+    seat.meet("idle")?;
+    if seat.index == 0 {
+        Letter::new(Peer(0), 0, LARGE).post(&context, Peer(1), &Receipts::default())?;
+        seat.publish("closing", [])?;
+    } else {
+        seat.fetch("closing")?;
+        sleep(LONG);
+        inbox.wait(&context, 1)?;
+    }
     Ok(context.close()?)
 }
 
@@ -130,11 +145,13 @@ pub fn at_a_deadline_both_sides_hear_of_the_loss(seat: &Seat<'_>) -> Outcome {
     let context: Context = options.set("SILENCE", "10 s")?.join()?;
     seat.meet("idle")?;
     if seat.index == 0 {
+        seat.stop(1)?;
         let sent = fill(&context, Peer(1))?;
         check_loss(&context.close().unwrap_err(), ErrorKind::TimedOut);
-        return publish_count(seat, "sent", sent);
+        seat.resume(1)?;
+        return seat.publish_count("sent", sent);
     }
-    let (sent, inbox) = (fetch_count(seat, "sent")?, Inbox::open(&context, |_| KIB)?);
+    let (sent, inbox) = (seat.fetch_count("sent")?, Inbox::open(&context, |_| KIB)?);
     check_loss(&await_end(&context)?, ErrorKind::PeerDied);
     assert!(inbox.count() < sent);
     Ok(context.close()?)
@@ -155,7 +172,7 @@ pub fn an_unanswered_offer_is_a_loss_for_both_sides(seat: &Seat<'_>) -> Outcome 
     Ok(context.close()?)
 }
 
-/// Rank 1 cannot end its close before rank 2 reads, which that does only once the gets of rank 0 have ended.
+/// Rank 1 cannot end its close before rank 2 reads, which is stopped until the gets of rank 0 have ended.
 pub fn a_get_from_a_closing_rank_ends_before_the_close_does(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
     let (events, region) =
@@ -171,16 +188,18 @@ pub fn a_get_from_a_closing_rank_ends_before_the_close_does(seat: &Seat<'_>) -> 
                 }
             }
             seat.publish("ended", [])?;
+            seat.resume(2)?;
         }
         1 => {
-            publish_count(seat, "sent", fill(&context, Peer(2))?)?;
+            seat.stop(2)?;
+            seat.publish_count("sent", fill(&context, Peer(2))?)?;
             seat.publish("key", region.key().as_bytes())?;
         }
         _ => {
             seat.fetch("ended")?;
             let inbox = Inbox::open(&context, |_| KIB)?;
             assert_eq!(events.await_failure(&context, Peer(1))?, ErrorKind::PeerClosed);
-            assert_eq!(inbox.count(), fetch_count(seat, "sent")?);
+            assert_eq!(inbox.count(), seat.fetch_count("sent")?);
         }
     }
     Ok(context.close()?)
@@ -188,7 +207,8 @@ pub fn a_get_from_a_closing_rank_ends_before_the_close_does(seat: &Seat<'_>) -> 
 
 pub fn a_drop_prints_the_loss(seat: &Seat<'_>) -> Outcome {
     let options = || seat.options()?.set("CLOSE_TIMEOUT", "10 ms")?.set("LOG", "off");
-    let (sender, idler): (Context, Context) = (options()?.open()?, options()?.open()?);
+    let (sender, idler): (Context, Context) =
+        (options()?.open()?, options()?.set("HELPER_THREAD", "off")?.open()?);
     fill(&sender, sender.connect(idler.address())?)?;
     drop(sender);
     let printed = fs::read_to_string("/proc/self/fd/2")?;

@@ -11,7 +11,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use corewire::{Context, Error, Flags, Peer, PeerEvent, Result, Status};
 use corewire_conformance::{
-    Outcome, Seat, Subject, jobs,
+    Seat, Subject, jobs,
     letters::{Letter, Shape, persist},
     run,
 };
@@ -23,22 +23,29 @@ fn main() {
         ["tcp", "ofi", "datagram"].map(|name| Subject::new(name).network().set("INTERFACES", "127.0.0.1"));
     let shm = Subject::new("shm").set("TRANSPORTS", "self,shm");
     let mut all = Vec::new();
+    // The first cases take over 30 s each, asleep, so they run side by side. Most are about a rank that takes nothing
+    // for that long, which only one with no helper does.
     for subject in [&shm, &tcp, &ofi, &datagram] {
-        // These take over 30 s each, asleep, so they come first and run side by side.
-        let defaults = subject.clone().set("CLOSE_TIMEOUT", "auto");
+        let defaults = subject.without_helper().set("CLOSE_TIMEOUT", "auto");
         all.extend(jobs![defaults, 2; closing::a_rank_that_is_busy_for_longer_than_any_deadline_gets_all]);
     }
-    let asking = tcp.clone().set("CLOSE_TIMEOUT", "auto").set("EAGER_MAX", "0");
+    let asking = tcp.without_helper().set("CLOSE_TIMEOUT", "auto").set("EAGER_MAX", "0");
     all.extend(jobs![asking, 2; closing::an_offer_that_no_handler_has_seen_has_no_deadline]);
+    for subject in [&shm, &tcp] {
+        let defaults = subject.clone().set("CLOSE_TIMEOUT", "auto");
+        all.extend(jobs![defaults, 2; closing::an_offer_that_only_the_helper_has_seen_has_no_deadline]);
+    }
     let defaults = shm.clone().set("CLOSE_TIMEOUT", "auto");
-    all.extend(jobs![defaults, 2;
+    all.extend(jobs![defaults, 2; closing::an_unanswered_offer_is_a_loss_for_both_sides]);
+    all.extend(jobs![defaults.without_helper(), 2;
         closing::an_accepted_offer_has_no_deadline,
-        closing::an_unanswered_offer_is_a_loss_for_both_sides,
         closing::two_jobs_that_are_closed_in_opposite_orders_end,
     ]);
     for subject in [&shm, &tcp, &ofi, &datagram] {
+        all.extend(
+            jobs![subject.without_helper(), 2; closing::a_deadline_counts_from_the_last_sign_of_progress],
+        );
         all.extend(jobs![subject, 2;
-            closing::a_deadline_counts_from_the_last_sign_of_progress,
             closing::at_a_deadline_both_sides_hear_of_the_loss,
             deserted::a_wait_fails_once_the_last_rank_has_closed,
             deserted::a_listener_keeps_a_wait_going,
@@ -67,14 +74,6 @@ fn fill(context: &Context, peer: Peer) -> Result<usize> {
         assert!(count < 64 << 10, "64 MiB got no retry");
     }
     Ok(count)
-}
-
-fn publish_count(seat: &Seat<'_>, name: &str, count: usize) -> Outcome {
-    seat.publish(name, count.to_string())
-}
-
-fn fetch_count(seat: &Seat<'_>, name: &str) -> Outcome<usize> {
-    Ok(String::from_utf8(seat.fetch(name)?)?.parse()?)
 }
 
 /// Makes progress until the note `name` exists.

@@ -9,7 +9,7 @@ use corewire_conformance::{
     one_sided::Regions,
 };
 
-use crate::{KIB, fetch_count, fill, publish_count, serve_until};
+use crate::{KIB, fill, serve_until};
 
 const LIMIT: usize = 1 << 20;
 /// The limit, and two quanta of credit.
@@ -63,13 +63,13 @@ pub fn only_the_sender_that_is_over_its_share_waits(seat: &Seat<'_>) -> Outcome 
     match seat.index {
         0 => {
             serve_until(seat, &context, "modest")?;
-            let due = fetch_count(seat, "greedy")? + 2 * LATER;
+            let due = seat.fetch_count("greedy")? + 2 * LATER;
             Inbox::open(&context, |_| KIB)?.wait(&context, due)?;
             assert_eq!(context.counter("unclaimed.bytes")?, 0);
         }
         1 => {
             let (sent, rooms) = (flood_by_sends(&context, Peer(0))?, events.rooms(Peer(0)));
-            publish_count(seat, "greedy", sent)?;
+            seat.publish_count("greedy", sent)?;
             (sent..sent + LATER)
                 .try_for_each(|number| Letter::new(Peer(1), number, KIB).send(&context, Peer(0)))?;
             context.flush_received()?;
@@ -102,10 +102,10 @@ pub fn a_sender_that_never_polls_is_stopped_too(seat: &Seat<'_>) -> Outcome {
             }
         }
         assert!(count << 10 < MOST, "{count} KiB were accepted");
-        publish_count(seat, "sent", count)?;
+        seat.publish_count("sent", count)?;
     } else {
         serve_until(seat, &context, "sent")?;
-        Inbox::open(&context, |_| KIB)?.wait(&context, fetch_count(seat, "sent")?)?;
+        Inbox::open(&context, |_| KIB)?.wait(&context, seat.fetch_count("sent")?)?;
     }
     Ok(context.close()?)
 }
@@ -125,11 +125,11 @@ pub fn reservations_are_held_back_too(seat: &Seat<'_>) -> Outcome {
         // A reservation has no tag, so the first one after the hold may pass.
         sent += usize::from(commit(&Letter::new(Peer(0), sent, KIB))? != Status::Retry);
         assert!(context.reserve(Peer(1), 8)?.is_none());
-        publish_count(seat, "sent", sent)?;
+        seat.publish_count("sent", sent)?;
         Letter::new(Peer(0), sent, KIB).pack(&context, Peer(1))?;
     } else {
         serve_until(seat, &context, "sent")?;
-        Inbox::open(&context, |_| KIB)?.wait(&context, fetch_count(seat, "sent")? + 1)?;
+        Inbox::open(&context, |_| KIB)?.wait(&context, seat.fetch_count("sent")? + 1)?;
     }
     Ok(context.close()?)
 }

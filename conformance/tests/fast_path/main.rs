@@ -16,6 +16,8 @@ const TAG: Tag = Tag(0);
 const SIZES: [usize; 9] = [0, 8, 24, 25, 240, 1024, 1025, 2000, 4096];
 /// Enough to be watched and promoted, to go round the ring, and for each class to reach its full rotation.
 const ROUNDS: usize = 400;
+/// So many rounds take every path once.
+const CYCLE: usize = 8;
 
 type Count = fn(&mut dyn FnMut()) -> u64;
 
@@ -28,6 +30,8 @@ struct Cost {
     /// Work that has this cost, and how much of it.
     control: (fn(), u64),
     rounds: usize,
+    /// Counting it is so slow that a helper thread would take the owner for one that computes.
+    is_slow: bool,
 }
 
 const COSTS: &[Cost] = &[
@@ -37,6 +41,7 @@ const COSTS: &[Cost] = &[
         count: allocations::count,
         control: (|| drop(black_box(Box::new(1))), 1),
         rounds: ROUNDS,
+        is_slow: false,
     },
     #[cfg(target_arch = "x86_64")]
     Cost {
@@ -45,6 +50,7 @@ const COSTS: &[Cost] = &[
         count: traps::system_calls,
         control: (thread::yield_now, 1),
         rounds: ROUNDS,
+        is_slow: false,
     },
     #[cfg(target_arch = "x86_64")]
     Cost {
@@ -54,18 +60,24 @@ const COSTS: &[Cost] = &[
         // A `lock cmpxchg` takes it, and an `xchg` lets it go.
         control: (|| drop(black_box(&std::sync::Mutex::new(())).lock()), 2),
         // Stepping is thousands of times slower than running.
-        rounds: 8,
+        rounds: CYCLE,
+        is_slow: true,
     },
 ];
 
 fn main() {
     run(COSTS.iter().flat_map(|&cost| {
         let control = Job::new(format!("each_{}_is_counted", cost.name), 1, move |_| is_counted(cost));
-        let echo =
-            Job::new(format!("small_messages_cost_no_{}", cost.name), 2, move |rank| is_absent(rank, cost));
-        // Neither rank sleeps, so each is a polling peer. A `rep movsb` would be stepped byte by byte.
-        let tunables = "glibc.cpu.x86_rep_movsb_threshold=1000000";
-        [control, echo.set("SPIN", "3600 s").set("SHM_TICK", "3600 s").variable("GLIBC_TUNABLES", tunables)]
+        let echo = |suffix, has_helper| {
+            let name = format!("small_messages_cost_no_{}{suffix}", cost.name);
+            let job = Job::new(name, 2, move |rank| is_absent(rank, cost, has_helper));
+            // Neither rank sleeps, so each is a polling peer. A `rep movsb` would be stepped byte by byte.
+            job.set("HELPER_THREAD", if has_helper { "on" } else { "off" })
+                .set("SPIN", "3600 s")
+                .set("SHM_TICK", "3600 s")
+                .variable("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=1000000")
+        };
+        [control, echo("", false)].into_iter().chain((!cost.is_slow).then(|| echo("_beside_a_helper", true)))
     }))
 }
 
@@ -77,7 +89,7 @@ fn is_counted(Cost { prepare, count, control: (mut control, expected), .. }: Cos
 }
 
 /// Rank 1 sends back each message of rank 0, and rank 0 counts.
-fn is_absent(rank: &Rank, cost: Cost) -> Outcome {
+fn is_absent(rank: &Rank, cost: Cost, has_helper: bool) -> Outcome {
     let (context, echoes) = (Context::join()?, Rc::new(Cell::new(0)));
     if rank.index == 1 {
         context.on(TAG, |context, message| {
@@ -95,10 +107,13 @@ fn is_absent(rank: &Rank, cost: Cost) -> Outcome {
     (cost.prepare)();
     clock::stop();
     exchange(&context, &echoes, ROUNDS, uncounted)?;
-    let total = exchange(&context, &echoes, cost.rounds, cost.count)?;
+    // A helper steps in whenever the scheduler holds its owner up, so beside one a cycle gets many tries.
+    let (tries, rounds) = if has_helper { (cost.rounds, CYCLE) } else { (1, cost.rounds) };
+    let mut totals = (0..tries).map(|_| exchange(&context, &echoes, rounds, cost.count));
+    let is_free = totals.find(|total| !matches!(total, Ok(1..))).transpose()?.is_some();
     clock::resume();
-    assert_eq!(total, 0, "the fast path has a cost: {}", cost.name);
-    assert!(context.counter("shm.received")? >= ((ROUNDS + cost.rounds) * SIZES.len()) as u64);
+    assert!(is_free, "the fast path has a cost: {}", cost.name);
+    assert!(context.counter("shm.received")? >= ((ROUNDS + rounds) * SIZES.len()) as u64);
     Ok(context.barrier()?)
 }
 
@@ -111,7 +126,8 @@ fn uncounted(work: &mut dyn FnMut()) -> u64 {
 fn exchange(context: &Context, echoes: &Cell<usize>, rounds: usize, count: Count) -> Result<u64> {
     let (payload, mut total) = ([7; 4096], 0);
     // Lone messages take the mailbox, and bursts the ring.
-    for sizes in (0..rounds).flat_map(|round| SIZES.chunks(if round % 8 == 0 { 1 } else { SIZES.len() })) {
+    for sizes in (0..rounds).flat_map(|round| SIZES.chunks(if round % CYCLE == 0 { 1 } else { SIZES.len() }))
+    {
         let due = echoes.get() + sizes.len();
         for &size in sizes {
             let mut sent = Ok(Status::Retry);

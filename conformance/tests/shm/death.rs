@@ -7,10 +7,7 @@ use corewire_conformance::{
     Events, Outcome, Seat,
     letters::{Inbox, Letter, Receipts, Shape, TAG, persist},
 };
-use rustix::{
-    process::Signal,
-    time::{ClockId, clock_gettime},
-};
+use rustix::time::{ClockId, clock_gettime};
 
 pub const VICTIM: Peer = Peer(1);
 const BYSTANDER: Peer = Peer(2);
@@ -102,13 +99,12 @@ pub fn is_not_declared_of_a_stopped_peer(seat: &Seat<'_>) -> Outcome {
         Inbox::open(&context, plan)?.wait(&context, LETTERS)?;
         return seat.finish(context);
     }
-    seat.signal(VICTIM.0, Signal::STOP)?;
-    seat.await_state(VICTIM.0, 'T')?;
+    seat.stop(VICTIM.0)?;
     let sent = post_letters(&context, VICTIM)?;
     // Longer than any death takes to be seen, and 300 ticks.
     let error = context.wait_for(Duration::from_millis(1500), || false).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
-    seat.signal(VICTIM.0, Signal::CONT)?;
+    seat.resume(VICTIM.0)?;
     sent.expect_success(&context, LETTERS)?;
     seat.finish(context)
 }

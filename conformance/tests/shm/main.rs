@@ -9,6 +9,7 @@ mod pieces;
 mod promotion;
 mod regions;
 mod runs;
+mod takeover;
 mod threads;
 mod two_way;
 mod waking;
@@ -37,11 +38,14 @@ fn main() {
         runs::a_handler_that_panics_loses_and_repeats_nothing,
         runs::a_handler_that_replies_keeps_both_streams_in_order,
         runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
-        runs::a_flood_leaves_another_stream_its_share_of_a_pass,
-        runs::an_asker_that_polls_once_for_many_questions_keeps_up_with_the_answers,
         runs::a_flush_takes_in_a_queue_of_answers,
         waking::a_flush_takes_in_what_a_stranger_has_sent,
         waking::a_wake_just_before_arming_is_not_lost,
+    ]);
+    // These say what one pass finds in the streams, so no helper may have read them.
+    all.extend(jobs![tickless.without_helper(), 1;
+        runs::a_flood_leaves_another_stream_its_share_of_a_pass,
+        runs::an_asker_that_polls_once_for_many_questions_keeps_up_with_the_answers,
     ]);
     all.extend(jobs![tickless, 2; threads::a_put_from_one_thread_wakes_another_that_awaits_its_count]);
     let drowsy = tickless.clone().variant("drowsy").set("SPIN", "0 s");
@@ -97,6 +101,11 @@ fn main() {
     let named = shm.clone().set("SHM_BACKING", "named");
     all.extend(jobs![named, 2; files::the_next_start_removes_a_killed_rank_s_and_no_other]);
     let direct = shm.set("SHM_SINGLE_COPY", "cma");
+    all.extend(jobs![direct.without_helper(), 2;
+        takeover::a_receiver_copies_for_a_sender_that_computes,
+        takeover::a_sender_copies_for_a_receiver_that_computes,
+        takeover::data_is_right_whenever_the_other_side_returns,
+    ]);
     let apart = jobs![direct, 3; namespaces::cma_is_skipped_only_for_the_peer_in_another_user_namespace];
     all.extend(apart.map(|job| job.requires(namespaces::are_allowed)));
     run(all)

@@ -82,13 +82,11 @@ fn follow(context: &Context, script: Rc<Script>) -> Result<()> {
 }
 
 fn play(seat: &Seat<'_>, shape: fn(usize) -> Shape, deed: fn(usize) -> Deed) -> Outcome {
-    // With so much credit, the letters are all that the reader receives.
-    let open = || seat.options()?.set("BACKLOG", "1 GiB")?.open();
-    let (writer, reader): (Context, Context) = (open()?, open()?);
+    let (writer, reader): (Context, Context) = (seat.options()?.open()?, seat.options()?.open()?);
     befriend(&writer, &reader)?;
     let script = Rc::new(Script { shape, deed, handled: 0.into(), replies: 0.into(), generation: 0.into() });
     follow(&reader, script.clone())?;
-    let (replies, before) = (Inbox::open(&writer, |_| (0, 8))?, reader.counter("shm.received")?);
+    let replies = Inbox::open(&writer, |_| (0, 8))?;
     let (mut sent, mut panics) = (0, 0);
     while script.handled.get() < LETTERS || replies.count() < script.replies.get() {
         let burst_end = LETTERS.min(sent + scatter(sent as u64) as usize % 600 + 1);
@@ -111,7 +109,8 @@ fn play(seat: &Seat<'_>, shape: fn(usize) -> Shape, deed: fn(usize) -> Deed) -> 
         [script.handled.get(), script.generation.get(), panics, replies.count()],
         [LETTERS, count(Deed::ReplaceItself), count(Deed::Panic), count(Deed::Reply)]
     );
-    assert_eq!(reader.counter("shm.received")? - before, LETTERS as u64);
+    // Both also count the few asks for credit.
+    assert_eq!(reader.counter("shm.received")?, writer.counter("shm.sent")?);
     Ok(())
 }
 

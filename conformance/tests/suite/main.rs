@@ -17,9 +17,10 @@ use self::sockets::Sockets;
 
 fn main() {
     let own = Subject::new("self").alone().large_data(LargeData::SingleCopy);
-    let shm = Subject::new("shm");
+    let shm = Subject::new("shm").pins();
     // It has no room for a large ring or a large fragment, so messages go in pieces.
-    let tiny = shm.clone().variant("tiny").set("SHM_SEGMENT_SIZE", "64k").set("SHM_SINGLE_COPY", "off");
+    let tiny =
+        shm.clone().variant("tiny").narrow().set("SHM_SEGMENT_SIZE", "64k").set("SHM_SINGLE_COPY", "off");
     let with_sockets = Subject::new(Sockets::NAME).options(|rank| {
         let directory = rank.directory().to_owned();
         Ok(Options::new()?.transport(|setup| Sockets::open(setup, directory)))
@@ -46,12 +47,15 @@ fn main() {
             .variant("named")
             .set("SHM_BACKING", "named")
             .memory(Memory::Allocated, Native::Everything),
-        shm.memory(Memory::Registered, Native::Nothing),
-        tiny.narrow().memory(Memory::Registered, Native::Nothing),
+        shm.clone().memory(Memory::Registered, Native::Nothing),
+        shm.variant("off").set("SHM_SINGLE_COPY", "off").memory(Memory::Registered, Native::Nothing),
+        tiny.memory(Memory::Registered, Native::Nothing),
         sockets.memory(Memory::Allocated, Native::Nothing),
     ];
 
     let mut all: Vec<_> = for_messages.iter().flat_map(Subject::suite).collect();
+    let ringless = Subject::new("shm").pins().variant("ringless").set("SHM_RINGS", "0").suite();
+    all.extend(ringless.into_iter().filter(|job| job.name().contains("::lending::")));
     all.extend(for_regions.iter().flat_map(Subject::one_sided_suite));
     all.extend(jobs![with_sockets, 8; mixed::additions_by_every_path_to_one_word_sum_exactly]);
     all.extend(jobs![with_sockets, 3;
