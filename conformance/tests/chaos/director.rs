@@ -51,6 +51,8 @@ pub struct Record {
 #[derive(Debug)]
 pub struct Director {
     pub dice: Dice,
+    /// That of the ranks that start from now on, if not the network's own.
+    pub silence: Option<Duration>,
     seed: u64,
     network: Network,
     members: BTreeMap<Name, Member>,
@@ -70,6 +72,7 @@ impl Director {
             let (members, fates, record) = Default::default();
             let mut director = Self {
                 dice: Dice::new(&[seed]),
+                silence: None,
                 seed,
                 network,
                 members,
@@ -92,8 +95,8 @@ impl Director {
 
     /// Starts a rank. It meets the others when it has opened its context.
     pub fn start(&mut self, name: Name) -> Outcome {
-        let process =
-            Process::start(Role { seed: self.seed, network: self.network, name }, self.lines.0.clone())?;
+        let role = Role { seed: self.seed, network: self.network, name };
+        let process = Process::start(role, self.silence, self.lines.0.clone())?;
         self.members.insert(name, Member { process, address: None, owes_report: true });
         Ok(())
     }
@@ -114,9 +117,19 @@ impl Director {
         self.members[&name].process.tell(&Order::Close);
     }
 
+    /// Leaves a rank's peers to its helper thread. Later orders wait until the `time` is over.
+    pub fn compute(&self, name: Name, time: Duration) {
+        self.members[&name].process.tell(&Order::Compute(time));
+    }
+
     /// Lets the ranks talk for a random time, of up to `longest`.
     pub fn pause(&mut self, longest: Duration) -> Outcome {
-        let deadline = Instant::now() + self.dice.time(longest);
+        let time = self.dice.time(longest);
+        self.pause_for(time)
+    }
+
+    pub fn pause_for(&mut self, time: Duration) -> Outcome {
+        let deadline = Instant::now() + time;
         while self.listen(deadline)? {}
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Ranks exchange checked traffic of every kind while some are killed, stopped, closed and replaced.
+//! Ranks exchange checked traffic of every kind while some compute, or are killed, stopped, closed and replaced.
 //!
 //! `CHAOS_SEED`, `CHAOS_SECONDS` and `CHAOS_KILLS` choose the run, and a test's name the network. Ranks inherit
 //! the `COREWIRE_*` variables, so a run can take another provider or eager limit.
@@ -25,8 +25,11 @@ use self::network::Network;
 
 type Run = fn(Network) -> Outcome;
 
-const RUNS: [(&str, Run); 2] =
-    [("survivors_lose_nothing_in_chaos", runs::chaos), ("survivors_lose_nothing_to_a_kill", runs::kills)];
+const RUNS: [(&str, Run); 3] = [
+    ("survivors_lose_nothing_in_chaos", runs::chaos),
+    ("survivors_lose_nothing_to_a_kill", runs::kills),
+    ("ranks_that_compute_outlive_the_silence", runs::computing),
+];
 
 fn main() -> Outcome {
     if let Ok(role) = env::var(process::ROLE) {

@@ -8,6 +8,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc::Sender,
     thread,
+    time::Duration,
 };
 
 use corewire_conformance::Outcome;
@@ -31,7 +32,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(role: Role, lines: Sender<Line>) -> Outcome<Self> {
+    pub fn start(role: Role, silence: Option<Duration>, lines: Sender<Line>) -> Outcome<Self> {
         let log = tempfile::tempfile()?;
         // The sandbox may hide the program's own path.
         let mut command = Command::new("/proc/self/exe");
@@ -39,6 +40,7 @@ impl Process {
             .env(ROLE, role.to_string())
             .env("COREWIRE_TRANSPORTS", role.network.transports(role.name))
             .envs(role.network.defaults().into_iter().filter(|(name, _)| env::var_os(name).is_none()))
+            .envs(silence.map(|silence| ("COREWIRE_SILENCE", format!("{} ms", silence.as_millis()))))
             .env_remove("TMPDIR")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

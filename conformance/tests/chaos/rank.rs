@@ -6,6 +6,7 @@ use std::{
     io,
     panic::{self, AssertUnwindSafe},
     rc::Rc,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -119,6 +120,7 @@ impl Rank {
             },
             Order::Settle(living) => self.phase = Phase::Settling(living),
             Order::Resume => self.phase = Phase::Talking(Instant::now()),
+            Order::Compute(time) => thread::sleep(time),
             Order::Close => self.phase = Phase::Leaving(self.pairs.keys().copied().collect()),
             Order::Dump => {
                 self.dump(context);

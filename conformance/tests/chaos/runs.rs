@@ -25,7 +25,7 @@ const JOBS_AT_ONCE: usize = 4;
 /// Pools grow to their busiest moment, so the second half of a run may hold this much more than the first.
 const SLACK: Footprint = Footprint { heap: 8 << 20, shared: 8 << 20, mappings: 2, descriptors: 2 };
 
-/// Eight ranks talk while one after another is killed, closed or stopped. Between rounds they settle.
+/// Eight ranks talk while one after another is killed, closed, stopped or made to compute. Between rounds they settle.
 pub fn chaos(network: Network) -> Outcome {
     let (seed, length) = (variable("CHAOS_SEED", 1)?, Duration::from_secs(variable("CHAOS_SECONDS", 3)?));
     let record = Director::stage(seed, network, |director| {
@@ -58,13 +58,18 @@ pub fn chaos(network: Network) -> Outcome {
     Ok(())
 }
 
-/// Replaces one rank, perhaps while another, or the same one, is stopped.
+/// Replaces one rank, perhaps while another, or the same one, is stopped or computes.
 fn strike(director: &mut Director) -> Outcome {
     let living = director.living();
     let mortal: Vec<_> = living.iter().copied().filter(|name| name.is_mortal()).collect();
     let (victim, stopped) = (director.dice.pick(&mortal), director.dice.pick(&living));
     if director.dice.one_in(2) {
         director.signal(stopped, Signal::STOP)?;
+    }
+    for name in [victim, director.dice.pick(&living)] {
+        if director.dice.one_in(3) {
+            director.compute(name, PAUSE);
+        }
     }
     director.pause(PAUSE)?;
     match director.dice.one_in(3) {
@@ -76,6 +81,34 @@ fn strike(director: &mut Director) -> Outcome {
     director.signal(stopped, Signal::CONT)?;
     // Otherwise a rank that is slow to open would seldom live to talk.
     if director.dice.one_in(2) { director.await_openings() } else { Ok(()) }
+}
+
+/// Ranks compute for longer than the silence while the others talk to them: some since they opened, and some since
+/// the midst of their traffic. Two of them are killed meanwhile, and the rest must lose nothing.
+pub fn computing(network: Network) -> Outcome {
+    const SILENCE: Duration = Duration::from_secs(3);
+    let (absence, seed) = (SILENCE * 3 / 2, variable("CHAOS_SEED", 1)?);
+    // In each pair, only the second has shm.
+    let [talkers, veterans, newcomers, victims] = [[0, 2], [1, 3], [8, 4], [7, 5]].map(|pair| pair.map(Name));
+    let record = Director::stage(seed, network, |director| {
+        director.silence = Some(SILENCE);
+        [talkers, veterans, victims].concat().into_iter().try_for_each(|name| director.start(name))?;
+        director.settle()?;
+        director.resume();
+        director.pause_for(PAUSE)?;
+        newcomers.into_iter().try_for_each(|name| director.start(name))?;
+        [veterans, newcomers, victims].concat().into_iter().for_each(|name| director.compute(name, absence));
+        for victim in victims {
+            director.pause_for(PAUSE / 4)?;
+            director.pause(PAUSE)?;
+            director.kill(victim)?;
+        }
+        director.pause_for(absence)?;
+        director.settle()
+    })?;
+    let Work { checked, failed } = record.work;
+    println!("{network}: {checked} operations checked, {failed} failed by an end");
+    Ok(())
 }
 
 /// Many jobs of three ranks, one of which is killed. Each has the next seed.
@@ -112,6 +145,9 @@ fn kill_one(director: &mut Director) -> Outcome {
     if director.dice.one_in(6) {
         // All are asleep, and nothing but the death will wake them.
         director.settle()?;
+    } else if director.dice.one_in(3) {
+        director.compute(Name(1), 2 * LIFE);
+        director.pause_for(LIFE / 4)?;
     }
     director.kill(Name(1))?;
     director.pause(LIFE)?;

@@ -1,7 +1,7 @@
 //! What the director and a rank tell each other, a line at a time. It goes through pipes, which no fault of the
 //! library can stop.
 
-use std::{error::Error, fmt, str::FromStr};
+use std::{error::Error, fmt, str::FromStr, time::Duration};
 
 use corewire_conformance::Outcome;
 
@@ -26,6 +26,8 @@ pub enum Order {
     /// Start nothing more, square up with these ranks, and hear of the end of all others.
     Settle(Vec<Name>),
     Resume,
+    /// Make no call for this long.
+    Compute(Duration),
     /// Close the context with whatever is in flight, and exit.
     Close,
     Dump,
@@ -93,6 +95,7 @@ impl fmt::Display for Order {
                 names.iter().try_for_each(|name| write!(f, " {}", name.0))
             }
             Self::Resume => f.write_str("resume"),
+            Self::Compute(time) => write!(f, "compute {}", time.as_micros()),
             Self::Close => f.write_str("close"),
             Self::Dump => f.write_str("dump"),
         }
@@ -109,6 +112,7 @@ impl FromStr for Order {
                 Self::Settle(names.iter().map(|name| name.parse().map(Name)).collect::<Result<_, _>>()?)
             }
             ["resume"] => Self::Resume,
+            ["compute", micros] => Self::Compute(Duration::from_micros(micros.parse()?)),
             ["close"] => Self::Close,
             ["dump"] => Self::Dump,
             _ => return Err(format!("no order: {line}").into()),
