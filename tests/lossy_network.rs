@@ -1,19 +1,25 @@
-//! `corewire check` on `datagram`, between test hosts whose firewalls drop packets.
+//! Jobs on `datagram`, between test hosts whose firewalls drop packets.
 
-use crate::harness::{Run, artifact, command, source};
+use std::ffi::OsString;
 
-/// Runs on the head node, with `scripts/hosts`, `corewire` and the percentage to drop as its arguments.
+use tempfile::TempDir;
+
+use crate::harness::{Run, artifact, built, command, source};
+
+/// Runs on the head node, with `scripts/hosts`, the percentage to drop, the ranks for each host and their command as
+/// its arguments.
 const SCRIPT: &str = r#"
     for host in host0 host1; do
         "$0" on $host nft "table inet lossy {
-            chain input { type filter hook input priority 0; meta l4proto udp numgen random mod 100 offset 1 <= $2 counter drop; }
+            chain input { type filter hook input priority 0; meta l4proto udp numgen random mod 100 offset 1 <= $1 counter drop; }
         }"
     done
-    "$0" ranks 2 "$1" check
+    shift
+    "$0" ranks "$@"
     for host in host0 host1; do "$0" on $host nft list ruleset; done
 "#;
 
-/// What a job's four ranks have sent, and what the firewalls have dropped.
+/// What a job's ranks have sent, and what the firewalls have dropped.
 #[derive(Debug)]
 struct Packets {
     sent: u64,
@@ -29,18 +35,31 @@ fn total(text: &str, label: &str, count: usize) -> u64 {
     numbers.iter().sum()
 }
 
-fn check(percent: u32) -> Packets {
+fn run(percent: u32, ranks_per_host: usize, program: &[OsString]) -> Packets {
     let hosts = source("scripts/hosts");
     let finished = command(&hosts)
         .args(["2", "sh", "-ec", SCRIPT])
-        .args([hosts, artifact("corewire"), percent.to_string().into()])
+        .args([hosts, percent.to_string().into(), ranks_per_host.to_string().into()])
+        .args(program)
         .envs([("COREWIRE_TRANSPORTS", "self,datagram"), ("COREWIRE_STATS", "1")])
         .succeed();
     Packets {
-        sent: total(&finished.stderr, " packets=", 4),
-        resent: total(&finished.stderr, " resends=", 4),
+        sent: total(&finished.stderr, " packets=", 2 * ranks_per_host),
+        resent: total(&finished.stderr, " resends=", 2 * ranks_per_host),
         dropped: total(&finished.stdout, "counter packets ", 2),
     }
+}
+
+fn check(percent: u32) -> Packets {
+    run(percent, 2, &[artifact("corewire").into(), "check".into()])
+}
+
+#[test]
+fn what_is_dropped_is_sent_again_while_its_sender_computes() {
+    let directory = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (program, file) = (built("tests/faults/helper.c", &[]), directory.path().join("arrived"));
+    let packets = run(5, 1, &[program.into(), "sends".into(), file.into()]);
+    assert!(packets.dropped > 0 && packets.resent > 0, "{packets:?}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod containers;
 mod guest;
+mod helper;
 mod limits;
 mod machine;
 mod programs;
