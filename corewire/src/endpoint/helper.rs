@@ -46,15 +46,20 @@ impl Endpoints {
         }
     }
 
-    /// Undoes what the helper has done for the owner's absence.
-    #[cold]
-    pub fn take_back_from_helper(&mut self) {
-        self.transports.shm.iter().for_each(|shm| shm.dismiss_helper());
+    /// Lets go of that message, if there is one. No handler is running.
+    pub fn unpin_lent(&mut self) {
         if let Some(Pinned { buffer, paused }) = self.pinned.take() {
             buffer.into_iter().for_each(|buffer| self.buffers.give(buffer));
             let pinned = self.transports.routes().into_iter().filter(|route| !paused.contains(route));
             pinned.for_each(|route| self.transports.get(route).unpin());
         }
+    }
+
+    /// Undoes what the helper has done for the owner's absence.
+    #[cold]
+    pub fn take_back_from_helper(&mut self) {
+        self.transports.shm.iter().for_each(|shm| shm.dismiss_helper());
+        self.unpin_lent();
         self.wake_network();
     }
 

@@ -33,6 +33,9 @@ impl Worker {
         if is_mid_pass {
             self.am.suspend_delivery();
             self.stack.endpoints.pin_lent();
+        } else {
+            // A pass may end without resuming, and a transport that cannot pin is not polled until this.
+            self.stack.endpoints.unpin_lent();
         }
         let endpoints = &mut self.stack.endpoints;
         let (mut helped, mut route, done_before) = (Helped::default(), None, endpoints.work_done);
