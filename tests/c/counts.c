@@ -1,5 +1,7 @@
 // The counts of puts and gets, and the waits that need no barrier.
 
+#define _POSIX_C_SOURCE 200809L
+
 #include "job.h"
 
 enum { COUNTED = CW_REGION_ALL_RIGHTS | CW_REGION_COUNTED };
@@ -67,7 +69,10 @@ static void reading_counts_takes_nothing_in_and_a_flush_of_what_was_received_tak
     struct pair pair;
     uint64_t words[PUTS] = {0}, one = 1, sent, received;
     cw_region region = {.size = sizeof region};
+    // A helper would take the puts in by itself.
+    setenv("COREWIRE_HELPER_THREAD", "off", 1);
     open_pair(&pair, 0);
+    unsetenv("COREWIRE_HELPER_THREAD");
     OK(cw_register(pair.receiver, words, sizeof words, COUNTED, &region));
     for (size_t i = 0; i < PUTS; i++) {
         cw_transfer put = {sizeof put, pair.peer, 0, region.key, (uintptr_t)&words[i], &one, sizeof one, 0};

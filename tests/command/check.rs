@@ -58,7 +58,7 @@ fn it_prints_what_was_chosen_for_each_window() {
     for (emulate, choice) in [("off", "primary shm: "), ("on", "alternates self, shm")] {
         let report = checking_job(2).env("COREWIRE_EMULATE", emulate).succeed().stdout;
         assert!(report.contains(&format!("rank 1, window on allocated memory: {choice}")), "{report}");
-        assert_eq!(report.matches(", window on ").count(), 2 * 3, "{report}");
+        assert_eq!(report.matches(", window on ").count(), 2 * 2, "{report}");
     }
 }
 

@@ -44,7 +44,8 @@ fn without_libfabric_a_job_runs_on_tcp() {
 fn one_host_opens_no_port_and_loads_no_libfabric_where_two_do() {
     let program = joins();
     let run = |script| on_head(script).arg(program.path()).envs([OFI]).succeed().stdout;
-    assert_joined(&run("hosts on host0 corewire run -n 4 $0"), 4, "port=0 libfabric=0 threads=1");
+    // Each of the three contexts has its helper thread.
+    assert_joined(&run("hosts on host0 corewire run -n 4 $0"), 4, "port=0 libfabric=0 threads=4");
     assert_joined(&run("hosts ranks 2 $0"), 4, "port=1 libfabric=1");
     assert_joined(&run("COREWIRE_NETWORK=on corewire run -n 2 $0"), 2, "port=1 libfabric=1");
 }

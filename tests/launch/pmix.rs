@@ -6,13 +6,14 @@ use crate::harness::{CProgram, Linkage, Run, artifact, compiler, corewire, job};
 #[test]
 fn on_one_host_a_program_joins_again_and_again_and_has_pmix_s_thread_but_no_port_or_libfabric() {
     let report = on_head("mpirun --oversubscribe -n 3 $0").arg(joins().path()).envs([OFI]).succeed().stdout;
-    assert_joined(&report, 3, "port=0 libfabric=0 threads=2");
+    // Each of the three contexts also has its helper thread.
+    assert_joined(&report, 3, "port=0 libfabric=0 threads=5");
 }
 
 #[test]
 fn on_two_hosts_a_program_joins_again_and_again() {
     let report = on_head("mpirun --host host0:2,host1:1 $0").arg(joins().path()).succeed().stdout;
-    assert_joined(&report, 3, "port=1 libfabric=0 threads=2");
+    assert_joined(&report, 3, "port=1 libfabric=0 threads=5");
 }
 
 #[test]

@@ -89,6 +89,8 @@ static enum garbage kind_of_garbage;
 
 // It stays alive, so that its peers have only the garbage to go by.
 static void go_rogue(void) {
+    // A helper would come upon the garbage first, and end the connections.
+    setenv("COREWIRE_HELPER_THREAD", "off", 1);
     open_rank();
     for (int other = 0; other < SOUND; other++) meet(other, 0);
     WORK_UNTIL(has_reached(0, LISTENING) && has_reached(1, LISTENING));

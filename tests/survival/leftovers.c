@@ -51,7 +51,8 @@ static void the_next_start_removes_named_segments(void) {
     cw_context *context;
     setenv("COREWIRE_SHM_BACKING", "named", 1);
     kill_a_job();
-    EXPECT(count_files("/dev/shm") == 2 * RANKS && count_files("/tmp") == 0);
+    // Each rank has a segment, a socket, and one for its helper thread.
+    EXPECT(count_files("/dev/shm") == 3 * RANKS && count_files("/tmp") == 0);
     unsetenv("COREWIRE_SHM_BACKING");
     OK(cw_open(NULL, 0, &context));
     EXPECT(count_files("/dev/shm") == 0);

@@ -12,7 +12,7 @@ enum change { UNMAP, MAP_OVER, DISCARD, MOVE_AWAY, CHANGES };
 static unsigned char *source, *sink, *exposed;
 
 static unsigned char *map(void *address, int flags) {
-    void *mapped = mmap(address, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *mapped = mmap(address, LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     EXPECT(mapped != MAP_FAILED && (!address || mapped == address));
     return mapped;
 }
