@@ -4,7 +4,11 @@ use std::{cell::RefCell, rc::Rc, thread, time::Duration};
 
 use corewire::{AtomicOp, Context, ErrorKind, Flags, Key, Offer, Peer, RegionFlags, Result, Status, limits};
 
-use super::connecting::{OTHER, open};
+use super::{
+    access,
+    connecting::{OTHER, open},
+    share_region,
+};
 use crate::{
     Events, Outcome, Rank, Seat,
     letters::{Inbox, Letter, Receipts, Shape, TAG},
@@ -186,6 +190,35 @@ pub fn a_close_waits_for_an_offer_that_its_receiver_has_yet_to_see(seat: &Seat<'
     thread::sleep(Duration::from_millis(200));
     assert_eq!(events.await_failure(&context, Peer(0))?, ErrorKind::PeerClosed);
     assert_eq!(inbox.count(), FIRST.len());
+    Ok(context.close()?)
+}
+
+/// The receiver's helper hears of the death, and its handler then accepts the offers of the dead.
+pub fn a_death_is_reported_after_the_failure_of_each_offer_that_was_kept(seat: &Seat<'_>) -> Outcome {
+    let context: Context = seat.options()?.set("SHM_TICK", "5 ms")?.join()?;
+    let regions = share_region(&context)?;
+    seat.meet("idle")?;
+    if seat.index == 0 {
+        post_all(&context, Peer(0), Peer(1), &LARGE)?;
+        access(&context, &regions, Peer(1))?;
+        return seat.kill(0);
+    }
+    let (events, received, mut numbers) = (Rc::new(Events::listen(&context)?), Receipts::default(), 0..);
+    let (heard, receipts) = (events.clone(), received.clone());
+    context.on(TAG, move |context, message| {
+        let (number, heard, receipts) =
+            (numbers.next().expect("it is endless"), heard.clone(), receipts.clone());
+        let letter = Letter::new(Peer(0), number, LARGE[number]);
+        let offer = letter.open(message).expect("the letter is large");
+        letter.accept(context, offer, move |result| {
+            assert_eq!(heard.failures(), [], "offer {number} has outlasted the failure of its sender");
+            receipts.record(number, result);
+        });
+    })?;
+    seat.await_state(0, 'Z')?;
+    thread::sleep(Duration::from_millis(100));
+    assert_eq!(events.await_failure(&context, Peer(0))?, ErrorKind::PeerDied);
+    assert_eq!(received.outcomes(), [Err(ErrorKind::PeerDied); LARGE.len()]);
     Ok(context.close()?)
 }
 

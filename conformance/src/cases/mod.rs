@@ -79,6 +79,9 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         // Only so large a backlog takes messages past the credit, and so is sure to be used.
         let roomy = subject.clone().set("BACKLOG", "5 MiB");
         all.extend(jobs![roomy, 2; computing::queued_messages_need_nothing_more_of_their_sender]);
+        all.extend(jobs![subject.mortal(), 2;
+            computing::a_death_is_reported_after_the_failure_of_each_offer_that_was_kept,
+        ]);
         all.extend(jobs![subject, 3; pressure::a_receiver_that_stops_holds_up_no_other]);
         all.extend(jobs![subject.mortal(), 7; barrier::fails_everywhere_when_a_rank_dies]);
         all.extend(jobs![subject, 7;

@@ -1,6 +1,9 @@
 //! The user's listener, and the failures that come while there is none.
 
-use std::{collections::VecDeque, ptr::NonNull};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ptr::NonNull,
+};
 
 use corewire_btl::{Error, ErrorKind, Peer};
 
@@ -19,6 +22,8 @@ pub struct Listening {
     missed: Vec<(Peer, Error)>,
     /// The deaths among them that no call has returned yet.
     pub(super) unheard: VecDeque<Error>,
+    /// The peers whose failure has just been put behind the completions that it has caused.
+    yielded: BTreeSet<Peer>,
 }
 
 impl Listening {
@@ -29,7 +34,7 @@ impl Listening {
 
 impl Worker {
     pub fn set_listener(&mut self, listener: Option<Box<Listener>>) {
-        let (Listening { listener: slot, missed, unheard }, endpoints) =
+        let (Listening { listener: slot, missed, unheard, .. }, endpoints) =
             (&mut self.listening, &mut self.stack.endpoints);
         if listener.is_some() {
             unheard.clear();
@@ -42,12 +47,19 @@ impl Worker {
 
     /// The listener, if it is to hear `event` now. A failure that it is not to hear is kept for later.
     pub(super) fn listener_for(&mut self, peer: Peer, event: &PeerEvent) -> Option<NonNull<Listener>> {
-        let (Listening { listener, missed, unheard }, endpoints) =
+        let (Listening { listener, missed, unheard, yielded }, endpoints) =
             (&mut self.listening, &mut self.stack.endpoints);
         let listener = listener.as_ref().map(Installed::get);
         let PeerEvent::Failed(error) = event else { return listener };
         // The peer's last messages may be among these.
-        if self.am.has_claimed() {
+        let has_messages = self.am.has_claimed();
+        // What their handlers have started with it has failed too, and is reported first. That is waited for only once,
+        // since a callback may start more.
+        let is_failure = |notice: &Notice| matches!(notice, Notice::Complete(_, Err(_)));
+        let has_waited = yielded.remove(&peer);
+        if has_messages
+            || (!has_waited && endpoints.completions.notices.iter().any(is_failure) && yielded.insert(peer))
+        {
             endpoints.notify(Notice::Peer(peer, event.clone()));
             return None;
         }
