@@ -4,6 +4,7 @@
 # make dist     a source archive of the last commit, in target/dist
 # make test     every check and test, installing what they need
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
+# make test-races   the hand-over between an owner and its helper thread, under ThreadSanitizer
 # make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
 # make test-packages   builds from the crates, from git and from the source archive, which takes minutes
 # make fuzz     each fuzz target for FUZZ_SECONDS, or only those in FUZZ_TARGETS
@@ -34,7 +35,7 @@ LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
 .PHONY: all openmpi install dist openmpi-debug test test-openmpi test-openmpi-all test-verbs test-packages
-.PHONY: fuzz lint tools header parameters
+.PHONY: test-races fuzz lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -66,7 +67,10 @@ test: lint
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
 	$(LOOM) test --locked -p corewire --test lock
-	$(MAKE) test-openmpi test-verbs
+	$(MAKE) test-races test-openmpi test-verbs
+
+test-races:
+	scripts/test-races
 
 # With the examples, crates get the features that the tests give them, so nothing is built again.
 openmpi-debug: tools

@@ -20,6 +20,8 @@
 //! of your own, give [`run`] a [`Job`]. [`letters`] has messages that a receiver can check.
 
 mod cases;
+#[doc(hidden)]
+pub mod dice;
 mod events;
 mod job;
 pub mod letters;

@@ -5,6 +5,7 @@ mod barrier;
 mod closing;
 mod computing;
 mod connecting;
+mod hand_over;
 mod keeping;
 mod large;
 mod lending;
@@ -66,6 +67,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             computing::accepted_offers_need_nothing_more_of_their_receiver,
             computing::data_moves_while_both_sides_compute,
             computing::a_close_waits_for_an_offer_that_its_receiver_has_yet_to_see,
+            hand_over::nothing_is_lost_or_damaged_at_any_moment,
             keeping::callbacks_run_only_on_the_owner_s_thread_inside_its_calls,
             keeping::a_flood_reaches_retry_keeps_its_order_and_holds_up_no_access,
             keeping::a_flood_keeps_its_order_for_handlers_that_are_set_afterwards,

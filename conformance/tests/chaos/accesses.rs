@@ -5,14 +5,12 @@ use std::{cell::Cell, rc::Rc};
 
 use corewire::{AtomicOp, Context, Flags, Key, Peer, Region, RegionFlags, Result, Status};
 use corewire_conformance::{
+    dice::{Dice, LONGEST},
     letters::noise,
     one_sided::{Memory, check_bytes},
 };
 
-use crate::{
-    dice::{Dice, LONGEST},
-    pair::Account,
-};
+use crate::pair::Account;
 
 /// The offsets of a word of 8 bytes, and of one of 4.
 const WORDS: [usize; 2] = [0, 8];

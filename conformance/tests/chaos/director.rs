@@ -8,11 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use corewire_conformance::Outcome;
+use corewire_conformance::{Outcome, dice::Dice};
 use rustix::process::Signal;
 
 use crate::{
-    dice::Dice,
     footprint::Footprint,
     network::{Name, Network},
     process::{Line, Process},

@@ -3,9 +3,12 @@
 use std::rc::Rc;
 
 use corewire::{Context, ErrorKind, Flags, Message, Peer, Result, limits};
-use corewire_conformance::letters::{Letter, TAG};
+use corewire_conformance::{
+    dice::Dice,
+    letters::{Letter, TAG},
+};
 
-use crate::{dice::Dice, network::Name, pair::Account, script::Role};
+use crate::{network::Name, pair::Account, script::Role};
 
 #[derive(Debug)]
 pub struct Mail {

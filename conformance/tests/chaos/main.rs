@@ -4,7 +4,6 @@
 //! the `COREWIRE_*` variables, so a run can take another provider or eager limit.
 
 mod accesses;
-mod dice;
 mod director;
 mod footprint;
 mod mail;

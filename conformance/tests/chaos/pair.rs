@@ -10,11 +10,10 @@ use std::{
 };
 
 use corewire::{Context, Error, ErrorKind, Key, Message, Peer, Result, Status, Tag};
-use corewire_conformance::letters;
+use corewire_conformance::{dice::Dice, letters};
 
 use crate::{
     accesses::{Origin, Plot},
-    dice::Dice,
     mail::Mail,
     network::Name,
     script::{Loss, Role, Work},

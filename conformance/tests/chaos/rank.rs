@@ -11,7 +11,7 @@ use std::{
 };
 
 use corewire::{Context, Error, Message, Peer, PeerEvent, Result};
-use corewire_conformance::Outcome;
+use corewire_conformance::{Outcome, dice::Dice};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
@@ -19,7 +19,6 @@ use rustix::{
 
 use crate::{
     accesses::RETIRING,
-    dice::Dice,
     footprint::Footprint,
     network::Name,
     pair::{self, Pair},

@@ -162,7 +162,7 @@ fn a_fragment_that_changes_hands_is_filled_only_by_the_side_that_has_it_and_come
             expect(side, 3, SHORT);
             side.stream.give_back();
             // It goes unused for the second of these.
-            (0..2).for_each(|_| side.tick());
+            (0..2).for_each(|_| _ = side.tick());
             send(side, 4, SHORT);
             expect(side, 5, SHORT);
         },

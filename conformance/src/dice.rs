@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewire_conformance::letters::scatter;
+use crate::letters::scatter;
 
 /// Where some path ends: shm's mailbox, rings and fragments, the networks' control buffers, packets and eager
 /// limits, the longest small message, and the chunks of large ones.
