@@ -61,13 +61,15 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
         Offer::TAG => {
             let Offer { outbound, len, .. } = parse(header).unwrap();
             let (start, end, target) = (input.mostly(0), input.mostly(len), input.pick(&[0, 1, 2]));
-            let pull = front(Pull { outbound, inbound: 0, start, end, target, method: input.mostly(0) });
+            let (middle, method) = (input.pick(&[start, end / 2, end]), input.mostly(0) as u32);
+            let is_shared = input.mostly(0) as u32;
+            let pull = front(Pull { outbound, inbound: 0, start, middle, end, target, method, is_shared });
             let finish =
                 front(Finish { outbound, outcome: input.mostly(0) as u32, advice: input.below(6) as u32 });
             [pull, finish].into_iter().filter(|_| input.flag()).map(|front| (front, Vec::new())).collect()
         }
         Pull::TAG => {
-            let Pull { inbound, start, end, target, .. } = parse(header).unwrap();
+            let Pull { inbound, middle: start, end, target, .. } = parse(header).unwrap();
             let mut payload = zeroes(end - start);
             if target != 0 {
                 return vec![(front(Written { inbound, len: payload.len() as u64 }), Vec::new())];
@@ -115,15 +117,22 @@ fn any_front(input: &mut Input<'_>) -> Front {
             outbound: name(input),
             inbound: 0,
             start: input.number(),
+            middle: input.number(),
             end: input.number(),
             target: input.number(),
-            method: input.mostly(0),
+            method: input.mostly(0) as u32,
+            is_shared: input.flag().into(),
         }),
         4 => front(Data { inbound: name(input), offset: input.number() }),
         5 => front(Written { inbound: name(input), len: input.number() }),
         6 => front(Finish { outbound: name(input), outcome: input.mostly(0) as u32, advice: 0 }),
         7 => front(Put { region: name(input), offset: input.number() }),
-        8 => front(Get { region: name(input), offset: input.number(), len: input.number() }),
+        8 => front(Get {
+            region: name(input),
+            offset: input.number(),
+            len: input.number(),
+            is_shared: input.mostly(0),
+        }),
         9 => front(Modify {
             region: name(input),
             request: input.number() << 8 | u64::from(input.byte()),
