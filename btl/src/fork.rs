@@ -9,7 +9,7 @@ use std::{
     mem::{ManuallyDrop, MaybeUninit},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
     sync::{
-        Mutex, MutexGuard, Once, PoisonError, RwLock, RwLockWriteGuard,
+        Mutex, MutexGuard, Once, OnceLock, PoisonError, RwLock, RwLockWriteGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     thread,
@@ -27,6 +27,7 @@ type Locks =
 static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 /// Whether the process is exiting. A library's thread holds it while it works.
 static IS_EXITING: RwLock<bool> = RwLock::new(false);
+static PREPARE: OnceLock<fn()> = OnceLock::new();
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
@@ -40,6 +41,7 @@ fn open() -> MutexGuard<'static, Vec<Entry>> {
 
 extern "C" fn before_fork() {
     let idle = IS_EXITING.write().unwrap_or_else(PoisonError::into_inner);
+    PREPARE.get().inspect(|prepare| prepare());
     let _ = FORKING.try_with(|held| held.replace(Some((idle, open(), Placeholders::lock()))));
 }
 
@@ -75,6 +77,13 @@ extern "C" fn at_exit() {
 #[doc(hidden)]
 pub fn undisturbed<T>(work: impl FnOnce() -> T) -> Option<T> {
     IS_EXITING.try_read().ok().filter(|is_exiting| !**is_exiting).map(|_held| work())
+}
+
+/// Has each fork call `prepare`, once the library's threads have come to rest. A process has one such function.
+#[doc(hidden)]
+pub fn prepare_with(prepare: fn()) {
+    Origin::here();
+    PREPARE.get_or_init(|| prepare);
 }
 
 fn file_behind(descriptor: RawFd) -> Option<FileId> {

@@ -101,6 +101,8 @@ impl Open {
         let status = unsafe {
             assert_eq!(cw_options_create(&mut options), CW_OK);
             assert_eq!(cw_options_set(options, c"transports".as_ptr(), c"self,shm".as_ptr()), CW_OK);
+            // A helper would race with the test for the record that springs the trap.
+            assert_eq!(cw_options_set(options, c"helper_thread".as_ptr(), c"off".as_ptr()), CW_OK);
             let status = cw_open(options, flags, &mut context);
             cw_options_destroy(options);
             status

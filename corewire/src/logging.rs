@@ -2,20 +2,19 @@
 //!
 //! The records go through the `log` crate. A Rust host that has a logger of its own gets them there instead.
 
-use std::{
-    fmt,
-    io::{self, Write},
-    process,
-};
+use std::{fmt, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd, process};
 
 use corewire_btl::params::Config;
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::params;
 
-/// Prints with one write, so that the lines of different ranks do not mix.
+/// Prints with one write, so that the lines of different ranks do not mix. It leaves the stream's lock alone, which a
+/// thread that waits for the context may hold.
 pub fn print_line(line: impl fmt::Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    // SAFETY: the file is never closed.
+    let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    let _ = stream.write_all(format!("{line}\n").as_bytes());
 }
 
 /// A warning that the user must see, since nothing else would tell them: it is printed even if the log is off.

@@ -122,6 +122,29 @@ pub fn a_stranger_comes_and_goes_while_its_receiver_computes(seat: &Seat<'_>) ->
     Ok(context.close()?)
 }
 
+/// Rank 1's helper has accepted the connection, and its owner is the first to see a letter.
+pub fn a_stranger_that_the_helper_has_met_is_announced_before_its_letter(seat: &Seat<'_>) -> Outcome {
+    let (context, address) = open(seat)?;
+    if seat.index == 0 {
+        let (key, peer) = (Key::from_bytes(&seat.fetch("key")?)?, context.connect(&address)?);
+        context.fetch_and_wait(key.at(peer, 0), AtomicOp::Add, 1u64)?;
+        Letter::new(OTHER, 0, FIRST[0]).send(&context, peer)?;
+        seat.publish("sent", [])?;
+        seat.serve_until(&context, "arrived")?;
+    } else {
+        let events = Events::listen(&context)?;
+        let inbox = Inbox::open(&context, move |number| {
+            assert_eq!(events.connected(), [OTHER]);
+            FIRST[number]
+        })?;
+        seat.publish("key", context.register(vec![0; 8], RegionFlags::ALL_RIGHTS)?.key().as_bytes())?;
+        seat.fetch("sent")?;
+        inbox.wait(&context, 1)?;
+        seat.publish("arrived", [])?;
+    }
+    Ok(context.close()?)
+}
+
 /// Makes progress until the offers of the [`LARGE`] letters have come.
 fn await_offers(context: &Context) -> Result<Vec<(Letter, Offer)>> {
     let offers = Rc::new(RefCell::new(Vec::new()));

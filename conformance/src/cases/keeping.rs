@@ -70,11 +70,12 @@ fn try_flood_letter(context: &Context, letter: &Letter, tag: Tag) -> Result<bool
     Ok(status != Status::Retry)
 }
 
-/// Sends until there has been no room for a while. The receiver may keep `kept` bytes. Returns how many letters it has sent.
-fn flood(context: &Context, backlog: usize, kept: usize) -> Result<usize> {
+/// Sends until there has been no room for a while. The receiver may keep `kept` bytes. Returns how many letters it has sent,
+/// and how often it had heard of room by the last retry.
+fn flood(context: &Context, events: &Events, backlog: usize, kept: usize) -> Result<(usize, usize)> {
     // A retry before this many bytes only means that the receiver's helper is slow.
     let (least, most) = (credit(backlog) / 4 + backlog / 2, kept + backlog + limits::SMALL);
-    let (mut sent, mut bytes, mut refusals) = (0, 0, 0);
+    let (mut sent, mut bytes, mut refusals, mut rooms) = (0, 0, 0, 0);
     while bytes < least || refusals < 50 {
         let (letter, tag) = flood_letter(sent);
         if try_flood_letter(context, &letter, tag)? {
@@ -82,11 +83,11 @@ fn flood(context: &Context, backlog: usize, kept: usize) -> Result<usize> {
             assert!(bytes <= most, "{bytes} bytes to a rank that computes got no retry");
             (sent, refusals) = (sent + 1, 0);
         } else {
+            (refusals, rooms) = (refusals + 1, events.rooms(Peer(1)));
             context.wait(Some(Duration::from_millis(1)))?;
-            refusals += 1;
         }
     }
-    Ok(sent)
+    Ok((sent, rooms))
 }
 
 /// Handles the tags of a flood, and counts the letters that are whole.
@@ -114,11 +115,11 @@ fn flood_a_rank_that_computes(seat: &Seat<'_>, backlog: usize, has_handlers: boo
     let memory = seat.status("RssAnon")?;
     seat.meet("idle")?;
     if seat.index == 0 {
-        let sent = flood(&context, backlog, kept)?;
         let events = Events::listen(&context)?;
+        let (sent, rooms) = flood(&context, &events, backlog, kept)?;
         access(&context, &regions, Peer(1))?;
         seat.publish_count("sent", sent)?;
-        context.wait_until(|| events.rooms(Peer(1)) > 0)?;
+        context.wait_until(|| events.rooms(Peer(1)) > rooms)?;
     } else {
         let due = seat.fetch_count("sent")?;
         let grown = seat.status("RssAnon")?.saturating_sub(memory);
@@ -212,4 +213,46 @@ pub fn an_event_loop_that_has_armed_before_does_not_sleep_through_it(seat: &Seat
         }
         Ok(context.progress().map(drop)?)
     })
+}
+
+/// Rank 2's helper keeps a letter from rank 1. Rank 0, whose own have all been handled, is due to ask for credit.
+pub fn what_is_kept_of_one_sender_holds_up_no_other_s_credit(seat: &Seat<'_>) -> Outcome {
+    const BACKLOG: usize = 1 << 20;
+    let context: Context = seat.options()?.set("BACKLOG", &BACKLOG.to_string())?.join()?;
+    let (regions, inbox) = (share_region(&context)?, Inbox::open(&context, |_| (8, 8))?);
+    seat.meet("idle")?;
+    match seat.index {
+        0 => {
+            // These have no handler, so the owner has nothing to catch up with.
+            seat.fetch("kept")?;
+            let (tag, payload) = (Tag(TAG.0 + 1), vec![0; limits::SMALL]);
+            for _ in 0..2 * credit(BACKLOG) / payload.len() {
+                context.send_and_wait(Peer(2), tag, &[], &payload)?;
+            }
+            seat.publish("sent", [])?;
+        }
+        1 => {
+            Letter::new(Peer(1), 0, (8, 8)).send(&context, Peer(2))?;
+            access(&context, &regions, Peer(2))?;
+            seat.publish("kept", [])?;
+        }
+        _ => seat.fetch("sent").and_then(|_| Ok(inbox.wait(&context, 1)?))?,
+    }
+    context.barrier()?;
+    Ok(context.close()?)
+}
+
+/// Most of them wait for credit, since rank 1's helper keeps the others.
+pub fn large_sends_to_a_rank_that_computes_stop_at_their_limit(seat: &Seat<'_>) -> Outcome {
+    static PAYLOAD: [u8; limits::SMALL + 1] = [0; _];
+    let context: Context = seat.options()?.set("BACKLOG", "1 GiB")?.join()?;
+    if seat.index == 0 {
+        let post = || context.post(Peer(1), TAG, &[], &PAYLOAD[..], |_, _, _| {}).is_ok();
+        assert_eq!((0..=limits::OFFERS).take_while(|_| post()).count(), limits::OFFERS);
+        seat.publish("posted", [])?;
+    } else {
+        context.on(TAG, |_, _| {})?;
+        seat.fetch("posted")?;
+    }
+    seat.finish(context)
 }

@@ -64,6 +64,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             computing::a_burst_needs_nothing_more_of_its_sender,
             computing::a_connection_s_first_messages_need_nothing_more_of_their_sender,
             computing::a_stranger_comes_and_goes_while_its_receiver_computes,
+            computing::a_stranger_that_the_helper_has_met_is_announced_before_its_letter,
             computing::accepted_offers_need_nothing_more_of_their_receiver,
             computing::data_moves_while_both_sides_compute,
             computing::a_close_waits_for_an_offer_that_its_receiver_has_yet_to_see,
@@ -72,6 +73,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             keeping::a_flood_reaches_retry_keeps_its_order_and_holds_up_no_access,
             keeping::a_flood_keeps_its_order_for_handlers_that_are_set_afterwards,
             keeping::a_huge_backlog_stays_at_the_sender_and_holds_up_no_access,
+            keeping::large_sends_to_a_rank_that_computes_stop_at_their_limit,
             keeping::a_wait_does_not_sleep_through_it,
             keeping::an_event_loop_that_arms_afterwards_does_not_sleep_through_it,
             keeping::an_event_loop_that_has_armed_before_does_not_sleep_through_it,
@@ -84,7 +86,10 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject.mortal(), 2;
             computing::a_death_is_reported_after_the_failure_of_each_offer_that_was_kept,
         ]);
-        all.extend(jobs![subject, 3; pressure::a_receiver_that_stops_holds_up_no_other]);
+        all.extend(jobs![subject, 3;
+            pressure::a_receiver_that_stops_holds_up_no_other,
+            keeping::what_is_kept_of_one_sender_holds_up_no_other_s_credit,
+        ]);
         all.extend(jobs![subject.mortal(), 7; barrier::fails_everywhere_when_a_rank_dies]);
         all.extend(jobs![subject, 7;
             order::holds_for_each_of_many_senders_to_one_receiver,

@@ -108,10 +108,16 @@ impl<M: Mode> Context<M> {
 
     /// Runs the handlers of the messages that the helper has kept, which came before whatever has just ended a wait.
     pub(super) fn catch_up(&self) -> Result<()> {
-        match self.core().quietly(|worker| worker.am.has_claimed())? {
-            true => self.core().progress().map(drop),
-            false => Ok(()),
+        let core = self.core();
+        let arrivals = core.quietly(|worker| worker.am.has_claimed().then(|| worker.am.arrivals()))?;
+        // The helper may end a pass early. A thread that has the turn runs them itself.
+        while let Some(arrivals) = arrivals
+            && core.quietly(|worker| worker.am.has_claimed_among(arrivals))?
+            && let Some(turn) = core.take_turn()?
+        {
+            turn.pass()?;
         }
+        Ok(())
     }
 
     pub(super) fn wait_within(

@@ -87,7 +87,8 @@ impl Endpoints {
 
     /// Keeps the peers whose messages a poisoned context will never send from taking its end for a clean close.
     pub fn disown_backlogs(&mut self) {
-        for (peer, endpoint) in self.peers.all().filter(|(_, endpoint)| !endpoint.backlog.is_empty()) {
+        let has_unsent = |endpoint: &Endpoint| !endpoint.backlog.is_empty() || endpoint.credit.postponed > 0;
+        for (peer, endpoint) in self.peers.all().filter(|(_, endpoint)| has_unsent(endpoint)) {
             let loss = error!(TimedOut, "a panic has cut the close short");
             self.transports.get(endpoint.route).disconnect(peer, loss);
         }

@@ -52,7 +52,7 @@ impl Worker {
         let listener = listener.as_ref().map(Installed::get);
         let PeerEvent::Failed(error) = event else { return listener };
         // The peer's last messages may be among these.
-        let has_messages = self.am.has_claimed();
+        let has_messages = self.am.has_claimed_from(peer);
         // What their handlers have started with it has failed too, and is reported first. That is waited for only once,
         // since a callback may start more.
         let is_failure = |notice: &Notice| matches!(notice, Notice::Complete(_, Err(_)));

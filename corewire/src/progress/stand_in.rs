@@ -61,6 +61,11 @@ impl Worker {
                 }
                 Polled::Message(Incoming { envelope, .. }, _) if is_users(envelope.tag) => helped.kept += 1,
                 Polled::Nothing => break,
+                Polled::Connected => {
+                    // The owner's next pass reads the streams first, and must not deliver before it has announced the peer.
+                    self.am.suspend_delivery();
+                    helped.served += 1;
+                }
                 _ => helped.served += 1,
             }
         }
@@ -104,8 +109,8 @@ impl Worker {
     #[inline(always)]
     pub(super) fn defer(&mut self, peer: Peer, tag: u16) -> bool {
         let must_wait = match tag {
-            Ask::TAG => self.am.has_claimed(),
-            Inquiry::TAG => self.am.has_claimed() || self.stack.endpoints.is_helper,
+            Ask::TAG => self.am.has_claimed_from(peer),
+            Inquiry::TAG => self.am.has_claimed_from(peer) || self.stack.endpoints.is_helper,
             _ => false,
         };
         if must_wait {
@@ -114,10 +119,10 @@ impl Worker {
         must_wait
     }
 
-    /// Answers those questions, if the owner has caught up.
+    /// Answers those questions with whose senders the owner has caught up. The others are kept again.
     #[inline(always)]
     pub(super) fn answer_deferred(&mut self) {
-        if !self.deferred.is_empty() && !self.am.has_claimed() {
+        if !self.deferred.is_empty() {
             for (peer, tag) in mem::take(&mut self.deferred) {
                 let (envelope, route) =
                     (Envelope { tag, header_len: 0, len: 0 }, self.stack.endpoints[peer].route);

@@ -132,7 +132,17 @@ impl Am {
 
     /// Whether a message from `peer` waits for nothing but a pass.
     pub fn has_claimed_from(&self, peer: Peer) -> bool {
-        self.claimed.iter().any(|kept| kept.message.peer == peer)
+        self.claimed_counts.get(peer).is_some()
+    }
+
+    /// Stands for the messages that have been kept so far.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    /// Whether one of those `arrivals` waits for nothing but a pass.
+    pub fn has_claimed_among(&self, arrivals: u64) -> bool {
+        self.claimed.front().is_some_and(|oldest| oldest.serial <= arrivals)
     }
 
     /// Whether a kept message has its handler now.
@@ -145,6 +155,10 @@ impl Am {
     #[inline]
     pub fn take_claimed(&mut self, endpoints: &mut Endpoints) -> Option<Delivery> {
         let Kept { message, buffer, .. } = self.claimed.pop_front()?;
+        match self.claimed_counts.get_mut(message.peer) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.claimed_counts.remove(message.peer),
+        }
         endpoints.lend(buffer);
         let handler = self.handlers.get(message.tag);
         if self.claimed.is_empty() {
@@ -162,6 +176,10 @@ impl Am {
         }
         if self.handlers.get(tag).is_some() {
             self.claimed.push_back(kept);
+            match self.claimed_counts.get_mut(peer) {
+                Some(count) => *count += 1,
+                None => self.claimed_counts.insert(peer, 1),
+            }
             endpoints.pending |= Pending::PROTOCOL;
             if self.claimed.len() == 1 {
                 self.review_ready();
@@ -176,6 +194,7 @@ impl Am {
     /// came in, whichever handler was set first.
     fn sort(&mut self, endpoints: &mut Endpoints, mut more: Vec<Kept>) {
         more.extend(std::mem::take(&mut self.claimed));
+        self.claimed_counts = Default::default();
         more.sort_by_key(|kept| kept.serial);
         more.into_iter().for_each(|kept| self.keep(endpoints, kept));
         self.review_ready();

@@ -10,7 +10,7 @@ mod unclaimed;
 
 use std::{collections::VecDeque, ptr::NonNull};
 
-use corewire_btl::{Envelope, Error, Incoming, Outgoing, Peer, Result, error};
+use corewire_btl::{Envelope, Error, Incoming, Outgoing, Peer, PeerMap, Result, error};
 
 use self::{
     handlers::Handlers,
@@ -74,6 +74,8 @@ pub struct Am {
     handlers: Handlers,
     /// Kept messages whose handler is there, oldest first.
     claimed: VecDeque<Kept>,
+    /// How many of them each sender has, if any.
+    claimed_counts: PeerMap<usize>,
     unclaimed: Unclaimed,
     /// Numbers the kept messages.
     arrivals: u64,
@@ -85,10 +87,11 @@ pub struct Am {
 impl Am {
     /// Messages that have no handler may take about `unclaimed_max` bytes.
     pub fn new(unclaimed_max: usize) -> Self {
-        let (claimed, arrivals, postponed, requested, reservations) = Default::default();
+        let (claimed, claimed_counts, arrivals, postponed, requested, reservations) = Default::default();
         Self {
             handlers: Handlers::new(),
             claimed,
+            claimed_counts,
             unclaimed: Unclaimed::new(unclaimed_max),
             arrivals,
             postponed,

@@ -25,7 +25,14 @@ pub(super) struct Waiting {
     pub completion: Option<Completion>,
 }
 
-pub(super) type Postponed = PerPeer<VecDeque<Waiting>>;
+#[derive(Default)]
+pub(super) struct Queue {
+    messages: VecDeque<Waiting>,
+    /// How many of them are large, and so count towards [`limits::OFFERS`].
+    large: usize,
+}
+
+pub(super) type Postponed = PerPeer<Queue>;
 
 impl Am {
     /// Keeps a copy of `message`, and takes `completion` unless it answers retry.
@@ -41,8 +48,8 @@ impl Am {
         let large = (message.payload.len() > limits::SMALL).then(|| message.payload.into());
         let copied =
             Outgoing::new(message.tag, message.header, if large.is_some() { &[] } else { message.payload });
-        let may_wait =
-            !flags.contains(Flags::NO_QUEUE) && (large.is_none() || rendezvous.has_room(endpoints, peer));
+        let offers = rendezvous.sending(peer) + self.postponed.get(peer).map_or(0, |queue| queue.large);
+        let may_wait = !flags.contains(Flags::NO_QUEUE) && (large.is_none() || offers < limits::OFFERS);
         let Some(charge) = may_wait.then(|| endpoints.charge(peer, copied.size())).flatten() else {
             endpoints.owe_room(peer);
             return Ok(Status::Retry);
@@ -57,8 +64,9 @@ impl Am {
     #[cold]
     pub(super) fn postpone(&mut self, endpoints: &mut Endpoints, peer: Peer, waiting: Waiting) {
         let queue = self.postponed.of(peer);
-        queue.push_back(waiting);
-        endpoints.set_postponed(peer, queue.len());
+        queue.large += usize::from(waiting.large.is_some());
+        queue.messages.push_back(waiting);
+        endpoints.set_postponed(peer, queue.messages.len());
     }
 
     /// Sends them all whatever the credit, since a close does not wait for handlers.
@@ -68,15 +76,18 @@ impl Am {
 
     /// Sends those to `peer` for which there is credit, or `all`.
     pub(super) fn send_postponed(&mut self, stack: &mut Stack, peer: Peer, all: bool) {
-        while self.postponed.get(peer).is_some_and(|queue| !queue.is_empty())
+        while self.postponed.get(peer).is_some_and(|queue| !queue.messages.is_empty())
             && stack.endpoints[peer].is_open()
-            && (all || (stack.rendezvous.sending(peer) < limits::OFFERS && stack.endpoints.has_credit(peer)))
+            && (all || stack.endpoints.has_credit(peer))
         {
             let queue = self.postponed.of(peer);
-            let Some(Waiting { envelope, storage, charge, large, mut completion }) = queue.pop_front() else {
+            let Some(Waiting { envelope, storage, charge, large, mut completion }) =
+                queue.messages.pop_front()
+            else {
                 break;
             };
-            stack.endpoints.set_postponed(peer, queue.len());
+            queue.large -= usize::from(large.is_some());
+            stack.endpoints.set_postponed(peer, queue.messages.len());
             stack.endpoints.spend_credit(peer, envelope.tag, envelope.len as usize);
             let mut storage = Some(storage);
             let sent = match (large, &storage) {
@@ -103,7 +114,7 @@ impl Am {
     pub(super) fn fail_postponed(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
         let Some(queue) = self.postponed.remove(peer) else { return };
         endpoints.set_postponed(peer, 0);
-        for Waiting { storage, charge, completion, .. } in *queue {
+        for Waiting { storage, charge, completion, .. } in queue.messages {
             endpoints.release_storage(peer, storage);
             endpoints.refund(peer, charge);
             endpoints.complete(completion, Err(reason.clone()));

@@ -3,18 +3,17 @@
 //! The kernel keeps them while any process has the device's file open or mapped. The [`Device`](super::Device)
 //! sees to the descriptor. Providers map the file where they like, so the mappings are looked for at each fork.
 
-use std::{fs, sync::Once};
+use std::fs;
 
+use corewire_btl::fork;
 use rustix::mm::{Advice, madvise};
 
 /// From now on, no child gets a mapping of a verbs device. It could not have used one.
 pub fn withhold_mappings() {
-    static HOOK: Once = Once::new();
-    // SAFETY: the hook runs in the parent, where it may allocate.
-    HOOK.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), None, None) });
+    fork::prepare_with(before_fork);
 }
 
-extern "C" fn before_fork() {
+fn before_fork() {
     let maps = fs::read("/proc/self/maps").unwrap_or_default();
     for line in String::from_utf8_lossy(&maps).lines().filter(|line| line.contains(" /dev/infiniband/uverbs"))
     {
