@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Access,
     /// A rank has aborted the job, with this code.
     Aborted(i32),
+    /// A matched message was longer than its receive, which has got as much as fits.
+    Truncated,
 }
 
 /// An error. It is one pointer wide, and cheap to clone: one failed peer fails many operations.

@@ -20,6 +20,30 @@ pub unsafe fn copy(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
     unsafe { if len == 8 { machine::copy_word(from, to) } else { machine::copy(from, to, len) } }
 }
 
+/// Copies `count` blocks of `block` bytes. Each side gives its first block, and the distance to the next.
+///
+/// # Safety
+///
+/// As [`copy`], for each block.
+pub unsafe fn copy_blocks(from: (NonNull<u8>, isize), to: (NonNull<u8>, isize), block: usize, count: usize) {
+    let at = |(first, stride): (NonNull<u8>, isize), index: usize| {
+        // SAFETY: the caller's promise.
+        unsafe { first.offset(stride * index as isize) }
+    };
+    let pairs = (0..count).map(|index| (at(from, index), at(to, index)));
+    // SAFETY: as above.
+    unsafe {
+        match block {
+            4 => pairs.for_each(|(from, to)| machine::copy_half_word(from, to)),
+            8 => pairs.for_each(|(from, to)| machine::copy_word(from, to)),
+            16 | 24 | 32 => pairs.for_each(|(from, to)| {
+                (0..block).step_by(8).for_each(|word| machine::copy_word(from.add(word), to.add(word)))
+            }),
+            _ => pairs.for_each(|(from, to)| machine::copy(from, to, block)),
+        }
+    }
+}
+
 /// Adds to the aligned `word`, sequentially consistent. Returns the old value.
 #[inline(always)]
 pub(crate) unsafe fn add_u32(word: NonNull<u32>, operand: u32) -> u32 {
@@ -57,6 +81,25 @@ mod machine {
                 ),
                 _ => asm!(
                     "ldr {word}, [{from}]", "str {word}, [{to}]",
+                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
+                    options(nostack, preserves_flags),
+                ),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn copy_half_word(from: NonNull<u8>, to: NonNull<u8>) {
+        // SAFETY: both are valid for 4 bytes, and neither instruction needs alignment.
+        unsafe {
+            cfg_select! {
+                target_arch = "x86_64" => asm!(
+                    "mov {word:e}, [{from}]", "mov [{to}], {word:e}",
+                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
+                    options(nostack, preserves_flags),
+                ),
+                _ => asm!(
+                    "ldr {word:w}, [{from}]", "str {word:w}, [{to}]",
                     from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
                     options(nostack, preserves_flags),
                 ),
@@ -142,6 +185,11 @@ mod machine {
     pub unsafe fn copy_word(from: NonNull<u8>, to: NonNull<u8>) {
         // SAFETY: both are valid for 8 bytes.
         unsafe { copy(from, to, 8) }
+    }
+
+    pub unsafe fn copy_half_word(from: NonNull<u8>, to: NonNull<u8>) {
+        // SAFETY: both are valid for 4 bytes.
+        unsafe { copy(from, to, 4) }
     }
 
     pub unsafe fn copy(from: NonNull<u8>, to: NonNull<u8>, len: usize) {

@@ -14,6 +14,7 @@ mod context;
 mod options;
 mod peers;
 
+mod layout;
 mod send;
 
 mod receive;
@@ -30,6 +31,6 @@ mod collective;
 mod status;
 
 pub use self::{
-    atomic::*, collective::*, completion::*, context::*, options::*, peers::*, progress::*, receive::*,
-    region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
+    atomic::*, collective::*, completion::*, context::*, layout::*, options::*, peers::*, progress::*,
+    receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
 };

@@ -4,7 +4,10 @@ use std::{ffi::c_void, ptr};
 
 use corewire::{Status, Tag, raw::Arrived};
 
-use crate::{Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, handle};
+use crate::{
+    Context, arguments, call, completion, cw_completion, cw_context, cw_layout, cw_peer, cw_status, handle,
+    layout::{self, Use},
+};
 
 /// What a handler is given. It, and the bytes that it points to, last until the handler returns.
 #[repr(C)]
@@ -83,7 +86,29 @@ pub unsafe extern "C" fn cw_accept(
         call(context, |context| {
             let buffer = arguments::range(buffer, capacity, "buffer")?;
             let done = completion::callback(arguments::pointer(completion, "completion")?.as_ptr())?;
-            context.accept_raw(offer, buffer, done).map(|()| Status::Queued)
+            context.accept_raw(offer, (None, buffer.into()), done).map(|()| Status::Queued)
+        })
+    }
+}
+
+/// As `cw_accept`, but receives the `length` bytes of the payload from `offset` on, into a `buffer` whose `layout` may be
+/// null. Any other bytes are left, and the send succeeds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_accept_part(
+    context: *mut cw_context,
+    offer: u64,
+    offset: usize,
+    buffer: *mut c_void,
+    length: usize,
+    layout: *const cw_layout,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let view = layout::view((buffer, length, "buffer"), layout, Use::Sink)?;
+            let done = completion::callback(arguments::pointer(completion, "completion")?.as_ptr())?;
+            context.accept_raw(offer, (Some(offset), view), done).map(|()| Status::Queued)
         })
     }
 }

@@ -14,7 +14,10 @@ use corewire::{
     raw::{Outgoing, Pushed, Sender},
 };
 
-use crate::{CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status};
+use crate::{
+    CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_layout, cw_peer, cw_status,
+    layout::{self, Use},
+};
 
 /// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
 /// answer may still be `CW_QUEUED`, if the message has yet to leave this process.
@@ -162,6 +165,33 @@ unsafe extern "C" fn send(
                 context.send_raw(Peer(peer), message, flags, completion::callback(completion)?)
             },
         )
+    }
+}
+
+/// As `cw_send`, for a payload that has a `layout`, which may be null. The handler gets it as one run of bytes, or as an
+/// offer. `CW_SEND_NO_QUEUE` answers `CW_RETRY` only once an earlier message is waiting.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_send_layout(
+    context: *mut cw_context,
+    peer: cw_peer,
+    tag: u32,
+    header: *const c_void,
+    header_length: usize,
+    payload: *const c_void,
+    payload_length: usize,
+    layout: *const cw_layout,
+    flags: u32,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let front =
+                Outgoing::new(arguments::tag(tag)?, arguments::bytes(header, header_length, "header")?, &[]);
+            let payload = layout::view((payload, payload_length, "payload"), layout, Use::Source)?;
+            let flags = Flags::from_bits_retain(arguments::flags(flags, SEND_FLAGS)?);
+            context.send_view_raw(Peer(peer), (front, payload), flags, completion::callback(completion)?)
+        })
     }
 }
 

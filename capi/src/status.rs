@@ -53,6 +53,8 @@ pub const CW_ERROR_UNSUPPORTED: cw_status = -14;
 pub const CW_ERROR_ACCESS: cw_status = -15;
 /// A rank has aborted the job. `cw_last_abort_code` gives its code.
 pub const CW_ERROR_ABORTED: cw_status = -16;
+/// A matched message was longer than its receive, which has got as much as fits.
+pub const CW_ERROR_TRUNCATED: cw_status = -17;
 
 const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Invalid, CW_ERROR_INVALID, c"CW_ERROR_INVALID"),
@@ -71,6 +73,7 @@ const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Unsupported, CW_ERROR_UNSUPPORTED, c"CW_ERROR_UNSUPPORTED"),
     (ErrorKind::Access, CW_ERROR_ACCESS, c"CW_ERROR_ACCESS"),
     (ErrorKind::Aborted(0), CW_ERROR_ABORTED, c"CW_ERROR_ABORTED"),
+    (ErrorKind::Truncated, CW_ERROR_TRUNCATED, c"CW_ERROR_TRUNCATED"),
 ];
 
 thread_local! {

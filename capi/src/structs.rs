@@ -12,7 +12,7 @@ use std::{
 use corewire::{Result, btl::error};
 
 use crate::{
-    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_region, cw_remote,
+    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_layout, cw_region, cw_remote,
     cw_reservation, cw_transfer,
 };
 
@@ -42,6 +42,7 @@ first_ended_with! {
     cw_completion.state: [usize; 6],
     cw_destination.counter: u64,
     cw_device.offset: u64,
+    cw_layout.unpack: usize,
     cw_region.key: [u8; 128],
     cw_remote.pointer: usize,
     cw_reservation.scratch: usize,

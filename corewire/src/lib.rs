@@ -50,6 +50,7 @@ pub use context::raw;
 pub use context::{
     Context,
     channel::{Channel, ChannelShape},
+    layout::{Blocks, Pack, Packed, Sink, Source, Strided, Unpack, Vector},
     mode::{Fits, Mode, Shared, Single},
     one_sided::{Signal, Word},
     options::Options,

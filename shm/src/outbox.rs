@@ -174,25 +174,51 @@ impl Outbox {
         stream: &mut Stream,
         supplies: &mut Supplies,
     ) -> Sent {
-        let (class, lead) = (Class::of(message.size()).expect("the message fits one"), message.header.len());
+        let class = Class::of(message.size()).expect("the message fits one");
         if !self.make_room(Locator::SIZE, stream, supplies) {
             return Sent::Full;
         }
-        let kept = if message.bulk == Bulk::Streaming {
-            None
-        } else if let Some(kept) = stream.handover.take(class) {
-            Some(kept)
-        } else {
-            Self::start_handover(class, stream, supplies)
-        };
-        let Some(kept) = kept else { return self.lend_fragment(class, message, stream, supplies) };
-        kept.message(lead).fill(message.header, message.payload);
+        let fill = |span: Span| span.fill(message.header, message.payload);
+        match message.bulk != Bulk::Streaming
+            && Self::hand_over(class, message.envelope(), stream, supplies, fill)
+        {
+            true => Sent::Done,
+            false => self.lend_fragment(class, message, stream, supplies),
+        }
+    }
+
+    /// Sends what `fill` writes in a fragment that changes hands, if there is one and the ring has room.
+    #[inline(always)]
+    pub fn send_packed(
+        &mut self,
+        envelope: Envelope,
+        stream: &mut Stream,
+        supplies: &mut Supplies,
+        fill: impl FnOnce(Span),
+    ) -> bool {
+        Class::of(envelope.len as usize).is_some_and(|class| {
+            self.make_room(Locator::SIZE, stream, supplies)
+                && Self::hand_over(class, envelope, stream, supplies, fill)
+        })
+    }
+
+    /// The same, once the ring is known to have room.
+    #[inline(always)]
+    fn hand_over(
+        class: Class,
+        envelope: Envelope,
+        stream: &mut Stream,
+        supplies: &mut Supplies,
+        fill: impl FnOnce(Span),
+    ) -> bool {
+        let (kept, lead) = (stream.handover.take(class), envelope.header_len.into());
+        let Some(kept) = kept.or_else(|| Self::start_handover(class, stream, supplies)) else { return false };
+        fill(kept.message(lead));
         let locator = kept.locator(lead).handing_over();
-        let is_sent =
-            stream.push(Header::message(Kind::Fragment, message.envelope()), locator.as_bytes(), &[]);
+        let is_sent = stream.push(Header::message(Kind::Fragment, envelope), locator.as_bytes(), &[]);
         debug_assert!(is_sent);
         stream.handover.give(kept);
-        Sent::Done
+        true
     }
 
     /// Sends in a fragment that the reader will give back.

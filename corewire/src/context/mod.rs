@@ -3,6 +3,7 @@
 mod census;
 pub mod channel;
 mod close;
+pub mod layout;
 mod life;
 pub mod mode;
 pub mod one_sided;

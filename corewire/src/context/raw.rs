@@ -14,6 +14,7 @@ use crate::{
 };
 pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
+    memory::view::{Packer, View},
     proto::{
         am::{Arrived, Packed, Reserved},
         rma::{Handled, Imported, Operation},
@@ -214,20 +215,37 @@ impl Context<Foreign> {
         )
     }
 
-    /// Accepts an offer. `done` runs only on success.
+    /// As [`send_raw`](Self::send_raw), for a message with no payload of its own and a payload in any layout.
     ///
     /// # Safety
     ///
-    /// On success `buffer` stays writable, and is otherwise untouched, until it completes.
+    /// As that.
+    pub unsafe fn send_view_raw(
+        &self,
+        peer: Peer,
+        message: (Outgoing<'_>, View),
+        flags: Flags,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        // SAFETY: the caller's promise.
+        self.core().with(|worker| unsafe { worker.send_view(peer, message, flags, &mut completion) })
+    }
+
+    /// Accepts an offer, or the `part` of it from an offset. `done` runs only on success.
+    ///
+    /// # Safety
+    ///
+    /// On success the view's memory stays writable, and is otherwise untouched, until it completes.
     pub unsafe fn accept_raw(
         &self,
         offer: u64,
-        buffer: NonNull<[u8]>,
+        part: (Option<usize>, View),
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<()> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
-        self.core().with(|worker| unsafe { accept(worker, offer, buffer, &mut completion) })
+        self.core().with(|worker| unsafe { accept(worker, offer, part, &mut completion) })
     }
 
     /// Declines an offer.

@@ -4,10 +4,11 @@ use std::{ptr::NonNull, slice, sync::Arc};
 
 use corewire_btl::{Peer, Result, error};
 
-use super::{Context, Fits, Mode, send::Pinned};
+use super::{Context, Fits, Mode, layout::Sink, send::Pinned};
 use crate::{
     Status, Tag,
     completion::Completion,
+    memory::view::View,
     progress::Worker,
     proto::{
         am::{self, Arrived},
@@ -108,17 +109,39 @@ impl<M: Mode> Context<M> {
     /// buffer and the outcome. A buffer that is too short declines the offer.
     pub fn accept<B, F>(&self, offer: Offer, buffer: B, done: F)
     where
-        B: AsMut<[u8]> + Fits<M>,
+        B: Sink + Fits<M>,
         F: FnOnce(&Self, B, Result<()>) + Fits<M>,
     {
+        self.accept_at(offer, None, buffer, done);
+    }
+
+    /// As [`accept`](Self::accept), but fills `buffer` with the part of the payload that starts at `offset`. The rest is
+    /// left, and the send succeeds.
+    pub fn accept_part<B, F>(&self, offer: Offer, offset: usize, buffer: B, done: F)
+    where
+        B: Sink + Fits<M>,
+        F: FnOnce(&Self, B, Result<()>) + Fits<M>,
+    {
+        self.accept_at(offer, Some(offset), buffer, done);
+    }
+
+    fn accept_at<B: Sink + 'static>(
+        &self,
+        offer: Offer,
+        offset: Option<usize>,
+        buffer: B,
+        done: impl FnOnce(&Self, B, Result<()>) + 'static,
+    ) {
         let buffer = Pinned::new(buffer);
         // SAFETY: the buffer is pinned, and untouched until its completion runs.
-        let bytes = NonNull::from(unsafe { buffer.get().as_mut() }.as_mut());
+        let view = unsafe { buffer.get().as_mut() }.sink();
         let mut completion =
             Some(Self::completion(move |context, result| done(context, buffer.into_inner(), result)));
         if let Err(error) =
             // SAFETY: as above.
-            self.answer(offer, |worker, id| unsafe { accept(worker, id, bytes, &mut completion) })
+            self.answer(offer, |worker, id| unsafe {
+                accept(worker, id, (offset, view?), &mut completion)
+            })
         {
             self.settle(completion, Err(error));
         }
@@ -130,7 +153,7 @@ impl<M: Mode> Context<M> {
         self.block_on(|completion| {
             let offer = offer.take().expect("an accept is never retried");
             // SAFETY: `block_on` does not return or unwind while the context holds the buffer.
-            self.answer(offer, |worker, id| unsafe { accept(worker, id, bytes, completion) })
+            self.answer(offer, |worker, id| unsafe { accept(worker, id, (None, bytes.into()), completion) })
                 .map(|()| Status::Queued)
         })
     }
@@ -177,10 +200,10 @@ impl<M: Mode> Context<M> {
 pub(super) unsafe fn accept(
     worker: &mut Worker,
     id: u64,
-    buffer: NonNull<[u8]>,
+    part: (Option<usize>, View),
     completion: &mut Option<Completion>,
 ) -> Result<()> {
-    worker.rma.regions.check_host_memory(buffer)?;
+    worker.rma.regions.check_host_view(&part.1)?;
     // SAFETY: the caller's promise.
-    unsafe { worker.stack.rendezvous.accept(&mut worker.stack.endpoints, id, buffer, completion) }
+    unsafe { worker.stack.rendezvous.accept(&mut worker.stack.endpoints, id, part, completion) }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use corewire_btl::{Outgoing, Peer, Result, error};
 
-use super::{Context, Fits, Mode};
+use super::{Context, Fits, Mode, layout::Source};
 use crate::{Flags, Status, completion::Completion, endpoint::Pushed, limits, progress::Core};
 
 /// Chooses the handler at the receiver. It is below [`limits::TAGS`].
@@ -77,14 +77,14 @@ impl<M: Mode> Context<M> {
         }
     }
 
-    /// Sends a payload of any size, which it owns meanwhile. It never blocks. Unless this returns [`Retry`],
+    /// Sends a payload of any size and [layout](Source), which it owns meanwhile. It never blocks. Unless this returns [`Retry`],
     /// `done` runs exactly once, during progress, with the payload and the outcome. Any error goes there too.
     ///
     /// A payload above [`limits::SMALL`] reaches the handler as an [`Offer`](crate::Offer), and is done once
     /// the receiver has it all, or has declined it.
     pub fn post<B, F>(&self, peer: Peer, tag: Tag, header: &[u8], payload: B, done: F) -> Result<(), Retry<B>>
     where
-        B: AsRef<[u8]> + Fits<M>,
+        B: Source + Fits<M>,
         F: FnOnce(&Self, B, Result<()>) + Fits<M>,
     {
         let payload = Pinned::new(payload);
@@ -93,8 +93,10 @@ impl<M: Mode> Context<M> {
             Some(Self::completion(move |context, result| done(context, payload.into_inner(), result)));
         // SAFETY: the payload is pinned, and untouched until its completion runs.
         let sent = unsafe {
-            let message = Outgoing::new(tag.0, header, spare.get().as_ref().as_ref());
-            self.core().with(|worker| worker.send(peer, message, Flags::empty(), &mut completion))
+            spare.get().as_ref().source().and_then(|payload| {
+                let message = (Outgoing::new(tag.0, header, &[]), payload);
+                self.core().with(|worker| worker.send_view(peer, message, Flags::empty(), &mut completion))
+            })
         };
         match sent {
             Ok(Status::Retry) => return Err(Retry(spare.into_inner())),

@@ -55,12 +55,25 @@ impl Endpoints {
         }
     }
 
+    /// Has `peer` [activated](Self::activate) now if the owner is here, or else when it is back, for work that runs the user's code.
+    #[cold]
+    pub fn leave_to_owner(&mut self, peer: Peer) {
+        if !self.is_helper {
+            self.activate(peer);
+        } else if !self.left_to_owner.contains(&peer) {
+            self.left_to_owner.push(peer);
+        }
+    }
+
     /// Undoes what the helper has done for the owner's absence.
     #[cold]
     pub fn take_back_from_helper(&mut self) {
         self.transports.shm.iter().for_each(|shm| shm.dismiss_helper());
         self.unpin_lent();
         self.wake_network();
+        while let Some(peer) = self.left_to_owner.pop() {
+            self.activate(peer);
+        }
     }
 
     #[inline]

@@ -127,6 +127,9 @@ impl Endpoints {
         {
             self.conclude(then, Ok(()));
         }
+        if std::mem::take(&mut self.peers[peer].is_watched) {
+            self.activate(peer);
+        }
     }
 
     pub(super) fn fail_in_transit(&mut self, peer: Peer, reason: &Error) {

@@ -11,6 +11,7 @@ mod helper;
 mod in_transit;
 mod loopback;
 pub mod network;
+mod packing;
 mod polling;
 mod reassembly;
 mod requests;
@@ -29,6 +30,7 @@ pub use self::{
     backlog::Storage,
     disconnect::REMEMBERED,
     in_transit::Ticket,
+    packing::Unpacked,
     polling::Polled,
     send::{Flags, Pushed, Sender},
     table::{Endpoint, mark_of},
@@ -112,6 +114,8 @@ pub struct Endpoints {
     gone: Vec<Peer>,
     /// The peers outside the job that have ended and are not forgotten yet, oldest first.
     departed: VecDeque<Peer>,
+    /// The peers for which the helper thread has left work that runs the user's code.
+    left_to_owner: Vec<Peer>,
     requests: Requests,
     routing: Routing,
     rest: NetworkRest,
@@ -145,6 +149,7 @@ impl Endpoints {
             active: VecDeque::new(),
             gone: Vec::new(),
             departed: VecDeque::new(),
+            left_to_owner: Vec::new(),
             requests: Requests::default(),
             routing: Routing::new(config),
             rest: NetworkRest::default(),
@@ -256,10 +261,15 @@ impl Endpoints {
         self.peers[peer].wants_room = true;
     }
 
+    /// Has `peer` [activated](Self::activate) once, when the next message to it leaves the backlog or departs.
+    pub fn watch(&mut self, peer: Peer) {
+        self.peers[peer].is_watched = true;
+    }
+
     /// Tells the user, if they are waiting to retry, that something has left.
     #[inline]
     pub fn announce_room(&mut self, peer: Peer) {
-        if self.peers[peer].credit.postponed > 0 {
+        if self.peers[peer].credit.postponed > 0 || std::mem::take(&mut self.peers[peer].is_watched) {
             self.activate(peer);
         }
         if std::mem::take(&mut self.peers[peer].wants_room) {

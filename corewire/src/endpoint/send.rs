@@ -77,13 +77,58 @@ impl Endpoints {
     fn push(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
         let Some(sender) = self.peers.sender(peer) else { return false };
         // SAFETY: as in `push_with_credit`.
-        match unsafe { sender.push(message) } {
+        self.note_pushed(peer, unsafe { sender.push(message) }, message.size())
+    }
+
+    /// Sees to what follows from shm's answer to a message of `len` bytes. Returns whether it has been sent.
+    #[inline(always)]
+    pub(super) fn note_pushed(&mut self, peer: Peer, pushed: Pushed, len: usize) -> bool {
+        match pushed {
             Pushed::No => return false,
             Pushed::Unheard => self.alert(peer),
             Pushed::Yes => {}
         }
-        self.transports.shm_traffic.count_sent(message.size());
+        self.transports.shm_traffic.count_sent(len);
         true
+    }
+
+    /// Sends a message on the user's behalf that a protocol's own credit covers, so that it is never answered with retry.
+    /// It takes `completion` if, and only if, it answers queued.
+    #[inline(always)]
+    pub fn send_covered(
+        &mut self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        match self.push(peer, message) {
+            true => Ok(Status::Done),
+            false => self.send_or_queue_covered(peer, message, completion),
+        }
+    }
+
+    #[inline(never)]
+    fn send_or_queue_covered(
+        &mut self,
+        peer: Peer,
+        message: Outgoing<'_>,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        if let (Some(sender), Some(shm)) = (self.peers.sender(peer), &mut self.transports.shm) {
+            // SAFETY: as in `push_with_credit`.
+            let pushed = unsafe { shm.push_long(sender, message) };
+            if self.note_pushed(peer, pushed, message.size()) {
+                return Ok(Status::Done);
+            }
+        }
+        let sent = self.peers[peer].check().and_then(|()| self.send_in_order(peer, message))?;
+        if sent.is_accepted() {
+            return Ok(self.report_accepted(peer, sent, message.more, completion));
+        }
+        let storage = Storage::Buffer(self.buffers.copy(message)?);
+        let then = Then::Sent(completion.take());
+        self.enqueue(peer, Entry { envelope: message.envelope(), storage, charge: 0, then });
+        Ok(Status::Queued)
     }
 
     /// As [`send_control`](Self::send_control), for a message that has no payload.

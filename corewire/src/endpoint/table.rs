@@ -50,6 +50,8 @@ pub struct Endpoint {
     pub is_stalled: bool,
     /// It is in the list of peers to pump.
     pub(super) is_active: bool,
+    /// A protocol waits for a message to it to move on.
+    pub(super) is_watched: bool,
     /// The user was told to retry, and is owed word.
     pub(super) wants_room: bool,
     pub(super) dismissal: Dismissal,

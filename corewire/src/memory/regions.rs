@@ -12,6 +12,7 @@ use slotmap::{SecondaryMap, new_key_type};
 use super::key::RegionFlags;
 use crate::{
     limits,
+    memory::view::View,
     table::{Table, key_of},
 };
 
@@ -159,6 +160,17 @@ impl Regions {
     #[inline(always)]
     pub fn check_host_memory(&self, bytes: NonNull<[u8]>) -> Result<()> {
         self.device_at(bytes).map(not_for_the_cpu).map_or(Ok(()), Err)
+    }
+
+    /// The same for each run of a `view`.
+    #[inline(always)]
+    pub fn check_host_view(&self, view: &View) -> Result<()> {
+        if self.device_hull.1 == 0 { Ok(()) } else { self.check_each_run(view) }
+    }
+
+    #[cold]
+    fn check_each_run(&self, view: &View) -> Result<()> {
+        view.runs(0..view.size()).try_for_each(|run| self.check_host_memory(run))
     }
 
     #[inline(always)]

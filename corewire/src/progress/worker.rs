@@ -20,7 +20,7 @@ use crate::{
         wire::{Received, family_of, is_users, unknown},
     },
     limits,
-    memory::staging::Staging,
+    memory::{staging::Staging, view::View},
     params,
     proto::{
         Protocol, Stack,
@@ -144,6 +144,31 @@ impl Worker {
         // SAFETY: the caller's promise.
         unsafe {
             self.am.send(&mut self.stack, peer, message.more(flags.contains(Flags::MORE)), flags, completion)
+        }
+    }
+
+    /// As [`send`](Self::send), for a message with no payload of its own and a `payload` in any layout.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    pub unsafe fn send_view(
+        &mut self,
+        peer: Peer,
+        (mut message, payload): (Outgoing<'_>, View),
+        flags: Flags,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(bytes) = payload.as_contiguous() {
+                message.payload = bytes.as_ref();
+                return self.send(peer, message, flags, completion);
+            }
+            self.rma.regions.check_host_memory(message.header.into())?;
+            self.rma.regions.check_host_view(&payload)?;
+            let front = message.more(flags.contains(Flags::MORE));
+            self.am.send_view(&mut self.stack, peer, (front, payload), flags, completion)
         }
     }
 

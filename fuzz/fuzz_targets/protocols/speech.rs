@@ -97,9 +97,9 @@ pub fn part(len: usize, input: &mut Input<'_>) -> Message {
 
 fn offer(len: usize, (tag, header): Front, input: &mut Input<'_>) -> Message {
     let (len, tag) = (input.mostly(len as u64), input.mostly(tag.into()) as u16);
-    let (source, lent) = (input.pick(&[0, 1, 2]), input.flag().into());
+    let (source, flags) = (input.pick(&[0, 1, 2]), input.pick(&[0, 1, 2]));
     let (method, eager) = (input.mostly(0) as u8, input.pick(&[0, 0, len as u32, len as u32 / 2]));
-    (front(Offer { outbound: 0, len, source, tag, lent, method, eager, loan: [1; 4] }), header)
+    (front(Offer { outbound: 0, len, source, tag, flags, method, eager, loan: [1; 4] }), header)
 }
 
 fn label(input: &mut Input<'_>) -> Label {

@@ -80,6 +80,28 @@ impl Shm {
         Pushed::after(is_sent, link)
     }
 
+    /// As [`push_long`](Self::push_long), for a message that `fill` writes in place. It goes only in a fragment that
+    /// changes hands, so a caller that is refused should [reserve](corewire_btl::Btl::reserve) one.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    #[inline(always)]
+    pub unsafe fn push_packed(
+        &mut self,
+        mut sender: Sender,
+        envelope: Envelope,
+        fill: impl FnOnce(NonNull<u8>),
+    ) -> Pushed {
+        // SAFETY: the caller's promise. A link lasts until that event.
+        let link = unsafe { sender.0.as_mut() };
+        let is_sent = link.is_watched()
+            && link
+                .outbox
+                .send_packed(envelope, &mut link.stream, &mut self.supplies, |span| fill(span.base()));
+        Pushed::after(is_sent, link)
+    }
+
     #[inline]
     pub(super) fn send_message(&mut self, peer: Peer, message: Outgoing<'_>) -> Result<Sent> {
         let len = message.size();

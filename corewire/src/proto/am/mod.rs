@@ -29,6 +29,7 @@ use crate::{
     completion::{Completion, Finished, Status},
     endpoint::{Flags, wire::is_users},
     limits,
+    memory::view::View,
     table::id_of,
 };
 
@@ -113,41 +114,109 @@ impl Am {
         flags: Flags,
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
+        if message.payload.len() > limits::SMALL {
+            let front = Outgoing::new(message.tag, message.header, &[]).more(message.more);
+            // SAFETY: the caller's promise.
+            return unsafe {
+                self.offer(stack, peer, (front, NonNull::from(message.payload).into()), flags, completion)
+            };
+        }
         check_label(message.tag, message.header.len())?;
         stack.endpoints.check_destination(peer)?;
-        let (len, limit) = (message.payload.len(), limits::SMALL);
-        if len > limit && flags.contains(Flags::NO_QUEUE) {
+        if !stack.endpoints.admits(peer, message.tag) {
+            return Ok(Status::Retry);
+        }
+        if stack.endpoints.must_postpone(peer) {
+            return self.postpone_copy(stack, peer, (message, None), flags, completion);
+        }
+        let status = match self.requested.is_needed(stack, peer, message.size()) {
+            true => self.requested.send(stack, peer, message, flags, completion)?,
+            false => stack.endpoints.send(peer, message, flags, completion)?,
+        };
+        if status != Status::Retry {
+            stack.endpoints.spend_credit(peer, message.tag, message.size());
+        }
+        Ok(status)
+    }
+
+    /// As [`send`](Self::send), for a message with no payload of its own and a `payload` in any layout.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    pub unsafe fn send_view(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        (front, payload): (Outgoing<'_>, View),
+        flags: Flags,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        let (header, len) = (front.header, front.header.len() + payload.size());
+        if payload.size() > limits::SMALL {
+            // SAFETY: the caller's promise.
+            return unsafe { self.offer(stack, peer, (front, payload), flags, completion) };
+        }
+        check_label(front.tag, header.len())?;
+        let endpoint = stack.endpoints.check_destination(peer)?;
+        if flags.contains(Flags::NO_QUEUE) && endpoint.has_queued() {
+            stack.endpoints.owe_room(peer);
+            return Ok(Status::Retry);
+        }
+        let reserved =
+            if stack.endpoints.admits(peer, front.tag) { self.reserve(stack, peer, len)? } else { None };
+        let Some(Reserved { id, data, .. }) = reserved else { return Ok(Status::Retry) };
+        // SAFETY: the reservation has this length, and the payload is lent for the call.
+        unsafe {
+            data.as_ptr().copy_from_nonoverlapping(header.as_ptr(), header.len());
+            payload.pack(0, NonNull::slice_from_raw_parts(data.add(header.len()), payload.size()));
+        }
+        let packed = Packed { tag: front.tag, header_len: header.len(), len };
+        self.commit(stack, id, packed, flags, completion)
+            .inspect_err(|_| _ = self.abort(&mut stack.endpoints, id))
+    }
+
+    /// # Safety
+    ///
+    /// As [`send`](Self::send).
+    unsafe fn offer(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        (front, payload): (Outgoing<'_>, View),
+        flags: Flags,
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        check_label(front.tag, front.header.len())?;
+        stack.endpoints.check_destination(peer)?;
+        if flags.contains(Flags::NO_QUEUE) {
+            let (len, limit) = (payload.size(), limits::SMALL);
             return Err(error!(
                 Limit,
                 "a payload of {len} bytes has to be queued: the limit for an immediate send is {limit}"
             ));
         }
-        if !stack.endpoints.admits(peer, message.tag) {
+        if !stack.endpoints.admits(peer, front.tag) {
             return Ok(Status::Retry);
         }
         if stack.endpoints.must_postpone(peer) {
-            return self.postpone_copy(stack, peer, message, flags, completion);
+            return self.postpone_copy(stack, peer, (front, Some(payload)), flags, completion);
         }
-        let (status, kept) = if len > limit {
-            // SAFETY: the caller's promise.
-            (
-                unsafe { stack.rendezvous.offer(&mut stack.endpoints, peer, message, completion) }?,
-                message.header.len(),
-            )
-        } else if self.requested.is_needed(stack, peer, message.size()) {
-            (self.requested.send(stack, peer, message, flags, completion)?, message.size())
-        } else {
-            (stack.endpoints.send(peer, message, flags, completion)?, message.size())
-        };
+        // SAFETY: the caller's promise.
+        let status = unsafe {
+            stack.rendezvous.offer(&mut stack.endpoints, peer, (front, payload.into()), completion)
+        }?;
         if status != Status::Retry {
-            stack.endpoints.spend_credit(peer, message.tag, kept);
+            stack.endpoints.spend_credit(peer, front.tag, front.header.len());
         }
         Ok(status)
     }
 
     /// Takes a user's offer. Returns it with its handler, or else keeps it.
     pub fn arrive_offer(&mut self, stack: &mut Stack, offer: Offered<'_>) -> Result<Option<Delivery>> {
-        if stack.rendezvous.turn_away(&mut stack.endpoints, &offer, false) {
+        if offer.len == 0 {
+            Err(error!(Protocol, "it offers a message that is empty"))
+        } else if stack.rendezvous.turn_away(&mut stack.endpoints, &offer, false) {
             Ok(None)
         } else if self.requested.is_ahead_of(offer.peer) {
             self.requested.line_up(Kept::copy(&mut stack.endpoints, offer.into())?);

@@ -2,7 +2,7 @@
 //!
 //! They are charged to the backlog, but do not stand in it: one-sided traffic has to pass them.
 
-use std::{collections::VecDeque, ptr::NonNull, slice};
+use std::{collections::VecDeque, slice};
 
 use corewire_btl::{Envelope, Error, Outgoing, Peer, Result};
 
@@ -11,6 +11,7 @@ use crate::{
     completion::{Completion, Status},
     endpoint::{Endpoints, Flags, Storage},
     limits,
+    memory::view::View,
     proto::Stack,
     table::PerPeer,
 };
@@ -21,7 +22,7 @@ pub(super) struct Waiting {
     pub storage: Storage,
     pub charge: usize,
     /// A large payload, which is still the user's.
-    pub large: Option<NonNull<[u8]>>,
+    pub large: Option<View>,
     pub completion: Option<Completion>,
 }
 
@@ -35,19 +36,16 @@ pub(super) struct Queue {
 pub(super) type Postponed = PerPeer<Queue>;
 
 impl Am {
-    /// Keeps a copy of `message`, and takes `completion` unless it answers retry.
+    /// Keeps a copy of a message, but for a `large` payload, and takes `completion` unless it answers retry.
     #[cold]
     pub(super) fn postpone_copy(
         &mut self,
         Stack { endpoints, rendezvous }: &mut Stack,
         peer: Peer,
-        message: Outgoing<'_>,
+        (copied, large): (Outgoing<'_>, Option<View>),
         flags: Flags,
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
-        let large = (message.payload.len() > limits::SMALL).then(|| message.payload.into());
-        let copied =
-            Outgoing::new(message.tag, message.header, if large.is_some() { &[] } else { message.payload });
         let offers = rendezvous.sending(peer) + self.postponed.get(peer).map_or(0, |queue| queue.large);
         let may_wait = !flags.contains(Flags::NO_QUEUE) && (large.is_none() || offers < limits::OFFERS);
         let Some(charge) = may_wait.then(|| endpoints.charge(peer, copied.size())).flatten() else {
@@ -95,7 +93,7 @@ impl Am {
                     // SAFETY: the storage holds the header, and the user has lent the payload until it completes.
                     unsafe {
                         let header = slice::from_raw_parts(header.data().as_ptr(), envelope.len as usize);
-                        let message = Outgoing::new(envelope.tag, header, payload.as_ref());
+                        let message = (Outgoing::new(envelope.tag, header, &[]), payload.into());
                         stack.rendezvous.offer_anyway(&mut stack.endpoints, peer, message, completion.take());
                     }
                     Ok(Status::Queued)

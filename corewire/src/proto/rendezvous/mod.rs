@@ -15,8 +15,9 @@
 //! it all if the other is computing.
 //!
 //! On a network that can lend the data, the receiver fetches it with a get in place of a pull. `Data` moves whatever a
-//! get or a direct copy fails to.
+//! get or a direct copy fails to, and all that either side has to pack or unpack.
 
+mod apart;
 mod chooser;
 mod neglect;
 mod receiver;
@@ -37,13 +38,13 @@ use corewire_btl::{Error, Peer, Result, error};
 use crossbeam_queue::SegQueue;
 use slotmap::new_key_type;
 
-pub use self::sender::Source;
 use self::{
     chooser::{CLASSES, Chooser, Method},
     receiver::Inbound,
     sender::{Outbound, Pulled, Push},
     wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
 };
+pub use self::{receiver::Part, sender::Source};
 use super::lane::{Kind, Lane};
 use crate::{
     completion::{Completion, Token},
@@ -132,6 +133,10 @@ struct Transfers {
     stalled_since: Option<Instant>,
     /// The ranges that are to be sent.
     pushes: VecDeque<Push>,
+    /// Those that the helper thread could not send, since the user's code packs them.
+    owners_pushes: Vec<Push>,
+    /// The fragments that it could not store, likewise.
+    owners_fragments: VecDeque<apart::Fragment>,
     /// The peer's last advice for each class of size.
     advice: [Option<Method>; CLASSES],
     /// How many come from the peer, answered or not.
@@ -142,8 +147,8 @@ struct Transfers {
     eager: Option<InboundKey>,
     /// Accepted ones that wait for their turn.
     waiting: VecDeque<InboundKey>,
-    /// How many are being fetched.
-    fetching: usize,
+    /// How many are being fetched, or run [apart].
+    untimed: usize,
     /// How many others have started, and the method of the last.
     running: (usize, Method),
     /// Not 0 while transfers go both ways: it is set as one starts to come, and counts down as this side's end. Each side then sends a fragment for each that
@@ -186,7 +191,7 @@ impl Lanes {
 
 impl Transfers {
     fn accepted(&self) -> usize {
-        self.waiting.len() + self.fetching + self.running.0
+        self.waiting.len() + self.untimed + self.running.0
     }
 }
 
@@ -223,6 +228,9 @@ impl Rendezvous {
     pub fn pump(&mut self, endpoints: &mut Endpoints, peer: Peer) {
         if let Some(transfers) = self.peers.get_mut(peer) {
             transfers.fresh = None;
+            if !endpoints.is_helper && transfers.owners_pushes.len() + transfers.owners_fragments.len() > 0 {
+                self.take_over_from_helper(endpoints, peer);
+            }
             let has_more = self.pump_pushes(endpoints, peer) | self.pump_reads(endpoints, peer);
             // A lane is watched by the clock.
             if has_more || !self.peers.of(peer).lanes.are_empty() {

@@ -1,19 +1,23 @@
 //! The receiving side of a transfer.
 
-use std::{ops::Range, ptr::NonNull, time::Instant};
+use std::{
+    ops::Range,
+    ptr::{self, NonNull},
+    time::Instant,
+};
 
-use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error, racy};
+use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCopy, error};
 
 use super::{
     BUDGET, InboundKey, Lanes, Offered, Owner, Rendezvous,
     chooser::Method,
-    wire::{DECLINED, Data, FAMILY, Finish, NO_ADVICE, Offer, Pull, Written},
+    wire::{DECLINED, Data, FAMILY, Finish, LENT, NO_ADVICE, Offer, Pull, SCATTERED, Written},
 };
 use crate::{
     completion::{Completion, Finished, Outcome, Token},
     endpoint::{Endpoints, Stage, transports::Route, wire::Record},
     limits,
-    memory::memcheck,
+    memory::{memcheck, view::View},
     proto::lane::{self, BRIEF, LONG, MOST_CLAIM},
     table::{id_of, key_of},
 };
@@ -21,15 +25,15 @@ use crate::{
 /// Transfers from one peer run at once up to about this many bytes, and at least two do: enough to hide the
 /// round trips, and so few that a method's trial soon ends.
 const MOST_RUNNING: usize = 2 << 20;
-/// A peer's own messages, and as many again of the library's.
-const MOST_OFFERED: usize = 2 * limits::OFFERS;
 const PAGE: usize = 4096;
 
 pub(super) struct Inbound {
-    peer: Peer,
+    pub peer: Peer,
     /// The sender's name for it.
-    outbound: u64,
+    pub outbound: u64,
     source: u64,
+    /// Its sender has to pack it.
+    is_scattered: bool,
     /// Where to fetch it from, until that has been tried.
     loan: Option<Registration>,
     len: usize,
@@ -37,18 +41,34 @@ pub(super) struct Inbound {
     eager: Range<usize>,
     method: Method,
     /// `None` until the offer is accepted.
-    sink: Option<Sink>,
+    pub sink: Option<Sink>,
 }
 
-struct Sink {
-    buffer: NonNull<u8>,
+/// Some bytes of an offer, and the user's memory that they go to the start of.
+pub struct Part {
+    pub range: Range<usize>,
+    pub view: View,
+}
+
+pub(super) struct Sink {
+    pub part: Part,
     /// How many bytes are still to come, in whatever way.
     missing: usize,
     /// How many of those the sender has been asked for, or may take on.
-    pulled: usize,
+    pub pulled: usize,
+    /// If it runs [apart](super::apart), the bytes that it has yet to ask for.
+    pub unasked: Option<Range<usize>>,
     /// It came alone, and was accepted as it arrived, so eager bytes would have been of use.
     is_prompt: bool,
     owner: Owner,
+}
+
+impl Sink {
+    /// Where byte 0 of the offer would go, if the memory is one run.
+    fn origin(&self) -> *mut u8 {
+        let start = self.part.view.as_contiguous().expect("only such a transfer is copied directly");
+        start.as_ptr().cast::<u8>().wrapping_sub(self.part.range.start)
+    }
 }
 
 impl Rendezvous {
@@ -61,18 +81,18 @@ impl Rendezvous {
         header: &'a [u8],
     ) -> Result<Offered<'a>> {
         let (len, transfers) = (offer.len as usize, self.peers.of(peer));
-        let is_sound = (1..=isize::MAX as u64).contains(&offer.len)
+        let is_sound = offer.len <= isize::MAX as u64
             && u64::from(offer.eager) <= offer.len
-            && (offer.eager == 0 || offer.lent == 0)
-            && header.len() <= limits::HEADER
-            && transfers.offered < MOST_OFFERED;
+            && (offer.eager == 0 || offer.flags & LENT == 0)
+            && header.len() <= limits::HEADER;
         let method = Method::of_messages(offer.method.into()).filter(|_| is_sound);
         let key = self.inbound.insert(Inbound {
             peer,
             outbound: offer.outbound,
             source: offer.source,
+            is_scattered: offer.flags & SCATTERED != 0,
             // A loan means something only to the transport that it came by.
-            loan: (offer.lent != 0 && route == endpoints[peer].route).then_some(offer.loan),
+            loan: (offer.flags & LENT != 0 && route == endpoints[peer].route).then_some(offer.loan),
             len,
             eager: 0..offer.eager as usize,
             method: method.ok_or_else(|| error!(Protocol, "an offer is beyond the limits"))?,
@@ -82,32 +102,44 @@ impl Rendezvous {
         if offer.eager > 0 {
             transfers.eager = Some(key);
         }
-        endpoints.activate(peer);
+        if len > limits::SMALL {
+            endpoints.activate(peer);
+        }
         Ok(Offered { peer, key, tag: offer.tag, header, len })
     }
 
-    /// Starts to receive a user's offer, and takes `completion` unless it fails. A buffer that is too short leaves the
-    /// offer open. A failed peer ends it.
+    /// Starts to receive a user's offer: all of it, or with an `offset` as much from there as `view` holds. It takes
+    /// `completion` unless it fails. A view that does not fit leaves the offer open. A failed peer ends it.
     ///
     /// # Safety
     ///
-    /// On success `buffer` stays writable, and is otherwise untouched, until the transfer completes.
+    /// On success the view's memory stays writable, and is otherwise untouched, until the transfer completes.
     pub unsafe fn accept(
         &mut self,
         endpoints: &mut Endpoints,
         id: u64,
-        buffer: NonNull<[u8]>,
+        (offset, view): (Option<usize>, View),
         completion: &mut Option<Completion>,
     ) -> Result<()> {
         endpoints.check_running()?;
         let key = self.unanswered_key(id)?;
-        let (Inbound { peer, len, .. }, room) = (&self.inbound[key], buffer.len());
-        if room < *len {
-            return Err(error!(Invalid, "a buffer of {room} bytes is too short for a message of {len}"));
-        }
-        endpoints[*peer].check().inspect_err(|_| self.refuse(endpoints, key, DECLINED))?;
+        let (&Inbound { peer, len, .. }, room) = (&self.inbound[key], view.size());
+        let range = match offset {
+            None if room >= len => 0..len,
+            None => {
+                return Err(error!(Invalid, "a buffer of {room} bytes is too short for a message of {len}"));
+            }
+            Some(offset) if offset <= len && room <= len - offset => offset..offset + room,
+            Some(offset) => {
+                return Err(error!(
+                    Invalid,
+                    "{room} bytes at `offset` {offset} are no part of a message of {len}"
+                ));
+            }
+        };
+        endpoints[peer].check().inspect_err(|_| self.refuse(endpoints, key, DECLINED))?;
         // SAFETY: the caller's promise.
-        unsafe { self.receive_into(endpoints, key, buffer.cast(), Owner::User(completion.take())) };
+        unsafe { self.receive_part(endpoints, key, Part { range, view }, Owner::User(completion.take())) };
         Ok(())
     }
 
@@ -160,19 +192,45 @@ impl Rendezvous {
         buffer: NonNull<u8>,
         owner: Owner,
     ) {
+        let range = 0..self.inbound[key].len;
+        let view = NonNull::slice_from_raw_parts(buffer, range.end).into();
+        // SAFETY: the caller's promise.
+        unsafe { self.receive_part(endpoints, key, Part { range, view }, owner) }
+    }
+
+    /// The same for a `part`, which may be empty. The sender is not told that the rest was left.
+    ///
+    /// # Safety
+    ///
+    /// The range is within the offer, and the view is writable for its length until the transfer ends.
+    pub unsafe fn receive_part(
+        &mut self,
+        endpoints: &mut Endpoints,
+        key: InboundKey,
+        part: Part,
+        owner: Owner,
+    ) {
         let inbound = &mut self.inbound[key];
-        let (peer, bytes) = (inbound.peer, NonNull::slice_from_raw_parts(buffer, inbound.len));
+        let (peer, range) = (inbound.peer, part.range.clone());
+        let bytes =
+            part.view.as_contiguous().map(|bytes| NonNull::slice_from_raw_parts(bytes.cast(), range.len()));
+        if range.len() < inbound.len {
+            inbound.eager = 0..0;
+        }
         let transfers = self.peers.of(peer);
         if !matches!(owner, Owner::Protocol(_)) {
             transfers.neglect.accepted += 1;
             transfers.report_neglect(endpoints, peer);
         }
         let is_prompt = transfers.fresh == Some(key) && transfers.offered == 1;
-        inbound.sink = Some(Sink { buffer, missing: inbound.len, pulled: 0, is_prompt, owner });
-        memcheck::written_from_outside(bytes);
-        if let Some(loan) = inbound.loan.take() {
-            let mut fetch = Request::new(0, loan, 0, Access::Get(bytes));
-            (fetch.lent, transfers.fetching) = (true, transfers.fetching + 1);
+        let sink = Sink { part, missing: range.len(), pulled: 0, unasked: None, is_prompt, owner };
+        let sink = inbound.sink.insert(sink);
+        bytes.into_iter().for_each(memcheck::written_from_outside);
+        if range.is_empty() {
+            self.finish(endpoints, key, 0);
+        } else if let (Some(loan), Some(bytes)) = (inbound.loan.take(), bytes) {
+            let mut fetch = Request::new(0, loan, range.start as u64, Access::Get(bytes));
+            (fetch.lent, transfers.untimed) = (true, transfers.untimed + 1);
             // SAFETY: the caller's promise, and the peer has lent so many bytes.
             unsafe {
                 endpoints.start_request(
@@ -182,6 +240,13 @@ impl Rendezvous {
                     Token { family: FAMILY, id: id_of(key) },
                 )
             }
+        } else if range.len() <= limits::SMALL || bytes.is_none() || inbound.is_scattered {
+            sink.unasked = Some(inbound.eager.end.max(range.start)..range.end);
+            transfers.untimed += 1;
+            if range.len() > limits::SMALL {
+                transfers.note_direction(Method::Pipeline);
+            }
+            self.ask_for_more(endpoints, key);
         } else if inbound.eager.end == inbound.len {
             transfers.start(inbound.method);
         } else {
@@ -193,7 +258,7 @@ impl Rendezvous {
     /// Ends a transfer whose data has been fetched, or else turns it over to the pipeline.
     pub fn finished(&mut self, endpoints: &mut Endpoints, Finished { peer, token, outcome }: Finished) {
         let (key, transfers) = (key_of(token.id), self.peers.of(peer));
-        transfers.fetching -= 1;
+        transfers.untimed -= 1;
         if matches!(outcome, Outcome::Done(_)) {
             self.fetched += 1;
             self.finish(endpoints, key, 0);
@@ -253,8 +318,8 @@ impl Rendezvous {
             let (btl, traffic) = endpoints.transports.with_traffic(route);
             // SAFETY: the range is within the user's buffer, and the sender has lent its own with the offer.
             let read = unsafe {
-                let local = NonNull::slice_from_raw_parts(sink.buffer.add(part.start), part.len());
-                btl.read(peer, local.as_ptr(), source.wrapping_add(part.start as u64))
+                let local = ptr::slice_from_raw_parts_mut(sink.origin().wrapping_add(part.start), part.len());
+                btl.read(peer, local, source.wrapping_add(part.start as u64))
             };
             if read.is_ok() {
                 traffic.bytes += part.len() as u64;
@@ -305,6 +370,7 @@ impl Rendezvous {
         let (transfers, route) = (self.peers.of(peer), endpoints[peer].route);
         while let Some(&key) = transfers.waiting.front() {
             let Inbound { outbound, source, len, eager, method, sink, .. } = &mut self.inbound[key];
+            let sink = sink.as_mut().expect("a waiting transfer was accepted");
             let single_copy =
                 if *source == 0 { SingleCopy::No } else { endpoints.transports.get(route).single_copy(peer) };
             *method = transfers.chooser.get_or_insert_default().choose(*len, single_copy);
@@ -322,27 +388,24 @@ impl Rendezvous {
             transfers.waiting.pop_front();
             transfers.start(*method);
 
-            let sink = sink.as_mut().expect("a waiting transfer was accepted");
+            let (start, end) = (eager.end.max(sink.part.range.start), sink.part.range.end);
             let middle = match method {
-                Method::Split => eager.end + (*len - eager.end) / 2 / PAGE * PAGE,
-                Method::Read => *len,
-                _ => eager.end,
+                Method::Split => start + (end - start) / 2 / PAGE * PAGE,
+                Method::Read => end,
+                _ => start,
             };
-            let (own, names) = (eager.end..middle, (*outbound, key));
-            let mut pull = Pull {
-                method: *method as u32,
-                is_shared: is_shared.into(),
-                ..pull(names, own.clone(), *len)
-            };
+            let (own, names) = (start..middle, (*outbound, key));
+            let mut pull =
+                Pull { method: *method as u32, is_shared: is_shared.into(), ..pull(names, own.clone(), end) };
             if is_shared || *method == Method::Split {
-                pull.target = sink.buffer.as_ptr().expose_provenance() as u64;
+                pull.target = sink.origin().expose_provenance() as u64;
             }
             if is_shared {
-                sink.pulled += *len - own.start;
+                sink.pulled += end - start;
                 transfers.lanes.to_read.add(key, own);
-                transfers.lanes.to_be_pushed.add(key, middle..*len);
+                transfers.lanes.to_be_pushed.add(key, middle..end);
             } else {
-                sink.pulled += *len - middle;
+                sink.pulled += end - middle;
                 transfers.reads.extend((!own.is_empty()).then_some((key, own)));
             }
             if sink.pulled > 0 {
@@ -359,28 +422,58 @@ impl Rendezvous {
         offset: u64,
         payload: &[u8],
     ) -> Result<()> {
-        let Inbound { len, sink: Some(Sink { buffer, .. }), .. } = self.inbound[key] else {
+        let Inbound { peer, sink: Some(Sink { part: Part { range, view }, .. }), .. } = &self.inbound[key]
+        else {
             return Err(unasked());
         };
-        if offset > (len - payload.len()) as u64 {
+        if !(range.start as u64..=(range.end - payload.len()) as u64).contains(&offset) {
             return Err(error!(Protocol, "it sends data past the end of a message"));
         }
-        // SAFETY: the range is within the buffer, which the user has lent until the transfer completes.
-        unsafe { racy::copy(NonNull::from(payload).cast(), buffer.add(offset as usize), payload.len()) };
-        self.count_arrived(endpoints, key, payload.len());
+        let (peer, offset) = (*peer, offset as usize - range.start);
+        match view.needs_owner() && self.peers.of(peer).keep_for_owner(endpoints, peer, key, offset, payload)
+        {
+            true => {}
+            // SAFETY: that has just been checked.
+            false => unsafe { self.unpack(endpoints, key, offset, payload) },
+        }
         Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The transfer is accepted, and `payload` fits at `offset` of its view. If that needs the owner, this is it.
+    pub(super) unsafe fn unpack(
+        &mut self,
+        endpoints: &mut Endpoints,
+        key: InboundKey,
+        offset: usize,
+        payload: &[u8],
+    ) {
+        if let Some(sink) = &self.inbound[key].sink {
+            // SAFETY: the caller's promise, and the user has lent the memory until the transfer completes.
+            unsafe { sink.part.view.unpack(offset, payload.into()) };
+        }
+        self.count_arrived(endpoints, key, payload.len());
     }
 
     fn count_arrived(&mut self, endpoints: &mut Endpoints, key: InboundKey, bytes: usize) {
         let Inbound { peer, len, method, sink: Some(ref mut sink), .. } = self.inbound[key] else { return };
         let transfers = self.peers.of(peer);
         (sink.missing, transfers.progress) = (sink.missing - bytes, transfers.progress + 1);
-        if sink.missing > 0 {
-            return;
+        match (sink.missing, sink.unasked.is_some()) {
+            (0, false) => {}
+            (_, false) => return,
+            (0, true) => {
+                transfers.untimed -= 1;
+                self.received[Method::Pipeline as usize] += 1;
+                return self.finish(endpoints, key, 0);
+            }
+            (_, true) => return self.ask_for_more(endpoints, key),
         }
         let now = Instant::now();
         if let (Some(since), Some(chooser)) = (transfers.clock.replace(now), &mut transfers.chooser)
             && transfers.two_way == 0
+            && sink.part.range.len() == len
         {
             chooser.record(len, method, now - since);
         }
@@ -395,15 +488,14 @@ impl Rendezvous {
         // The peer may have failed, and have been forgotten.
         let Some(transfers) = self.peers.get_mut(peer) else { return };
         transfers.offered -= 1;
-        let chooser = transfers.chooser.as_mut().filter(|_| sink.as_ref().is_some_and(|sink| sink.is_prompt));
-        let finish = Finish {
-            outbound,
-            outcome,
-            advice: chooser.map_or(
-                NO_ADVICE,
-                |chooser| if transfers.two_way > 0 { Method::Pipeline } else { chooser.foresee(len) } as u32,
-            ),
+        let advice = match (&sink, &mut transfers.chooser) {
+            (Some(Sink { is_prompt: true, unasked: Some(_), .. }), _) => Some(Method::Pipeline),
+            (Some(Sink { is_prompt: true, .. }), Some(chooser)) => {
+                Some(if transfers.two_way > 0 { Method::Pipeline } else { chooser.foresee(len) })
+            }
+            _ => None,
         };
+        let finish = Finish { outbound, outcome, advice: advice.map_or(NO_ADVICE, |method| method as u32) };
         let finish = finish.with(&[]).urgent(true);
         let (is_users, completion) = match sink.map(|sink| sink.owner) {
             Some(Owner::User(completion)) => (true, completion),
@@ -448,13 +540,18 @@ impl super::Transfers {
         if self.running.0 == 0 {
             self.clock = Some(Instant::now());
         }
-        let is_two_way = self.sending > 0 && !method.is_direct();
-        (self.running, self.two_way) = ((self.running.0 + 1, method), if is_two_way { 2 } else { 0 });
+        self.running = (self.running.0 + 1, method);
+        self.note_direction(method);
+    }
+
+    /// Notes that a transfer starts to come by `method`.
+    fn note_direction(&mut self, method: Method) {
+        self.two_way = if self.sending > 0 && !method.is_direct() { 2 } else { 0 };
     }
 }
 
 /// Asks for messages with the bytes from this side's `own` up to `end`, of the transfer that has these two names.
-fn pull((outbound, key): (u64, InboundKey), own: Range<usize>, end: usize) -> Pull {
+pub(super) fn pull((outbound, key): (u64, InboundKey), own: Range<usize>, end: usize) -> Pull {
     let [start, middle, end] = [own.start, own.end, end].map(|offset| offset as u64);
     Pull {
         outbound,

@@ -12,12 +12,16 @@ use super::{
     BUDGET, Lanes, OutboundKey, Owner, Rendezvous, Transfers,
     chooser::{Method, class_of},
     refusal,
-    wire::{Data, Eager, Finish, Offer, Pull, Written},
+    wire::{Data, Eager, Finish, LENT, Offer, Pull, SCATTERED, Written},
 };
 use crate::{
     completion::{Completion, Status, Token},
-    endpoint::{Endpoints, Flags, Ticket, wire::Record},
+    endpoint::{
+        Endpoints, Flags, Ticket, Unpacked,
+        wire::{Record, is_users},
+    },
     limits,
+    memory::view::View,
     proto::lane::{self, BRIEF, LEAST_CLAIM, MOST_CLAIM},
     table::{id_of, key_of},
 };
@@ -34,20 +38,23 @@ const MOST_EAGER: usize = 256 << 10;
 const INTERLEAVED_BUDGET: usize = 32 << 10;
 
 /// The data of a transfer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
-    pub bytes: NonNull<[u8]>,
+    pub view: View,
     /// Others may write it meanwhile.
     pub is_in_region: bool,
     /// It is neither lent, nor copied by the kernel.
     pub is_for_messages_only: bool,
     /// It answers a peer's request, so a close need not wait for it before it stops serving.
     pub is_reply: bool,
+    /// It is small, and likely to be accepted as it arrives.
+    pub is_expected: bool,
 }
 
-impl From<NonNull<[u8]>> for Source {
-    fn from(bytes: NonNull<[u8]>) -> Self {
-        Self { bytes, is_in_region: false, is_for_messages_only: false, is_reply: false }
+impl<T: Into<View>> From<T> for Source {
+    fn from(view: T) -> Self {
+        let view = view.into();
+        Self { view, is_in_region: false, is_for_messages_only: false, is_reply: false, is_expected: false }
     }
 }
 
@@ -57,6 +64,8 @@ pub(super) struct Outbound {
     /// How the peer's transport has lent the data.
     loan: Option<Registration>,
     pulls: usize,
+    /// The receiver's library answers it, and no handler.
+    is_for_library: bool,
     owner: Owner,
 }
 
@@ -67,7 +76,7 @@ impl Outbound {
     }
 
     fn awaits_library(&self) -> bool {
-        self.pulls > 0 || self.addressee().is_none()
+        self.pulls > 0 || self.is_for_library
     }
 }
 
@@ -121,9 +130,11 @@ impl Push {
     }
 }
 
-/// A short transfer that is on its own takes small fragments, so that the reader starts sooner.
-fn fragment_size(transfer: usize, transfers: usize) -> usize {
-    if transfer <= 256 << 10 && transfers == 1 { 16 << 10 } else { 64 << 10 }
+/// A short transfer that is on its own takes small fragments, so that the reader starts sooner. So does one that is
+/// packed, whose every byte takes longer.
+fn fragment_size(data: &View, transfers: usize) -> usize {
+    let is_short = data.size() <= 256 << 10 && transfers == 1;
+    if is_short || data.as_contiguous().is_none() { 16 << 10 } else { 64 << 10 }
 }
 
 impl Transfers {
@@ -134,7 +145,7 @@ impl Transfers {
 }
 
 impl Rendezvous {
-    /// Offers a user's message. It takes `completion` if it answers queued.
+    /// Offers a user's `message`, whose payload is in `source`. It takes `completion` if it answers queued.
     ///
     /// # Safety
     ///
@@ -143,13 +154,12 @@ impl Rendezvous {
         &mut self,
         endpoints: &mut Endpoints,
         peer: Peer,
-        message: Outgoing<'_>,
+        (message, source): (Outgoing<'_>, Source),
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         if !self.has_room(endpoints, peer) {
             return Ok(Status::Retry);
         }
-        let source = NonNull::from(message.payload).into();
         let (key, offer) = self.prepare(endpoints, peer, message.tag, source, Owner::User(None));
         match endpoints.send(peer, offer.with(message.header).more(message.more), Flags::empty(), &mut None) {
             Ok(Status::Done | Status::Queued) => {
@@ -177,10 +187,9 @@ impl Rendezvous {
         &mut self,
         endpoints: &mut Endpoints,
         peer: Peer,
-        message: Outgoing<'_>,
+        (message, source): (Outgoing<'_>, Source),
         completion: Option<Completion>,
     ) {
-        let source = NonNull::from(message.payload).into();
         let (key, offer) = self.prepare(endpoints, peer, message.tag, source, Owner::User(completion));
         endpoints.send_control(peer, offer.with(message.header), None);
         self.follow_offer(endpoints, key, &offer);
@@ -226,27 +235,36 @@ impl Rendezvous {
         source: Source,
         owner: Owner,
     ) -> (OutboundKey, Offer) {
-        let (len, transfers) = (source.bytes.len(), self.peers.of(peer));
-        // Behind other transfers the round trip costs nothing.
-        let is_next = transfers.sending == 0;
-        let (address, loan) = match source.is_for_messages_only {
-            true => (0, None),
-            false => (source.bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, source.bytes)),
+        let (len, transfers, route) = (source.view.size(), self.peers.of(peer), endpoints[peer].route);
+        let (address, loan) = match source.view.as_contiguous().filter(|_| !source.is_for_messages_only) {
+            None => (0, None),
+            Some(bytes) => (bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, bytes)),
         };
-        let advice = match endpoints[peer].route.is_local() {
-            true => transfers.advice[class_of(len)],
+        let advice = match () {
+            // The helper could not send them, and they would then hold up the next offer's.
+            () if source.view.needs_owner() || !transfers.pushes.is_empty() => None,
+            () if len <= limits::SMALL && source.is_expected => Some(Method::Pipeline),
+            // Behind other transfers the round trip costs nothing.
+            () if transfers.sending > 0 => None,
+            () if route.is_local() => transfers.advice[class_of(len)].filter(|_| len > limits::SMALL),
             // A reply is accepted as it arrives.
-            false => (source.is_reply && loan.is_none() && endpoints[peer].route.is_network())
-                .then_some(Method::Pipeline),
+            () => (source.is_reply && loan.is_none() && route.is_network()).then_some(Method::Pipeline),
         };
-        let advice = advice.filter(|_| is_next);
-        let key = self.outbound.insert(Outbound { peer, source, loan, pulls: 0, owner });
+        let flags = if source.view.as_contiguous().is_none() { SCATTERED } else { loan.map_or(0, |_| LENT) };
+        let key = self.outbound.insert(Outbound {
+            peer,
+            source,
+            loan,
+            pulls: 0,
+            is_for_library: !is_users(tag),
+            owner,
+        });
         let offer = Offer {
             outbound: id_of(key),
             len: len as u64,
             source: address,
             tag,
-            lent: loan.is_some().into(),
+            flags,
             method: advice.unwrap_or_default() as u8,
             eager: advice.map_or(0, |_| len.min(MOST_EAGER) as u32),
             loan: loan.unwrap_or_default(),
@@ -290,7 +308,7 @@ impl Rendezvous {
     pub(super) fn hear_pull(&mut self, endpoints: &mut Endpoints, peer: Peer, pull: Pull) -> Result<()> {
         let key = self.outbound_key(peer, pull.outbound)?;
         let (outbound, transfers) = (&mut self.outbound[key], self.peers.of(peer));
-        let (Pull { inbound, start, middle, end, target, .. }, len) = (pull, outbound.source.bytes.len());
+        let (Pull { inbound, start, middle, end, target, .. }, len) = (pull, outbound.source.view.size());
         let is_sound = outbound.pulls < SHORT_PULLS + len / LEAST_CLAIM
             && [start, middle, end, len as u64].is_sorted()
             && start < end;
@@ -328,8 +346,10 @@ impl Rendezvous {
             if finish.outcome == 0 { Ok(()) } else { Err(refusal(peer, finish.outcome)) },
         );
         let transfers = self.peers.of(peer);
-        transfers.two_way = transfers.two_way.saturating_sub(1);
-        transfers.advice[class_of(source.bytes.len())] = Method::of_messages(finish.advice);
+        if source.view.size() > limits::SMALL {
+            transfers.two_way = transfers.two_way.saturating_sub(1);
+            transfers.advice[class_of(source.view.size())] = Method::of_messages(finish.advice);
+        }
         (transfers.sending, transfers.progress) = (transfers.sending - 1, transfers.progress + 1);
         endpoints.announce_room(peer);
         Ok(())
@@ -342,14 +362,21 @@ impl Rendezvous {
         while budget > 0 {
             let next = self.peers.of(peer).pushes.pop_front().or_else(|| self.claim_push(endpoints, peer));
             let Some(mut push) = next else { return false };
-            let Some(&Outbound { source, .. }) = self.outbound.get(push.outbound) else { continue };
+            let Some(Outbound { source, .. }) = self.outbound.get(push.outbound) else { continue };
+            if source.view.needs_owner() && endpoints.is_helper {
+                self.peers.of(peer).owners_pushes.push(push);
+                endpoints.leave_to_owner(peer);
+                continue;
+            }
+            let contiguous = source.view.as_contiguous();
+            push.target = push.target.filter(|_| contiguous.is_some());
             while !push.range.is_empty() {
                 let is_direct =
                     push.method.is_direct() || self.peers.of(peer).has_stalled_long(endpoints, peer);
                 let moved = match (push.target, push.occasion) {
                     _ if budget == 0 => 0,
-                    (Some(target), Occasion::Pull(inbound)) if is_direct => {
-                        let moved = write_part(endpoints, peer, &mut push, source.bytes, (inbound, target));
+                    (Some(target), Occasion::Pull(inbound)) if is_direct && let Some(bytes) = contiguous => {
+                        let moved = write_part(endpoints, peer, &mut push, bytes, (inbound, target));
                         self.taken_over += if push.method.is_direct() { 0 } else { moved as u64 };
                         moved
                     }
@@ -357,7 +384,7 @@ impl Rendezvous {
                     (_, Occasion::Eager(offer)) if endpoints.is_queued(offer) => 0,
                     _ => {
                         self.peers.of(peer).stalled_since = None;
-                        self.send_part(endpoints, peer, &push, source)
+                        self.send_part(endpoints, peer, &push)
                     }
                 };
                 let transfers = self.peers.of(peer);
@@ -393,21 +420,34 @@ impl Rendezvous {
     }
 
     /// Sends the next fragment, which is never copied into the backlog. Returns its length, or 0.
-    fn send_part(&mut self, endpoints: &mut Endpoints, peer: Peer, push: &Push, source: Source) -> usize {
+    fn send_part(&mut self, endpoints: &mut Endpoints, peer: Peer, push: &Push) -> usize {
+        let (sending, source) = (self.sending(peer), &self.outbound[push.outbound].source);
         let limits = *endpoints.transports.attributes(endpoints[peer].route);
         let data = match push.occasion {
             Occasion::Pull(inbound) => Some(Data { inbound, offset: push.range.start as u64 }),
             Occasion::Eager(_) => None,
         };
-        let wanted = push.range.len().min(fragment_size(source.bytes.len(), self.sending(peer)));
+        let wanted = push.range.len().min(fragment_size(&source.view, sending));
         // A transport that is short of memory for its longest messages may still have some for half of that.
         for longest in [limits.max_message, limits.max_message / 2, limits.sure_message] {
             let len = wanted.min(longest.max(limits.sure_message) - size_of::<Data>());
-            // SAFETY: the sender has lent the data until the transfer completes.
-            let payload = unsafe { self.staging.steady(push.next(source.bytes, len), source.is_in_region) };
-            let message = data.as_ref().map_or(Eager {}.with(payload), |data| data.with(payload));
             // Parts that are shorter than a fragment are packed, where the transport can.
-            match endpoints.transmit(peer, message.more(len < push.range.len()).bulk(push.method.bulk())) {
+            let front = data.as_ref().map_or(Eager {}.with(&[]), |data| data.with(&[]));
+            let mut message = front.more(len < push.range.len()).bulk(push.method.bulk());
+            // SAFETY: the sender has lent the data until the transfer completes, and the helper packs none by callback.
+            let sent = unsafe {
+                match source.view.as_contiguous() {
+                    Some(bytes) => {
+                        message.payload = self.staging.steady(push.next(bytes, len), source.is_in_region);
+                        endpoints.transmit(peer, message)
+                    }
+                    None => {
+                        let pack = |to| source.view.pack(push.range.start, to);
+                        endpoints.transmit_packed(peer, &Unpacked { front: message, len, pack })
+                    }
+                }
+            };
+            match sent {
                 Ok(Sent::Done | Sent::Taken) => return len,
                 Ok(Sent::Scarce) => {}
                 Ok(Sent::Full) | Err(_) => break,

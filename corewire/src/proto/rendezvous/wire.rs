@@ -15,8 +15,8 @@ records! {
         source: u64,
         /// The message's own tag.
         tag: u16,
-        /// Not 0 if the receiver may get the data from `loan`.
-        lent: u8,
+        /// [`LENT`] and [`SCATTERED`].
+        flags: u8,
         /// The method by which the `eager` bytes come.
         method: u8,
         /// So many of the first bytes follow unasked, as [`Eager`].
@@ -66,6 +66,11 @@ records! {
         neglected: u64,
     }
 }
+
+/// The receiver may get the data from the offer's loan.
+pub const LENT: u8 = 1;
+/// The sender has to pack the data.
+pub const SCATTERED: u8 = 2;
 
 pub const DECLINED: u32 = 1;
 pub const STALE: u32 = 2;

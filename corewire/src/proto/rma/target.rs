@@ -112,8 +112,12 @@ impl Rma {
             }
             Ok((region, bytes)) => {
                 let answer = Answer { passed: mem::take(&mut debt.successes), outcome: 0 };
-                let source =
-                    Source { bytes, is_in_region: true, is_for_messages_only: self.emulate, is_reply: true };
+                let source = Source {
+                    is_in_region: true,
+                    is_for_messages_only: self.emulate,
+                    is_reply: true,
+                    ..bytes.into()
+                };
                 self.regions[region].serving += 1;
                 let token = self.delegate(Delegated::Service { region, is_put: false });
                 // SAFETY: the region stays until it has stopped serving.

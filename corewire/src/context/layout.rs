@@ -1,0 +1,161 @@
+//! Data that is not one run of bytes. It is packed straight into the transport's memory, a part at a time.
+
+use std::{ffi::c_void, ptr::NonNull, slice};
+
+use corewire_btl::{Result, error};
+
+use crate::memory::view::View;
+
+/// Data to send: any `AsRef<[u8]>`, or one that is [`Strided`], a [`Vector`] or [`Packed`].
+pub trait Source: sealed::Source {}
+
+/// Room to receive into: any `AsMut<[u8]>`, or one that is [`Strided`], a [`Vector`] or [`Packed`].
+pub trait Sink: sealed::Sink {}
+
+pub(super) mod sealed {
+    /// The view is valid for as long as `self` stays where it is, and is left alone.
+    pub trait Source {
+        fn source(&self) -> super::Result<super::View>;
+    }
+
+    /// As [`Source`].
+    pub trait Sink {
+        fn sink(&mut self) -> super::Result<super::View>;
+    }
+}
+
+impl<T: sealed::Source + ?Sized> Source for T {}
+
+impl<T: sealed::Sink + ?Sized> Sink for T {}
+
+impl<T: AsRef<[u8]> + ?Sized> sealed::Source for T {
+    #[inline(always)]
+    fn source(&self) -> Result<View> {
+        Ok(NonNull::from(self.as_ref()).into())
+    }
+}
+
+impl<T: AsMut<[u8]> + ?Sized> sealed::Sink for T {
+    #[inline(always)]
+    fn sink(&mut self) -> Result<View> {
+        Ok(NonNull::from(self.as_mut()).into())
+    }
+}
+
+/// Blocks of equal size at equal distances, such as a column of a matrix. All counts are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocks {
+    /// Where the first starts.
+    pub offset: usize,
+    /// The size of each.
+    pub block: usize,
+    /// From the start of one to the start of the next.
+    pub stride: isize,
+    /// How many blocks there are.
+    pub count: usize,
+}
+
+impl Blocks {
+    /// Their view, if they lie within `memory`.
+    pub(super) fn within(self, memory: NonNull<[u8]>) -> Result<View> {
+        let Self { offset, block, stride, count } = self;
+        let last = offset as i128 + count.saturating_sub(1) as i128 * stride as i128;
+        let fits = |start: i128| start >= 0 && start + block as i128 <= memory.len() as i128;
+        if count > 0 && !(fits(offset as i128) && fits(last)) {
+            return Err(error!(Invalid, "{self:?} do not lie within a buffer of {} bytes", memory.len()));
+        }
+        View::strided(
+            memory.as_ptr().cast::<u8>().wrapping_add(offset),
+            block.saturating_mul(count),
+            block,
+            stride,
+        )
+    }
+}
+
+/// Some [`Blocks`] of a buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided<B>(pub B, pub Blocks);
+
+impl<B: AsRef<[u8]>> sealed::Source for Strided<B> {
+    fn source(&self) -> Result<View> {
+        self.1.within(self.0.as_ref().into())
+    }
+}
+
+impl<B: AsMut<[u8]>> sealed::Sink for Strided<B> {
+    fn sink(&mut self) -> Result<View> {
+        self.1.within(self.0.as_mut().into())
+    }
+}
+
+/// Several buffers, one after another.
+#[derive(Clone, Debug)]
+pub struct Vector<B>(pub Vec<B>);
+
+impl<B: AsRef<[u8]>> sealed::Source for Vector<B> {
+    fn source(&self) -> Result<View> {
+        View::vector(self.0.iter().map(|buffer| buffer.as_ref().into()))
+    }
+}
+
+impl<B: AsMut<[u8]>> sealed::Sink for Vector<B> {
+    fn sink(&mut self) -> Result<View> {
+        View::vector(self.0.iter_mut().map(|buffer| buffer.as_mut().into()))
+    }
+}
+
+/// Data that packs or unpacks itself. That is the user's code, so it runs only inside their own calls.
+///
+/// It runs while the context is locked, and must not call it. Parts come in order, but one may be asked for again.
+#[derive(Clone, Copy, Debug)]
+pub struct Packed<T>(pub T);
+
+/// How [`Packed`] data is sent.
+pub trait Pack {
+    /// How many bytes it packs to.
+    fn size(&self) -> usize;
+
+    /// Fills `bytes` with those from `offset` on.
+    fn pack(&self, offset: usize, bytes: &mut [u8]);
+}
+
+/// How [`Packed`] data is received.
+pub trait Unpack {
+    /// How many bytes it can take.
+    fn capacity(&self) -> usize;
+
+    /// Takes the `bytes` from `offset` on.
+    fn unpack(&mut self, offset: usize, bytes: &[u8]);
+}
+
+impl<T: Pack> sealed::Source for Packed<T> {
+    fn source(&self) -> Result<View> {
+        unsafe extern "C-unwind" fn pack<T: Pack>(
+            data: *mut c_void,
+            offset: usize,
+            to: *mut c_void,
+            len: usize,
+        ) {
+            // SAFETY: the view is valid, and the library lends initialised memory that nothing else uses.
+            unsafe { (*data.cast::<T>()).pack(offset, slice::from_raw_parts_mut(to.cast(), len)) }
+        }
+        View::packed((&raw const self.0).cast_mut().cast(), self.0.size(), pack::<T>)
+    }
+}
+
+impl<T: Unpack> sealed::Sink for Packed<T> {
+    fn sink(&mut self) -> Result<View> {
+        unsafe extern "C-unwind" fn unpack<T: Unpack>(
+            data: *mut c_void,
+            offset: usize,
+            from: *mut c_void,
+            len: usize,
+        ) {
+            // SAFETY: the view is valid, and the library lends bytes that nothing changes.
+            unsafe { (*data.cast::<T>()).unpack(offset, slice::from_raw_parts(from.cast(), len)) }
+        }
+        let capacity = self.0.capacity();
+        View::packed((&raw mut self.0).cast(), capacity, unpack::<T>)
+    }
+}
