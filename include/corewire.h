@@ -84,6 +84,9 @@ typedef int32_t cw_status;
 // A rank has aborted the job. `cw_last_abort_code` gives its code.
 #define CW_ERROR_ABORTED (-16)
 
+// A matched message was longer than its receive, which has got as much as fits.
+#define CW_ERROR_TRUNCATED (-17)
+
 // How many words of the caller's own a completion carries.
 #define CW_COMPLETION_WORDS 6
 
@@ -116,6 +119,10 @@ typedef int32_t cw_status;
 // How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
 #define CW_LIMIT_OPERATIONS 6
 
+// How many bytes of one peer's matched messages are kept for receives that have yet to be posted. Each counts as its payload
+// and 128 bytes.
+#define CW_LIMIT_UNEXPECTED 7
+
 // A context that this one did not know has connected to it. This comes before any of its messages.
 #define CW_PEER_CONNECTED 0
 
@@ -127,6 +134,16 @@ typedef int32_t cw_status;
 // are not affected.
 #define CW_PEER_FAILED 2
 
+// Blocks of `block` bytes, each `stride` after the start of the one before. The first is at the data's pointer, and the
+// last may be short.
+#define CW_LAYOUT_STRIDED 1
+
+// The `count` `spans`, one after another. The data's pointer is ignored, and its length is their sum.
+#define CW_LAYOUT_VECTOR 2
+
+// Whatever `pack` or `unpack` makes of it. The data's pointer is only passed on to them.
+#define CW_LAYOUT_PACKED 3
+
 // Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
 // answer may still be `CW_QUEUED`, if the message has yet to leave this process.
 #define CW_SEND_NO_QUEUE 1
@@ -137,6 +154,9 @@ typedef int32_t cw_status;
 
 // The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
+
+// A matched send completes only once a receive has taken it.
+#define CW_SEND_SYNCHRONOUS 64
 
 // As a timeout: wait for as long as it takes.
 #define CW_FOREVER (-1)
@@ -274,6 +294,39 @@ typedef struct cw_completion {
     void *state[CW_COMPLETION_WORDS];
 } cw_completion;
 
+// One run of bytes. It has the layout of `struct iovec`.
+typedef struct cw_span {
+    // The first.
+    void *start;
+    // How many there are.
+    size_t length;
+} cw_span;
+
+// Says where the bytes are that a call names by a pointer and a length, as an MPI datatype does. A null layout means
+// that they are one run. The library copies the struct and its spans.
+//
+// The bytes are packed straight into the transport's memory, a part at a time, and the two sides need not use the same
+// layout. `pack` and `unpack` run only inside this side's own calls, while the context is locked, and must not call it.
+// Parts come in order and may end at any byte, but one may be packed again.
+typedef struct cw_layout {
+    // `sizeof(cw_layout)`.
+    size_t size;
+    // One of `CW_LAYOUT_*`. It says which other fields count.
+    uint32_t kind;
+    // The bytes in a block.
+    size_t block;
+    // It may be negative.
+    ptrdiff_t stride;
+    // The entries of a vector.
+    const struct cw_span *spans;
+    // How many there are.
+    size_t count;
+    // Fills `bytes` with the `length` bytes from `offset` on. Only data that is sent needs it.
+    void (*pack)(void *data, size_t offset, void *bytes, size_t length);
+    // Takes the `length` `bytes` from `offset` on. Only data that is received needs it.
+    void (*unpack)(void *data, size_t offset, const void *bytes, size_t length);
+} cw_layout;
+
 // What a handler is given. It, and the bytes that it points to, last until the handler returns.
 typedef struct cw_message {
     // How many bytes of this struct the library has set.
@@ -309,6 +362,34 @@ typedef struct cw_reservation {
     // `CW_LIMIT_SCRATCH` private bytes for the caller, which are not sent. Aligned to 16.
     void *scratch;
 } cw_reservation;
+
+// Which matched messages a receive or a probe takes.
+typedef struct cw_match {
+    // `sizeof(cw_match)`.
+    size_t size;
+    // Their sender, or `CW_ANY_PEER`.
+    cw_peer peer;
+    // The bits that they were sent with.
+    uint64_t bits;
+    // The bits that are set here are not compared.
+    uint64_t ignore;
+    // 0, or a claim from `cw_match_probe`. It then takes that one message, whatever the other fields say.
+    uint64_t claim;
+} cw_match;
+
+// Describes a matched message.
+typedef struct cw_receipt {
+    // `sizeof(cw_receipt)`, which the caller sets.
+    size_t size;
+    // Its sender.
+    cw_peer peer;
+    // As it was sent.
+    uint64_t bits;
+    // As it was sent.
+    uint64_t word;
+    // The bytes in its whole payload, however many of them were received.
+    size_t length;
+} cw_receipt;
 
 // Says whether a wait is over. It must not make progress.
 typedef int (*cw_condition)(void *arg);
@@ -421,6 +502,9 @@ typedef struct cw_remote {
     // is not counted, and wakes nobody.
     void *pointer;
 } cw_remote;
+
+// In a `cw_match`, stands for whichever peer has sent a message.
+#define CW_ANY_PEER 4294967295
 
 // In place of a peer: every peer.
 #define CW_ALL_PEERS 4294967295
@@ -543,6 +627,19 @@ cw_status cw_send(struct cw_context *context,
                   uint32_t flags,
                   const struct cw_completion *completion);
 
+// As `cw_send`, for a payload that has a `layout`, which may be null. The handler gets it as one run of bytes, or as an
+// offer. `CW_SEND_NO_QUEUE` answers `CW_RETRY` only once an earlier message is waiting.
+cw_status cw_send_layout(struct cw_context *context,
+                         cw_peer peer,
+                         uint32_t tag,
+                         const void *header,
+                         size_t header_length,
+                         const void *payload,
+                         size_t payload_length,
+                         const struct cw_layout *layout,
+                         uint32_t flags,
+                         const struct cw_completion *completion);
+
 // As `cw_send`, but makes progress until the send is complete, so that both buffers are the caller's again
 // on return. It answers `CW_OK` or an error. Not for handlers or callbacks.
 cw_status cw_send_and_wait(struct cw_context *context,
@@ -566,6 +663,16 @@ cw_status cw_accept(struct cw_context *context,
                     void *buffer,
                     size_t capacity,
                     const struct cw_completion *completion);
+
+// As `cw_accept`, but receives the `length` bytes of the payload from `offset` on, into a `buffer` whose `layout` may be
+// null. Any other bytes are left, and the send succeeds.
+cw_status cw_accept_part(struct cw_context *context,
+                         uint64_t offer,
+                         size_t offset,
+                         void *buffer,
+                         size_t length,
+                         const struct cw_layout *layout,
+                         const struct cw_completion *completion);
 
 // Declines an offer. Its send completes with `CW_ERROR_DECLINED`.
 cw_status cw_decline(struct cw_context *context, uint64_t offer);
@@ -596,6 +703,86 @@ cw_status cw_commit(struct cw_context *context,
 
 // Frees a reservation unsent, or the scratch that its commit kept.
 cw_status cw_unreserve(struct cw_context *context, uint64_t reservation);
+
+// Sends a payload of any size, whose `layout` may be null, to the receive at `peer` that takes its `bits`. The `word`
+// travels with it. It never blocks. Messages to one peer are matched in the order of their sends.
+//
+// After `CW_QUEUED` the payload must stay valid and unchanged until the send completes, and `completion` may be null. That
+// waits for its receive if the payload is large (`CW_LIMIT_SMALL`), if `peer` keeps `CW_LIMIT_UNEXPECTED` of this side's
+// messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
+//
+// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have to
+// wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
+cw_status cw_match_send(struct cw_context *context,
+                        cw_peer peer,
+                        uint64_t bits,
+                        uint64_t word,
+                        const void *payload,
+                        size_t length,
+                        const struct cw_layout *layout,
+                        uint32_t flags,
+                        const struct cw_completion *completion);
+
+// As `cw_match_send`, but makes progress until the send is complete. `flags` is 0 or `CW_SEND_SYNCHRONOUS`. Not for
+// handlers or callbacks.
+cw_status cw_match_send_and_wait(struct cw_context *context,
+                                 cw_peer peer,
+                                 uint64_t bits,
+                                 uint64_t word,
+                                 const void *payload,
+                                 size_t length,
+                                 const struct cw_layout *layout,
+                                 uint32_t flags);
+
+// Receives the oldest message that `match` takes, now or when one comes, into the start of a `buffer` whose `layout` may be
+// null. A message goes to the oldest receive that takes it. It never blocks.
+// - `CW_OK`: the message had come, and has been received.
+// - `CW_QUEUED`: `buffer` and `receipt` are the library's until `completion` runs.
+//
+// `receipt` is filled once it has a message, even if it then fails. It completes with `CW_ERROR_TRUNCATED` if that is
+// longer than `capacity`, and has then got as much as fits. If it names a peer, it fails once that has ended and has left
+// no message for it. `operation` gets its number for `cw_cancel`. Either output may be null.
+cw_status cw_match_receive(struct cw_context *context,
+                           const struct cw_match *match,
+                           void *buffer,
+                           size_t capacity,
+                           const struct cw_layout *layout,
+                           const struct cw_completion *completion,
+                           struct cw_receipt *receipt,
+                           uint64_t *operation);
+
+// As `cw_match_receive`, but makes progress until the receive is complete, or fails with `CW_ERROR_TIMED_OUT` if it has got
+// no message in time. One for `CW_ANY_PEER` also fails when every other rank has ended, and for a death that there is no
+// listener to hear of. Not for handlers or callbacks.
+cw_status cw_match_receive_and_wait(struct cw_context *context,
+                                    const struct cw_match *match,
+                                    void *buffer,
+                                    size_t capacity,
+                                    const struct cw_layout *layout,
+                                    int64_t timeout_ns,
+                                    struct cw_receipt *receipt);
+
+// Describes the message that a receive would get now, or answers `CW_RETRY` if none has come. It makes no progress, and
+// fails as that receive would.
+//
+// Unless `claim` is null, it also sets the message aside under the number that it stores there. Only a receive with that
+// claim gets it, and it is kept until then, or until `cw_cancel` discards it.
+cw_status cw_match_probe(struct cw_context *context,
+                         const struct cw_match *match,
+                         struct cw_receipt *receipt,
+                         uint64_t *claim);
+
+// As `cw_match_probe`, but waits for a message as `cw_match_receive_and_wait` does.
+cw_status cw_match_probe_and_wait(struct cw_context *context,
+                                  const struct cw_match *match,
+                                  int64_t timeout_ns,
+                                  struct cw_receipt *receipt,
+                                  uint64_t *claim);
+
+// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message, whose
+// send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a receive.
+cw_status cw_cancel(struct cw_context *context,
+                    uint64_t operation);
 
 // Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
 // Returns how many things happened, or an error. It returns 0 at once if another thread is making progress.

@@ -51,7 +51,9 @@ fn assert_passes_on(transport: Transport, name: &str) {
 /// These have the bad arguments, keys and accesses. The rest differ between transports only below the interface.
 fn calls_do_and_refuse_the_same_on_a_network(transport: Transport) {
     let rest = ["counts", "windows", "channels", "allgatherv"].into_iter().filter(|_| is_full_matrix());
-    for name in ["arguments", "regions", "transfers", "atomics", "imports"].into_iter().chain(rest) {
+    for name in
+        ["arguments", "matching", "regions", "transfers", "atomics", "imports"].into_iter().chain(rest)
+    {
         assert_passes_on(transport, name);
     }
 }
@@ -80,6 +82,16 @@ fn small_messages_arrive_in_order_and_complete_once() {
 #[test]
 fn offers_are_answered_once() {
     assert_passes("offers");
+}
+
+#[test]
+fn matched_messages_find_their_receives() {
+    for ranks in [1, 3] {
+        assert_eq!(job(ranks).arg(build("matching")).succeed().stderr, "");
+    }
+    for checker in Checker::BOTH {
+        job(2).args(checker.words(&path("matching"))).succeed();
+    }
 }
 
 #[test]

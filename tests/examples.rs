@@ -4,9 +4,7 @@ use std::{ffi::OsString, fs};
 
 use tempfile::TempDir;
 
-use crate::harness::{
-    CProgram, Linkage, Run, Transport, artifact, compiler, job, on_every_transport, source, under_valgrind,
-};
+use crate::harness::{CProgram, Linkage, Run, artifact, job, under_valgrind};
 
 /// Passes `len` bytes around a job of each size in `jobs`, and compares the copies.
 fn assert_copies(program: &[OsString], len: usize, jobs: &[u32]) {
@@ -92,20 +90,4 @@ fn the_c_file_example_is_clean_under_valgrind() {
 fn the_c_ping_pong_is_clean_under_valgrind() {
     let program = CProgram::build("examples/ping_pong.c", Linkage::Shared);
     job(2).args(under_valgrind(&program.path())).succeed();
-}
-
-fn matching_program() -> CProgram {
-    let mut cc = compiler("cc");
-    cc.arg("-std=c11").arg(source("examples/matching/matching.c"));
-    CProgram::build_with(&mut cc, "tests/c/matching.c", Linkage::Shared)
-}
-
-fn the_matching_layer_keeps_mpis_rules(transport: Transport) {
-    job(4).arg(matching_program().path()).envs(transport.variables()).succeed();
-}
-on_every_transport!(the_matching_layer_keeps_mpis_rules: shm Shm, tcp Tcp);
-
-#[test]
-fn the_matching_layer_is_clean_under_valgrind() {
-    job(3).args(under_valgrind(&matching_program().path())).succeed();
 }

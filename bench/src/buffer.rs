@@ -41,6 +41,14 @@ impl Buffer {
         Self { size, ..self }
     }
 
+    /// The `size` bytes from `offset` on, which is that of a word.
+    #[inline(always)]
+    pub fn part(self, offset: usize, size: usize) -> Self {
+        assert!(offset.is_multiple_of(8) && offset + size <= self.size);
+        // SAFETY: it is in bounds.
+        Self { start: unsafe { self.start.byte_add(offset) }, size }
+    }
+
     pub fn start(self) -> *mut u64 {
         self.start.as_ptr()
     }

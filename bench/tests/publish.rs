@@ -6,8 +6,20 @@ use serde_json::json;
 use tempfile::TempDir;
 
 const SAMPLE: &str = include_str!("samples/shm.json");
-const BLOCKS: [&str; 10] =
-    ["machine", "messages", "shapes", "one-sided", "latency", "scale", "overlap", "sweep", "mpi", "network"];
+const BLOCKS: [&str; 12] = [
+    "machine",
+    "messages",
+    "shapes",
+    "tagged",
+    "collectives",
+    "one-sided",
+    "latency",
+    "scale",
+    "overlap",
+    "sweep",
+    "mpi",
+    "network",
+];
 const END: &str = "<!-- /compare-peers -->";
 
 struct Docs(TempDir);

@@ -39,6 +39,9 @@ pub const CW_LIMIT_SCRATCH: u32 = 4;
 pub const CW_LIMIT_OFFERS: u32 = 5;
 /// How many one-sided operations may wait for their turn to go to one peer before one answers `CW_RETRY`.
 pub const CW_LIMIT_OPERATIONS: u32 = 6;
+/// How many bytes of one peer's matched messages are kept for receives that have yet to be posted. Each counts as its payload
+/// and 128 bytes.
+pub const CW_LIMIT_UNEXPECTED: u32 = 7;
 
 /// The handle that C knows a context by.
 #[inline(always)]
@@ -184,6 +187,7 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_SCRATCH => limits::SCRATCH,
                 CW_LIMIT_OFFERS => limits::OFFERS,
                 CW_LIMIT_OPERATIONS => limits::OPERATIONS,
+                CW_LIMIT_UNEXPECTED => limits::UNEXPECTED,
                 _ => {
                     return Err(error!(
                         Invalid,

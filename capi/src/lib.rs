@@ -20,6 +20,8 @@ mod send;
 mod receive;
 mod reserve;
 
+mod matching;
+
 mod progress;
 mod region;
 mod transfer;
@@ -31,6 +33,6 @@ mod collective;
 mod status;
 
 pub use self::{
-    atomic::*, collective::*, completion::*, context::*, layout::*, options::*, peers::*, progress::*,
-    receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
+    atomic::*, collective::*, completion::*, context::*, layout::*, matching::*, options::*, peers::*,
+    progress::*, receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
 };

@@ -12,8 +12,8 @@ use std::{
 use corewire::{Result, btl::error};
 
 use crate::{
-    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_layout, cw_region, cw_remote,
-    cw_reservation, cw_transfer,
+    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_layout, cw_match, cw_receipt,
+    cw_region, cw_remote, cw_reservation, cw_transfer,
 };
 
 /// No struct of any later version will be larger.
@@ -43,6 +43,8 @@ first_ended_with! {
     cw_destination.counter: u64,
     cw_device.offset: u64,
     cw_layout.unpack: usize,
+    cw_match.claim: u64,
+    cw_receipt.length: usize,
     cw_region.key: [u8; 128],
     cw_remote.pointer: usize,
     cw_reservation.scratch: usize,

@@ -213,6 +213,11 @@ impl Receipts {
         assert_eq!(earlier, None, "operation {number} has completed twice");
     }
 
+    /// How many outcomes there are.
+    pub fn count(&self) -> usize {
+        self.0.borrow().len()
+    }
+
     /// The outcomes so far, in the order of their numbers.
     pub fn outcomes(&self) -> Vec<Result<(), ErrorKind>> {
         let mut all = Vec::from_iter(self.0.borrow().clone());

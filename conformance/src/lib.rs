@@ -28,6 +28,8 @@ pub mod letters;
 pub mod one_sided;
 mod subject;
 
+#[doc(hidden)]
+pub use cases::matching::holds_against_a_model as check_matching;
 pub use events::Events;
 pub use job::{Job, Outcome, rank::Rank, run};
 pub use subject::{LargeData, Nic, Seat, Subject};

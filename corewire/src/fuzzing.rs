@@ -11,6 +11,7 @@ pub mod wire {
                 gather::{Part, Withdrawal},
                 job::{Abort, Arrival, Joined},
             },
+            matching::wire::{Credit, Envelope as Matched},
             rendezvous::wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
             rma::wire::{Answer, Get, Modify, Put},
         },

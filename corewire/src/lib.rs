@@ -51,6 +51,7 @@ pub use context::{
     Context,
     channel::{Channel, ChannelShape},
     layout::{Blocks, Pack, Packed, Sink, Source, Strided, Unpack, Vector},
+    matching::ReceiveError,
     mode::{Fits, Mode, Shared, Single},
     one_sided::{Signal, Word},
     options::Options,
@@ -70,3 +71,4 @@ pub use memory::{
     key::{Key, RegionFlags, Target},
     regions::Counts,
 };
+pub use proto::matching::{Match, OperationId, Receipt};

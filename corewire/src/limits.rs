@@ -13,5 +13,8 @@ pub const RESERVATION: usize = HEADER + SMALL;
 pub const SCRATCH: usize = 256;
 /// How many large messages to one peer may be unfinished. Past that, a send answers retry.
 pub const OFFERS: usize = 1 << 16;
+/// How much of one peer's matched messages a context keeps for receives that have yet to be posted. Each counts as its
+/// payload and 128 bytes. Past that, a payload waits at its sender.
+pub const UNEXPECTED: usize = 4 << 20;
 /// How many one-sided operations may wait for their turn to go to one peer. Past that, they answer retry.
 pub const OPERATIONS: usize = 1 << 12;

@@ -50,6 +50,14 @@ static void it_is_refused_in_messages_and_in_host_regions(struct pair *pair) {
     for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
         FAILS(cw_send(pair->sender, pair->peer, TAG, NULL, 0, untouchable, lengths[i], 0, NULL),
               CW_ERROR_UNSUPPORTED, "CUDA device 0");
+    const cw_match anything = {sizeof anything, CW_ANY_PEER, 0, ~0ull, 0};
+    STARTS(cw_match_send(pair->sender, pair->peer, 0, 0, large, 8, NULL, 0, NULL));
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
+        FAILS(cw_match_send(pair->sender, pair->peer, 0, 0, untouchable, lengths[i], NULL, 0, NULL),
+              CW_ERROR_UNSUPPORTED, "CUDA device 0");
+        FAILS(cw_match_receive_and_wait(pair->sender, &anything, untouchable, lengths[i], NULL, 0, NULL),
+              CW_ERROR_UNSUPPORTED, "CUDA device 0");
+    }
     FAILS(cw_register(pair->sender, untouchable + 8, 8, 0, &host), CW_ERROR_UNSUPPORTED, "CUDA device 0");
     OK(cw_deregister(pair->sender, own.id, NULL));
 

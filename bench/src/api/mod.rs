@@ -24,8 +24,10 @@ macro_rules! call {
     (@type $argument:expr) => { _ };
 }
 
+mod matching;
 mod one_sided;
 
+pub use matching::{Data, words_at};
 pub use one_sided::{Region, Remote};
 
 /// The first failure in a callback, which cannot return it. The next wait does.

@@ -9,6 +9,7 @@ mod shapes;
 mod sharing;
 mod small;
 mod sweep;
+mod tagged;
 mod tally;
 mod threads;
 mod traffic;
@@ -41,6 +42,8 @@ pub enum Suite {
     Bandwidth,
     /// Latency and bandwidth from 0 B to 64 MiB, on both sides of each threshold, and the worst step
     Sweep,
+    /// Matched messages: halos, columns of a matrix, and deep queues
+    Tagged,
     /// Put, get and fetch-and-add, on heap memory and on library memory
     Rma,
     /// A one-way stream of atomics on heap memory
@@ -77,6 +80,7 @@ impl Suite {
             Self::Medium => Plan::Pair(|pair, _| large::medium(pair)),
             Self::Bandwidth => Plan::Pair(|pair, _| large::bandwidth(pair)),
             Self::Sweep => Plan::Pair(sweep::measure),
+            Self::Tagged => Plan::Pair(|pair, _| tagged::measure(pair)),
             Self::Rma => Plan::Pair(|pair, _| rma::measure(pair)),
             Self::Atomics => Plan::Pair(|pair, _| rma::atomic_rate(pair)),
             Self::Shared => Plan::OwnRanks(small::shared_latency),

@@ -9,6 +9,7 @@ mod hand_over;
 mod keeping;
 mod large;
 mod lending;
+pub mod matching;
 mod network;
 mod order;
 mod pressure;
@@ -97,6 +98,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             barrier::fails_everywhere_after_a_panic_has_cut_one_short,
         ]);
     }
+    all.extend(matching::all(subject));
     if subject.pins && !subject.alone {
         let ranks = lending::ranks(subject);
         all.extend(

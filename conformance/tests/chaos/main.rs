@@ -7,6 +7,7 @@ mod accesses;
 mod director;
 mod footprint;
 mod mail;
+mod matched;
 mod network;
 mod pair;
 mod process;

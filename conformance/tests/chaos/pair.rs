@@ -5,7 +5,7 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    fmt, mem,
+    fmt,
     rc::Rc,
 };
 
@@ -15,6 +15,7 @@ use corewire_conformance::{dice::Dice, letters};
 use crate::{
     accesses::{Origin, Plot},
     mail::Mail,
+    matched::Matched,
     network::Name,
     script::{Loss, Role, Work},
 };
@@ -93,11 +94,13 @@ pub struct Pair {
     pub account: Rc<Account>,
     peer: Peer,
     mail: Mail,
+    matched: Matched,
     plot: Plot,
     /// There once its hello has come.
     origin: Option<Origin>,
     has_sent_tally: bool,
-    has_heard_tally: bool,
+    /// How many matched messages its tally says that it has sent.
+    heard_tally: Option<u64>,
     has_heard_last_word: bool,
 }
 
@@ -108,15 +111,17 @@ impl Pair {
         let hello = context.send(peer, HELLO, &role.name.0.to_le_bytes(), plot.key().as_bytes());
         assert_ne!(account.note(hello), Some(Status::Retry), "there is no room for a first message");
         let mail = Mail::new(role, name, peer, account.clone());
+        let matched = Matched::new(context, role, name, peer, account.clone());
         Ok(Self {
             name,
             account,
             peer,
             mail,
+            matched,
             plot,
             origin: None,
             has_sent_tally: false,
-            has_heard_tally: false,
+            heard_tally: None,
             has_heard_last_word: false,
         })
     }
@@ -126,9 +131,10 @@ impl Pair {
         if self.account.pending() >= MOST_PENDING || context.check_peer(self.peer).is_err() {
             return Ok(());
         }
-        match (&mut self.origin, dice.below(4)) {
+        match (&mut self.origin, dice.below(5)) {
             (Some(origin), 0) => origin.put_and_get(context, dice)?,
             (Some(origin), 1) => origin.atomic(context, dice),
+            (_, 2) => self.matched.send(context, dice),
             _ => self.mail.send(context, dice),
         }
         Ok(())
@@ -145,13 +151,12 @@ impl Pair {
         match message.tag {
             HELLO => self.origin = Some(Origin::new(self.peer, Key::from_bytes(data)?, self.account.clone())),
             TALLY => {
-                self.mail.check_count(message.header);
+                let (letters, matched) = message.header.split_at(8);
+                self.mail.check_count(letters);
                 self.plot.check(data);
-                assert!(
-                    !mem::replace(&mut self.has_heard_tally, true),
-                    "a tally of {} is repeated",
-                    self.name
-                );
+                let earlier =
+                    self.heard_tally.replace(u64::from_le_bytes(matched.try_into().expect("it is a word")));
+                assert_eq!(earlier, None, "a tally of {} is repeated", self.name);
             }
             LAST_WORD => {
                 self.mail.check_count(message.header);
@@ -162,14 +167,16 @@ impl Pair {
         Ok(())
     }
 
-    /// Sends a tally, once every operation has ended and there is room. Returns whether one has gone each way.
+    /// Sends a tally, once every operation has ended and there is room. Returns whether one has gone each way, and all that
+    /// the peer's counts has been received.
     pub fn square_up(&mut self, context: &Context) -> bool {
         let Some(origin) = self.origin.as_ref().filter(|_| self.account.pending() == 0) else { return false };
         if !self.has_sent_tally {
-            let status = context.send(self.peer, TALLY, &self.mail.count(), &origin.summary());
+            let counts = [self.mail.count(), self.matched.sent().to_le_bytes()];
+            let status = context.send(self.peer, TALLY, counts.as_flattened(), &origin.summary());
             self.has_sent_tally = self.account.is_sent(status);
         }
-        self.has_sent_tally && self.has_heard_tally
+        self.has_sent_tally && self.heard_tally == Some(self.matched.received())
     }
 
     /// Returns false if there is no room for it.
@@ -179,7 +186,7 @@ impl Pair {
 
     /// Checks that nothing has failed with a peer that lives, moves the counts to `work`, and starts a new round.
     pub fn audit(&mut self, work: &mut Work) {
-        (self.has_sent_tally, self.has_heard_tally) = (false, false);
+        (self.has_sent_tally, self.heard_tally) = (false, None);
         self.account.error.get().inspect(|error| panic!("{} lives, and yet: {error:?}", self.name));
         work.checked += self.account.checked.take();
     }
@@ -204,9 +211,13 @@ impl Pair {
 
 impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, peer, has_sent_tally, has_heard_tally, .. } = self;
+        let Self { name, peer, has_sent_tally, heard_tally, .. } = self;
         let (pending, has_said_hello) = (self.account.pending(), self.origin.is_some());
         write!(f, "{name} is {peer}: {pending} pending, hello heard {has_said_hello}, ")?;
-        write!(f, "tally sent {has_sent_tally} and heard {has_heard_tally}")
+        write!(
+            f,
+            "tally sent {has_sent_tally} and heard {heard_tally:?}, {} matched",
+            self.matched.received()
+        )
     }
 }

@@ -3,6 +3,7 @@
 
 mod allocations;
 mod clock;
+mod matched;
 #[cfg(target_arch = "x86_64")]
 mod traps;
 
@@ -70,15 +71,22 @@ fn main() {
         let control = Job::new(format!("each_{}_is_counted", cost.name), 1, move |_| is_counted(cost));
         let echo = |suffix, has_helper| {
             let name = format!("small_messages_cost_no_{}{suffix}", cost.name);
-            let job = Job::new(name, 2, move |rank| is_absent(rank, cost, has_helper));
-            // Neither rank sleeps, so each is a polling peer. A `rep movsb` would be stepped byte by byte.
-            job.set("HELPER_THREAD", if has_helper { "on" } else { "off" })
-                .set("SPIN", "3600 s")
-                .set("SHM_TICK", "3600 s")
-                .variable("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=1000000")
+            polling(Job::new(name, 2, move |rank| is_absent(rank, cost, has_helper)), has_helper)
         };
-        [control, echo("", false)].into_iter().chain((!cost.is_slow).then(|| echo("_beside_a_helper", true)))
+        let name = format!("matched_messages_cost_no_{}", cost.name);
+        let matched = polling(Job::new(name, 2, move |rank| matched::is_absent(rank, cost)), false);
+        [control, matched, echo("", false)]
+            .into_iter()
+            .chain((!cost.is_slow).then(|| echo("_beside_a_helper", true)))
     }))
+}
+
+/// Neither rank sleeps, so each is a polling peer. A `rep movsb` would be stepped byte by byte.
+fn polling(job: Job, has_helper: bool) -> Job {
+    job.set("HELPER_THREAD", if has_helper { "on" } else { "off" })
+        .set("SPIN", "3600 s")
+        .set("SHM_TICK", "3600 s")
+        .variable("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=1000000")
 }
 
 fn is_counted(Cost { prepare, count, control: (mut control, expected), .. }: Cost) -> Outcome {

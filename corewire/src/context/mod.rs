@@ -5,6 +5,7 @@ pub mod channel;
 mod close;
 pub mod layout;
 mod life;
+pub mod matching;
 pub mod mode;
 pub mod one_sided;
 pub mod options;
@@ -17,6 +18,7 @@ pub mod send;
 #[cfg(test)]
 mod tests;
 pub mod thread;
+mod verdict;
 mod wait;
 pub mod window;
 
@@ -54,6 +56,7 @@ use crate::{
 /// | start and end | [`join`](Context::join), or [`open`](Context::open) and [`connect`](Self::connect); [`close`](Self::close) |
 /// | send | [`send`](Self::send), [`post`](Self::post), [`send_and_wait`](Self::send_and_wait), [`reserve`](Self::reserve) |
 /// | receive | [`on`](Self::on), [`accept`](Self::accept) |
+/// | send and receive by matching | [`match_send`](Self::match_send), [`match_receive`](Self::match_receive), [`match_probe`](Self::match_probe), [`cancel`](Self::cancel) |
 /// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
 /// | reach a peer's | [`import`](Self::import), [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |

@@ -17,6 +17,7 @@ pub use crate::{
     memory::view::{Packer, View},
     proto::{
         am::{Arrived, Packed, Reserved},
+        matching::Target as ReceiveTarget,
         rma::{Handled, Imported, Operation},
     },
 };

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const KEEP_SCRATCH = 4;
         /// A put or an atomic is done only when it is complete at the target.
         const REMOTE = 8;
+        /// A matched send is done only when a receive has taken it.
+        const SYNCHRONOUS = 64;
     }
 }
 
@@ -78,6 +80,26 @@ impl Endpoints {
         let Some(sender) = self.peers.sender(peer) else { return false };
         // SAFETY: as in `push_with_credit`.
         self.note_pushed(peer, unsafe { sender.push(message) }, message.size())
+    }
+
+    /// The same for a message of any small size that a protocol's own credit covers.
+    #[inline(always)]
+    pub fn push_covered(&mut self, peer: Peer, message: Outgoing<'_>) -> bool {
+        match message.size() <= Sender::LONGEST {
+            true => self.push(peer, message),
+            false => self.push_long(peer, message.tag, message.header, message.payload),
+        }
+    }
+
+    /// Out of line, so that a short send saves no registers for it.
+    #[inline(never)]
+    fn push_long(&mut self, peer: Peer, tag: u16, header: &[u8], payload: &[u8]) -> bool {
+        let (Some(sender), Some(shm)) = (self.peers.sender(peer), &mut self.transports.shm) else {
+            return false;
+        };
+        // SAFETY: as in `push_with_credit`.
+        let pushed = unsafe { shm.push_long(sender, Outgoing::new(tag, header, payload)) };
+        self.note_pushed(peer, pushed, header.len() + payload.len())
     }
 
     /// Sees to what follows from shm's answer to a message of `len` bytes. Returns whether it has been sent.

@@ -53,6 +53,8 @@ impl Worker {
     pub fn begin_close(&mut self) {
         self.resume();
         self.am.send_all_postponed(&mut self.stack);
+        self.matching
+            .begin_close(&mut self.stack, &error!(Cancelled, "the context was closed before a message came"));
         let Stack { endpoints, rendezvous } = &mut self.stack;
         endpoints.stage = Stage::Serving;
         endpoints.halt(error!(Cancelled, "the context is closing"));

@@ -48,6 +48,7 @@ impl Worker {
             ("backlog", vec![("bytes", backlog)]),
             ("large", self.stack.rendezvous.counters()),
             ("unclaimed", self.am.counters()),
+            ("matching", self.matching.counters()),
         ];
         let transports = &mut self.stack.endpoints.transports;
         transports

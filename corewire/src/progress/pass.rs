@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use corewire_btl::{Envelope, Incoming, Peer, Result, error};
+use corewire_btl::{Envelope, Error, ErrorKind, Incoming, Peer, Result, error};
 
 use super::{ANY, BIASED, Core, SOLO, Sleepers, Worker, sync::this_thread};
 use crate::{
@@ -114,6 +114,34 @@ impl Core {
     pub fn is_deserted(&self) -> Result<bool> {
         Ok(self.was_alone.load(Relaxed)
             && self.quietly(|worker| worker.is_deserted() && self.is_settled(worker))?)
+    }
+
+    /// False if [`why_forsaken`](Self::why_forsaken) surely has no reason.
+    #[inline(always)]
+    pub fn may_be_forsaken(&self) -> bool {
+        self.has_unheard.load(Relaxed) || self.was_alone.load(Relaxed)
+    }
+
+    /// Why a wait for a message from any peer should end, if it should: a death that no listener has heard of, which is
+    /// given once, or the end of every other rank.
+    #[cold]
+    pub fn why_forsaken(&self, worker: &mut Worker) -> Option<Error> {
+        let death = worker.listening.unheard.pop_front();
+        self.has_unheard.store(!worker.listening.unheard.is_empty(), Relaxed);
+        self.was_alone.fetch_and(worker.is_alone(), Relaxed);
+        let is_deserted = worker.is_alone() && !worker.needs_pass() && self.is_settled(worker);
+        death.or_else(|| {
+            is_deserted.then(|| error!(PeerClosed, "every other rank has ended, so no message can come"))
+        })
+    }
+
+    /// Takes back such a `reason` that has not been reported after all.
+    #[cold]
+    pub fn unhear(&self, worker: &mut Worker, reason: Error) {
+        if reason.kind() != ErrorKind::PeerClosed {
+            worker.listening.unheard.push_front(reason);
+            self.has_unheard.store(true, Relaxed);
+        }
     }
 
     /// Whether every callback that has been due has returned.

@@ -29,6 +29,7 @@ use crate::{
             gather::{self, Gather},
             job::{self, Job},
         },
+        matching::{self, Matching},
         rendezvous::{self, Offered, Rendezvous, wire::DECLINED},
         rma::{self, Rma},
     },
@@ -54,6 +55,7 @@ pub struct Worker {
     pub stack: Stack,
     pub rma: Rma,
     pub am: Am,
+    pub matching: Matching,
     pub job: Job,
     pub gather: Gather,
     pub listening: Listening,
@@ -95,6 +97,7 @@ impl Worker {
             stack: Stack { endpoints, rendezvous: Rendezvous::new(Staging::new(is_race_free)) },
             rma: Rma::new(mark_of(identity), config.is_on(&params::EMULATE), Staging::new(is_race_free)),
             am: Am::new(config.number(&params::UNCLAIMED_MAX)),
+            matching: Matching::new(config.number(&params::UNCLAIMED_MAX)),
             job,
             gather,
             listening,
@@ -106,6 +109,7 @@ impl Worker {
     protocols! {
         rma: rma::wire::FAMILY,
         am: am::wire::FAMILY,
+        matching: matching::wire::FAMILY,
         job: job::FAMILY,
         gather: gather::FAMILY,
     }

@@ -5,6 +5,7 @@
 pub mod am;
 pub mod coll;
 mod lane;
+pub mod matching;
 pub mod rendezvous;
 pub mod rma;
 #[cfg(test)]

@@ -96,7 +96,12 @@ fn offers_are_answered_in_any_order_and_each_ends_once() -> Result<()> {
         });
         // SAFETY: the data outlasts the transfer.
         let _ = unsafe {
-            stack.rendezvous.offer(&mut stack.endpoints, OWN, Outgoing::new(0, &[], &data), &mut Some(done))
+            stack.rendezvous.offer(
+                &mut stack.endpoints,
+                OWN,
+                (Outgoing::new(0, &[], &[]), NonNull::from(&data[..]).into()),
+                &mut Some(done),
+            )
         }?;
     }
     run(&mut stack, &mut offers)?;
@@ -105,7 +110,12 @@ fn offers_are_answered_in_any_order_and_each_ends_once() -> Result<()> {
     stack.rendezvous.decline(&mut stack.endpoints, offers.0[1])?;
     // SAFETY: so does the buffer.
     unsafe {
-        stack.rendezvous.accept(&mut stack.endpoints, offers.0[0], NonNull::from(&mut copy[..]), &mut None)
+        stack.rendezvous.accept(
+            &mut stack.endpoints,
+            offers.0[0],
+            (None, NonNull::from(&mut copy[..]).into()),
+            &mut None,
+        )
     }?;
     run(&mut stack, &mut offers)?;
     assert!(copy == data && *outcomes.borrow() == [Err(ErrorKind::Declined), Ok(())]);

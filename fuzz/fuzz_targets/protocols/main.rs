@@ -14,7 +14,8 @@ use std::{
 };
 
 use corewire::{
-    AtomicOp, Body, Flags, Key, Offer, Options, Peer, Region, RegionFlags, Result, Signal, Status, Tag,
+    AtomicOp, Body, Flags, Key, Match, Offer, OperationId, Options, Peer, Region, RegionFlags, Result,
+    Signal, Status, Tag,
     btl::{Attributes, Identity, Outgoing, Sent, SingleCopy, error},
     fuzzing::Address,
     raw::Foreign,
@@ -60,6 +61,8 @@ struct Run {
     /// Each is freed once its region is deregistered, so that any later use is seen.
     memory: Vec<Option<Guarded>>,
     offers: Rc<RefCell<Vec<Offer>>>,
+    /// The receives and claims that there have been.
+    operations: Vec<OperationId>,
     /// How many callbacks have yet to run.
     owed: Rc<Cell<isize>>,
 }
@@ -99,7 +102,17 @@ impl Run {
             |(memory, flags): (&Guarded, _)| unsafe { context.register_raw(memory.inside(), flags) }.unwrap();
         let regions = memory.iter().zip(REGIONS).map(register).collect();
         let (memory, offers, owed) = (memory.map(Some).into(), Rc::default(), Rc::default());
-        let run = Self { context, puppet, peers, connected: 2, regions, memory, offers, owed };
+        let run = Self {
+            context,
+            puppet,
+            peers,
+            connected: 2,
+            regions,
+            memory,
+            offers,
+            operations: Vec::new(),
+            owed,
+        };
         run.listen(Tag(0)).unwrap();
         run
     }
@@ -174,7 +187,8 @@ impl Run {
     /// The user makes a call.
     fn act(&mut self, input: &mut Input<'_>) -> Result<()> {
         let (context, peer) = (&self.context, self.peer(input));
-        match input.below(12) {
+        match input.below(15) {
+            12.. => self.use_matching(peer, input)?,
             0 | 1 => {
                 let done = self.callback(());
                 let done = |context: &Context, _, result| done(context, result);
@@ -209,6 +223,35 @@ impl Run {
                 self.puppet.stage().is_awaited = false;
             }
             _ => self.operate(peer, input)?,
+        }
+        Ok(())
+    }
+
+    /// A matched send, a receive, a claim or a cancel.
+    fn use_matching(&mut self, peer: Peer, input: &mut Input<'_>) -> Result<()> {
+        let (context, bits) = (&self.context, input.below(4) as u64);
+        let earlier =
+            (!self.operations.is_empty()).then(|| self.operations[input.below(self.operations.len())]);
+        let wanted = match earlier {
+            Some(claim) if input.rarely() => Match::claimed(claim),
+            _ => input.pick(&[Match::new(peer, bits), Match::any_peer(bits)]).ignoring(input.mostly(0)),
+        };
+        match input.below(5) {
+            0 => {
+                let (payload, done) = (Guarded::new(input.size()), self.callback(()));
+                let flags = input.pick(&[Flags::empty(), Flags::SYNCHRONOUS]);
+                context.match_send(peer, bits, 0, payload, flags, |context, _, result| done(context, result));
+                self.owe(Status::Queued);
+            }
+            1 => self.operations.extend(context.match_claim(wanted)?.map(|(_, claim)| claim)),
+            2 => _ = earlier.map(|operation| context.cancel(operation)),
+            _ => {
+                let (buffer, done) = (Guarded::new(input.size()), self.callback(()));
+                let id =
+                    context.match_receive(wanted, buffer, |context, _, result| done(context, Ok(result)));
+                self.operations.push(id);
+                self.owe(Status::Queued);
+            }
         }
         Ok(())
     }

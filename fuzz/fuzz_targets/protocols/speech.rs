@@ -27,7 +27,9 @@ fn name(input: &mut Input<'_>) -> u64 {
 /// A message that nothing has asked for.
 pub fn remark(input: &mut Input<'_>) -> Message {
     let len = input.size();
-    match input.below(8) {
+    match input.below(10) {
+        8 => (matched(input), vec![1; len]),
+        9 => offer(len, matched(input), input),
         0 => offer(len, (0, Vec::new()), input),
         1 => offer(len, front(Put { region: name(input), offset: input.number() }), input),
         2 | 3 => {
@@ -102,6 +104,11 @@ fn offer(len: usize, (tag, header): Front, input: &mut Input<'_>) -> Message {
     (front(Offer { outbound: 0, len, source, tag, flags, method, eager, loan: [1; 4] }), header)
 }
 
+/// It has one of the few bits that the context's receives ask for.
+fn matched(input: &mut Input<'_>) -> Front {
+    front(Matched { bits: input.below(4) as u64, word: input.number() })
+}
+
 fn label(input: &mut Input<'_>) -> Label {
     let tag = input.pick(&[0, Piece::TAG]) + input.below(16) as u16;
     let header_len = input.pick(&[0, 4, 8, 16, 24, 48, 64]);
@@ -110,7 +117,9 @@ fn label(input: &mut Input<'_>) -> Label {
 }
 
 fn any_front(input: &mut Input<'_>) -> Front {
-    match input.below(18) {
+    match input.below(20) {
+        18 => matched(input),
+        19 => front(Credit { amount: input.number() }),
         0 => front(Piece { label: label(input) }),
         1 | 2 => offer(input.size(), (0, Vec::new()), input).0,
         3 => front(Pull {

@@ -228,8 +228,11 @@ impl Rendezvous {
     pub fn pump(&mut self, endpoints: &mut Endpoints, peer: Peer) {
         if let Some(transfers) = self.peers.get_mut(peer) {
             transfers.fresh = None;
-            if !endpoints.is_helper && transfers.owners_pushes.len() + transfers.owners_fragments.len() > 0 {
-                self.take_over_from_helper(endpoints, peer);
+            match transfers.owners_pushes.len() + transfers.owners_fragments.len() {
+                0 => {}
+                // The owner may have been back, and have left again before it got this far.
+                _ if endpoints.is_helper => endpoints.leave_to_owner(peer),
+                _ => self.take_over_from_helper(endpoints, peer),
             }
             let has_more = self.pump_pushes(endpoints, peer) | self.pump_reads(endpoints, peer);
             // A lane is watched by the clock.

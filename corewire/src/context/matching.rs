@@ -1,0 +1,459 @@
+//! Matched messages.
+
+use std::{
+    fmt,
+    time::{Duration, Instant},
+};
+
+use corewire_btl::{Error, Peer, Result, error};
+
+use super::{
+    Context, Fits, Mode,
+    layout::{Sink, Source},
+    mode::sealed::Fits as Crosses,
+    raw::Foreign,
+    send::Pinned,
+    verdict::Verdict,
+};
+use crate::{
+    Flags, Status,
+    completion::Completion,
+    limits,
+    memory::view::View,
+    progress::Worker,
+    proto::matching::{Match, OperationId, Receipt, Target, wire::Envelope},
+};
+
+/// Why a receive has failed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReceiveError {
+    /// It is [`Truncated`](crate::ErrorKind::Truncated) if the buffer was too short, and has got as much as fits.
+    pub error: Error,
+    /// The message that it had been given, if any.
+    pub receipt: Option<Receipt>,
+}
+
+impl fmt::Display for ReceiveError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl std::error::Error for ReceiveError {}
+
+impl From<ReceiveError> for Error {
+    fn from(failure: ReceiveError) -> Self {
+        failure.error
+    }
+}
+
+#[inline(always)]
+fn outcome(result: Result<()>, receipt: Receipt) -> Result<Receipt, ReceiveError> {
+    let matched = Some(receipt).filter(|&receipt| receipt != Receipt::BLANK);
+    result.map(|()| receipt).map_err(|error| ReceiveError { error, receipt: matched })
+}
+
+impl<M: Mode> Context<M> {
+    /// Sends a payload of any size and [layout](Source), which it owns meanwhile, to the receive at `peer` that takes its
+    /// `bits`. The `word` travels with it. It never blocks. `done` runs exactly once, during progress, with the payload and
+    /// the outcome.
+    ///
+    /// A payload waits here until its receive is posted if it is above [`limits::SMALL`], if `peer` keeps
+    /// [too much](limits::UNEXPECTED) of this context's, or with [`Flags::SYNCHRONOUS`]. [`Flags::MORE`] counts too.
+    pub fn match_send<B, F>(&self, peer: Peer, bits: u64, word: u64, payload: B, flags: Flags, done: F)
+    where
+        B: Source + Fits<M>,
+        F: FnOnce(&Self, B, Result<()>) + Fits<M>,
+    {
+        let payload = Pinned::new(payload);
+        // SAFETY: the payload is pinned, and untouched until its completion runs.
+        let view = unsafe { payload.get().as_ref() }.source();
+        let mut completion =
+            Some(Self::completion(move |context, result| done(context, payload.into_inner(), result)));
+        let (envelope, flags) = (Envelope { bits, word }, (flags - Flags::NO_QUEUE, false));
+        // SAFETY: as above.
+        let send = |view| unsafe { self.send_matched(peer, (&envelope, view), flags, &mut completion) };
+        match view.and_then(send) {
+            Ok(Status::Queued) => {}
+            sent => self.settle(completion, sent.map(drop)),
+        }
+    }
+
+    /// As [`match_send`](Self::match_send), but sends a copy. It answers [retry](Status::Retry) if the payload would have to
+    /// wait for credit, and fails with [`Limit`](crate::ErrorKind::Limit) if it is too long to go unasked.
+    #[inline]
+    pub fn try_match_send<B>(
+        &self,
+        peer: Peer,
+        bits: u64,
+        word: u64,
+        payload: &B,
+        flags: Flags,
+    ) -> Result<Status>
+    where
+        B: Source + ?Sized,
+    {
+        let (envelope, view) = (Envelope { bits, word }, payload.source()?);
+        // SAFETY: with that flag, the payload is not kept.
+        unsafe {
+            match self.push_matched(peer, &envelope, &view, flags) {
+                true => Ok(Status::Done),
+                false => {
+                    self.send_matched(peer, (&envelope, view), (flags | Flags::NO_QUEUE, false), &mut None)
+                }
+            }
+        }
+    }
+
+    /// As [`match_send`](Self::match_send), but makes progress until the send is complete.
+    #[inline]
+    pub fn match_send_and_wait<'a, B>(
+        &self,
+        peer: Peer,
+        bits: u64,
+        word: u64,
+        payload: &'a B,
+        flags: Flags,
+    ) -> Result<()>
+    where
+        B: Source + ?Sized,
+        &'a B: Crosses<M>,
+    {
+        // SAFETY: the payload is borrowed for the call.
+        unsafe { self.send_matched_and_wait(peer, Envelope { bits, word }, payload.source()?, flags) }
+    }
+
+    /// Receives the oldest message that is `wanted`, now or when one comes, into the start of `buffer`. A message goes to the
+    /// oldest receive that takes it. It never blocks. `done` runs exactly once, during progress, with the buffer and the outcome.
+    ///
+    /// One that names a peer fails once that has ended, and has left no message for it. The id is for [`cancel`](Self::cancel).
+    pub fn match_receive<B, F>(&self, wanted: Match, buffer: B, done: F) -> OperationId
+    where
+        B: Sink + Fits<M>,
+        F: FnOnce(&Self, B, Result<Receipt, ReceiveError>) + Fits<M>,
+    {
+        let lent = Pinned::new((buffer, Receipt::BLANK));
+        // SAFETY: both are pinned, and untouched until their completion runs.
+        let (buffer, receipt) = unsafe { lent.get().as_mut() };
+        let target = buffer.sink().map(|view| Target { view, receipt: Some(receipt.into()) });
+        let mut completion = Some(Self::completion(move |context, result| {
+            let (buffer, receipt) = lent.into_inner();
+            done(context, buffer, outcome(result, receipt));
+        }));
+        // SAFETY: as above.
+        match self.core().with(|worker| unsafe { post(worker, wanted, target?, &mut completion) }) {
+            Ok((Status::Queued, id)) => id,
+            posted => {
+                self.settle(completion, posted.map(drop));
+                OperationId::NONE
+            }
+        }
+    }
+
+    /// As [`match_receive`](Self::match_receive), but makes progress until the receive is complete. It fails with
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) if no message has been matched within `timeout`.
+    ///
+    /// One for any peer also fails when every other rank has ended, and for a death that there is no
+    /// [listener](Self::on_peer) to hear of.
+    #[inline]
+    pub fn match_receive_and_wait<'a, B>(
+        &self,
+        wanted: Match,
+        buffer: &'a mut B,
+        timeout: Option<Duration>,
+    ) -> Result<Receipt, ReceiveError>
+    where
+        B: Sink + ?Sized,
+        &'a mut B: Crosses<M>,
+    {
+        let mut receipt = Receipt::BLANK;
+        let target = buffer.sink().map(|view| Target { view, receipt: Some((&mut receipt).into()) });
+        // SAFETY: both are borrowed for the call.
+        let result = target.and_then(|target| unsafe { self.receive_and_wait(wanted, target, timeout) });
+        outcome(result, receipt)
+    }
+
+    /// Describes the message that a receive would get now, if one has come. It makes no progress. It fails as that receive would.
+    pub fn match_probe(&self, wanted: Match) -> Result<Option<Receipt>> {
+        Ok(self.probe(wanted, false)?.map(|(receipt, _)| receipt))
+    }
+
+    /// As [`match_probe`](Self::match_probe), and sets the message aside: only a receive of [`Match::claimed`] gets it. It is
+    /// kept until then, or until [`cancel`](Self::cancel) discards it.
+    pub fn match_claim(&self, wanted: Match) -> Result<Option<(Receipt, OperationId)>> {
+        self.probe(wanted, true)
+    }
+
+    /// As [`match_probe`](Self::match_probe), but waits as [`match_receive_and_wait`](Self::match_receive_and_wait) does.
+    pub fn match_probe_and_wait(&self, wanted: Match, timeout: Option<Duration>) -> Result<Receipt> {
+        self.probe_and_wait(wanted, false, timeout).map(|(receipt, _)| receipt)
+    }
+
+    /// The same for [`match_claim`](Self::match_claim).
+    pub fn match_claim_and_wait(
+        &self,
+        wanted: Match,
+        timeout: Option<Duration>,
+    ) -> Result<(Receipt, OperationId)> {
+        self.probe_and_wait(wanted, true, timeout)
+    }
+
+    /// Has a receive that has no message yet complete with [`Cancelled`](crate::ErrorKind::Cancelled), or discards a claimed
+    /// message, whose send succeeds. Returns false if it is too late for that.
+    pub fn cancel(&self, operation: OperationId) -> Result<bool> {
+        operation.check()?;
+        let reason = || error!(Cancelled, "the receive was cancelled");
+        self.core().with(|worker| Ok(worker.matching.cancel(&mut worker.stack, operation, reason)))
+    }
+
+    /// The fast path. Returns whether the message has been sent.
+    ///
+    /// # Safety
+    ///
+    /// The payload is valid.
+    #[inline(always)]
+    unsafe fn push_matched(&self, peer: Peer, envelope: &Envelope, payload: &View, flags: Flags) -> bool {
+        let bytes = payload.as_contiguous().filter(|bytes| bytes.len() <= limits::SMALL);
+        let Some(bytes) = bytes.filter(|_| !flags.contains(Flags::SYNCHRONOUS)) else { return false };
+        let pushed = self.core().briefly(
+            #[inline(always)]
+            |Worker { matching, stack, rma, .. }| {
+                // SAFETY: the caller's promise.
+                !rma.regions.may_be_on_device([bytes])
+                    && matching.push(&mut stack.endpoints, peer, envelope, unsafe { bytes.as_ref() })
+            },
+        );
+        pushed == Some(true)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Matching::send`](crate::proto::matching::Matching::send).
+    #[inline(never)]
+    unsafe fn send_matched(
+        &self,
+        peer: Peer,
+        message: (&Envelope, View),
+        flags: (Flags, bool),
+        completion: &mut Option<Completion>,
+    ) -> Result<Status> {
+        self.core().with(|worker| {
+            worker.rma.regions.check_host_view(&message.1)?;
+            // SAFETY: the caller's promise.
+            unsafe { worker.matching.send(&mut worker.stack, peer, message, flags, completion) }
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The payload is valid and unchanged for the call.
+    #[inline(always)]
+    unsafe fn send_matched_and_wait(
+        &self,
+        peer: Peer,
+        envelope: Envelope,
+        payload: View,
+        flags: Flags,
+    ) -> Result<()> {
+        self.core().check_not_in_callback()?;
+        // SAFETY: the caller's promise, and the wait does not return or unwind while the context holds either.
+        unsafe {
+            if self.push_matched(peer, &envelope, &payload, flags) {
+                return Ok(());
+            }
+            let (verdict, flags) = (Verdict::default(), (flags & Flags::SYNCHRONOUS, true));
+            match self.send_matched(peer, (&envelope, payload), flags, &mut Some(verdict.completion()))? {
+                Status::Queued => self.await_verdict(&verdict, || Ok(())),
+                _ => Ok(()),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The target is writable, and otherwise untouched, for the call.
+    #[inline(always)]
+    unsafe fn receive_and_wait(
+        &self,
+        wanted: Match,
+        target: Target,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        self.core().check_not_in_callback()?;
+        let verdict = Verdict::default();
+        // SAFETY: the caller's promise, and the wait does not return or unwind while the context holds either.
+        let posted = unsafe {
+            let mut completion = Some(verdict.completion());
+            self.core().with(|worker| post(worker, wanted, target, &mut completion))
+        };
+        let (Status::Queued, id) = posted? else { return Ok(()) };
+        self.await_verdict(&verdict, || {
+            self.wait_for_match(
+                wanted,
+                timeout,
+                || Ok(verdict.is_in()),
+                |worker, reason| worker.matching.cancel(&mut worker.stack, id, || reason.clone()),
+            )
+        })
+    }
+
+    fn probe(&self, wanted: Match, claim: bool) -> Result<Option<(Receipt, OperationId)>> {
+        self.core().with(|worker| worker.matching.probe(&mut worker.stack.endpoints, wanted, claim))
+    }
+
+    fn probe_and_wait(
+        &self,
+        wanted: Match,
+        claim: bool,
+        timeout: Option<Duration>,
+    ) -> Result<(Receipt, OperationId)> {
+        self.core().check_not_in_callback()?;
+        let (mut found, mut failure) = (None, None);
+        let has_come = || self.probe(wanted, claim).map(|probed| (found = probed, found.is_some()).1);
+        self.wait_for_match(wanted, timeout, has_come, |_, reason| {
+            failure.replace(reason.clone()).is_none()
+        })?;
+        found.ok_or_else(|| failure.expect("the wait ends in one of two ways"))
+    }
+
+    /// Makes progress until `has_come`, or else tells `give_up` why nothing more is to be waited for. That returns whether it
+    /// will report the reason.
+    #[inline(always)]
+    fn wait_for_match(
+        &self,
+        wanted: Match,
+        timeout: Option<Duration>,
+        mut has_come: impl FnMut() -> Result<bool>,
+        give_up: impl FnOnce(&mut Worker, &Error) -> bool,
+    ) -> Result<()> {
+        let (core, is_from_any) = (self.core(), wanted.peer().is_none());
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut is_over = false;
+        loop {
+            let left = deadline.map(|deadline| deadline - Instant::now());
+            let is_in_time = core.wait_until(left, &mut || {
+                is_over = has_come()?;
+                Ok(is_over || (is_from_any && core.may_be_forsaken()))
+            })?;
+            if is_over {
+                return Ok(());
+            } else if !is_in_time {
+                let reason =
+                    error!(TimedOut, "no message was matched within {:?}", timeout.unwrap_or_default());
+                return core.with(|worker| Ok(give_up(worker, &reason))).map(drop);
+            }
+            // What this context has sent to itself may be in a transport, and so may a new peer's call.
+            self.flush_received()?;
+            if has_come()? {
+                return Ok(());
+            } else if let Some(reason) = core.quietly(|worker| core.why_forsaken(worker))? {
+                return core.with(|worker| {
+                    if !give_up(worker, &reason) {
+                        core.unhear(worker, reason);
+                    }
+                    Ok(())
+                });
+            }
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Context<Foreign> {
+    /// Sends a matched message. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// As [`Matching::send`](crate::proto::matching::Matching::send).
+    #[inline(always)]
+    pub unsafe fn match_send_raw<F: FnOnce(&Self, Result<()>) + 'static>(
+        &self,
+        (peer, bits, word): (Peer, u64, u64),
+        payload: View,
+        flags: Flags,
+        done: Option<F>,
+    ) -> Result<Status> {
+        let envelope = Envelope { bits, word };
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.push_matched(peer, &envelope, &payload, flags) {
+                true => Ok(Status::Done),
+                false => self.send_matched(
+                    peer,
+                    (&envelope, payload),
+                    (flags, false),
+                    &mut done.map(Self::completion),
+                ),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The payload is valid and unchanged for the call.
+    #[inline(always)]
+    pub unsafe fn match_send_and_wait_raw(
+        &self,
+        (peer, bits, word): (Peer, u64, u64),
+        payload: View,
+        flags: Flags,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.send_matched_and_wait(peer, Envelope { bits, word }, payload, flags) }
+    }
+
+    /// Starts a receive. `done` runs only if it is queued. `name` is given its id before that can happen on another thread.
+    ///
+    /// # Safety
+    ///
+    /// The target stays writable, and is otherwise untouched, until it completes.
+    #[inline(always)]
+    pub unsafe fn match_receive_raw(
+        &self,
+        wanted: Match,
+        target: Target,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+        name: impl FnOnce(OperationId),
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        self.core().with(
+            #[inline(always)]
+            |worker| {
+                // SAFETY: the caller's promise.
+                let (status, id) = unsafe { post(worker, wanted, target, &mut completion) }?;
+                name(id);
+                Ok(status)
+            },
+        )
+    }
+
+    /// # Safety
+    ///
+    /// The target is writable, and otherwise untouched, for the call.
+    #[inline(always)]
+    pub unsafe fn match_receive_and_wait_raw(
+        &self,
+        wanted: Match,
+        target: Target,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.receive_and_wait(wanted, target, timeout) }
+    }
+}
+
+/// # Safety
+///
+/// As [`Matching::post`](crate::proto::matching::Matching::post).
+#[inline(always)]
+unsafe fn post(
+    worker: &mut Worker,
+    wanted: Match,
+    target: Target,
+    completion: &mut Option<Completion>,
+) -> Result<(Status, OperationId)> {
+    worker.rma.regions.check_host_view(&target.view)?;
+    // SAFETY: the caller's promise.
+    unsafe { worker.matching.post(&mut worker.stack, wanted, target, completion) }
+}

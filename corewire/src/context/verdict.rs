@@ -1,0 +1,63 @@
+//! The end of an operation that its caller waits for, kept on that caller's stack.
+
+use std::{
+    cell::UnsafeCell,
+    mem,
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Release},
+    },
+};
+
+use corewire_btl::{Error, Result};
+
+use super::{Context, Mode};
+use crate::{completion::Completion, progress::Core};
+
+#[derive(Default)]
+pub(super) struct Verdict {
+    is_in: AtomicBool,
+    /// The completion's to write until the verdict is in.
+    error: UnsafeCell<Option<Error>>,
+}
+
+impl Verdict {
+    /// # Safety
+    ///
+    /// It is called once. If an operation takes the completion, this stays where it is and is
+    /// [awaited](Context::await_verdict).
+    #[inline(always)]
+    pub unsafe fn completion(&self) -> Completion {
+        let (is_in, error) = (&raw const self.is_in, self.error.get());
+        // SAFETY: the caller's promise. It may be gone as soon as the flag is set.
+        Completion::new(move |_, result| unsafe {
+            error.write(result.err());
+            (*is_in).store(true, Release);
+        })
+    }
+
+    #[inline(always)]
+    pub fn is_in(&self) -> bool {
+        self.is_in.load(Acquire)
+    }
+}
+
+impl<M: Mode> Context<M> {
+    /// Does what comes `first`, and waits for the `verdict` on an operation that borrows the caller's memory. If either is cut
+    /// short, the context is poisoned, which takes that memory back.
+    #[inline(always)]
+    pub(super) fn await_verdict(&self, verdict: &Verdict, first: impl FnOnce() -> Result<()>) -> Result<()> {
+        struct Lending<'a>(&'a Core);
+        impl Drop for Lending<'_> {
+            fn drop(&mut self) {
+                self.0.poison_between_callbacks();
+            }
+        }
+        let lending = Lending(self.core());
+        first()?;
+        lending.0.wait_for_answers(|| Ok(verdict.is_in()))?;
+        mem::forget(lending);
+        // SAFETY: the verdict is in.
+        unsafe { (*verdict.error.get()).take() }.map_or(Ok(()), Err)
+    }
+}
