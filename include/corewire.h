@@ -123,6 +123,9 @@ typedef int32_t cw_status;
 // and 128 bytes.
 #define CW_LIMIT_UNEXPECTED 7
 
+// How many spans a vector may have on the remote side of a put or a get.
+#define CW_LIMIT_REMOTE_SPANS 8
+
 // A context that this one did not know has connected to it. This comes before any of its messages.
 #define CW_PEER_CONNECTED 0
 
@@ -235,10 +238,10 @@ typedef int32_t cw_status;
 // `int64_t`.
 #define CW_TYPE_I64 3
 
-// `float`, which has only add, min and max.
+// `float`, which has only add, swap, min and max.
 #define CW_TYPE_F32 4
 
-// `double`, which has only add, min and max.
+// `double`, which has only add, swap, min and max.
 #define CW_TYPE_F64 5
 
 // The word equals the value.
@@ -887,6 +890,35 @@ cw_status cw_get(struct cw_context *context,
                  const struct cw_transfer *transfer,
                  const struct cw_completion *completion);
 
+// As `cw_put`, but makes progress until the local bytes are the caller's again, or with `CW_REMOTE` until the data is
+// visible. It answers `CW_OK` or an error. Not for handlers or callbacks.
+cw_status cw_put_and_wait(struct cw_context *context,
+                          const struct cw_transfer *transfer);
+
+// As `cw_get`, but makes progress until the data is there. It answers `CW_OK` or an error. Not for handlers or callbacks.
+cw_status cw_get_and_wait(struct cw_context *context,
+                          const struct cw_transfer *transfer);
+
+// As `cw_put`, with a layout for the transfer's `local` bytes and one for its `remote` ones. Either may be null. The remote
+// one is strided, or a vector of up to `CW_LIMIT_REMOTE_SPANS` spans that start at addresses in the owner. It is one put,
+// for fences, flushes and counts, and if any of its bytes is outside the region, none moves.
+//
+// `import` is 0, or else the `id` of a `cw_remote`, which then takes the place of the transfer's `peer` and `key`.
+cw_status cw_put_layout(struct cw_context *context,
+                        uint64_t import,
+                        const struct cw_transfer *transfer,
+                        const struct cw_layout *local_layout,
+                        const struct cw_layout *remote_layout,
+                        const struct cw_completion *completion);
+
+// As `cw_get`, with the arguments of `cw_put_layout`.
+cw_status cw_get_layout(struct cw_context *context,
+                        uint64_t import,
+                        const struct cw_transfer *transfer,
+                        const struct cw_layout *local_layout,
+                        const struct cw_layout *remote_layout,
+                        const struct cw_completion *completion);
+
 // As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 // `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
 // between the two.
@@ -896,6 +928,16 @@ cw_status cw_put_signal(struct cw_context *context,
                         uint32_t op,
                         uint64_t value,
                         const struct cw_completion *completion);
+
+// As `cw_put_signal`, with the word in the region of `signal_key`, which the same peer owns. If the put fails, so does the
+// signal. If only that key is stale, the data still lands.
+cw_status cw_put_signal_in(struct cw_context *context,
+                           const struct cw_transfer *transfer,
+                           const void *signal_key,
+                           uint64_t signal,
+                           uint32_t op,
+                           uint64_t value,
+                           const struct cw_completion *completion);
 
 // 1 if a put or a get with this key would just now be native, which means that the transport runs it; else 0,
 // or an error. On shm and verbs it then takes none of the target's CPU time.
@@ -937,6 +979,11 @@ cw_status cw_atomic(struct cw_context *context,
                     const struct cw_atomic_request *request,
                     const struct cw_completion *completion);
 
+// As `cw_atomic`, but makes progress until any result is there. It answers `CW_OK` or an error. Not for handlers or
+// callbacks.
+cw_status cw_fetch_and_wait(struct cw_context *context,
+                            const struct cw_atomic_request *request);
+
 // As `cw_transfer_is_native`, for one of `CW_ATOMIC_*` on one of `CW_TYPE_*`.
 int32_t cw_atomic_is_native(struct cw_context *context,
                             cw_peer peer,
@@ -954,6 +1001,21 @@ cw_status cw_wait_word(struct cw_context *context,
                        uint32_t compare,
                        uint64_t value,
                        int64_t timeout_ns);
+
+// As `cw_test_word`, for a `type` that is any integer among `CW_TYPE_*`. `word` and `value` point to that type.
+int32_t cw_test_integer(struct cw_context *context,
+                        const void *word,
+                        uint32_t type,
+                        uint32_t compare,
+                        const void *value);
+
+// As `cw_wait_word`, until `cw_test_integer` would return 1.
+cw_status cw_wait_integer(struct cw_context *context,
+                          const void *word,
+                          uint32_t type,
+                          uint32_t compare,
+                          const void *value,
+                          int64_t timeout_ns);
 
 // Checks the key of a region that `peer` owns, and maps the region if it is allocated memory on this host. An operation
 // on it is then a few plain instructions. Any other region is reached as by its key. It does not block, and the owner

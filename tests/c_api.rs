@@ -51,8 +51,9 @@ fn assert_passes_on(transport: Transport, name: &str) {
 /// These have the bad arguments, keys and accesses. The rest differ between transports only below the interface.
 fn calls_do_and_refuse_the_same_on_a_network(transport: Transport) {
     let rest = ["counts", "windows", "channels", "allgatherv"].into_iter().filter(|_| is_full_matrix());
-    for name in
-        ["arguments", "matching", "regions", "transfers", "atomics", "imports"].into_iter().chain(rest)
+    for name in ["arguments", "matching", "regions", "transfers", "atomics", "imports", "layouts"]
+        .into_iter()
+        .chain(rest)
     {
         assert_passes_on(transport, name);
     }
@@ -139,6 +140,11 @@ fn regions_keep_their_rights_and_refuse_stale_ids_and_keys() {
 #[test]
 fn puts_and_gets_move_exactly_their_bytes() {
     assert_passes_in_jobs("transfers");
+}
+
+#[test]
+fn every_layout_moves_exactly_its_bytes_and_a_bad_one_is_named() {
+    assert_passes_in_jobs("layouts");
 }
 
 #[test]

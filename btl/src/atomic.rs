@@ -7,7 +7,7 @@ use std::{
 
 use crate::{Result, error, racy};
 
-/// What an atomic does to a word. Floats have only [`Add`](Self::Add), [`Min`](Self::Min) and [`Max`](Self::Max).
+/// What an atomic does to a word. Floats have only [`Add`](Self::Add), [`Swap`](Self::Swap), [`Min`](Self::Min) and [`Max`](Self::Max).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AtomicOp {
@@ -85,7 +85,7 @@ impl Atomic {
     #[doc(hidden)]
     pub fn exists(&self) -> bool {
         !matches!(self.scalar, Scalar::F32 | Scalar::F64)
-            || matches!(self.op, AtomicOp::Add | AtomicOp::Min | AtomicOp::Max)
+            || matches!(self.op, AtomicOp::Add | AtomicOp::Swap | AtomicOp::Min | AtomicOp::Max)
     }
 
     /// Fails unless it [exists](Self::exists).
@@ -93,9 +93,9 @@ impl Atomic {
     #[doc(hidden)]
     pub fn check(&self) -> Result<()> {
         let Self { op, scalar, .. } = *self;
-        self.exists()
-            .then_some(())
-            .ok_or_else(|| error!(Invalid, "{scalar:?} has no atomic {op:?}: floats have Add, Min and Max"))
+        self.exists().then_some(()).ok_or_else(|| {
+            error!(Invalid, "{scalar:?} has no atomic {op:?}: floats have Add, Swap, Min and Max")
+        })
     }
 
     /// Runs the operation on `word`, sequentially consistent, and returns what the word held before.

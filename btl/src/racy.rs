@@ -5,7 +5,10 @@
 //! relaxed loads and compare-and-swaps on the aligned 64-bit words around its bytes could do. A copy that is raced
 //! yields torn bytes, and never undefined behaviour.
 
-use std::ptr::NonNull;
+use std::{
+    ptr::NonNull,
+    sync::atomic::{AtomicU64, Ordering::Acquire, fence},
+};
 
 pub(crate) use self::machine::update_u32;
 
@@ -17,7 +20,7 @@ pub(crate) use self::machine::update_u32;
 #[inline(always)]
 pub unsafe fn copy(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
     // SAFETY: the caller's promise. A single word is by far the commonest size, and is spared a call.
-    unsafe { if len == 8 { machine::copy_word(from, to) } else { machine::copy(from, to, len) } }
+    unsafe { if len == 8 { machine::copy_8(from, to) } else { machine::copy(from, to, len) } }
 }
 
 /// Copies `count` blocks of `block` bytes. Each side gives its first block, and the distance to the next.
@@ -34,13 +37,34 @@ pub unsafe fn copy_blocks(from: (NonNull<u8>, isize), to: (NonNull<u8>, isize), 
     // SAFETY: as above.
     unsafe {
         match block {
-            4 => pairs.for_each(|(from, to)| machine::copy_half_word(from, to)),
-            8 => pairs.for_each(|(from, to)| machine::copy_word(from, to)),
-            16 | 24 | 32 => pairs.for_each(|(from, to)| {
-                (0..block).step_by(8).for_each(|word| machine::copy_word(from.add(word), to.add(word)))
+            1 => pairs.for_each(|(from, to)| machine::copy_1(from, to)),
+            2 => pairs.for_each(|(from, to)| machine::copy_2(from, to)),
+            4 => pairs.for_each(|(from, to)| machine::copy_4(from, to)),
+            8 => pairs.for_each(|(from, to)| machine::copy_8(from, to)),
+            16 => pairs.for_each(|(from, to)| {
+                machine::copy_8(from, to);
+                machine::copy_8(from.add(8), to.add(8));
             }),
             _ => pairs.for_each(|(from, to)| machine::copy(from, to, block)),
         }
+    }
+}
+
+/// Loads a word of `width` bytes, which is 4 or 8, in one piece and with acquire ordering.
+///
+/// # Safety
+///
+/// It is valid and aligned. Whatever else in this process uses it meanwhile is atomic, or comes through here.
+#[inline(always)]
+pub unsafe fn load(word: NonNull<u8>, width: usize) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if width == 8 {
+            return AtomicU64::from_ptr(word.as_ptr().cast()).load(Acquire);
+        }
+        let value = machine::load_u32(word.cast());
+        fence(Acquire);
+        value.into()
     }
 }
 
@@ -69,42 +93,39 @@ pub(crate) unsafe fn add_u32(word: NonNull<u32>, operand: u32) -> u32 {
 mod machine {
     use std::{arch::asm, ptr::NonNull};
 
-    #[inline(always)]
-    pub unsafe fn copy_word(from: NonNull<u8>, to: NonNull<u8>) {
-        // SAFETY: both are valid for 8 bytes, and neither instruction needs alignment.
-        unsafe {
-            cfg_select! {
-                target_arch = "x86_64" => asm!(
-                    "mov {word}, [{from}]", "mov [{to}], {word}",
-                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
-                    options(nostack, preserves_flags),
-                ),
-                _ => asm!(
-                    "ldr {word}, [{from}]", "str {word}, [{to}]",
-                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
-                    options(nostack, preserves_flags),
-                ),
+    /// Declares a function that copies one value by a load and a store: those of x86-64, and then those of AArch64.
+    macro_rules! moves {
+        ($($name:ident: $load:literal, $store:literal, $arm_load:literal, $arm_store:literal;)*) => {$(
+            #[inline(always)]
+            pub unsafe fn $name(from: NonNull<u8>, to: NonNull<u8>) {
+                // SAFETY: both are valid for the value's size, and neither instruction needs alignment.
+                unsafe {
+                    cfg_select! {
+                        target_arch = "x86_64" => asm!(
+                            $load, $store,
+                            from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), value = out(reg) _,
+                            options(nostack, preserves_flags),
+                        ),
+                        _ => asm!(
+                            $arm_load, $arm_store,
+                            from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), value = out(reg) _,
+                            options(nostack, preserves_flags),
+                        ),
+                    }
+                }
             }
-        }
+        )*};
     }
 
-    #[inline(always)]
-    pub unsafe fn copy_half_word(from: NonNull<u8>, to: NonNull<u8>) {
-        // SAFETY: both are valid for 4 bytes, and neither instruction needs alignment.
-        unsafe {
-            cfg_select! {
-                target_arch = "x86_64" => asm!(
-                    "mov {word:e}, [{from}]", "mov [{to}], {word:e}",
-                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
-                    options(nostack, preserves_flags),
-                ),
-                _ => asm!(
-                    "ldr {word:w}, [{from}]", "str {word:w}, [{to}]",
-                    from = in(reg) from.as_ptr(), to = in(reg) to.as_ptr(), word = out(reg) _,
-                    options(nostack, preserves_flags),
-                ),
-            }
-        }
+    moves! {
+        copy_1: "movzx {value:e}, byte ptr [{from}]", "mov [{to}], {value:l}",
+            "ldrb {value:w}, [{from}]", "strb {value:w}, [{to}]";
+        copy_2: "movzx {value:e}, word ptr [{from}]", "mov [{to}], {value:x}",
+            "ldrh {value:w}, [{from}]", "strh {value:w}, [{to}]";
+        copy_4: "mov {value:e}, [{from}]", "mov [{to}], {value:e}",
+            "ldr {value:w}, [{from}]", "str {value:w}, [{to}]";
+        copy_8: "mov {value}, [{from}]", "mov [{to}], {value}",
+            "ldr {value}, [{from}]", "str {value}, [{to}]";
     }
 
     /// The C library's routine is loads and stores within the two ranges, tuned for each CPU. The compiler knows it
@@ -125,21 +146,29 @@ mod machine {
         }
     }
 
-    /// Replaces the aligned `word` by what `change` makes of it, sequentially consistent. Returns the old value.
+    /// Loads the aligned `word`. It orders nothing.
     #[inline(always)]
-    pub unsafe fn update_u32(word: NonNull<u32>, change: impl Fn(u32) -> u32) -> u32 {
-        let mut expected: u32;
+    pub unsafe fn load_u32(word: NonNull<u32>) -> u32 {
+        let value;
         // SAFETY: the word is valid and aligned.
         unsafe {
             cfg_select! {
                 target_arch = "x86_64" => asm!(
-                    "mov {:e}, [{}]", out(reg) expected, in(reg) word.as_ptr(), options(nostack, preserves_flags),
+                    "mov {:e}, [{}]", out(reg) value, in(reg) word.as_ptr(), options(nostack, preserves_flags),
                 ),
                 _ => asm!(
-                    "ldr {:w}, [{}]", out(reg) expected, in(reg) word.as_ptr(), options(nostack, preserves_flags),
+                    "ldr {:w}, [{}]", out(reg) value, in(reg) word.as_ptr(), options(nostack, preserves_flags),
                 ),
             }
         }
+        value
+    }
+
+    /// Replaces the aligned `word` by what `change` makes of it, sequentially consistent. Returns the old value.
+    #[inline(always)]
+    pub unsafe fn update_u32(word: NonNull<u32>, change: impl Fn(u32) -> u32) -> u32 {
+        // SAFETY: the word is valid and aligned.
+        let mut expected = unsafe { load_u32(word) };
         loop {
             let new = change(expected);
             let found: u32;
@@ -182,14 +211,20 @@ mod machine {
         },
     };
 
-    pub unsafe fn copy_word(from: NonNull<u8>, to: NonNull<u8>) {
-        // SAFETY: both are valid for 8 bytes.
-        unsafe { copy(from, to, 8) }
+    macro_rules! moves {
+        ($($name:ident: $len:literal,)*) => {$(
+            pub unsafe fn $name(from: NonNull<u8>, to: NonNull<u8>) {
+                // SAFETY: both are valid for so many bytes.
+                unsafe { copy(from, to, $len) }
+            }
+        )*};
     }
 
-    pub unsafe fn copy_half_word(from: NonNull<u8>, to: NonNull<u8>) {
-        // SAFETY: both are valid for 4 bytes.
-        unsafe { copy(from, to, 4) }
+    moves! { copy_1: 1, copy_2: 2, copy_4: 4, copy_8: 8, }
+
+    pub unsafe fn load_u32(word: NonNull<u32>) -> u32 {
+        // SAFETY: the word is valid and aligned.
+        unsafe { AtomicU32::from_ptr(word.as_ptr()) }.load(Relaxed)
     }
 
     pub unsafe fn copy(from: NonNull<u8>, to: NonNull<u8>, len: usize) {

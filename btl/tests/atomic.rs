@@ -4,7 +4,7 @@ use std::{ptr::NonNull, sync::atomic::AtomicU64, thread};
 
 use corewire_btl::{
     Atomic,
-    AtomicOp::{self, Add, CompareSwap, Max, Min},
+    AtomicOp::{self, Add, CompareSwap, Max, Min, Swap},
     Scalar::{self, F32, F64, I32, I64, U32, U64},
 };
 
@@ -47,10 +47,10 @@ fn a_nan_loses_to_a_number_on_either_side() {
 }
 
 #[test]
-fn integers_have_every_operation_and_floats_have_three() {
+fn integers_have_every_operation_and_floats_have_four() {
     for &scalar in Scalar::ALL {
         let allowed = |&&op: &&AtomicOp| Atomic { op, scalar, operand: 0, expected: 0 }.check().is_ok();
-        let expected = if matches!(scalar, F32 | F64) { &[Add, Min, Max] } else { AtomicOp::ALL };
+        let expected = if matches!(scalar, F32 | F64) { &[Add, Swap, Min, Max] } else { AtomicOp::ALL };
         assert!(AtomicOp::ALL.iter().filter(allowed).eq(expected), "{scalar:?}");
     }
 }

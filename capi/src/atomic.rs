@@ -1,15 +1,10 @@
 //! Atomics, and waiting on a word.
 
-use std::{
-    ffi::c_void,
-    mem::MaybeUninit,
-    ptr::NonNull,
-    sync::atomic::{AtomicU64, Ordering::Acquire},
-};
+use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
 use corewire::{
     AtomicOp, Peer, Result, Scalar,
-    btl::{Access, Atomic, error},
+    btl::{Access, Atomic, error, racy},
     raw::Operation,
 };
 
@@ -43,9 +38,9 @@ pub const CW_TYPE_I32: u32 = 1;
 pub const CW_TYPE_U64: u32 = 2;
 /// `int64_t`.
 pub const CW_TYPE_I64: u32 = 3;
-/// `float`, which has only add, min and max.
+/// `float`, which has only add, swap, min and max.
 pub const CW_TYPE_F32: u32 = 4;
-/// `double`, which has only add, min and max.
+/// `double`, which has only add, swap, min and max.
 pub const CW_TYPE_F64: u32 = 5;
 
 /// The word equals the value.
@@ -139,6 +134,22 @@ pub(crate) unsafe fn atomic_of(request: &cw_atomic_request) -> Result<Access> {
     }
 }
 
+/// # Safety
+///
+/// The header's contract.
+#[inline(always)]
+unsafe fn operation<'a>(request: *const cw_atomic_request) -> Result<Operation<'a>> {
+    let mut spare = MaybeUninit::uninit();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let request = structs::input(request, &mut spare, "request")?.assume_init_ref();
+        let access = atomic_of(request)?;
+        let (fetch, flags) = (NonNull::new(request.result.cast()), one_sided_flags(request.flags)?);
+        let target = arguments::target(request.peer, request.key, request.remote)?;
+        Ok(Operation { fetch, flags, ..Operation::new(target, access) })
+    }
+}
+
 /// Starts an atomic. It never blocks. After `CW_OK` any result is there. After `CW_QUEUED` its place is the
 /// library's until `completion` runs, or if that is null until a flush.
 #[unsafe(no_mangle)]
@@ -152,19 +163,20 @@ pub unsafe extern "C" fn cw_atomic(
         call(
             context,
             #[inline(always)]
-            |context| {
-                let mut spare = MaybeUninit::uninit();
-                let request = structs::input(request, &mut spare, "request")?.assume_init_ref();
-                let access = atomic_of(request)?;
-                let (fetch, flags) = (NonNull::new(request.result.cast()), one_sided_flags(request.flags)?);
-                let target = arguments::target(request.peer, request.key, request.remote)?;
-                context.operate_raw(
-                    &Operation { fetch, flags, ..Operation::new(target, access) },
-                    completion::callback(completion)?,
-                )
-            },
+            |context| context.operate_raw(&operation(request)?, completion::callback(completion)?),
         )
     }
+}
+
+/// As `cw_atomic`, but makes progress until any result is there. It answers `CW_OK` or an error. Not for handlers or
+/// callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_fetch_and_wait(
+    context: *mut cw_context,
+    request: *const cw_atomic_request,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.operate_and_wait_raw(&operation(request)?)) }
 }
 
 /// As `cw_transfer_is_native`, for one of `CW_ATOMIC_*` on one of `CW_TYPE_*`.
@@ -187,13 +199,30 @@ pub unsafe extern "C" fn cw_atomic_is_native(
 
 /// # Safety
 ///
-/// `word` is null, misaligned, or valid while the test is used.
-unsafe fn test(word: *const u64, compare: u32, value: u64) -> Result<impl Fn() -> bool> {
-    let holds = [u64::eq, u64::ne, u64::lt, u64::le, u64::gt, u64::ge].get(compare as usize).copied();
+/// `word` is null, misaligned, or valid while the test is used. `value` is null or readable.
+unsafe fn test(
+    word: *const c_void,
+    r#type: u32,
+    compare: u32,
+    value: *const c_void,
+) -> Result<impl Fn() -> bool> {
+    let holds = [i128::eq, i128::ne, i128::lt, i128::le, i128::gt, i128::ge].get(compare as usize).copied();
     let holds = holds.ok_or_else(|| error!(Invalid, "`compare` is {compare}, which is no CW_COMPARE_*"))?;
+    let scalar = scalar(r#type)?;
+    let number: fn(u64) -> i128 = match scalar {
+        Scalar::U32 | Scalar::U64 => i128::from,
+        Scalar::I32 => |bits| (bits as i32).into(),
+        Scalar::I64 => |bits| (bits as i64).into(),
+        _ => return Err(error!(Invalid, "`type` is a float, and only an integer can be watched")),
+    };
+    let word = match scalar.width() {
+        4 => arguments::pointer(word.cast::<u32>(), "word")?.cast(),
+        _ => arguments::pointer(word.cast::<u64>(), "word")?.cast(),
+    };
     // SAFETY: the caller's promise.
-    let word = unsafe { AtomicU64::from_ptr(arguments::pointer(word, "word")?.as_ptr()) };
-    Ok(move || holds(&word.load(Acquire), &value))
+    let value = number(unsafe { bits(value, scalar, "value") }?);
+    // SAFETY: as above.
+    Ok(move || holds(&number(unsafe { racy::load(word, scalar.width()) }), &value))
 }
 
 /// Makes progress once, and returns 1 if a word in one of this context's regions compares with `value` as one
@@ -206,11 +235,7 @@ pub unsafe extern "C" fn cw_test_word(
     value: u64,
 ) -> i32 {
     // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            test(word, compare, value).and_then(|holds| context.progress().map(|_| i32::from(holds())))
-        })
-    }
+    unsafe { cw_test_integer(context, word.cast(), CW_TYPE_U64, compare, (&raw const value).cast()) }
 }
 
 /// Makes progress, as `cw_wait_until` does, until `cw_test_word` would return 1. Any put or atomic wakes it.
@@ -224,8 +249,42 @@ pub unsafe extern "C" fn cw_wait_word(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
+        cw_wait_integer(context, word.cast(), CW_TYPE_U64, compare, (&raw const value).cast(), timeout_ns)
+    }
+}
+
+/// As `cw_test_word`, for a `type` that is any integer among `CW_TYPE_*`. `word` and `value` point to that type.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_test_integer(
+    context: *mut cw_context,
+    word: *const c_void,
+    r#type: u32,
+    compare: u32,
+    value: *const c_void,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
         call(context, |context| {
-            context.wait_raw(arguments::timeout(timeout_ns)?, &mut test(word, compare, value)?)
+            test(word, r#type, compare, value)
+                .and_then(|holds| context.progress().map(|_| i32::from(holds())))
+        })
+    }
+}
+
+/// As `cw_wait_word`, until `cw_test_integer` would return 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_wait_integer(
+    context: *mut cw_context,
+    word: *const c_void,
+    r#type: u32,
+    compare: u32,
+    value: *const c_void,
+    timeout_ns: i64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            context.wait_raw(arguments::timeout(timeout_ns)?, &mut test(word, r#type, compare, value)?)
         })
     }
 }

@@ -42,6 +42,8 @@ pub const CW_LIMIT_OPERATIONS: u32 = 6;
 /// How many bytes of one peer's matched messages are kept for receives that have yet to be posted. Each counts as its payload
 /// and 128 bytes.
 pub const CW_LIMIT_UNEXPECTED: u32 = 7;
+/// How many spans a vector may have on the remote side of a put or a get.
+pub const CW_LIMIT_REMOTE_SPANS: u32 = 8;
 
 /// The handle that C knows a context by.
 #[inline(always)]
@@ -188,6 +190,7 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_OFFERS => limits::OFFERS,
                 CW_LIMIT_OPERATIONS => limits::OPERATIONS,
                 CW_LIMIT_UNEXPECTED => limits::UNEXPECTED,
+                CW_LIMIT_REMOTE_SPANS => limits::REMOTE_RUNS,
                 _ => {
                     return Err(error!(
                         Invalid,

@@ -1,9 +1,9 @@
 //! Data that is not one run of bytes.
 
-use std::{ffi::c_void, mem::MaybeUninit};
+use std::{ffi::c_void, mem::MaybeUninit, ops::Range};
 
 use corewire::{
-    Result,
+    RemoteLayout, Result,
     btl::error,
     raw::{Packer, View},
 };
@@ -108,7 +108,48 @@ unsafe fn described(data: *mut c_void, length: usize, layout: *const cw_layout, 
                 let packer = packer.ok_or_else(|| error!(Invalid, "`{name}` is a null pointer"))?;
                 View::packed(data, length, std::mem::transmute::<*const (), Packer>(packer))
             }
-            kind => Err(error!(Invalid, "`kind` is {kind}, which is no CW_LAYOUT_*")),
+            kind => Err(unknown(kind)),
         }
     }
+}
+
+/// The layout of the remote side of a put or a get. A vector's addresses go to `ranges`.
+///
+/// # Safety
+///
+/// The header's contract.
+pub(crate) unsafe fn remote(
+    layout: *const cw_layout,
+    ranges: &mut Vec<Range<usize>>,
+) -> Result<RemoteLayout<'_>> {
+    if layout.is_null() {
+        return Ok(RemoteLayout::Contiguous);
+    }
+    let mut spare = MaybeUninit::uninit();
+    // SAFETY: the caller's promise.
+    let layout = unsafe { structs::input(layout, &mut spare, "layout")?.assume_init_ref() };
+    match layout.kind {
+        CW_LAYOUT_STRIDED => Ok(RemoteLayout::Strided { block: layout.block, stride: layout.stride }),
+        CW_LAYOUT_VECTOR => {
+            // SAFETY: as above.
+            for &cw_span { start, length } in
+                unsafe { arguments::array(layout.spans, layout.count, "spans") }?
+            {
+                let end = start.addr().checked_add(length);
+                ranges.push(
+                    start.addr()
+                        ..end.ok_or_else(|| error!(Invalid, "a span has the impossible length {length}"))?,
+                );
+            }
+            Ok(RemoteLayout::Vector(ranges))
+        }
+        CW_LAYOUT_PACKED => {
+            Err(error!(Invalid, "`kind` is CW_LAYOUT_PACKED, but no callback runs at a target"))
+        }
+        kind => Err(unknown(kind)),
+    }
+}
+
+fn unknown(kind: u32) -> corewire::Error {
+    error!(Invalid, "`kind` is {kind}, which is no CW_LAYOUT_*")
 }

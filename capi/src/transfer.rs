@@ -3,14 +3,16 @@
 use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
 use corewire::{
-    Flags, Peer, Result, Signal,
+    Flags, Key, Peer, RemoteLayout, Result, Signal, Target,
     btl::{Access, error},
-    raw::Operation,
+    raw::{Direction, LaidOut, Operation},
 };
 
 use crate::{
-    CW_SEND_MORE, Context, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_peer,
-    cw_status, structs,
+    CW_SEND_MORE, Context, arguments, atomic_op, call, completion, cw_completion, cw_context, cw_layout,
+    cw_peer, cw_status,
+    layout::{self, Use},
+    structs,
 };
 
 /// `CW_OK` and the completion mean that the operation is complete at the target, and not only that its
@@ -122,6 +124,110 @@ pub unsafe extern "C" fn cw_get(
     unsafe { transfer_by(Access::Get, context, transfer, completion) }
 }
 
+/// As `cw_put`, but makes progress until the local bytes are the caller's again, or with `CW_REMOTE` until the data is
+/// visible. It answers `CW_OK` or an error. Not for handlers or callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_put_and_wait(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.operate_and_wait_raw(&operation(transfer, Access::Put)?)) }
+}
+
+/// As `cw_get`, but makes progress until the data is there. It answers `CW_OK` or an error. Not for handlers or callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_get_and_wait(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.operate_and_wait_raw(&operation(transfer, Access::Get)?)) }
+}
+
+/// As `cw_put`, with a layout for the transfer's `local` bytes and one for its `remote` ones. Either may be null. The remote
+/// one is strided, or a vector of up to `CW_LIMIT_REMOTE_SPANS` spans that start at addresses in the owner. It is one put,
+/// for fences, flushes and counts, and if any of its bytes is outside the region, none moves.
+///
+/// `import` is 0, or else the `id` of a `cw_remote`, which then takes the place of the transfer's `peer` and `key`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_put_layout(
+    context: *mut cw_context,
+    import: u64,
+    transfer: *const cw_transfer,
+    local_layout: *const cw_layout,
+    remote_layout: *const cw_layout,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        transfer_laid_out(
+            Direction::Put,
+            context,
+            import,
+            transfer,
+            [local_layout, remote_layout],
+            completion,
+        )
+    }
+}
+
+/// As `cw_get`, with the arguments of `cw_put_layout`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_get_layout(
+    context: *mut cw_context,
+    import: u64,
+    transfer: *const cw_transfer,
+    local_layout: *const cw_layout,
+    remote_layout: *const cw_layout,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        transfer_laid_out(
+            Direction::Get,
+            context,
+            import,
+            transfer,
+            [local_layout, remote_layout],
+            completion,
+        )
+    }
+}
+
+/// # Safety
+///
+/// The header's contract.
+unsafe fn transfer_laid_out(
+    direction: Direction,
+    context: *mut cw_context,
+    import: u64,
+    transfer: *const cw_transfer,
+    [local_layout, remote_layout]: [*const cw_layout; 2],
+    completion: *const cw_completion,
+) -> cw_status {
+    let usage = if direction == Direction::Put { Use::Source } else { Use::Sink };
+    // SAFETY: the caller's promise.
+    unsafe {
+        call(context, |context| {
+            let (mut spare, mut ranges) = (MaybeUninit::uninit(), Vec::new());
+            let transfer = structs::input(transfer, &mut spare, "transfer")?.assume_init_ref();
+            let view = layout::view((transfer.local, transfer.length, "local"), local_layout, usage)?;
+            let layout = layout::remote(remote_layout, &mut ranges)
+                .map_err(|error| error.within(format_args!("the layout of `remote` is wrong")))?;
+            let address = if matches!(layout, RemoteLayout::Vector(_)) { 0 } else { transfer.remote };
+            let imported = (import != 0).then(|| context.imported_key(import)).transpose()?;
+            let target = match imported {
+                Some((peer, ref key)) => Target { peer, key, address },
+                None => arguments::target(transfer.peer, transfer.key, address)?,
+            };
+            let (local, flags) = (transfer.local_region, one_sided_flags(transfer.flags)?);
+            let operation = LaidOut { direction, view, local, target, layout, flags };
+            context.operate_laid_out_raw(operation, completion::callback(completion)?)
+        })
+    }
+}
+
 /// As `cw_put`, and once the data is visible, applies `op` with `value` to the 64-bit word at the address
 /// `signal` in the same region. `op` is usually `CW_ATOMIC_ADD` or `CW_ATOMIC_SWAP`. It also fences the peer
 /// between the two.
@@ -138,9 +244,32 @@ pub unsafe extern "C" fn cw_put_signal(
     unsafe {
         call(context, |context| {
             let signal = Signal { address: signal, op: atomic_op(op)?, value };
+            let put = operation(transfer, Access::Put)?;
+            context.put_signal_raw(&put, (put.target.key, signal), completion::callback(completion)?)
+        })
+    }
+}
+
+/// As `cw_put_signal`, with the word in the region of `signal_key`, which the same peer owns. If the put fails, so does the
+/// signal. If only that key is stale, the data still lands.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_put_signal_in(
+    context: *mut cw_context,
+    transfer: *const cw_transfer,
+    signal_key: *const c_void,
+    signal: u64,
+    op: u32,
+    value: u64,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let key = Key::unchecked(arguments::borrow(signal_key.cast(), "signal_key")?);
+            let signal = Signal { address: signal, op: atomic_op(op)?, value };
             context.put_signal_raw(
                 &operation(transfer, Access::Put)?,
-                signal,
+                (key, signal),
                 completion::callback(completion)?,
             )
         })

@@ -24,6 +24,8 @@ mod cases;
 pub mod dice;
 mod events;
 mod job;
+#[doc(hidden)]
+pub mod layouts;
 pub mod letters;
 pub mod one_sided;
 mod subject;

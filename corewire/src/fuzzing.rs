@@ -13,7 +13,7 @@ pub mod wire {
             },
             matching::wire::{Credit, Envelope as Matched},
             rendezvous::wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
-            rma::wire::{Answer, Get, Modify, Put},
+            rma::wire::{Answer, Get, Modify, Put, Run, Runs, ScatteredGet, ScatteredPut, Signal},
         },
     };
 }

@@ -72,3 +72,4 @@ pub use memory::{
     regions::Counts,
 };
 pub use proto::matching::{Match, OperationId, Receipt};
+pub use proto::rma::RemoteLayout;

@@ -18,3 +18,5 @@ pub const OFFERS: usize = 1 << 16;
 pub const UNEXPECTED: usize = 4 << 20;
 /// How many one-sided operations may wait for their turn to go to one peer. Past that, they answer retry.
 pub const OPERATIONS: usize = 1 << 12;
+/// How many runs a vector may have on the remote side of a put or a get.
+pub const REMOTE_RUNS: usize = 1 << 16;

@@ -4,6 +4,7 @@ use std::{
     cell::{OnceCell, RefCell},
     collections::VecDeque,
     ops::Range,
+    panic::{self, AssertUnwindSafe},
     ptr::NonNull,
     sync::{
         Arc, Mutex,
@@ -15,7 +16,8 @@ use std::{
 };
 
 use corewire::{
-    AtomicOp, ChannelShape, Context, Error, ErrorKind, Options, Peer, RegionFlags, Result, Tag,
+    AtomicOp, ChannelShape, Context, Error, ErrorKind, Flags, Options, Pack, Packed, Peer, RegionFlags,
+    RemoteLayout, Result, Tag,
     btl::{Attributes, Btl, Envelope, Event, Identity, Incoming, Outgoing, Sent},
 };
 use zerocopy::IntoBytes;
@@ -189,5 +191,89 @@ fn a_channel_refuses_another_context_and_loses_no_room() -> Result<()> {
         assert_eq!((channel.pop(&context, &mut item)?, item), (Some((context.rank(), 1)), [7]));
         assert!(channel.push(&context, &[8])?);
         context.free_channel(channel)
+    })
+}
+
+/// So many bytes, which a closure packs.
+struct Packing<F>(usize, F);
+
+impl<F: Fn(&mut [u8])> Pack for Packing<F> {
+    fn size(&self) -> usize {
+        self.0
+    }
+
+    fn pack(&self, _: usize, bytes: &mut [u8]) {
+        self.1(bytes)
+    }
+}
+
+#[test]
+fn a_pack_callback_cannot_enter_its_context_and_is_lent_no_region() -> Result<()> {
+    const LEN: usize = 10_000;
+    watched(|| {
+        let context: &Context = Box::leak(Box::new(options()?.open()?));
+        let region = context.allocate(LEN, RegionFlags::ALL_RIGHTS)?;
+        let memory = region.as_ptr().addr()..region.as_ptr().addr() + LEN;
+        let source = Packing(LEN, move |bytes: &mut [u8]| {
+            let answers =
+                [context.send(context.rank(), Tag(0), &[], &[]).map(drop), context.progress().map(drop)];
+            assert_eq!(
+                answers.map(|answer| answer.map_err(|error| error.kind())),
+                [Err(ErrorKind::Invalid); 2]
+            );
+            assert!(!memory.contains(&bytes.as_ptr().addr()), "it has a slice that others may write");
+            bytes.fill(1);
+        });
+        let (target, layout) = (region.key().at(context.rank(), 0), RemoteLayout::Contiguous);
+        assert!(
+            context
+                .put_layout(Packed(source), target, layout, Flags::empty(), |_, _, result| result.unwrap())
+                .is_ok()
+        );
+        context.flush(None)?;
+        assert_eq!(region.load::<u32>(LEN - 4), 0x0101_0101);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_pack_callback_that_panics_poisons_its_context_and_leaves_its_peer_nothing_to_wait_for() -> Result<()> {
+    watched(|| {
+        for (is_put, len) in [(false, 8), (false, 4000), (false, 100_000), (true, 100_000)] {
+            let (context, other): (Context, Context) = (options()?.open()?, options()?.open()?);
+            let (peer, region) =
+                (context.connect(other.address())?, other.allocate(len, RegionFlags::ALL_RIGHTS)?);
+            other.on_peer(|_, _, _| {})?;
+            other.on(Tag(0), move |other, message| match message.body {
+                corewire::Body::Offer(offer) => {
+                    other.accept(offer, vec![0; len], |_, _, result| assert!(result.is_err()))
+                }
+                corewire::Body::Data(_) => panic!("a message that was never packed has arrived"),
+            })?;
+            while !context.is_native(peer, region.key(), None)? {
+                other.progress().and(context.progress())?;
+            }
+            let source =
+                Packed(Packing(len, |_: &mut [u8]| panic::resume_unwind(Box::new("it cannot be packed"))));
+            let caught = panic::catch_unwind(AssertUnwindSafe(|| {
+                let target = region.key().at(peer, 0);
+                let _ = match is_put {
+                    true => context.put_layout(
+                        source,
+                        target,
+                        RemoteLayout::Contiguous,
+                        Flags::empty(),
+                        |_, _, _| {},
+                    ),
+                    false => context.post(peer, Tag(0), &[], source, |_, _, _| {}),
+                };
+                while other.progress().and(context.progress()).is_ok() {}
+            }));
+            assert_eq!(caught.unwrap_err().downcast_ref(), Some(&"it cannot be packed"));
+            assert_eq!(context.progress().unwrap_err().kind(), ErrorKind::Poisoned);
+            other.deregister_and_wait(&region)?;
+            other.close()?;
+        }
+        Ok(())
     })
 }

@@ -35,6 +35,8 @@ static const struct example examples[] = {
     EXAMPLE(XOR, U64, u64, 12ull << 40, 10ull << 40, 6ull << 40),
     EXAMPLE(SWAP, I64, i64, 12, -1, -1),
     EXAMPLE(SWAP, I32, i32, 12, -1, -1),
+    EXAMPLE(SWAP, F32, f32, NAN, -0.0f, -0.0f),
+    EXAMPLE(SWAP, F64, f64, 2.5, NAN, NAN),
     EXAMPLE(MIN, U32, u32, 1, UINT32_MAX, 1),
     EXAMPLE(MIN, I32, i32, 1, -1, -1),
     EXAMPLE(MAX, U64, u64, 1, UINT64_MAX, UINT64_MAX),
@@ -92,6 +94,7 @@ static void peers_adds_are_atomic_against_the_owners_own(enum memory memory) {
         cw_atomic_request bad = good;                          \
         change;                                                \
         FAILS(cw_atomic(context, &bad, &done), status, cause); \
+        FAILS(cw_fetch_and_wait(context, &bad), status, cause); \
     } while (0)
 
 static void a_bad_request_changes_nothing(void) {
@@ -152,6 +155,34 @@ static void a_word_is_compared_as_unsigned(void) {
     withdraw(&regions);
 }
 
+static void a_wait_takes_the_sign_and_the_width_of_its_type(enum memory memory) {
+    struct regions regions = expose(memory, 16, CW_REGION_ATOMIC);
+    const int32_t *narrow = regions.own.base, minus_two = -2, zero = 0;
+    const int64_t *wide = (int64_t *)regions.own.base + 1, minus_three = -3, wide_zero = 0;
+    cw_atomic_request add = increment_at(&regions, 4);
+    int32_t old = 1;
+    add.type = CW_TYPE_I32, add.operand = &minus_two, add.result = &old;
+    OK(cw_fetch_and_wait(context, &add));
+    EXPECT(old == 0);
+    OK(cw_fetch_and_wait(context, &add));
+    EXPECT(old == -2);
+    add = increment_at(&regions, 8);
+    add.type = CW_TYPE_I64, add.operand = &minus_three;
+    STARTS(cw_atomic(context, &add, NULL));
+
+    OK(cw_wait_integer(context, narrow + 1, CW_TYPE_I32, CW_COMPARE_LT, &minus_two, CW_FOREVER));
+    OK(cw_wait_integer(context, wide, CW_TYPE_I64, CW_COMPARE_LT, &wide_zero, CW_FOREVER));
+    EXPECT(narrow[1] == -4 && *wide == -3);
+    EXPECT_STATUS(cw_test_integer(context, narrow + 1, CW_TYPE_U32, CW_COMPARE_GT, &zero), 1);
+    EXPECT_STATUS(cw_test_integer(context, narrow, CW_TYPE_U32, CW_COMPARE_NE, &zero), 0);
+    EXPECT_STATUS(cw_wait_integer(context, wide, CW_TYPE_U64, CW_COMPARE_LE, &wide_zero, MILLISECOND), CW_ERROR_TIMED_OUT);
+    REFUSED(cw_test_integer(context, narrow + 1, CW_TYPE_I64, CW_COMPARE_EQ, &wide_zero), "`word` is misaligned");
+    REFUSED(cw_test_integer(context, narrow, CW_TYPE_F32, CW_COMPARE_EQ, &zero), "`type` is a float");
+    REFUSED(cw_wait_integer(context, narrow, 6, CW_COMPARE_EQ, &zero, 0), "`type` is 6");
+    REFUSED(cw_wait_integer(context, narrow, CW_TYPE_I32, CW_COMPARE_EQ, NULL, 0), "`value` is a null pointer");
+    withdraw(&regions);
+}
+
 int main(void) {
     join_job();
     ON_EACH_MEMORY(each_operation_gives_the_old_value_and_leaves_the_new);
@@ -159,5 +190,6 @@ int main(void) {
     a_bad_request_changes_nothing();
     ON_EACH_MEMORY(atomics_on_a_peer_are_native_only_on_allocated_memory);
     a_word_is_compared_as_unsigned();
+    ON_EACH_MEMORY(a_wait_takes_the_sign_and_the_width_of_its_type);
     leave_job();
 }

@@ -69,6 +69,39 @@ static void a_target_that_sees_the_signal_sees_the_data(enum memory memory) {
     withdraw(&regions);
 }
 
+static void a_signal_may_lie_in_another_region(enum memory memory) {
+    struct regions data = expose(memory, LARGE, CW_REGION_WRITE), flag = expose(ALLOCATED, 8, CW_REGION_ATOMIC);
+    cw_transfer put = transfer_at(&data, 0, local, LARGE);
+    uint64_t word = remote_at(&flag, 0);
+    fill(local, LARGE);
+    REFUSED(cw_put_signal_in(context, &put, NULL, word, CW_ATOMIC_ADD, 1, NULL), "`signal_key` is a null pointer");
+    FAILS(cw_put_signal_in(context, &put, flag.next.key, word + 8, CW_ATOMIC_ADD, 1, NULL), CW_ERROR_ACCESS, "outside");
+    if (ranks > 1)
+        FAILS(cw_put_signal_in(context, &put, flag.own.key, word, CW_ATOMIC_ADD, 1, NULL), CW_ERROR_ADDRESS, "not for");
+    OK(cw_sync(context));
+    EXPECT(is_zero(data.own.base, LARGE));
+    OK(cw_barrier(context));
+    STARTS(cw_put_signal_in(context, &put, flag.next.key, word, CW_ATOMIC_ADD, 3, NULL));
+    OK(cw_wait_word(context, flag.own.base, CW_COMPARE_EQ, 3, CW_FOREVER));
+    EXPECT(is_from(previous_rank, data.own.base, LARGE));
+    withdraw(&data);
+    withdraw(&flag);
+}
+
+static void a_blocking_put_frees_its_source_and_a_blocking_get_has_its_data(enum memory memory) {
+    struct regions regions = expose(memory, LARGE, CW_REGION_ALL_RIGHTS);
+    for (size_t length = 8; length <= LARGE; length *= 256) {
+        cw_transfer transfer = transfer_at(&regions, 0, local, length);
+        fill(local, length);
+        OK(cw_put_and_wait(context, &transfer));
+        memset(local, 0, length);
+        OK(cw_fence(context, next_rank));
+        OK(cw_get_and_wait(context, &transfer));
+        EXPECT(is_from(rank, local, length));
+    }
+    withdraw(&regions);
+}
+
 static void only_memory_that_needs_no_help_is_native(void) {
     struct regions mapped = expose(ALLOCATED, 8, CW_REGION_READ), heap = expose(REGISTERED, 8, CW_REGION_READ);
     int any = !is_emulating() && (ranks == 1 || is_on("ofi")), maps = !is_emulating() && !is_on_network();
@@ -87,6 +120,10 @@ static void only_memory_that_needs_no_help_is_native(void) {
         change;                                                                                    \
         FAILS(cw_put(context, &bad, &done), status, cause);                                        \
         FAILS(cw_get(context, &bad, &done), status, cause);                                        \
+        FAILS(cw_put_and_wait(context, &bad), status, cause);                                      \
+        FAILS(cw_get_and_wait(context, &bad), status, cause);                                      \
+        FAILS(cw_put_layout(context, 0, &bad, NULL, NULL, &done), status, cause);                  \
+        FAILS(cw_get_layout(context, 0, &bad, NULL, NULL, &done), status, cause);                  \
         FAILS(cw_put_signal(context, &bad, good.remote, CW_ATOMIC_ADD, 1, &done), status, cause); \
     } while (0)
 
@@ -128,6 +165,8 @@ static void put_and_try_to_wait(void *arg) {
     cw_transfer put = transfer_at(regions, 0, local, 64);
     STARTS(cw_put(context, &put, NULL));
     OK(cw_fence(context, next_rank));
+    REFUSED(cw_put_and_wait(context, &put), "callback");
+    REFUSED(cw_get_and_wait(context, &put), "callback");
     REFUSED(cw_flush(context, next_rank), "callback");
     REFUSED(cw_flush_received(context), "callback");
     REFUSED(cw_flush_region(context, regions->own.id), "callback");
@@ -152,6 +191,8 @@ int main(void) {
     ON_EACH_MEMORY(the_source_is_free_after_a_flush_of_what_was_sent);
     ON_EACH_MEMORY(a_small_put_does_not_overtake_a_large_one_across_a_fence);
     ON_EACH_MEMORY(a_target_that_sees_the_signal_sees_the_data);
+    ON_EACH_MEMORY(a_signal_may_lie_in_another_region);
+    ON_EACH_MEMORY(a_blocking_put_frees_its_source_and_a_blocking_get_has_its_data);
     only_memory_that_needs_no_help_is_native();
     ON_EACH_MEMORY(a_bad_transfer_changes_nothing);
     a_handler_may_put_but_not_wait();

@@ -76,6 +76,13 @@ fn listed() -> impl Iterator<Item = &'static str> {
     LISTED.lines().filter(|line| !line.starts_with('#'))
 }
 
+/// The name and the size of each struct but `cw_span`, which is a `struct iovec` for good.
+pub(super) fn growing_structs() -> impl Iterator<Item = (&'static str, &'static str)> {
+    listed()
+        .filter_map(|line| line.strip_prefix("struct ")?.split_once(':'))
+        .filter(|&(name, _)| name != "cw_span")
+}
+
 #[test]
 fn the_header_has_the_listed_constants_layouts_and_signatures() {
     let directory = TempDir::new().unwrap();
@@ -109,7 +116,7 @@ fn the_shared_library_exports_the_listed_functions_and_nothing_else() {
 fn each_struct_starts_with_its_size_and_has_no_padding_at_its_end() {
     let numbers =
         |line: &str| -> Vec<usize> { line.split([' ', ':']).filter_map(|word| word.parse().ok()).collect() };
-    let structs: Vec<_> = listed().filter_map(|line| line.strip_prefix("struct ")?.split_once(':')).collect();
+    let structs: Vec<_> = growing_structs().collect();
     assert!(!structs.is_empty());
     for (name, layout) in structs {
         let field = format!("field {name}.");

@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::VERSION;
+use super::{VERSION, abi::growing_structs};
 use crate::harness::{CProgram, Linkage, Run, artifact, command, source};
 
 /// Builds `capi/` as `libcorewire.so`, with one more field in each struct, which it sets in those that it makes.
@@ -13,9 +13,7 @@ fn grown_library() -> TempDir {
     let files = fs::read_dir(source("capi/src")).unwrap().map(Result::unwrap);
     let mut files: Vec<_> =
         files.map(|file| (file.file_name(), fs::read_to_string(file.path()).unwrap())).collect();
-    let structs =
-        include_str!("abi.txt").lines().filter_map(|line| line.strip_prefix("struct ")?.split_once(':'));
-    for (name, _) in structs {
+    for (name, _) in growing_structs() {
         let start = format!("pub struct {name} {{");
         let (_, text) = files.iter_mut().find(|(_, text)| text.contains(&start)).expect(name);
         let start = text.find(&start).unwrap();

@@ -89,6 +89,27 @@ impl Context {
         .map(drop)
     }
 
+    /// Starts to copy the words of `local` to `remote`, each `stride` bytes after the one before.
+    pub fn put_strided(&self, local: Buffer, remote: &Remote, stride: isize) -> Result<()> {
+        let (size, spans) = (size_of::<cw_layout>(), ptr::null());
+        let layout = cw_layout {
+            size,
+            kind: CW_LAYOUT_STRIDED,
+            block: 8,
+            stride,
+            spans,
+            count: 0,
+            pack: None,
+            unpack: None,
+        };
+        let transfer = remote.transfer(local);
+        // SAFETY: the context is open, and a buffer outlasts it.
+        self.retry(|| unsafe {
+            call!(cw_put_layout(self.0, remote.import, &transfer, ptr::null(), &layout, ptr::null()))
+        })
+        .map(drop)
+    }
+
     /// Starts to fill `local` from `remote`.
     #[inline(always)]
     pub fn get(&self, local: Buffer, remote: &Remote) -> Result<()> {

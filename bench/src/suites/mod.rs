@@ -44,7 +44,7 @@ pub enum Suite {
     Sweep,
     /// Matched messages: halos, columns of a matrix, and deep queues
     Tagged,
-    /// Put, get and fetch-and-add, on heap memory and on library memory
+    /// Put, strided put, get and fetch-and-add, on heap memory and on library memory
     Rma,
     /// A one-way stream of atomics on heap memory
     Atomics,

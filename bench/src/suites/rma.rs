@@ -1,6 +1,8 @@
 //! Put, get and fetch-and-add from rank 0 to a region of rank 1, which polls meanwhile: the work of
 //! `yardstick/mpi_yardstick.c`. It is done on heap memory by its key, and then on library memory through an import.
 
+use std::hint::black_box;
+
 use anyhow::{Result, ensure};
 use corewire_capi::CW_SEND_MORE;
 
@@ -16,6 +18,8 @@ use crate::{
 const SIZE: usize = 1 << 20;
 /// The transfers between two flushes: 16 MiB, as in the `bandwidth` suite.
 const WINDOW: usize = 16;
+/// A strided put writes every other word of the region.
+const STRIDED_WORDS: usize = SIZE / 16;
 
 pub fn measure(pair: &Pair<'_>) -> Result<Vec<Figure>> {
     // SAFETY: it is used only within this call, for which the context is borrowed.
@@ -33,8 +37,24 @@ pub fn measure(pair: &Pair<'_>) -> Result<Vec<Figure>> {
         figures.extend(ends.fetch_add(&format!("{prefix}fetch_add_8"), operations)?);
         figures.extend(ends.put_bandwidth(&format!("{prefix}put_bandwidth_{SIZE}"))?);
         figures.extend(ends.get_bandwidth(&format!("{prefix}get_bandwidth_{SIZE}"))?);
+        figures.extend(ends.strided_put(&format!("{prefix}strided_put_{STRIDED_WORDS}"))?);
     }
+    figures.extend(strided_loop(pair)?);
     Ok(figures)
+}
+
+/// The stores of a strided put, by a plain loop within the leader's heap.
+fn strided_loop(pair: &Pair<'_>) -> Result<Vec<Figure>> {
+    let (source, mut target) = (vec![1u64; STRIDED_WORDS], vec![[0u64; 2]; STRIDED_WORDS]);
+    slices::measure(pair, &format!("strided_loop_{STRIDED_WORDS}"), Work::Latency(1), 32, |loops| {
+        for _ in 0..if pair.leads { loops } else { 0 } {
+            black_box(&mut target)
+                .iter_mut()
+                .zip(black_box(&source))
+                .for_each(|(pair, word)| pair[0] = *word);
+        }
+        pair.finish()
+    })
 }
 
 /// A stream of additions. On a network, all but the last of each burst say that more follow. The target checks the sum.
@@ -113,6 +133,28 @@ impl<'a> Ends<'a> {
             }
             self.pair.finish()
         })
+    }
+
+    /// Each put is flushed. The target checks the last word of each slice, and all once the timing is over.
+    fn strided_put(&self, name: &str) -> Result<Vec<Figure>> {
+        let (&Pair { context, peer, leads, .. }, memory, mut done) = (self.pair, self.memory, 0);
+        let (source, last) = (memory.prefix(8 * STRIDED_WORDS), STRIDED_WORDS - 1);
+        (0..memory.words()).for_each(|word| memory.set(word, if leads { word as u64 } else { 0 }));
+        let figures = slices::measure(self.pair, name, Work::Latency(1), 32, |puts| {
+            for number in (done + 1..done + puts + 1).filter(|_| leads) {
+                source.set(last, number);
+                context.put_strided(source, &self.remote, 16)?;
+                context.flush(peer)?;
+            }
+            done += puts;
+            self.pair.finish()?;
+            ensure!(leads || memory.get(2 * last) == done, "wrong data: the word is not from the last put");
+            Ok(())
+        })?;
+        let intact =
+            (0..last).all(|word| [memory.get(2 * word), memory.get(2 * word + 1)] == [word as u64, 0]);
+        ensure!(leads || intact, "{name}: wrong data: the words are not where the stride puts them");
+        Ok(figures)
     }
 
     fn put_bandwidth(&self, name: &str) -> Result<Vec<Figure>> {

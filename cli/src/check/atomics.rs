@@ -33,8 +33,12 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($exposed:expr, $type:ty, $offset:expr) => {{
-        let rules: [Rule<$type>; 3] =
-            [(Add, |word, operand| word + operand), (Min, <$type>::min), (Max, <$type>::max)];
+        let rules: [Rule<$type>; 4] = [
+            (Add, |word, operand| word + operand),
+            (Min, <$type>::min),
+            (Max, <$type>::max),
+            (Swap, |_, operand| operand),
+        ];
         follow($exposed, $offset, &rules, [1000.1, -2.7]).map(drop)
     }};
 }

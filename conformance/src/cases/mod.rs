@@ -8,6 +8,7 @@ mod connecting;
 mod hand_over;
 mod keeping;
 mod large;
+mod layouts;
 mod lending;
 pub mod matching;
 mod network;
@@ -39,6 +40,8 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         large::data_moves_by_the_intended_method,
         large::offers_accepted_late_and_in_reverse_hold_nothing_back,
         large::declined_and_dropped_offers_fail_only_their_own_sends,
+        layouts::every_pair_and_every_part_agrees_with_the_model,
+        layouts::a_part_beyond_the_offer_is_refused,
         reservations::several_are_open_at_once_and_arrive_in_commit_order,
         reservations::a_commit_may_be_shorter,
         reservations::an_abort_sends_nothing_and_frees_its_room,
@@ -78,6 +81,8 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             keeping::a_wait_does_not_sleep_through_it,
             keeping::an_event_loop_that_arms_afterwards_does_not_sleep_through_it,
             keeping::an_event_loop_that_has_armed_before_does_not_sleep_through_it,
+            layouts::only_a_callback_waits_for_a_sender_that_computes,
+            layouts::only_a_callback_waits_for_a_receiver_that_computes,
             lending::a_payload_outlasts_the_letters_behind_it,
         ]);
         all.extend(jobs![unhelped, 2; connecting::a_message_outlives_a_sender_that_was_never_answered]);

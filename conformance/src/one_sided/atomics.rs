@@ -8,7 +8,7 @@ use super::{Arena, check_bytes, start};
 use crate::{Outcome, Seat, letters::scatter};
 
 const GUARD: u8 = 0xa5;
-const FLOAT_OPS: [AtomicOp; 3] = [AtomicOp::Add, AtomicOp::Min, AtomicOp::Max];
+const FLOAT_OPS: [AtomicOp; 4] = [AtomicOp::Add, AtomicOp::Swap, AtomicOp::Min, AtomicOp::Max];
 
 /// The plain model of a type.
 trait Model: Word + Debug + PartialEq {
@@ -52,6 +52,7 @@ models!(u32, i32, u64, i64: AtomicOp::ALL, u64::cast_signed, |word, op, operand|
 models!(f32, f64: &FLOAT_OPS, fraction, |word, op, operand| match op {
     AtomicOp::Min => word.min(operand),
     AtomicOp::Max => word.max(operand),
+    AtomicOp::Swap => operand,
     _ => word + operand,
 });
 
@@ -146,6 +147,17 @@ pub fn one_that_a_type_lacks_is_refused(seat: &Seat<'_>) -> Outcome {
     );
     arena.sync()?;
     check_bytes(&regions.own, 0, &[GUARD; 8]);
+    arena.finish()
+}
+
+pub fn a_wait_sees_a_signed_and_a_narrow_word(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let regions = arena.share(&[0; 16])?;
+    arena.put_and_wait(&(-3i32).to_ne_bytes(), regions.at(4))?;
+    start(&arena, || arena.atomic(regions.at(8), AtomicOp::Add, -5i64))?;
+    let own = &regions.own;
+    arena.wait_until(|| own.load::<i32>(4) == -3 && own.load::<i64>(8) < 0)?;
+    assert_eq!((own.load::<u32>(0), own.load::<u32>(4), own.load::<i64>(8)), (0, u32::MAX - 2, -5));
     arena.finish()
 }
 

@@ -1,8 +1,8 @@
 //! Keys that were altered on their way, with their checksums put right.
 
-use corewire::{AtomicOp, Key, RegionFlags, Result, Target};
+use corewire::{AtomicOp, ErrorKind, Key, RegionFlags, RemoteLayout, Result, Target};
 
-use super::{Arena, Regions, check_bytes};
+use super::{Arena, Regions, check_bytes, layouts};
 use crate::{Outcome, Seat};
 
 /// Less than a cache line, so that the bytes after a region lie in its page.
@@ -71,6 +71,33 @@ pub fn the_bounds_and_the_rights_are_the_owner_s(seat: &Seat<'_>) -> Outcome {
         assert!(attempt(arena, Rights::WRITE, key.at(seat.partner(), offset)).is_err());
         Ok(())
     })
+}
+
+pub fn the_owner_checks_the_whole_of_a_layout(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    for len in [64, 40_000] {
+        let open = arena.share(&vec![0; 2 * len])?;
+        let closed =
+            Regions::share(&arena, seat.subject.memory.region(&arena, 2 * len, RegionFlags::empty())?)?;
+        let refuse = |regions: &Regions, offset, layout: RemoteLayout<'_>| {
+            let key = widened(regions.at(0).key).expect("its checksum is right");
+            let target = key.at(seat.partner(), offset);
+            let results = [
+                layouts::put(&arena, vec![1; len], target, layout),
+                layouts::get(&arena, len, target, layout).map(drop),
+            ];
+            assert_eq!(
+                results.map(|result| result.map_err(|error| error.kind())),
+                [Err(ErrorKind::Access); 2],
+                "{layout:?}"
+            );
+        };
+        layouts::try_overhangs(len, |offset, layout| refuse(&open, offset, layout));
+        refuse(&closed, 0, RemoteLayout::Strided { block: 8, stride: 16 });
+        arena.sync()?;
+        [open.own, closed.own].iter().for_each(|region| check_bytes(region, 0, &vec![0; 2 * len]));
+    }
+    arena.finish()
 }
 
 /// Rank 0 runs `trial` on the key of its partner's region, which must stay as it is.

@@ -9,6 +9,7 @@ mod completion;
 mod counts;
 mod ending;
 mod forgeries;
+mod layouts;
 mod order;
 mod refusals;
 mod threads;
@@ -26,15 +27,22 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         completion::a_callback_runs_once_if_queued_and_frees_the_buffer,
         completion::flush_sent_and_flush_region_free_the_source,
         completion::nothing_is_lost_at_the_limit_and_room_follows_retry,
+        layouts::every_pair_agrees_with_the_model,
+        layouts::blocks_share_their_messages_or_need_none_and_count_once,
+        layouts::the_longest_vector_arrives_and_a_longer_one_is_refused,
+        layouts::one_byte_out_of_bounds_or_a_missing_right_moves_nothing,
         order::a_signal_implies_all_the_data,
+        order::a_signal_in_any_other_region_implies_all_the_data,
         order::a_count_implies_all_the_data,
         order::a_fence_orders_every_pair_of_sizes,
         order::a_fence_orders_across_kinds_of_memory,
         atomics::each_on_each_type_agrees_with_plain_arithmetic,
         atomics::one_that_a_type_lacks_is_refused,
+        atomics::a_wait_sees_a_signed_and_a_narrow_word,
         counts::each_operation_counts_once_and_only_where_it_should,
         counts::regions_come_and_go_while_others_are_in_use,
         forgeries::the_bounds_and_the_rights_are_the_owner_s,
+        forgeries::the_owner_checks_the_whole_of_a_layout,
         refusals::a_forbidden_access_fails_at_the_origin_and_changes_nothing,
         refusals::a_deregistration_waits_for_the_operations_that_use_the_region,
         ending::each_operation_in_flight_completes_once_when_all_close,
@@ -53,6 +61,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, if subject.alone { 1 } else { 2 };
             forgeries::no_word_of_a_key_leads_to_other_memory,
             refusals::a_stale_key_fails_and_spares_the_region_s_successor,
+            refusals::a_stale_key_fails_a_layout_and_a_signal_in_another_region,
             refusals::no_put_lands_after_a_deregistration,
         ]);
     }
@@ -70,6 +79,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
             collectives::allgatherv_refuses_wrong_lengths_and_stays_in_step,
             ending::a_close_completes_the_puts_in_flight,
             ending::nothing_lands_after_the_owner_has_closed,
+            layouts::only_a_callback_waits_for_an_origin_that_computes,
             threads::no_operation_waits_for_an_owner_that_computes,
             threads::operations_complete_while_both_sides_compute,
         ]);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use corewire::{AtomicOp, Counts, RegionFlags, Signal};
+use corewire::{AtomicOp, Counts, RegionFlags, Result, Signal};
 
 use super::{Arena, Memory, Regions, check_bytes, start};
 use crate::{Outcome, Seat, letters::noise};
@@ -26,6 +26,27 @@ pub fn a_signal_implies_all_the_data(seat: &Seat<'_>) -> Outcome {
         arena.barrier()?;
     }
     arena.finish()
+}
+
+/// The data and the signal may each be native or emulated.
+pub fn a_signal_in_any_other_region_implies_all_the_data(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let (regions, flags) = (arena.share(&vec![0; seat.longest()])?, share_each_kind(&arena)?);
+    for ((round, data), flag) in rounds(seat).zip(flags.iter().cycle()) {
+        let (source, key) = (arena.holding(&data)?, flag.at(0).key);
+        let signal = Signal { op: AtomicOp::Swap, value: round, ..Signal::bump(key, 0) };
+        start(&arena, || arena.put_signal_in(source.slice(..), regions.at(0), key, signal))?;
+        arena.wait_until(|| flag.own.load::<u64>(0) == round)?;
+        check_bytes(&regions.own, 0, &data);
+        arena.barrier()?;
+    }
+    arena.finish()
+}
+
+/// Collective: shares a word of each kind of memory.
+pub(super) fn share_each_kind(arena: &Arena) -> Result<Vec<Regions>> {
+    let share = |memory: Memory| Regions::share(arena, memory.region(arena, 8, RegionFlags::ALL_RIGHTS)?);
+    [Memory::Allocated, Memory::Registered].into_iter().map(share).collect()
 }
 
 pub fn a_count_implies_all_the_data(seat: &Seat<'_>) -> Outcome {
@@ -77,9 +98,7 @@ pub fn a_fence_orders_every_pair_of_sizes(seat: &Seat<'_>) -> Outcome {
 pub fn a_fence_orders_across_kinds_of_memory(seat: &Seat<'_>) -> Outcome {
     let arena: Arena = Arena::join(seat)?;
     let regions = arena.share(&vec![0; seat.longest()])?;
-    let flags = [Memory::Allocated, Memory::Registered]
-        .map(|memory| Regions::share(&arena, memory.region(&arena, 8, RegionFlags::ALL_RIGHTS)?));
-    let flags = flags.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let flags = share_each_kind(&arena)?;
     for ((round, data), flag) in rounds(seat).zip(flags.iter().cycle()) {
         let source = arena.holding(&data)?;
         start(&arena, || arena.put(source.slice(..), regions.at(0)))?;

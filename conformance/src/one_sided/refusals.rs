@@ -3,10 +3,11 @@
 use std::{cell::Cell, rc::Rc, time::Duration};
 
 use corewire::{
-    AtomicOp, Context, Counts, ErrorKind, Flags, Key, Peer, RegionFlags, Result, Signal, Status, Target,
+    AtomicOp, Context, Counts, ErrorKind, Flags, Key, Peer, RegionFlags, RemoteLayout, Result, Signal,
+    Status, Target,
 };
 
-use super::{Arena, Regions, check_bytes, start};
+use super::{Arena, Regions, check_bytes, layouts, order::share_each_kind, start};
 use crate::{
     Outcome, Seat,
     letters::{Receipts, noise},
@@ -115,6 +116,31 @@ pub fn a_stale_key_fails_and_spares_the_region_s_successor(seat: &Seat<'_>) -> O
     check_bytes(&successor.own, 0, &zeroes);
     check_bytes(&local, 0, &vec![1; seat.longest()]);
     assert_eq!(arena.counts(Some(&successor.own))?, Counts::default());
+    arena.finish()
+}
+
+pub fn a_stale_key_fails_a_layout_and_a_signal_in_another_region(seat: &Seat<'_>) -> Outcome {
+    let arena: Arena = Arena::join(seat)?;
+    let (old, flags) = (arena.share(&vec![0; 2 * seat.longest() + 8])?, share_each_kind(&arena)?);
+    let (local, layout) =
+        (arena.holding(&vec![1; seat.longest()])?, RemoteLayout::Strided { block: 4, stride: 8 });
+    arena.deregister_and_wait(&old.own)?;
+    arena.barrier()?;
+    for size in seat.sizes() {
+        refused(layouts::put(&arena, vec![1; size], old.at(0), layout), ErrorKind::Access, "stale");
+        refused(layouts::get(&arena, size, old.at(0), layout), ErrorKind::Access, "stale");
+        for key in flags.iter().map(|flag| flag.at(0).key) {
+            let started = arena.put_signal_in(local.slice(..size), old.at(0), key, Signal::bump(key, 0));
+            refused(started.and_then(|_| arena.flush(None)), ErrorKind::Access, "stale");
+            // That failure does not outlast its own signal.
+            let (target, nothing) = (key.at(seat.partner(), 0), local.slice(..0));
+            start(&arena, || arena.put_signal(nothing, target, Signal { value: 2, ..Signal::bump(key, 0) }))?;
+            arena.flush(None)?;
+        }
+    }
+    arena.sync()?;
+    assert!(flags.iter().all(|flag| flag.own.load::<u64>(0) == 2 * seat.sizes().len() as u64));
+    check_bytes(&old.own, 0, &vec![0; old.own.size()]);
     arena.finish()
 }
 

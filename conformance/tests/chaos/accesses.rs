@@ -3,9 +3,10 @@
 
 use std::{cell::Cell, rc::Rc};
 
-use corewire::{AtomicOp, Context, Flags, Key, Peer, Region, RegionFlags, Result, Status};
+use corewire::{AtomicOp, Context, Flags, Key, Peer, Region, RegionFlags, Result, Status, Target};
 use corewire_conformance::{
     dice::{Dice, LONGEST},
+    layouts::{Buffer, Kind, Spread},
     letters::noise,
     one_sided::{Memory, check_bytes},
 };
@@ -99,6 +100,10 @@ impl Origin {
         };
         bed.contents = [seed, len as u64];
         let (target, bytes) = (self.key.at(self.peer, offset), noise(seed, len));
+        if dice.one_in(3) {
+            let user = bed.users.clone();
+            return self.put_and_get_in_layouts(context, dice, target, &bytes, user);
+        }
         let source = context.register(bytes.clone(), RegionFlags::empty())?;
         let destination = context.register(vec![0; len], RegionFlags::empty())?;
 
@@ -122,6 +127,34 @@ impl Origin {
         }
         release(context, &source);
         release(context, &destination);
+        Ok(())
+    }
+
+    /// The same with a layout on each side of each.
+    fn put_and_get_in_layouts(
+        &self,
+        context: &Context,
+        dice: &mut Dice,
+        target: Target<'_>,
+        bytes: &[u8],
+        user: Rc<()>,
+    ) -> Result<()> {
+        let [there, back] = [(); 2].map(|()| Spread::draw_dense(dice, bytes.len()));
+        let (kinds, flags) =
+            ([(); 2].map(|()| dice.pick(&Kind::ALL)), dice.pick(&[Flags::empty(), Flags::REMOTE]));
+        let (source, done) =
+            (Buffer::draw(context, dice, kinds[0], &there.gather(bytes))?, self.account.ticket());
+        there.put(context, source, target, flags, move |result| _ = done.end(result));
+        if self.account.note(context.fence(Some(self.peer))).is_some() {
+            let sink = Buffer::draw(context, dice, kinds[1], &vec![0; bytes.len()])?;
+            let (expected, done) = (back.gather(bytes), self.account.ticket());
+            back.get(context, sink, target, move |found| {
+                done.check(found, |found| {
+                    assert!(found == expected, "a get in {kinds:?} has the wrong bytes")
+                });
+                drop(user);
+            });
+        }
         Ok(())
     }
 

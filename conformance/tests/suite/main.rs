@@ -8,12 +8,31 @@ mod sockets;
 
 use corewire::Options;
 use corewire_conformance::{
-    LargeData, Subject, jobs,
+    Job, LargeData, Subject, jobs, layouts,
     one_sided::{Memory, Native},
     run,
 };
 
 use self::sockets::Sockets;
+
+/// In the mixed jobs every third rank has no shm.
+fn layouts_on_each_size() -> Vec<Job> {
+    let (shm, tcp) = (Subject::new("shm"), Subject::new("tcp").network().set("INTERFACES", "127.0.0.1"));
+    let mixed = tcp.clone().variant("mixed").options(|rank| {
+        Options::new()?.set("TRANSPORTS", if rank.index % 3 == 2 { "self,tcp" } else { "self,shm,tcp" })
+    });
+    let copying = |method| shm.clone().variant(method).set("SHM_SINGLE_COPY", method);
+    let on_each_size = |subject: Subject| {
+        (1..=9).map(move |ranks| {
+            subject.job(
+                &format!("layouts::all_agree_with_the_model_on_{ranks}"),
+                ranks,
+                layouts::all_agree_with_the_model,
+            )
+        })
+    };
+    [copying("cma"), copying("off"), tcp, mixed].into_iter().flat_map(on_each_size).collect()
+}
 
 fn main() {
     let own = Subject::new("self").alone().large_data(LargeData::SingleCopy);
@@ -76,6 +95,7 @@ fn main() {
         lateness::a_local_peer_whose_nic_connects_first_is_still_on_shm,
         lateness::a_sleeper_sees_a_nic_write_to_a_region_that_another_thread_makes,
     ]);
+    all.extend(layouts_on_each_size());
     all.extend(fallback::all());
     run(all)
 }

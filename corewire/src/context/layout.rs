@@ -4,7 +4,7 @@ use std::{ffi::c_void, ptr::NonNull, slice};
 
 use corewire_btl::{Result, error};
 
-use crate::memory::view::View;
+use crate::{Region, memory::view::View};
 
 /// Data to send: any `AsRef<[u8]>`, or one that is [`Strided`], a [`Vector`] or [`Packed`].
 pub trait Source: sealed::Source {}
@@ -16,11 +16,20 @@ pub(super) mod sealed {
     /// The view is valid for as long as `self` stays where it is, and is left alone.
     pub trait Source {
         fn source(&self) -> super::Result<super::View>;
+
+        /// The same bytes, if they are in a region.
+        fn in_region(&self) -> Option<(&super::Region, super::Blocks)> {
+            None
+        }
     }
 
     /// As [`Source`].
     pub trait Sink {
         fn sink(&mut self) -> super::Result<super::View>;
+
+        fn in_region(&self) -> Option<(&super::Region, super::Blocks)> {
+            None
+        }
     }
 }
 
@@ -73,7 +82,7 @@ impl Blocks {
     }
 }
 
-/// Some [`Blocks`] of a buffer.
+/// Some [`Blocks`] of a buffer, or of a [`Region`].
 #[derive(Clone, Copy, Debug)]
 pub struct Strided<B>(pub B, pub Blocks);
 
@@ -86,6 +95,32 @@ impl<B: AsRef<[u8]>> sealed::Source for Strided<B> {
 impl<B: AsMut<[u8]>> sealed::Sink for Strided<B> {
     fn sink(&mut self) -> Result<View> {
         self.1.within(self.0.as_mut().into())
+    }
+}
+
+impl sealed::Source for Strided<Region> {
+    fn source(&self) -> Result<View> {
+        match self.0.key().is_on_device() {
+            true => Err(error!(
+                Unsupported,
+                "the region is on a device, and only a put or a get can move such memory"
+            )),
+            false => self.1.within(self.0.slice(..).bytes).map(View::racy),
+        }
+    }
+
+    fn in_region(&self) -> Option<(&Region, Blocks)> {
+        Some((&self.0, self.1))
+    }
+}
+
+impl sealed::Sink for Strided<Region> {
+    fn sink(&mut self) -> Result<View> {
+        sealed::Source::source(self)
+    }
+
+    fn in_region(&self) -> Option<(&Region, Blocks)> {
+        Some((&self.0, self.1))
     }
 }
 
@@ -107,7 +142,8 @@ impl<B: AsMut<[u8]>> sealed::Sink for Vector<B> {
 
 /// Data that packs or unpacks itself. That is the user's code, so it runs only inside their own calls.
 ///
-/// It runs while the context is locked, and must not call it. Parts come in order, but one may be asked for again.
+/// It runs while the context is locked, so a call to that fails, and a panic poisons it. Parts come in order and may end at
+/// any byte, but one may be asked for again.
 #[derive(Clone, Copy, Debug)]
 pub struct Packed<T>(pub T);
 

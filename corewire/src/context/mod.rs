@@ -14,6 +14,7 @@ pub mod receive;
 pub mod region;
 pub mod remote;
 pub mod reserve;
+mod scattered;
 pub mod send;
 #[cfg(test)]
 mod tests;

@@ -18,10 +18,11 @@ use crate::{
 /// A type that atomics work on: the integers and floats of 32 and 64 bits.
 pub trait Word: Copy + Send + 'static + sealed::Bits {}
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Bits {
         const SCALAR: corewire_btl::Scalar;
         fn bits(self) -> u64;
+        fn of_bits(bits: u64) -> Self;
         fn zero() -> Self;
     }
 }
@@ -37,6 +38,10 @@ macro_rules! words {
                 <$unsigned>::from_ne_bytes(self.to_ne_bytes()).into()
             }
 
+            fn of_bits(bits: u64) -> Self {
+                Self::from_ne_bytes((bits as $unsigned).to_ne_bytes())
+            }
+
             fn zero() -> Self {
                 Self::default()
             }
@@ -46,7 +51,7 @@ macro_rules! words {
 
 words! { u32: U32, u32; i32: I32, u32; u64: U64, u64; i64: I64, u64; f32: F32, u32; f64: F64, u64; }
 
-/// Changes a 64-bit word in a put's own region, once the put's data is visible there.
+/// Changes a 64-bit word of a put's target, once the put's data is visible there.
 #[derive(Clone, Copy, Debug)]
 pub struct Signal {
     /// The word's address in the owner.
@@ -63,11 +68,11 @@ impl Signal {
         Self { address: key.base().wrapping_add(offset as u64), op: AtomicOp::Add, value: 1 }
     }
 
-    fn after<'a>(self, put: &Operation<'a>) -> Operation<'a> {
+    fn after<'a>(self, put: &Operation<'a>, key: &'a Key) -> Operation<'a> {
         let atomic = Atomic { op: self.op, scalar: Scalar::U64, operand: self.value, expected: 0 };
         Operation {
             flags: put.flags,
-            ..Operation::new(Target { address: self.address, ..put.target }, Access::Atomic(atomic))
+            ..Operation::new(Target { address: self.address, key, ..put.target }, Access::Atomic(atomic))
         }
     }
 }
@@ -103,12 +108,24 @@ impl<M: Mode> Context<M> {
         self.transfer(source, target, Access::Put, flags, Some(Self::completion(done)))
     }
 
-    /// As [`put`](Self::put), and then `signal`. It also [fences](Self::fence) the peer between the two.
+    /// As [`put`](Self::put), and then `signal` in the same region. It also [fences](Self::fence) the peer between the two.
     pub fn put_signal(&self, source: Slice<'_>, target: Target<'_>, signal: Signal) -> Result<Status> {
+        self.put_signal_in(source, target, target.key, signal)
+    }
+
+    /// As [`put_signal`](Self::put_signal), with the signal in the region of `key`, which the same peer owns. If the put
+    /// fails, so does the signal. If only `key` is stale, the data still lands.
+    pub fn put_signal_in(
+        &self,
+        source: Slice<'_>,
+        target: Target<'_>,
+        key: &Key,
+        signal: Signal,
+    ) -> Result<Status> {
         let local = self.id_of_own(source.region)?;
         let put = Operation { local, ..Operation::new(target, Access::Put(source.bytes)) };
         // SAFETY: the context keeps a local region's memory while an operation uses it.
-        unsafe { self.put_and_signal(&put, signal, None) }
+        unsafe { self.put_and_signal(&put, (key, signal), None) }
     }
 
     /// Puts bytes that need not be in a region, and makes progress until they may be written again.
@@ -275,10 +292,10 @@ impl<M: Mode> Context<M> {
     pub(super) unsafe fn put_and_signal(
         &self,
         put: &Operation<'_>,
-        signal: Signal,
+        (key, signal): (&Key, Signal),
         mut completion: Option<Completion>,
     ) -> Result<Status> {
-        let signal = signal.after(put);
+        let signal = signal.after(put, key);
         self.core().with(|worker| {
             match worker.rma.admits_signalled(&mut worker.stack.endpoints, put, &signal)? {
                 // SAFETY: the caller's promise.
@@ -302,7 +319,7 @@ impl<M: Mode> Context<M> {
     ) -> Result<Status> {
         let puts = targets.iter().map(|&(target, signal)| {
             let put = Operation { local, ..Operation::new(target, Access::Put(source)) };
-            (put, signal.after(&put))
+            (put, signal.after(&put, target.key))
         });
         let is_heard = completion.is_some();
         let (countdown, mut queued, mut refusal) = (Countdown::new(completion), false, None);
@@ -371,7 +388,7 @@ impl<M: Mode> Context<M> {
     /// # Safety
     ///
     /// The operation's buffers are valid for the call.
-    unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
+    pub(super) unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
         let start = |completion: &mut _| {
             // SAFETY: `block_on` does not return or unwind while the context holds the buffers.
             self.core().with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })

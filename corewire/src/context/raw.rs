@@ -18,7 +18,7 @@ pub use crate::{
     proto::{
         am::{Arrived, Packed, Reserved},
         matching::Target as ReceiveTarget,
-        rma::{Handled, Imported, Operation},
+        rma::{Direction, Handled, Imported, LaidOut, Operation},
     },
 };
 
@@ -338,6 +338,38 @@ impl Context<Foreign> {
         )
     }
 
+    /// Runs a one-sided operation, and makes progress until it is complete.
+    ///
+    /// # Safety
+    ///
+    /// Its buffers are valid for the call.
+    pub unsafe fn operate_and_wait_raw(&self, operation: &Operation<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.operate_and_wait(operation) }
+    }
+
+    /// Starts a put or a get with a layout on each side. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// As [`operate_raw`](Self::operate_raw).
+    pub unsafe fn operate_laid_out_raw(
+        &self,
+        operation: LaidOut<'_>,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        let mut completion = done.map(Self::completion);
+        // SAFETY: the caller's promise.
+        self.core().with(|worker| unsafe {
+            worker.rma.operate_laid_out(&mut worker.stack, operation, &mut completion)
+        })
+    }
+
+    /// The owner and the key of an import.
+    pub fn imported_key(&self, id: u64) -> Result<(Peer, Key)> {
+        self.core().with(|worker| worker.rma.imported_key(id))
+    }
+
     /// Imports a key. It must be [released](Self::release_raw).
     pub fn import_raw(&self, peer: Peer, key: &Key) -> Result<Imported> {
         self.import_key(peer, key)
@@ -363,7 +395,7 @@ impl Context<Foreign> {
         unsafe { self.operate_on(operation, move || done.map(Self::completion)) }
     }
 
-    /// Starts a put with a signal.
+    /// Starts a put with a signal in the region of a key.
     ///
     /// # Safety
     ///
@@ -371,7 +403,7 @@ impl Context<Foreign> {
     pub unsafe fn put_signal_raw(
         &self,
         put: &Operation<'_>,
-        signal: Signal,
+        signal: (&Key, Signal),
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         // SAFETY: the caller's promise.

@@ -10,7 +10,7 @@ use std::{
 use corewire_btl::{Block, Device, Result, racy};
 
 use super::{Context, Fits, Mode};
-use crate::{Counts, Key, RegionFlags, Status, proto::rma::Memory};
+use crate::{Counts, Key, RegionFlags, Status, Word, proto::rma::Memory};
 
 /// Memory that peers can reach. Clones are handles on the same memory, which lasts until it is
 /// [deregistered](Context::deregister), or its context closes, and every handle has gone.
@@ -103,6 +103,23 @@ impl Region {
         assert!(word.is_aligned(), "the word at offset {offset} is misaligned");
         // SAFETY: it is aligned, and within a block that this handle keeps.
         unsafe { AtomicU64::from_ptr(word.as_ptr()) }
+    }
+
+    /// The aligned word at `offset`, of any type that atomics work on, loaded in one piece. Once it shows a signal, the
+    /// signal's data is visible. To wait for a value, load it in the condition of [`Context::wait_until`].
+    ///
+    /// # Panics
+    ///
+    /// As [`word`](Self::word).
+    #[inline]
+    pub fn load<T: Word>(&self, offset: usize) -> T {
+        let word = self.part(offset, size_of::<T>());
+        assert!(
+            word.addr().get().is_multiple_of(size_of::<T>()),
+            "the word at offset {offset} is misaligned"
+        );
+        // SAFETY: as in `read`, and it is aligned.
+        T::of_bits(unsafe { racy::load(word, size_of::<T>()) })
     }
 
     #[inline]

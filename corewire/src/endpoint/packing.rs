@@ -53,6 +53,20 @@ impl Endpoints {
         sent
     }
 
+    /// As [`send_control`](Self::send_control).
+    pub fn send_packed_control(
+        &mut self,
+        peer: Peer,
+        message: &Unpacked<'_, impl Fn(NonNull<[u8]>)>,
+    ) -> bool {
+        match self.send_packed(peer, message, &mut None) {
+            Ok(status) => return status == Status::Done,
+            Err(error) if self.peers[peer].check().is_ok() => self.give_up_on(peer, error),
+            Err(_) => {}
+        }
+        false
+    }
+
     /// As [`transmit`](Self::transmit).
     pub fn transmit_packed(
         &mut self,

@@ -101,6 +101,21 @@ impl Endpoints {
         Ok(Some(old))
     }
 
+    /// The same for a put or a get of `len` bytes that lie scattered within those of `request`, which `copy` is lent.
+    /// Returns whether it has run.
+    pub fn run_in_place(
+        &mut self,
+        peer: Peer,
+        request: &Request,
+        len: usize,
+        copy: impl FnOnce(NonNull<u8>),
+    ) -> Result<bool> {
+        let Some(shm) = &mut self.transports.shm else { return Ok(false) };
+        let Posted::Done(_) = shm.access_in_place(peer, request, copy)? else { return Ok(false) };
+        self.count_local_access(len);
+        Ok(true)
+    }
+
     /// Counts an operation on `len` bytes of a local peer's memory.
     #[inline(always)]
     pub fn count_local_access(&mut self, len: usize) {

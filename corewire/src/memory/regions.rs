@@ -103,6 +103,15 @@ impl Regions {
         }
     }
 
+    /// The same for each run of a `view`.
+    pub fn holding_view(&self, id: u64, view: &View) -> Result<Option<RegionKey>> {
+        match id {
+            0 if self.device_hull.1 == 0 => Ok(None),
+            0 => view.runs(0..view.size()).try_for_each(|run| self.holding(0, run).map(drop)).map(|()| None),
+            _ => self.holding(id, view.hull()),
+        }
+    }
+
     /// Whether the local `bytes` of an operation, in the region called `id` or with 0 in none, are surely host memory for
     /// which nothing is counted.
     #[inline(always)]

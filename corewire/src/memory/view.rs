@@ -13,6 +13,11 @@ use corewire_btl::{Result, error, racy};
 pub type Packer =
     unsafe extern "C-unwind" fn(data: *mut c_void, offset: usize, bytes: *mut c_void, len: usize);
 
+/// A copy between two layouts of short runs goes through a buffer of this size, which stays in the nearest cache.
+const CHUNK: usize = 4 << 10;
+/// A run of this length is worth finding its place in the other layout for.
+const LONG_RUN: usize = 256;
+
 /// One entry of a vector.
 #[derive(Clone, Copy, Debug)]
 struct Entry {
@@ -111,6 +116,42 @@ impl View {
         matches!(self.layout, Layout::Packed(_))
     }
 
+    /// The same bytes, which others may write meanwhile. They are then always packed, and never lent as a slice.
+    pub fn racy(self) -> Self {
+        match self.layout {
+            Layout::Contiguous if self.len > 0 => {
+                Self { layout: Layout::Strided { block: self.len, stride: 0 }, ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The mean length of its runs of memory, or 0 if it has none.
+    pub fn mean_run(&self) -> usize {
+        match &self.layout {
+            Layout::Contiguous => self.len,
+            &Layout::Strided { block, .. } => block,
+            Layout::Vector(entries) => self.len / entries.len(),
+            Layout::Packed(_) => 0,
+        }
+    }
+
+    /// The memory from its lowest byte to its highest. It is empty if it [is packed](Self::packed).
+    pub fn hull(&self) -> NonNull<[u8]> {
+        let ends = match self.layout {
+            // A last block that is short may end before the one ahead of it does.
+            Layout::Strided { block, .. } => [0..block, (self.len / block - 1) * block..self.len],
+            _ => [0..self.len, 0..0],
+        };
+        let runs = ends.into_iter().flat_map(|range| self.runs(range));
+        let hull = runs.reduce(|one, other| {
+            let end = |run: NonNull<[u8]>| run.addr().get().saturating_add(run.len());
+            let first = one.cast::<u8>().min(other.cast());
+            NonNull::slice_from_raw_parts(first, end(one).max(end(other)) - first.addr().get())
+        });
+        hull.unwrap_or(NonNull::from(&[][..]))
+    }
+
     /// The runs of memory that hold the bytes in `range`, in order. There are none if it [is packed](Self::packed).
     pub fn runs(&self, range: Range<usize>) -> impl Iterator<Item = NonNull<[u8]>> {
         let mut offset = range.start;
@@ -158,6 +199,43 @@ impl View {
     pub unsafe fn unpack(&self, offset: usize, from: NonNull<[u8]>) {
         // SAFETY: the caller's promise.
         unsafe { self.exchange::<false>(offset, from) }
+    }
+
+    /// Copies all its bytes to those of `to`. A callback is given private memory, and never the other view's.
+    ///
+    /// # Safety
+    ///
+    /// The two have one size, and are as [`pack`](Self::pack) and [`unpack`](Self::unpack) need them.
+    pub unsafe fn copy_to(&self, to: &Self) {
+        let (coarser, finer) = if self.mean_run() >= to.mean_run() { (self, to) } else { (to, self) };
+        // SAFETY: the caller's promise, and every part lies within both.
+        unsafe {
+            if let (&Layout::Strided { block, stride }, &Layout::Strided { block: other, stride: to_stride }) =
+                (&self.layout, &to.layout)
+                && block == other
+                && self.len.is_multiple_of(block)
+            {
+                let (from, to) = (NonNull::new_unchecked(self.start), NonNull::new_unchecked(to.start));
+                racy::copy_blocks((from, stride), (to, to_stride), block, self.len / block);
+            } else if coarser.mean_run() >= LONG_RUN.min(self.len) && !finer.needs_owner() {
+                let mut offset = 0;
+                for run in coarser.runs(0..self.len) {
+                    if ptr::eq(coarser, self) {
+                        to.unpack(offset, run)
+                    } else {
+                        self.pack(offset, run)
+                    }
+                    offset += run.len();
+                }
+            } else {
+                let mut chunk = [0; CHUNK];
+                for offset in (0..self.len).step_by(CHUNK) {
+                    let part = NonNull::from(&mut chunk[..CHUNK.min(self.len - offset)]);
+                    self.pack(offset, part);
+                    to.unpack(offset, part);
+                }
+            }
+        }
     }
 
     #[inline(always)]
@@ -218,6 +296,11 @@ mod tests {
     /// Packs and unpacks every range, and compares with the `places` that the bytes should have in `memory`.
     fn check(memory: NonNull<[u8; 256]>, view: &View, places: &[usize]) {
         assert_eq!(view.size(), places.len());
+        let first = view.hull().addr().get() - memory.addr().get();
+        assert_eq!(
+            (places.iter().min(), places.iter().max()),
+            (Some(&first), Some(&(first + view.hull().len() - 1)))
+        );
         let numbered = std::array::from_fn(|index| index as u8);
         for range in (0..=places.len()).flat_map(|end| (0..=end).map(move |start| start..end)) {
             let (mut packed, mut expected) = (vec![0; range.len()], [0; 256]);

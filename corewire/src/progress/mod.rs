@@ -178,7 +178,7 @@ impl Core {
         // SAFETY: the caller gives it to `run`.
         let held = unsafe { self.lock.enter() };
         let held = held.ok_or_else(|| {
-            error!(Invalid, "a logger or a panic hook may not call the context that it reports on")
+            error!(Invalid, "a logger, a panic hook or a pack callback may not call the context that runs it")
         })?;
         if self.lock.is_closed() {
             self.lock.leave(held);

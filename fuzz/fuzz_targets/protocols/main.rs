@@ -14,8 +14,8 @@ use std::{
 };
 
 use corewire::{
-    AtomicOp, Body, Flags, Key, Match, Offer, OperationId, Options, Peer, Region, RegionFlags, Result,
-    Signal, Status, Tag,
+    AtomicOp, Body, Flags, Key, Match, Offer, OperationId, Options, Peer, Region, RegionFlags, RemoteLayout,
+    Result, Signal, Status, Tag,
     btl::{Attributes, Identity, Outgoing, Sent, SingleCopy, error},
     fuzzing::Address,
     raw::Foreign,
@@ -41,6 +41,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     while !input.is_empty() {
         run.replace_the_dead();
         match input.below(8) {
+            0 if input.below(4) == 3 => {
+                let peer = run.peer(&mut input);
+                speech::scattered(&mut input)
+                    .into_iter()
+                    .for_each(|message| run.speak(peer, message, &mut input));
+            }
             0 => run.speak(run.peer(&mut input), speech::remark(&mut input), &mut input),
             1 | 2 => run.reply(&mut input),
             3 | 4 => drop(run.act(&mut input)),
@@ -272,13 +278,29 @@ impl Run {
         let (context, key) = (&self.context, Key::from_bytes(words.as_bytes())?);
         let (local, target) =
             (self.regions[0].slice(..input.size().min(REGION)), key.at(peer, input.number() as usize));
-        match input.below(6) {
+        match input.below(8) {
             0 => self.owe(context.put_then(local, target, Flags::empty(), self.callback(()))?),
             1 => self.owe(context.get_then(local, target, self.callback(()))?),
             2 => self.owe(context.fetch_then(target, AtomicOp::Add, 1u64, self.callback(()))?),
             3 => _ = context.atomic(target, input.pick(AtomicOp::ALL), 1u32)?,
             4 => _ = context.put_signal(local, target, Signal::bump(&key, 0))?,
-            _ => _ = context.put(local, target)?,
+            5 => _ = context.put(local, target)?,
+            _ => {
+                let (buffer, done) = (Guarded::new(input.size()), self.callback(()));
+                let (len, second) = (buffer.as_ref().len(), input.size());
+                let (vector, done) =
+                    ([second..second + len / 2, 0..len.div_ceil(2)], |context: &Context, _, result| {
+                        done(context, result)
+                    });
+                let strided =
+                    RemoteLayout::Strided { block: input.number() as usize, stride: input.number() as isize };
+                let layout = input.pick(&[strided, RemoteLayout::Vector(&vector)]);
+                let started = match input.flag() {
+                    true => context.put_layout(buffer, target, layout, Flags::empty(), done),
+                    false => context.get_layout(buffer, target, layout, done),
+                };
+                self.owe(if started.is_ok() { Status::Queued } else { Status::Retry });
+            }
         }
         Ok(())
     }

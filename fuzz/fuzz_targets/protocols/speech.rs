@@ -6,6 +6,7 @@ use corewire::{
     limits,
 };
 use corewire_fuzz::Input;
+use zerocopy::IntoBytes;
 
 /// A message's tag and header.
 type Front = (u16, Vec<u8>);
@@ -22,6 +23,39 @@ fn front<R: Record>(record: R) -> Front {
 fn name(input: &mut Input<'_>) -> u64 {
     let name = input.pick(&[1, 1, 1, 3]) << 32 | input.pick(&[1, 2, 3, 4]);
     input.mostly(name)
+}
+
+/// A scattered put or get, behind the runs of its vector if it has one.
+pub fn scattered(input: &mut Input<'_>) -> Vec<Message> {
+    let runs =
+        Vec::from_iter((0..input.below(4)).map(|_| Run { offset: input.number(), len: input.size() as u64 }));
+    let (mut shape, mut len) = (shape(input), input.size() as u64);
+    if !runs.is_empty() {
+        (shape.block, len) = (input.mostly(0), input.mostly(runs.iter().map(|run| run.len).sum()));
+    }
+    let request = match input.below(3) {
+        0 => (front(shape), vec![1; (len as usize).min(LONGEST)]),
+        1 => offer(len as usize, front(shape), input),
+        _ => (front(ScatteredGet { shape, len, wants_transfer: input.flag().into() }), Vec::new()),
+    };
+    runs.chunks(2).map(|runs| (front(Runs {}), runs.as_bytes().to_vec())).chain([request]).collect()
+}
+
+fn shape(input: &mut Input<'_>) -> ScatteredPut {
+    ScatteredPut {
+        region: name(input),
+        offset: input.number(),
+        block: input.number(),
+        stride: input.number() as i64,
+    }
+}
+
+fn modify(input: &mut Input<'_>) -> Modify {
+    Modify {
+        region: name(input),
+        request: input.number() << 8 | u64::from(input.byte()),
+        operand: input.number(),
+    }
 }
 
 /// A message that nothing has asked for.
@@ -52,7 +86,17 @@ pub fn remark(input: &mut Input<'_>) -> Message {
 }
 
 pub fn wants_reply(tag: u16) -> bool {
-    matches!(tag, Offer::TAG | Pull::TAG | Put::TAG | Get::TAG | Modify::TAG)
+    matches!(
+        tag,
+        Offer::TAG
+            | Pull::TAG
+            | Put::TAG
+            | Get::TAG
+            | Modify::TAG
+            | Signal::TAG
+            | ScatteredPut::TAG
+            | ScatteredGet::TAG
+    )
 }
 
 /// What an honest peer would reply to the context's message, or nearly that.
@@ -83,6 +127,12 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
         Get::TAG => match parse::<Get>(header).unwrap().len {
             len if len as usize > limits::SMALL => vec![offer(len as usize, answer, input)],
             len => vec![(answer, zeroes(len))],
+        },
+        ScatteredGet::TAG => match parse(header).unwrap() {
+            ScatteredGet { len, wants_transfer: 0, .. } if len as usize <= limits::SMALL => {
+                vec![(answer, zeroes(len))]
+            }
+            ScatteredGet { len, .. } => vec![offer(len as usize, answer, input)],
         },
         Modify::TAG if parse::<Modify>(header).unwrap().parts(&[0; 8]).unwrap().2 => {
             vec![(answer, zeroes(8))]
@@ -142,11 +192,17 @@ fn any_front(input: &mut Input<'_>) -> Front {
             len: input.number(),
             is_shared: input.mostly(0),
         }),
-        9 => front(Modify {
-            region: name(input),
-            request: input.number() << 8 | u64::from(input.byte()),
-            operand: input.number(),
-        }),
+        9 => match input.below(8) {
+            0 => front(Signal { modify: modify(input) }),
+            1 => front(Runs {}),
+            2 => front(shape(input)),
+            3 => front(ScatteredGet {
+                shape: shape(input),
+                len: input.number(),
+                wants_transfer: input.mostly(0),
+            }),
+            _ => front(modify(input)),
+        },
         10 | 11 => {
             let passed = input.below(3) as u64;
             front(Answer { passed: input.mostly(passed) as u32, outcome: input.mostly(0) as u32 })

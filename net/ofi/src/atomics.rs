@@ -43,6 +43,9 @@ pub fn translate(op: AtomicOp, scalar: Scalar) -> Option<(fi_op, fi_datatype)> {
         Scalar::I32 => (FI_UINT32, FI_INT32),
         Scalar::U64 => (FI_UINT64, FI_UINT64),
         Scalar::I64 => (FI_UINT64, FI_INT64),
+        // A swap only moves bits.
+        Scalar::F32 if op == AtomicOp::Swap => (FI_UINT32, FI_UINT32),
+        Scalar::F64 if op == AtomicOp::Swap => (FI_UINT64, FI_UINT64),
         // In its minimum and maximum a NaN in the word wins, and in ours it loses.
         Scalar::F32 => return (op == AtomicOp::Add).then_some((FI_SUM, FI_FLOAT)),
         Scalar::F64 => return (op == AtomicOp::Add).then_some((FI_SUM, FI_DOUBLE)),

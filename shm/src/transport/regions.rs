@@ -186,14 +186,50 @@ impl Shm {
         self.while_engaged(|shm| unsafe { shm.access_region(peer, &request) })
     }
 
+    /// As [`Btl::post`](corewire_btl::Btl::post) of a put or a get on mapped memory, but the local bytes only give a
+    /// length. `copy` is lent so many bytes of the region, and moves those that it wants.
+    pub fn access_in_place(
+        &mut self,
+        peer: Peer,
+        request: &Request,
+        copy: impl FnOnce(NonNull<u8>),
+    ) -> Result<Posted> {
+        let apply = |target| {
+            copy(target);
+            0
+        };
+        match is_mapped(&request.registration) {
+            // SAFETY: on mapped memory nothing but `apply` touches the local bytes.
+            true => unsafe { self.access_by(peer, request, apply) },
+            false => Ok(Posted::Declined),
+        }
+    }
+
     /// # Safety
     ///
     /// As [`Btl::post`](corewire_btl::Btl::post).
     #[inline(always)]
-    pub(super) unsafe fn access_region(
+    pub(super) unsafe fn access_region(&mut self, peer: Peer, request: &Request) -> Result<Posted> {
+        // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
+        unsafe {
+            self.access_by(
+                peer,
+                request,
+                #[inline(always)]
+                |target| request.access.apply(target),
+            )
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The local bytes are valid, unless the region is mapped: `apply` then does the access.
+    #[inline(always)]
+    unsafe fn access_by(
         &mut self,
         peer: Peer,
         &Request { registration: ref entry, offset, ref access, .. }: &Request,
+        apply: impl FnOnce(NonNull<u8>) -> u64,
     ) -> Result<Posted> {
         // Until this side's hello is out, the owner could not see its mark.
         let link = self.links.get(peer).filter(|link| link.greeted && matches!(link.state, State::Open));
@@ -211,12 +247,11 @@ impl Shm {
             Ok(Posted::Declined)
         } else if entry.grant & MAPPED != 0 {
             match remote.reach(entry.start.wrapping_add(offset), access.size()) {
-                // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
-                Some(target) => Ok(Posted::Done(unsafe { access.apply(target) })),
+                Some(target) => Ok(Posted::Done(apply(target))),
                 None => Ok(Posted::Declined),
             }
         } else if let Access::Get(local) = access {
-            // SAFETY: as above.
+            // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
             unsafe { remote.cma.copy(Direction::Read, local.as_ptr(), entry.start.wrapping_add(offset)) }
                 .map_or(Ok(Posted::Declined), |()| Ok(Posted::Done(0)))
         } else {

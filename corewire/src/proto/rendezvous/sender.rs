@@ -236,14 +236,17 @@ impl Rendezvous {
         owner: Owner,
     ) -> (OutboundKey, Offer) {
         let (len, transfers, route) = (source.view.size(), self.peers.of(peer), endpoints[peer].route);
-        let (address, loan) = match source.view.as_contiguous().filter(|_| !source.is_for_messages_only) {
-            None => (0, None),
-            Some(bytes) => (bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, bytes)),
-        };
+        let is_prompt = len <= limits::SMALL && source.is_expected;
+        // Bytes that follow unasked are not lent as well.
+        let (address, loan) =
+            match source.view.as_contiguous().filter(|_| !source.is_for_messages_only && !is_prompt) {
+                None => (0, None),
+                Some(bytes) => (bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, bytes)),
+            };
         let advice = match () {
             // The helper could not send them, and they would then hold up the next offer's.
             () if source.view.needs_owner() || !transfers.pushes.is_empty() => None,
-            () if len <= limits::SMALL && source.is_expected => Some(Method::Pipeline),
+            () if is_prompt => Some(Method::Pipeline),
             // Behind other transfers the round trip costs nothing.
             () if transfers.sending > 0 => None,
             () if route.is_local() => transfers.advice[class_of(len)].filter(|_| len > limits::SMALL),

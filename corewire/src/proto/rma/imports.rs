@@ -138,6 +138,12 @@ impl Rma {
         endpoints.transports.get(Route::LOCAL).wake(peer);
     }
 
+    /// The owner and the key of an import.
+    #[inline(always)]
+    pub fn imported_key(&self, id: u64) -> Result<(Peer, Key)> {
+        self.imports.get(key_of(id)).map(|import| (import.peer, import.key)).ok_or_else(|| not_imported(id))
+    }
+
     /// Starts an operation as the key of its import would.
     ///
     /// # Safety
@@ -150,8 +156,7 @@ impl Rma {
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         let Handled { import, address, access, fetch, local, flags } = operation;
-        let &Import { peer, key, .. } =
-            self.imports.get(key_of(import)).ok_or_else(|| not_imported(import))?;
+        let (peer, key) = self.imported_key(import)?;
         // SAFETY: the caller's promise.
         unsafe {
             self.operate(

@@ -12,22 +12,16 @@ use super::{
     path::{Path, Place, Role},
     shared::SharedGet,
     store_fetched,
-    wire::{Answer, Get, Modify, Put},
+    wire::{Answer, Get, Modify, Put, Signal},
 };
 use crate::{
     completion::{Completion, Outcome, Status},
     endpoint::{Endpoints, Flags, transports::Route, wire::Record},
-    limits,
     proto::{
         Stack,
-        rendezvous::{Offered, Owner, Source, refusal},
+        rendezvous::{Offered, Owner, Part, Source, refusal},
     },
 };
-
-#[inline(always)]
-fn is_large(access: &Access) -> bool {
-    access.size() > limits::SMALL
-}
 
 impl Rma {
     /// Takes on an operation that cannot end in its call, and takes `completion` if it answers queued.
@@ -41,11 +35,11 @@ impl Rma {
         completion: &mut Option<Completion>,
     ) -> Status {
         let ledger = self.ledgers.of(peer);
-        let may_leave = ledger.is_clear_for(place.path) && ledger.has_credit_for(&pending.access);
-        if may_leave && matches!(place.path, Path::Messages) && !is_large(&pending.access) {
+        let may_leave = ledger.is_clear_for(place.path) && ledger.has_credit_for(&pending);
+        if may_leave && matches!(place.path, Path::Messages) && !pending.is_transfer() {
             // The books are kept while it travels.
             let has_left = self.send_request(&mut stack.endpoints, peer, &place, &pending);
-            self.enter(peer, &mut pending).spent += cost(&pending.access);
+            self.enter(peer, &mut pending).spent += cost(&pending);
             return self.await_answer(peer, pending, has_left, completion);
         }
         pending.completion = completion.take();
@@ -65,7 +59,7 @@ impl Rma {
                 None => false,
                 Some(Deferred::Fence) => true,
                 Some(Deferred::Operation(place, pending)) => {
-                    ledger.lets_pass(place.path) && ledger.has_credit_for(&pending.access)
+                    ledger.lets_pass(place.path) && ledger.has_credit_for(pending)
                 }
             };
             match ledger.deferred.pop_front_if(|_| is_ready) {
@@ -78,11 +72,25 @@ impl Rma {
         }
     }
 
-    fn resume(&mut self, stack: &mut Stack, peer: Peer, mut place: Place, pending: Pending) {
+    fn resume(&mut self, stack: &mut Stack, peer: Peer, mut place: Place, mut pending: Pending) {
+        let endpoints = &mut stack.endpoints;
         // SAFETY: the operation passed the checks, and its user has lent its buffers until it is locally complete.
-        match unsafe { self.run_directly(&mut stack.endpoints, peer, &mut place, &pending.access) }
-            .transpose()
-        {
+        let ran = unsafe {
+            match &mut pending.scattered {
+                Some(scattered) => {
+                    scattered.needs_transfer |= scattered.view.needs_owner() && endpoints.is_helper;
+                    self.copy_directly(endpoints, peer, &mut place, scattered)
+                        .map(|has_run| has_run.then_some(0))
+                }
+                None if place.role == Role::Signal
+                    && let Err(error) = self.ledgers.of(peer).check_put_before(pending.serial) =>
+                {
+                    Err(error)
+                }
+                None => self.run_directly(endpoints, peer, &mut place, &pending.access),
+            }
+        };
+        match ran.transpose() {
             None => self.launch(stack, peer, place, pending),
             Some(result) => {
                 // SAFETY: as above.
@@ -96,14 +104,17 @@ impl Rma {
     #[inline(never)]
     fn launch(&mut self, stack: &mut Stack, peer: Peer, place: Place, mut pending: Pending) {
         let ledger = self.ledgers.of(peer);
-        ledger.spent += cost(&pending.access);
-        pending.is_unordered = matches!(place.path, Path::Network { .. }) || is_large(&pending.access);
+        ledger.spent += cost(&pending);
+        pending.is_unordered = matches!(place.path, Path::Network { .. }) || pending.is_transfer();
         if pending.is_unordered {
             ledger.unordered.push_back(pending.serial);
         }
         let Path::Network { route, registration, .. } = place.path else {
             return self.emulate(stack, peer, &place, pending);
         };
+        if pending.scattered.is_some() {
+            return self.start_series(stack, peer, place, pending);
+        }
         let mut request = Request::new(0, registration, place.offset, pending.access);
         request.device = self.device_of(pending.local);
         request.counted = place.is_counted && matches!(pending.access, Access::Put(_));
@@ -136,9 +147,6 @@ impl Rma {
             }
             (Outcome::Unsupported, _) => stack.endpoints[peer].check(),
         };
-        if place.role == Role::Put {
-            self.ledgers.of(peer).lost_put = result.clone().err();
-        }
         self.end_operation(&mut stack.endpoints, peer, pending, result);
     }
 
@@ -162,19 +170,31 @@ impl Rma {
         mut pending: Pending,
     ) {
         if let Access::Put(bytes) = pending.access
-            && is_large(&pending.access)
+            && pending.is_transfer()
         {
+            let (view, shape) = match &pending.scattered {
+                Some(scattered) => {
+                    scattered.send_runs(endpoints, peer);
+                    (scattered.view.clone(), Some(scattered.places.record(place.region)))
+                }
+                None => (bytes.into(), None),
+            };
             let source = Source {
                 is_in_region: pending.local.is_some(),
                 is_for_messages_only: self.emulate,
-                ..bytes.into()
+                ..view.into()
             };
             let (put, token) = (
                 Put { region: place.region, offset: place.offset },
                 self.delegate(Delegated::Transfer(pending)),
             );
             // SAFETY: the user has lent the data until the operation ends.
-            return unsafe { rendezvous.offer_record(endpoints, peer, (&put, source), token) };
+            return unsafe {
+                match shape {
+                    Some(shape) => rendezvous.offer_record(endpoints, peer, (&shape, source), token),
+                    None => rendezvous.offer_record(endpoints, peer, (&put, source), token),
+                }
+            };
         }
         if let (Path::Shared(registration), Access::Get(buffer)) = (place.path, pending.access) {
             let get = SharedGet { serial: pending.serial, registration, offset: place.offset, buffer };
@@ -198,10 +218,13 @@ impl Rma {
         &mut self,
         endpoints: &mut Endpoints,
         peer: Peer,
-        &Place { region, offset, ref path, .. }: &Place,
+        &Place { region, offset, ref path, role, .. }: &Place,
         pending: &Pending,
     ) -> bool {
         let more = pending.flags.contains(Flags::MORE);
+        if let Some(scattered) = &pending.scattered {
+            return scattered.send_request(endpoints, peer, region, more);
+        }
         match pending.access {
             Access::Put(bytes) => {
                 // SAFETY: the user has lent the data until the operation is locally complete.
@@ -215,6 +238,11 @@ impl Rma {
             }
             Access::Atomic(atomic) => {
                 let modify = Modify::new(region, offset, &atomic, pending.fetch.is_some());
+                if role == Role::Signal
+                    && self.ledgers.of(peer).unanswered.back().is_some_and(|put| put.is_signalled)
+                {
+                    return endpoints.send_control(peer, Signal { modify }.with(&[]).more(more), None);
+                }
                 let expected =
                     if atomic.op == AtomicOp::CompareSwap { atomic.expected.as_bytes() } else { &[] };
                 endpoints.send_control(peer, modify.with(expected).more(more), None)
@@ -252,7 +280,7 @@ impl Rma {
     ) -> Result<()> {
         let expected = |pending: &Pending| match pending.access {
             _ if answer.outcome != 0 => Some(0),
-            Access::Get(buffer) => (!is_large(&pending.access)).then_some(buffer.len()),
+            Access::Get(buffer) => (!pending.is_transfer()).then_some(buffer.len()),
             _ => Some(if pending.fetch.is_some() { 8 } else { 0 }),
         };
         let pending =
@@ -261,6 +289,9 @@ impl Rma {
         unsafe {
             match (pending.access, payload.first_chunk()) {
                 _ if answer.outcome != 0 => {}
+                (Access::Get(_), _) if let Some(scattered) = &pending.scattered => {
+                    scattered.view.unpack(0, payload.into())
+                }
                 (Access::Get(buffer), _) => {
                     racy::copy(NonNull::from(payload).cast(), buffer.cast(), payload.len())
                 }
@@ -282,18 +313,25 @@ impl Rma {
     ) -> Result<()> {
         // This side may have read the first bytes from a local peer.
         let is_local = endpoints[offer.peer].route.is_local();
-        let fits = |pending: &Pending| matches!(pending.access, Access::Get(buffer) if buffer.len() == offer.len || (is_local && buffer.len() > offer.len));
+        let fits = |pending: &Pending| match pending.access {
+            Access::Get(buffer) if is_local && pending.scattered.is_none() => buffer.len() >= offer.len,
+            Access::Get(buffer) => buffer.len() == offer.len,
+            _ => false,
+        };
         let pending = self.answered(endpoints, offer.peer, answer, fits)?;
         if let Access::Get(buffer) = pending.access {
+            let view = match &pending.scattered {
+                Some(scattered) => scattered.view.clone(),
+                None => {
+                    // SAFETY: the buffer is long enough.
+                    let rest = unsafe { buffer.cast().add(buffer.len() - offer.len) };
+                    NonNull::slice_from_raw_parts(rest, offer.len).into()
+                }
+            };
             let owner = Owner::Protocol(self.delegate(Delegated::Transfer(pending)));
-            // SAFETY: the user has lent the buffer until the operation ends, and it is long enough.
+            // SAFETY: the user has lent the buffer until the operation ends.
             unsafe {
-                rendezvous.receive_into(
-                    endpoints,
-                    offer.key,
-                    buffer.cast().add(buffer.len() - offer.len),
-                    owner,
-                )
+                rendezvous.receive_part(endpoints, offer.key, Part { range: 0..offer.len, view }, owner)
             };
         }
         Ok(())

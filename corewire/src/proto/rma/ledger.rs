@@ -12,6 +12,7 @@ use super::{
     path::{Path, Place},
     shared::SharedGets,
     target::Debt,
+    wire::Run,
 };
 use crate::{endpoint::Endpoints, limits};
 
@@ -50,18 +51,25 @@ pub(super) struct Ledger {
     holding: usize,
     /// The first failure that no completion was there to hear.
     unreported: Option<Error>,
-    /// Why a network failed a put whose signal comes next, and so must not be given.
-    pub lost_put: Option<Error>,
+    /// The serial number of the last put with a signal that has failed, and why. A signal that still waits is not given.
+    lost_put: Option<(u64, Error)>,
     /// It is among the debtors.
     is_listed: bool,
     /// What this side owes for the peer's own operations.
     pub debt: Debt,
     pub shared: SharedGets,
+    /// The vector of the peer's next scattered put or get.
+    pub runs: Vec<Run>,
 }
 
+/// One that has the longest vector takes all the credit.
 #[inline(always)]
-pub(super) fn cost(access: &Access) -> usize {
-    OVERHEAD + access.size().min(limits::SMALL)
+pub(super) fn cost(pending: &Pending) -> usize {
+    let plain = OVERHEAD + pending.access.size().min(limits::SMALL);
+    pending
+        .scattered
+        .as_ref()
+        .map_or(plain, |scattered| CREDIT.min(plain + size_of_val(scattered.places.runs())))
 }
 
 impl Ledger {
@@ -84,8 +92,16 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub fn has_credit_for(&self, access: &Access) -> bool {
-        self.spent + cost(access) <= CREDIT
+    pub fn has_credit_for(&self, pending: &Pending) -> bool {
+        self.spent + cost(pending) <= CREDIT
+    }
+
+    /// Fails if the put before the signal with this `serial` number has.
+    pub fn check_put_before(&self, serial: u64) -> Result<()> {
+        match &self.lost_put {
+            Some((put, error)) if put + 1 == serial => Err(error.clone()),
+            _ => Ok(()),
+        }
     }
 
     pub fn dump(&self) -> Option<String> {
@@ -249,7 +265,7 @@ impl Rma {
         result: Result<()>,
     ) {
         let ledger = self.ledgers.of(peer);
-        ledger.spent -= cost(&pending.access);
+        ledger.spent -= cost(&pending);
         ledger.is_fenced &= ledger.spent > 0;
         if pending.is_unordered
             && let Ok(index) = ledger.unordered.binary_search(&pending.serial)
@@ -272,13 +288,26 @@ impl Rma {
         result: Result<()>,
     ) {
         self.end_locally(peer, &mut pending, result.is_ok());
-        if let (Err(error), None, false) = (&result, &pending.completion, pending.is_signalled) {
-            self.leave_to_flush(peer, error.clone());
+        if let Err(error) = &result {
+            self.note_failure(peer, &pending, error);
         }
         endpoints.complete(pending.completion, result);
         if let Some(local) = pending.local {
             self.regions[local].outstanding -= 1;
             self.let_go_of(endpoints, local);
+        }
+    }
+
+    /// Leaves a failure to the put's signal, or to a flush if no completion is there to hear it.
+    #[cold]
+    fn note_failure(&mut self, peer: Peer, pending: &Pending, error: &Error) {
+        let lost_put = &mut self.ledgers.of(peer).lost_put;
+        match pending.is_signalled {
+            // No later put starts while a signal waits, so an earlier one's is on its way.
+            true if lost_put.as_ref().is_some_and(|(later, _)| *later > pending.serial) => {}
+            true => *lost_put = Some((pending.serial, error.clone())),
+            false if pending.completion.is_none() => self.leave_to_flush(peer, error.clone()),
+            false => {}
         }
     }
 
@@ -294,6 +323,7 @@ impl Rma {
     pub(super) fn fail_operations(&mut self, endpoints: &mut Endpoints, peer: Peer, reason: &Error) {
         let Some(ledger) = self.ledgers.get_mut(peer) else { return };
         ledger.unordered.shrink_to_fit();
+        ledger.runs = Vec::new();
         let (unanswered, deferred) =
             (std::mem::take(&mut ledger.unanswered), std::mem::take(&mut ledger.deferred));
         unanswered

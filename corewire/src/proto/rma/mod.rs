@@ -10,7 +10,11 @@ mod launch;
 mod ledger;
 mod origin;
 mod path;
+mod places;
 mod registration;
+mod scattered;
+mod scattered_target;
+mod series;
 mod shared;
 mod target;
 pub mod wire;
@@ -25,12 +29,16 @@ use self::{
     ledger::Ledger,
     path::Place,
     registration::Exposed,
-    wire::{Answer, Get, Modify, Put},
+    scattered::Scattered,
+    series::Series,
+    wire::{Answer, Get, Modify, Put, Runs, ScatteredGet, ScatteredPut, Signal},
 };
 pub use self::{
     imports::{Handled, Imported},
     origin::Operation,
+    places::RemoteLayout,
     registration::Memory,
+    scattered::{Direction, LaidOut},
 };
 use super::{Protocol, Stack, rendezvous::Offered};
 use crate::{
@@ -39,6 +47,7 @@ use crate::{
         Flags, Stage,
         wire::{Received, Record, parse, unknown},
     },
+    limits,
     memory::{
         key::RegionFlags,
         regions::{RegionKey, Regions},
@@ -78,7 +87,9 @@ pub struct Rma {
 /// An operation that has outlasted its call.
 struct Pending {
     serial: u64,
+    /// If it is scattered, only the kind and the size count.
     access: Access,
+    scattered: Option<Box<Scattered>>,
     /// Where an atomic's old value goes.
     fetch: Option<NonNull<u8>>,
     local: Option<RegionKey>,
@@ -93,6 +104,31 @@ struct Pending {
 }
 
 impl Pending {
+    #[inline(always)]
+    fn new(access: Access, local: Option<RegionKey>, flags: Flags) -> Self {
+        let (serial, scattered, fetch, is_locally_done, is_unordered, is_signalled, completion) =
+            Default::default();
+        Self {
+            serial,
+            access,
+            scattered,
+            fetch,
+            local,
+            flags,
+            is_locally_done,
+            is_unordered,
+            is_signalled,
+            completion,
+        }
+    }
+
+    /// Whether its data goes by a transfer, if it is emulated.
+    #[inline(always)]
+    fn is_transfer(&self) -> bool {
+        self.access.size() > limits::SMALL
+            || self.scattered.as_ref().is_some_and(|scattered| scattered.needs_transfer)
+    }
+
     /// Whether its answer brings data.
     #[inline(always)]
     fn awaits_data(&self) -> bool {
@@ -104,6 +140,8 @@ impl Pending {
 enum Delegated {
     /// A network runs an operation.
     Request(Place, Pending),
+    /// A network runs a scattered one. Each of its requests has this token.
+    Series(Box<Series>),
     /// A transfer moves the data of a put or a get.
     Transfer(Pending),
     /// A transfer serves a peer's put to a region, or get from it.
@@ -153,12 +191,16 @@ impl Protocol for Rma {
         let endpoints = &mut stack.endpoints;
         match tag {
             Answer::TAG => self.hear_answer(endpoints, peer, parse(header)?, payload)?,
-            Put::TAG | Get::TAG | Modify::TAG if endpoints.stage >= Stage::Refusing => {
+            Put::TAG..=ScatteredGet::TAG if endpoints.stage >= Stage::Refusing => {
                 endpoints.refuse_service(peer)
             }
             Put::TAG => self.hear_put(endpoints, peer, parse(header)?, payload),
             Modify::TAG => self.hear_modify(endpoints, peer, parse(header)?, payload)?,
             Get::TAG => self.hear_get(stack, peer, parse(header)?),
+            Signal::TAG => self.hear_signal(endpoints, peer, parse(header)?)?,
+            Runs::TAG => self.hear_runs(peer, payload)?,
+            ScatteredPut::TAG => self.hear_scattered_put(endpoints, peer, parse(header)?, payload)?,
+            ScatteredGet::TAG => self.hear_scattered_get(stack, peer, parse(header)?)?,
             _ => return Err(unknown(tag)),
         }
         Ok(())
@@ -170,15 +212,21 @@ impl Protocol for Rma {
         }
         match offer.tag {
             Answer::TAG => self.hear_large_answer(stack, parse(offer.header)?, offer)?,
-            Put::TAG if stack.rendezvous.turn_away(&mut stack.endpoints, &offer, true) => {}
+            Put::TAG | ScatteredPut::TAG
+                if stack.rendezvous.turn_away(&mut stack.endpoints, &offer, true) => {}
             Put::TAG => self.hear_large_put(stack, parse(offer.header)?, offer),
+            ScatteredPut::TAG => self.hear_large_scattered_put(stack, parse(offer.header)?, offer)?,
             tag => return Err(unknown(tag)),
         }
         Ok(())
     }
 
     fn finished(&mut self, stack: &mut Stack, Finished { peer, token, outcome }: Finished) {
-        match self.delegated.remove(key_of(token.id)).expect("each token is reported once") {
+        if let Delegated::Series(_) = self.delegated[key_of(token.id)] {
+            return self.advance_series(stack, peer, token, Some(outcome));
+        }
+        match self.delegated.remove(key_of(token.id)).expect("it has just been found") {
+            Delegated::Series(_) => unreachable!("it stays until its last request has ended"),
             Delegated::Request(place, pending) => self.end_request(stack, peer, &place, pending, outcome),
             Delegated::Transfer(pending) => {
                 self.end_operation(&mut stack.endpoints, peer, pending, outcome.check())

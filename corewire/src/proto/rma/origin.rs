@@ -83,8 +83,8 @@ impl Rma {
         Ok(self.has_room(endpoints, put.target.peer))
     }
 
-    /// Starts a put that was just [admitted](Self::admits_signalled), and its signal behind a fence. Both are
-    /// in one region, so if the put finds it gone, so does the signal. The signal's completion is the pair's.
+    /// Starts a put that was just [admitted](Self::admits_signalled), and its signal behind a fence. If the put
+    /// fails, so does the signal, whose completion is the pair's.
     ///
     /// # Safety
     ///
@@ -134,7 +134,7 @@ impl Rma {
     }
 
     #[inline(always)]
-    fn has_room(&self, endpoints: &mut Endpoints, peer: Peer) -> bool {
+    pub(super) fn has_room(&self, endpoints: &mut Endpoints, peer: Peer) -> bool {
         let has_room = self.ledgers.get(peer).is_none_or(|ledger| ledger.deferred.len() < limits::OPERATIONS);
         if !has_room {
             endpoints.owe_room(peer);
@@ -161,24 +161,11 @@ impl Rma {
         {
             // SAFETY: as above.
             unsafe { store_fetched(&access, fetch, old) };
-            self.count_local(local, &access);
-            if local.is_some_and(|key| self.regions[key].flags.contains(RegionFlags::COUNTED)) {
-                // Another thread may be asleep on this context, waiting for the counts.
-                stack.endpoints.activate(peer);
-            }
+            self.count_in_call(&mut stack.endpoints, peer, local, &access);
             return Ok(Status::Done);
         }
-        let pending = Pending {
-            serial: 0,
-            access,
-            fetch,
-            local,
-            flags,
-            is_locally_done: false,
-            is_unordered: false,
-            is_signalled: place.role == Role::Put,
-            completion: None,
-        };
+        let pending =
+            Pending { fetch, is_signalled: place.role == Role::Put, ..Pending::new(access, local, flags) };
         Ok(self.submit(stack, peer, place, pending, completion))
     }
 
@@ -196,11 +183,6 @@ impl Rma {
         place: &mut Place,
         access: &Access,
     ) -> Result<Option<u64>> {
-        if place.role == Role::Signal
-            && let Some(error) = self.ledgers.of(peer).lost_put.take()
-        {
-            return Err(error);
-        }
         match place.path {
             Path::Messages | Path::Shared(_) | Path::Network { .. } => Ok(None),
             // SAFETY: the caller's promise.
@@ -233,6 +215,22 @@ impl Rma {
         Ok(old)
     }
 
+    /// Counts an operation that has ended within its call.
+    #[inline(always)]
+    pub(super) fn count_in_call(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        local: Option<RegionKey>,
+        access: &Access,
+    ) {
+        self.count_local(local, access);
+        if local.is_some_and(|key| self.regions[key].flags.contains(RegionFlags::COUNTED)) {
+            // Another thread may be asleep on this context, waiting for the counts.
+            endpoints.activate(peer);
+        }
+    }
+
     /// Counts an operation that is locally complete.
     #[inline(always)]
     pub(super) fn count_local(&mut self, local: Option<RegionKey>, access: &Access) {
@@ -255,7 +253,7 @@ pub(super) fn check_key(endpoints: &Endpoints, peer: Peer, key: &Key) -> Result<
 /// Whether `access` is one that exists, and that `key` allows at `address`. It lets the call report a mistake, and
 /// guards nothing: a key may have been altered.
 #[inline(always)]
-fn permits(key: &Key, address: u64, access: &Access) -> bool {
+pub(super) fn permits(key: &Key, address: u64, access: &Access) -> bool {
     let (offset, len) = (address.wrapping_sub(key.base()), access.size() as u64);
     let possible = !matches!(access, Access::Atomic(atomic) if address & (len - 1) != 0 || !atomic.exists());
     possible
@@ -266,7 +264,7 @@ fn permits(key: &Key, address: u64, access: &Access) -> bool {
 
 /// Says why `access` may not go to `address`.
 #[cold]
-fn breach(key: &Key, address: u64, access: Access) -> Error {
+pub(super) fn breach(key: &Key, address: u64, access: Access) -> Error {
     let (len, right) = (access.size() as u64, right_for(&access));
     if let Access::Atomic(atomic) = access
         && let Err(error) = atomic.check()

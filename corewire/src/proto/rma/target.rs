@@ -12,19 +12,20 @@ use super::{
     Delegated, Rma,
     ledger::Ledger,
     right_for,
-    wire::{Answer, Get, Modify, Put},
+    wire::{Answer, Get, Modify, Put, Signal},
 };
 use crate::{
-    endpoint::{Endpoints, wire::Record},
+    endpoint::{Endpoints, Unpacked, wire::Record},
     limits,
     memory::{
         key::RegionFlags,
         regions::{Denial, RegionKey},
+        view::View,
     },
     proto::{
         Stack,
         rendezvous::{
-            Offered, Owner, Source,
+            Offered, Owner, Part, Source,
             wire::{FORBIDDEN, STALE},
         },
     },
@@ -37,6 +38,8 @@ pub(super) struct Debt {
     successes: u32,
     /// The last pass in which it had an answer.
     pass: u64,
+    /// 0, or why its last small put was refused.
+    last_put: u32,
     /// A network may be holding an answer, or a request that has waited, for packing.
     pub is_held: bool,
 }
@@ -44,7 +47,7 @@ pub(super) struct Debt {
 impl Debt {
     /// Answers the next request with an `outcome` and its `data`, now or at the end of the pass.
     #[inline(always)]
-    fn answer(&mut self, endpoints: &mut Endpoints, peer: Peer, outcome: u32, data: &[u8]) {
+    pub fn answer(&mut self, endpoints: &mut Endpoints, peer: Peer, outcome: u32, data: &[u8]) {
         let is_first = mem::replace(&mut self.pass, endpoints.pass) != endpoints.pass;
         if !is_first {
             endpoints.activate(peer);
@@ -56,9 +59,21 @@ impl Debt {
         let answer = Answer { passed: mem::take(&mut self.successes), outcome };
         endpoints.send_control(peer, answer.with(data).more(!is_first), None);
     }
+
+    /// Answers the next request, a get, with the bytes of `view`.
+    ///
+    /// # Safety
+    ///
+    /// They are readable, and no callback packs them.
+    pub unsafe fn answer_packed(&mut self, endpoints: &mut Endpoints, peer: Peer, view: &View) {
+        let answer = Answer { passed: mem::take(&mut self.successes), outcome: 0 };
+        // SAFETY: the caller's promise.
+        let pack = |to| unsafe { view.pack(0, to) };
+        endpoints.send_packed_control(peer, &Unpacked { front: answer.with(&[]), len: view.size(), pack });
+    }
 }
 
-fn outcome_of(denial: Denial) -> u32 {
+pub(super) fn outcome_of(denial: Denial) -> u32 {
     match denial {
         Denial::Stale => STALE,
         Denial::Forbidden => FORBIDDEN,
@@ -70,7 +85,24 @@ impl Rma {
     pub(super) fn hear_put(&mut self, endpoints: &mut Endpoints, peer: Peer, put: Put, payload: &[u8]) {
         // SAFETY: the payload is valid.
         let served = unsafe { self.serve(put.region, put.offset, &Access::Put(payload.into())) };
-        self.ledgers.of(peer).debt.answer(endpoints, peer, served.err().unwrap_or(0), &[]);
+        let debt = &mut self.ledgers.of(peer).debt;
+        debt.last_put = served.err().unwrap_or(0);
+        debt.answer(endpoints, peer, debt.last_put, &[]);
+    }
+
+    #[inline(never)]
+    pub(super) fn hear_signal(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        signal: Signal,
+    ) -> Result<()> {
+        let debt = &mut self.ledgers.of(peer).debt;
+        if debt.last_put == 0 {
+            return self.hear_modify(endpoints, peer, signal.modify, &[]);
+        }
+        debt.answer(endpoints, peer, debt.last_put, &[]);
+        Ok(())
     }
 
     #[inline(never)]
@@ -94,8 +126,8 @@ impl Rma {
     }
 
     #[inline(never)]
-    pub(super) fn hear_get(&mut self, Stack { endpoints, rendezvous }: &mut Stack, peer: Peer, get: Get) {
-        let Ledger { debt, shared, .. } = self.ledgers.of(peer);
+    pub(super) fn hear_get(&mut self, stack: &mut Stack, peer: Peer, get: Get) {
+        let (Ledger { debt, shared, .. }, endpoints) = (self.ledgers.of(peer), &mut stack.endpoints);
         let mut len = get.len;
         if get.is_shared != 0 {
             len = shared.peers.claim_rest(endpoints, peer, (), len as usize) as u64;
@@ -110,35 +142,57 @@ impl Rma {
                 // SAFETY: the bytes are within a live region.
                 debt.answer(endpoints, peer, 0, unsafe { self.staging.steady(bytes, true) })
             }
-            Ok((region, bytes)) => {
-                let answer = Answer { passed: mem::take(&mut debt.successes), outcome: 0 };
-                let source = Source {
-                    is_in_region: true,
-                    is_for_messages_only: self.emulate,
-                    is_reply: true,
-                    ..bytes.into()
-                };
-                self.regions[region].serving += 1;
-                let token = self.delegate(Delegated::Service { region, is_put: false });
-                // SAFETY: the region stays until it has stopped serving.
-                unsafe { rendezvous.offer_record(endpoints, peer, (&answer, source), token) }
-            }
+            Ok((region, bytes)) => self.offer_answer(stack, peer, region, bytes.into()),
         }
     }
 
-    pub(super) fn hear_large_put(
+    /// Answers the next request, a get, with a transfer of a `view` of `region`.
+    pub(super) fn offer_answer(
         &mut self,
         Stack { endpoints, rendezvous }: &mut Stack,
-        put: Put,
-        offer: Offered<'_>,
+        peer: Peer,
+        region: RegionKey,
+        view: View,
     ) {
-        match self.regions.locate(put.region, put.offset, offer.len as u64, RegionFlags::WRITE) {
-            Err(denial) => rendezvous.refuse(endpoints, offer.key, outcome_of(denial)),
-            Ok((region, buffer)) => {
+        let answer = Answer { passed: mem::take(&mut self.ledgers.of(peer).debt.successes), outcome: 0 };
+        let source = Source {
+            is_in_region: true,
+            is_for_messages_only: self.emulate,
+            is_reply: true,
+            is_expected: true,
+            view,
+        };
+        self.regions[region].serving += 1;
+        let token = self.delegate(Delegated::Service { region, is_put: false });
+        // SAFETY: the region stays until it has stopped serving.
+        unsafe { rendezvous.offer_record(endpoints, peer, (&answer, source), token) }
+    }
+
+    pub(super) fn hear_large_put(&mut self, stack: &mut Stack, put: Put, offer: Offered<'_>) {
+        let located = self.regions.locate(put.region, put.offset, offer.len as u64, RegionFlags::WRITE);
+        self.accept_put(
+            stack,
+            offer,
+            located.map(|(region, bytes)| (region, bytes.into())).map_err(outcome_of),
+        );
+    }
+
+    /// Accepts a put's transfer into a view of a region, which has its length, or else refuses it with an outcome.
+    pub(super) fn accept_put(
+        &mut self,
+        Stack { endpoints, rendezvous }: &mut Stack,
+        offer: Offered<'_>,
+        located: Result<(RegionKey, View), u32>,
+    ) {
+        match located {
+            Err(outcome) => rendezvous.refuse(endpoints, offer.key, outcome),
+            Ok((region, view)) => {
                 self.regions[region].serving += 1;
                 let owner = Owner::Protocol(self.delegate(Delegated::Service { region, is_put: true }));
                 // SAFETY: the region stays until it has stopped serving.
-                unsafe { rendezvous.receive_into(endpoints, offer.key, buffer.cast(), owner) }
+                unsafe {
+                    rendezvous.receive_part(endpoints, offer.key, Part { range: 0..offer.len, view }, owner)
+                }
             }
         }
     }

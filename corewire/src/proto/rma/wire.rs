@@ -1,7 +1,7 @@
 //! The records of emulated operations.
 
 use corewire_btl::{Atomic, AtomicOp, Scalar};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::endpoint::wire::records;
 
@@ -35,6 +35,36 @@ records! {
         /// 0, or why that one was refused.
         outcome: u32,
     }
+    /// An atomic that is refused if the put just before it was.
+    Signal = 4 {
+        modify: Modify,
+    }
+    /// The payload is the next [`Run`]s of the vector that the next scattered put or get has.
+    Runs = 5 {}
+    /// The payload goes into blocks of a region, each `stride` after the start of the one before.
+    ScatteredPut = 6 {
+        region: u64,
+        /// Where the first block starts.
+        offset: u64,
+        /// 0 if it goes into the [`Runs`] instead.
+        block: u64,
+        stride: i64,
+    }
+    /// Asks for the `len` bytes that such a put would write.
+    ScatteredGet = 7 {
+        shape: ScatteredPut,
+        len: u64,
+        /// Not 0 if the answer is to be a transfer, however short.
+        wants_transfer: u64,
+    }
+}
+
+/// Some bytes of a region.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Run {
+    pub offset: u64,
+    pub len: u64,
 }
 
 impl Modify {
