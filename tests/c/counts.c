@@ -69,10 +69,7 @@ static void reading_counts_takes_nothing_in_and_a_flush_of_what_was_received_tak
     struct pair pair;
     uint64_t words[PUTS] = {0}, one = 1, sent, received;
     cw_region region = {.size = sizeof region};
-    // A helper would take the puts in by itself.
-    setenv("COREWIRE_HELPER_THREAD", "off", 1);
-    open_pair(&pair, 0);
-    unsetenv("COREWIRE_HELPER_THREAD");
+    WITHOUT_HELPER(open_pair(&pair, 0));
     OK(cw_register(pair.receiver, words, sizeof words, COUNTED, &region));
     for (size_t i = 0; i < PUTS; i++) {
         cw_transfer put = {sizeof put, pair.peer, 0, region.key, (uintptr_t)&words[i], &one, sizeof one, 0};

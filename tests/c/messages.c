@@ -85,5 +85,5 @@ static void a_flood_is_queued_then_refused_and_each_completion_has_its_own_state
 int main(void) {
     WITH_PAIR(the_handler_is_lent_header_and_payload);
     WITH_PAIR(a_message_with_no_handler_is_kept_for_the_next);
-    WITH_PAIR(a_flood_is_queued_then_refused_and_each_completion_has_its_own_state);
+    WITHOUT_HELPER(WITH_PAIR(a_flood_is_queued_then_refused_and_each_completion_has_its_own_state));
 }

@@ -46,6 +46,14 @@ struct pair {
         close_pair(&fresh);  \
     } while (0)
 
+// For a test that needs what has been sent to stay unread until it makes progress.
+#define WITHOUT_HELPER(statement)                   \
+    do {                                            \
+        setenv("COREWIRE_HELPER_THREAD", "off", 1); \
+        statement;                                  \
+        unsetenv("COREWIRE_HELPER_THREAD");         \
+    } while (0)
+
 static inline void record_message(cw_context *context, const cw_message *message, void *arg) {
     struct inbox *inbox = arg;
     EXPECT(context && message->size == sizeof *message && (uintptr_t)message->header % 8 == 0);

@@ -195,7 +195,7 @@ static void a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(int
 int main(void) {
     WITH_PAIR(a_corrupt_address_is_refused_and_makes_no_peer);
     WITH_PAIR(a_description_is_cut_to_fit_and_terminated);
-    WITH_PAIR(a_dump_says_what_each_peer_is_waiting_for);
+    WITHOUT_HELPER(WITH_PAIR(a_dump_says_what_each_peer_is_waiting_for));
     the_listener_hears_a_peer_connect_and_close();
     a_late_listener_hears_of_a_close_once_and_after_the_last_message();
     a_death_fails_the_send_and_reaches_the_listener_or_else_the_wait(1);
