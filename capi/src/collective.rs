@@ -1,289 +1,281 @@
-//! Collective calls: allgatherv, windows and channels.
+//! Groups, and collectives on them.
 
-use std::ffi::{c_char, c_void};
+use std::{borrow::Cow, ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
-use corewire::{Channel, ChannelShape, Peer, Result, Status, Window, btl::error};
-
-use crate::{
-    Context, arguments, call, cw_context, cw_peer, cw_region, cw_status, describe_region, region_flags,
-    structs,
+use corewire::{
+    Extent, Group, ReduceOp, Result,
+    btl::error,
+    raw::{Function, Kind, Number, Reducer, Request, Side},
 };
 
-/// A region on each member of a group, with every key known to all, and one atomicity domain.
-pub struct cw_window(Window);
+use crate::{
+    Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, structs,
+    window::members,
+};
 
-/// One member's end of a bounded queue from one or more producers to one consumer. One thread at a time may use it.
-pub struct cw_channel(Channel);
+/// Some peers of one context, in an order. Each is a member, and is named by its index.
+pub type cw_group = u64;
+
+/// The group of the job's ranks, in order. Every context has it.
+pub const CW_JOB: cw_group = 1;
+
+/// Ends once every member has started it.
+pub const CW_BARRIER: u32 = 1;
+/// Copies the root's input to every output.
+pub const CW_BROADCAST: u32 = 2;
+/// Combines the inputs into the root's output.
+pub const CW_REDUCE: u32 = 3;
+/// Combines the inputs into every output.
+pub const CW_ALLREDUCE: u32 = 4;
+/// Combines the inputs, which have a part for each member, and gives each member its part of the result.
+pub const CW_REDUCE_SCATTER: u32 = 5;
+/// Copies each input to its part of the root's output.
+pub const CW_GATHER: u32 = 6;
+/// Copies each part of the root's input to that member's output.
+pub const CW_SCATTER: u32 = 7;
+/// Copies each input to its part of every output.
+pub const CW_ALLGATHER: u32 = 8;
+/// Copies each part of each input to that member's output, as the sender's part.
+pub const CW_ALLTOALL: u32 = 9;
+/// Added to one of the last five, by every member: the parts lie where the extents say.
+pub const CW_VARYING: u32 = 256;
+
+/// Integers wrap.
+pub const CW_OP_SUM: u32 = 1;
+/// Integers wrap.
+pub const CW_OP_PRODUCT: u32 = 2;
+/// A NaN loses to a number.
+pub const CW_OP_MIN: u32 = 3;
+/// A NaN loses to a number.
+pub const CW_OP_MAX: u32 = 4;
+/// Bitwise and.
+pub const CW_OP_AND: u32 = 5;
+/// Bitwise or.
+pub const CW_OP_OR: u32 = 6;
+/// Bitwise exclusive or.
+pub const CW_OP_XOR: u32 = 7;
+/// 1 if neither is 0, and otherwise 0.
+pub const CW_OP_LOGICAL_AND: u32 = 8;
+/// 0 if both are 0, and otherwise 1.
+pub const CW_OP_LOGICAL_OR: u32 = 9;
+/// 1 if just one is 0, and otherwise 0.
+pub const CW_OP_LOGICAL_XOR: u32 = 10;
+/// The collective's own `function`.
+pub const CW_OP_FUNCTION: u32 = 11;
+
+/// `uint8_t`. This and the next five are only for reductions.
+pub const CW_TYPE_U8: u32 = 6;
+/// `int8_t`.
+pub const CW_TYPE_I8: u32 = 7;
+/// `uint16_t`.
+pub const CW_TYPE_U16: u32 = 8;
+/// `int16_t`.
+pub const CW_TYPE_I16: u32 = 9;
+/// IEEE 754's float of 16 bits.
+pub const CW_TYPE_F16: u32 = 10;
+/// The upper half of a `float`.
+pub const CW_TYPE_BF16: u32 = 11;
+
+/// Where one member's part lies in a buffer, in bytes.
+#[repr(C)]
+pub struct cw_extent {
+    /// Of its first byte.
+    pub offset: usize,
+    /// It may be 0.
+    pub length: usize,
+}
+
+/// One member's arguments to a collective. Fields that its kind does not use are ignored. The library copies the struct and
+/// its extents. The data need not be aligned or registered.
+///
+/// If `input` equals `output`, and there are no `input_extents`, it runs in place: a member's data is in its output, where the
+/// result would have it. The output of a reduce-scatter, or of a scatter's root, then holds every part, at any
+/// `output_extents`. The former's result is at its start.
+#[repr(C)]
+pub struct cw_collective {
+    /// `sizeof(cw_collective)`.
+    pub size: usize,
+    /// One from `CW_BARRIER` to `CW_ALLTOALL`, perhaps with `CW_VARYING`.
+    pub kind: u32,
+    /// The index of the member that has all the data, or is to have it.
+    pub root: u32,
+    /// This member's data. In a broadcast or a scatter only the root needs one.
+    pub input: *const c_void,
+    /// Where the result goes. In a reduce or a gather only the root needs one.
+    pub output: *mut c_void,
+    /// The bytes in this member's part. A buffer with a part for each member has them end to end, unless they vary.
+    pub length: usize,
+    /// With `CW_VARYING`, an entry for each member, if the input has a part for each.
+    pub input_extents: *const cw_extent,
+    /// The same for the output.
+    pub output_extents: *const cw_extent,
+    /// One of `CW_OP_*`. Integers have them all, `float` and `double` the first four, and the 16-bit floats sum, min and max.
+    pub operation: u32,
+    /// The `CW_TYPE_*` of the elements, unless the operation is `CW_OP_FUNCTION`.
+    pub r#type: u32,
+    /// The bytes in an element of `function`: at most `CW_LIMIT_ELEMENT`.
+    pub element_size: usize,
+    /// Sets each of `count` elements of `right` from itself and `left`'s. It must be associative and commutative. It runs only
+    /// inside this member's own calls, while the context is locked, and must not call it.
+    pub function: Option<
+        unsafe extern "C" fn(left: *const c_void, right: *mut c_void, count: usize, argument: *mut c_void),
+    >,
+    /// Is passed on to `function`.
+    pub argument: *mut c_void,
+}
+
+const _: () =
+    assert!(CW_JOB == Group::JOB.0 && CW_TYPE_U8 == Number::U8 as u32 && CW_TYPE_BF16 == Number::Bf16 as u32);
+
+const KINDS: [Kind; 9] = {
+    use Kind::*;
+    [Barrier, Broadcast, Reduce, Allreduce, ReduceScatter, Gather, Scatter, Allgather, Alltoall]
+};
+const OPERATIONS: [ReduceOp; 10] = {
+    use ReduceOp::*;
+    [Sum, Product, Min, Max, And, Or, Xor, LogicalAnd, LogicalOr, LogicalXor]
+};
+const NUMBERS: [Number; 12] = {
+    use Number::*;
+    [U32, I32, U64, I64, F32, F64, U8, I8, U16, I16, F16, Bf16]
+};
+
+/// Makes a group of `count` `members`, this context among them. Null `members`, with a `count` of 0 or the job's size, are the
+/// whole job. It does not block, and the group can be used at once.
+///
+/// Each member makes this call with the same members in the same order, and the same `id`. Groups that have both in common
+/// are told apart by the order in which they are made.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_group_create(
+    context: *mut cw_context,
+    members: *const cw_peer,
+    count: usize,
+    id: u64,
+    group: *mut cw_group,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let (members, group) =
+                (self::members(context, members, count, "members")?, arguments::output(group, "group")?);
+            group.write(context.group(&members, id)?.0);
+            Ok(())
+        })
+    }
+}
+
+/// Frees this member's side of a group. It does not block, and the collectives that are under way go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_group_free(context: *mut cw_context, group: cw_group) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.free_group(Group(group))) }
+}
+
+/// Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
+/// `completion`, which may be null, runs.
+///
+/// Every member of a group starts the same collectives on it, in the same order, and they run in that order. Those of different
+/// groups are independent. Every member gets the same bits from a reduction.
+///
+/// One that fails on the way, as when a member dies, breaks its group: all later ones fail. Wrong arguments only fail the call.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_collect(
+    context: *mut cw_context,
+    group: cw_group,
+    collective: *const cw_collective,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            context.collect_raw(
+                Group(group),
+                &request(context, group, collective)?,
+                completion::callback(completion)?,
+            )
+        })
+    }
+}
+
+/// As `cw_collect`, but makes progress until it has ended. Not for handlers or callbacks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_collect_and_wait(
+    context: *mut cw_context,
+    group: cw_group,
+    collective: *const cw_collective,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            context.collect_and_wait_raw(Group(group), &request(context, group, collective)?)
+        })
+    }
+}
 
 /// # Safety
 ///
 /// The header's contract.
-unsafe fn members(context: &Context, group: *const cw_peer, count: usize, name: &str) -> Result<Vec<Peer>> {
-    if group.is_null() && (count == 0 || count == context.size() as usize) {
-        return Ok(context.job());
-    }
+#[inline(always)]
+unsafe fn request<'a>(
+    context: &Context,
+    group: cw_group,
+    collective: *const cw_collective,
+) -> Result<Request<'a>> {
+    let mut spare = MaybeUninit::uninit();
     // SAFETY: the caller's promise.
-    Ok(unsafe { arguments::array(group, count, name) }?.iter().copied().map(Peer).collect())
-}
-
-/// Checks the arguments of a collective call. If they are wrong, the other members fail too.
-fn checked<T>(context: &Context, group: &[Peer], check: impl FnOnce() -> Result<T>) -> Result<T> {
-    check().map_err(|reason| context.withdraw(group, reason))
-}
-
-/// Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
-/// which may be 0. No memory need be registered, and `part` may lie within `all`.
-///
-/// This call is collective, and makes progress until it has ended. Every member of a group makes such a call
-/// with the same `count` members in the same order, itself among them. A null `group`, with a `count` of 0 or
-/// the job's size, is the whole job. Any two ranks make the calls that they share in the same order, one at a
-/// time. A member whose group is valid takes part even if its other arguments are not, and every member then fails.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_allgatherv(
-    context: *mut cw_context,
-    group: *const cw_peer,
-    count: usize,
-    part: *const c_void,
-    part_length: usize,
-    lengths: *const usize,
-    all: *mut c_void,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let group = members(context, group, count, "group")?;
-            let (part, lengths, all) = checked(context, &group, || {
-                let lengths = arguments::array(lengths, group.len(), "lengths")?;
-                let total = lengths.iter().fold(0, |total, &len| len.saturating_add(total));
-                Ok((
-                    arguments::range(part, part_length, "part")?,
-                    lengths,
-                    arguments::range(all, total, "all")?,
-                ))
-            })?;
-            context.allgatherv_raw(&group, part, lengths, all)
-        })
-    }
-}
-
-/// Collective, as `cw_allgatherv` is: makes a window, in which this member's region is as from `cw_allocate`.
-/// Members may give different lengths. If one fails, they all do.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_allocate(
-    context: *mut cw_context,
-    group: *const cw_peer,
-    count: usize,
-    length: usize,
-    flags: u32,
-    window: *mut *mut cw_window,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let group = members(context, group, count, "group")?;
-            let (out, flags) = checked(context, &group, || {
-                Ok((arguments::output(window, "window")?, region_flags(flags)?))
-            })?;
-            out.write(Box::into_raw(Box::new(cw_window(context.allocate_window(&group, length, flags)?))));
-            Ok(())
-        })
-    }
-}
-
-/// As `cw_window_allocate`, but this member's region is as from `cw_register`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_register(
-    context: *mut cw_context,
-    group: *const cw_peer,
-    count: usize,
-    memory: *mut c_void,
-    length: usize,
-    flags: u32,
-    window: *mut *mut cw_window,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let group = members(context, group, count, "group")?;
-            let (out, memory, flags) = checked(context, &group, || {
-                Ok((
-                    arguments::output(window, "window")?,
-                    arguments::region(memory, length)?,
-                    region_flags(flags)?,
-                ))
-            })?;
-            let window = context.register_window_raw(&group, memory, flags)?;
-            out.write(Box::into_raw(Box::new(cw_window(window))));
-            Ok(())
-        })
-    }
-}
-
-/// This member's region in a window.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_region(
-    context: *mut cw_context,
-    window: *const cw_window,
-    region: *mut cw_region,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |_| {
-            describe_region(
-                arguments::borrow(window, "window")?.0.region(),
-                structs::output(region, "region")?,
-            );
-            Ok(())
-        })
-    }
-}
-
-/// The key, and the address of the region, of the member at this index of the group. The window owns the key.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_member(
-    context: *mut cw_context,
-    window: *const cw_window,
-    member: usize,
-    key: *mut *const c_void,
-    base: *mut u64,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |_| {
-            let (window, key, base) = (
-                &arguments::borrow(window, "window")?.0,
-                arguments::output(key, "key")?,
-                arguments::output(base, "base")?,
-            );
-            if member >= window.group().len() {
-                return Err(error!(
-                    Invalid,
-                    "there is no member {member} in a window of {}",
-                    window.group().len()
-                ));
+    let given = unsafe { structs::input(collective, &mut spare, "collective")?.assume_init_ref() };
+    let (kind, is_varying) =
+        (KINDS.get(((given.kind & !CW_VARYING) as usize).wrapping_sub(1)), given.kind & CW_VARYING != 0);
+    let &kind = kind.ok_or_else(|| error!(Invalid, "`kind` is {}, which is no collective", given.kind))?;
+    let side = |start: *const c_void, extents: *const cw_extent, name| -> Result<Side<'a>> {
+        // C does not say how long a buffer is.
+        let len = if start.is_null() { 0 } else { isize::MAX as usize };
+        let bytes = NonNull::slice_from_raw_parts(
+            NonNull::new(start.cast_mut().cast()).unwrap_or(NonNull::dangling()),
+            len,
+        );
+        let extents = match extents.is_null() {
+            true => &[],
+            // SAFETY: the caller's promise, and the two structs have the same layout.
+            false => {
+                unsafe { arguments::array(extents.cast::<Extent>(), context.shape(Group(group))?.1, name) }?
             }
-            key.write(window.at(member, 0).key.as_bytes().as_ptr().cast());
-            base.write(window.at(member, 0).address);
-            Ok(())
-        })
-    }
+        };
+        Ok(Side { bytes, extents: Cow::Borrowed(extents) })
+    };
+    let is_in_place = given.input == given.output && given.input_extents.is_null();
+    Ok(Request {
+        kind,
+        is_varying,
+        root: given.root as usize,
+        len: given.length,
+        unit: 1,
+        input: if is_in_place {
+            None
+        } else {
+            Some(side(given.input, given.input_extents, "input_extents")?)
+        },
+        output: side(given.output, given.output_extents, "output_extents")?,
+        reducer: if kind.reduces() { Some(reducer(given)?) } else { None },
+    })
 }
 
-/// For people: "primary" and the transport that carries the window's atomics, or "alternates" and those over
-/// which each member serves its own; and why. The text is cut to fit `capacity`, and always terminated.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_describe(
-    context: *mut cw_context,
-    window: *const cw_window,
-    buffer: *mut c_char,
-    capacity: usize,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |_| {
-            arguments::copy_text(&arguments::borrow(window, "window")?.0.to_string(), buffer, capacity)
-        })
-    }
-}
-
-/// Collective: completes every member's operations to the others, and deregisters this member's region. Free
-/// each window before its context. It is gone whatever the status, unless it is another context's, or the call
-/// comes from a callback.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_window_free(context: *mut cw_context, window: *mut cw_window) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            context.check_may_free(&arguments::borrow(window, "window")?.0)?;
-            context.free_window(Box::from_raw(window).0)
-        })
-    }
-}
-
-/// Collective over the consumer and the `count` producers, which may include it: makes a channel in which each
-/// producer may have `capacity` items of up to `item_size` bytes. Null `producers`, with a `count` of 0, are the whole job.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_channel_create(
-    context: *mut cw_context,
-    consumer: cw_peer,
-    producers: *const cw_peer,
-    count: usize,
-    capacity: usize,
-    item_size: usize,
-    channel: *mut *mut cw_channel,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let producers = members(context, producers, count, "producers")?;
-            let group = Channel::group(Peer(consumer), &producers)?;
-            let out = checked(context, &group, || arguments::output(channel, "channel"))?;
-            let channel =
-                context.channel(Peer(consumer), &producers, ChannelShape { capacity, item_size })?;
-            out.write(Box::into_raw(Box::new(cw_channel(channel))));
-            Ok(())
-        })
-    }
-}
-
-/// Copies an item into the channel, or answers `CW_RETRY` if this producer's share is full. It neither blocks
-/// nor makes progress.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_channel_push(
-    context: *mut cw_context,
-    channel: *mut cw_channel,
-    item: *const c_void,
-    length: usize,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let pushed = arguments::pointer(channel, "channel")?
-                .as_mut()
-                .0
-                .push(context, arguments::bytes(item, length, "item")?)?;
-            Ok(if pushed { Status::Done } else { Status::Retry })
-        })
-    }
-}
-
-/// Copies the next item to `buffer`, whose `capacity` holds the longest, or answers `CW_RETRY` if there is none.
-/// It takes producers in turn, and each one's items in order. It neither blocks nor makes progress.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_channel_pop(
-    context: *mut cw_context,
-    channel: *mut cw_channel,
-    buffer: *mut c_void,
-    capacity: usize,
-    producer: *mut cw_peer,
-    length: *mut usize,
-) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            let (producer, length) =
-                (arguments::output(producer, "producer")?, arguments::output(length, "length")?);
-            let buffer = arguments::range(buffer, capacity, "buffer")?.as_mut();
-            let Some((peer, len)) =
-                arguments::pointer(channel, "channel")?.as_mut().0.pop(context, buffer)?
-            else {
-                return Ok(Status::Retry);
-            };
-            producer.write(peer.0);
-            length.write(len);
-            Ok(Status::Done)
-        })
-    }
-}
-
-/// Collective: frees a channel and whatever is still in it, as `cw_window_free` frees a window.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_channel_free(context: *mut cw_context, channel: *mut cw_channel) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe {
-        call(context, |context| {
-            context.check_may_free(arguments::borrow(channel, "channel")?.0.window())?;
-            context.free_channel(Box::from_raw(channel).0)
-        })
+#[inline(always)]
+fn reducer(
+    &cw_collective { operation, r#type, element_size, function, argument, .. }: &cw_collective,
+) -> Result<Reducer> {
+    match (OPERATIONS.get((operation as usize).wrapping_sub(1)), NUMBERS.get(r#type as usize)) {
+        (Some(&operation), Some(&number)) => Reducer::new(number, operation),
+        (Some(_), None) => Err(error!(Invalid, "`type` is {type}, which is no CW_TYPE_*")),
+        (None, _) if operation == CW_OP_FUNCTION => {
+            let function = function.ok_or_else(|| error!(Invalid, "`function` is a null pointer"))?;
+            // SAFETY: a C function may be called as one that could unwind.
+            Reducer::users(
+                unsafe { std::mem::transmute::<*const (), Function>(function as *const ()) },
+                argument,
+                element_size,
+            )
+        }
+        (None, _) => Err(error!(Invalid, "`operation` is {operation}, which is no CW_OP_*")),
     }
 }

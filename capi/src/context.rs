@@ -44,6 +44,8 @@ pub const CW_LIMIT_OPERATIONS: u32 = 6;
 pub const CW_LIMIT_UNEXPECTED: u32 = 7;
 /// How many spans a vector may have on the remote side of a put or a get.
 pub const CW_LIMIT_REMOTE_SPANS: u32 = 8;
+/// The longest element of a reduction's own function. At least 16 KiB.
+pub const CW_LIMIT_ELEMENT: u32 = 9;
 
 /// The handle that C knows a context by.
 #[inline(always)]
@@ -191,6 +193,7 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_OPERATIONS => limits::OPERATIONS,
                 CW_LIMIT_UNEXPECTED => limits::UNEXPECTED,
                 CW_LIMIT_REMOTE_SPANS => limits::REMOTE_RUNS,
+                CW_LIMIT_ELEMENT => limits::ELEMENT,
                 _ => {
                     return Err(error!(
                         Invalid,

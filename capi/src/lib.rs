@@ -30,9 +30,11 @@ mod atomic;
 mod remote;
 
 mod collective;
+mod window;
+
 mod status;
 
 pub use self::{
     atomic::*, collective::*, completion::*, context::*, layout::*, matching::*, options::*, peers::*,
-    progress::*, receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*,
+    progress::*, receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*, window::*,
 };

@@ -12,8 +12,8 @@ use std::{
 use corewire::{Result, btl::error};
 
 use crate::{
-    arguments, cw_atomic_request, cw_completion, cw_destination, cw_device, cw_layout, cw_match, cw_receipt,
-    cw_region, cw_remote, cw_reservation, cw_transfer,
+    arguments, cw_atomic_request, cw_collective, cw_completion, cw_destination, cw_device, cw_layout,
+    cw_match, cw_receipt, cw_region, cw_remote, cw_reservation, cw_transfer,
 };
 
 /// No struct of any later version will be larger.
@@ -39,6 +39,7 @@ macro_rules! first_ended_with {
 // These stay as they are when a struct grows.
 first_ended_with! {
     cw_atomic_request.result: usize,
+    cw_collective.argument: usize,
     cw_completion.state: [usize; 6],
     cw_destination.counter: u64,
     cw_device.offset: u64,

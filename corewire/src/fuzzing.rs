@@ -8,8 +8,8 @@ pub mod wire {
         proto::{
             am::wire::Whole,
             coll::{
-                gather::{Part, Withdrawal},
-                job::{Abort, Arrival, Joined},
+                job::{Abort, Joined},
+                wire::{Breach, Card, Chunk, Fault, Greeting, Refund},
             },
             matching::wire::{Credit, Envelope as Matched},
             rendezvous::wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},

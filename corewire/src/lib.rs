@@ -50,6 +50,7 @@ pub use context::raw;
 pub use context::{
     Context,
     channel::{Channel, ChannelShape},
+    collective::{Collective, Element, Group, Parts, Reduction},
     layout::{Blocks, Pack, Packed, Sink, Source, Strided, Unpack, Vector},
     matching::ReceiveError,
     mode::{Fits, Mode, Shared, Single},
@@ -67,9 +68,11 @@ pub use corewire_btl as btl;
 pub use corewire_btl::{AtomicOp, Device, Error, ErrorKind, Gpu, Peer, Result, Scalar};
 pub use corewire_rcache::monitor::forget as memory_released;
 pub use endpoint::Flags;
+pub use half::{bf16, f16};
 pub use memory::{
     key::{Key, RegionFlags, Target},
     regions::Counts,
 };
+pub use proto::coll::{reducer::ReduceOp, request::Extent};
 pub use proto::matching::{Match, OperationId, Receipt};
 pub use proto::rma::RemoteLayout;

@@ -20,3 +20,5 @@ pub const UNEXPECTED: usize = 4 << 20;
 pub const OPERATIONS: usize = 1 << 12;
 /// How many runs a vector may have on the remote side of a put or a get.
 pub const REMOTE_RUNS: usize = 1 << 16;
+/// The longest element of a user's own reduction.
+pub const ELEMENT: usize = 16 << 10;

@@ -25,6 +25,7 @@ const LIMITS: &[Limit] = &[
         value: limits::OPERATIONS,
         meaning: "The most one-sided operations that wait to go to a peer.",
     },
+    Limit { name: "element", value: limits::ELEMENT, meaning: "The longest element of a user's reduction." },
     Limit { name: "key", value: Key::SIZE, meaning: "The bytes in a region's key." },
 ];
 

@@ -3,6 +3,7 @@
 mod census;
 pub mod channel;
 mod close;
+pub mod collective;
 pub mod layout;
 mod life;
 pub mod matching;
@@ -61,6 +62,7 @@ use crate::{
 /// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
 /// | reach a peer's | [`import`](Self::import), [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |
+/// | work as a group | [`barrier`](Self::barrier), [`group`](Self::group), [`collect`](Self::collect) |
 /// | hear of failures | [`on_peer`](Self::on_peer) |
 pub struct Context<M: Mode = Single> {
     state: NonNull<State>,

@@ -9,14 +9,18 @@ pub use corewire_wire::Sighting;
 
 use super::{Context, Mode, mode::sealed, receive::accept};
 use crate::{
-    Counts, Flags, Key, Options, ProgressThread, Region, RegionFlags, Signal, Status, Tag, Target, Window,
-    endpoint::network, proto::rma::Memory,
+    Counts, Flags, Group, Key, Options, ProgressThread, Region, RegionFlags, Signal, Status, Tag, Target,
+    Window, endpoint::network, proto::rma::Memory,
 };
 pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
     memory::view::{Packer, View},
     proto::{
         am::{Arrived, Packed, Reserved},
+        coll::{
+            reducer::{Function, Number, Reducer},
+            request::{Kind, Request, Side},
+        },
         matching::Target as ReceiveTarget,
         rma::{Direction, Handled, Imported, LaidOut, Operation},
     },
@@ -424,6 +428,34 @@ impl Context<Foreign> {
     ) -> Result<Status> {
         // SAFETY: the caller's promise.
         unsafe { self.put_to_all(source, local, targets, done.map(Self::completion)) }
+    }
+
+    /// Starts a collective. `done` runs only if it is queued.
+    ///
+    /// # Safety
+    ///
+    /// The memory that it uses stays valid, and is otherwise untouched, until it ends.
+    #[inline(always)]
+    pub unsafe fn collect_raw(
+        &self,
+        group: Group,
+        request: &Request<'_>,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        let started = unsafe { self.start_collective(group, request, &mut done.map(Self::completion)) }?;
+        Ok(started.map_or(Status::Done, |_| Status::Queued))
+    }
+
+    /// Runs a collective to its end.
+    ///
+    /// # Safety
+    ///
+    /// As [`collect_raw`](Self::collect_raw).
+    #[inline(always)]
+    pub unsafe fn collect_and_wait_raw(&self, group: Group, request: &Request<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_collective(group, request) }
     }
 
     /// Gathers from and into memory that may overlap.

@@ -9,7 +9,7 @@ use std::{
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Mode};
-use crate::progress::{Core, Worker};
+use crate::progress::Worker;
 
 impl<M: Mode> Context<M> {
     /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
@@ -82,28 +82,6 @@ impl<M: Mode> Context<M> {
             Ok(done())
         })
         .map(drop)
-    }
-
-    /// Waits until every rank of the job has entered the barrier. It does not flush.
-    ///
-    /// It fails, from then on, if a rank has died, or has closed without entering.
-    pub fn barrier(&self) -> Result<()> {
-        self.core().check_not_in_callback()?;
-        struct Abandon<'a>(&'a Core);
-        impl Drop for Abandon<'_> {
-            fn drop(&mut self) {
-                let _ = self.0.quietly(|worker| worker.job.abandon_barrier(&mut worker.stack.endpoints));
-            }
-        }
-        self.core().with(|worker| worker.job.enter_barrier(&mut worker.stack.endpoints))?;
-        // A handler may panic, or the sleep fail.
-        let (abandon, mut ended) = (Abandon(self.core()), Ok(false));
-        abandon.0.wait_until(None, &mut || {
-            ended = self.core().with(|worker| worker.job.advance_barrier(&mut worker.stack.endpoints));
-            Ok(!matches!(ended, Ok(false)))
-        })?;
-        std::mem::forget(abandon);
-        ended.and(self.catch_up())
     }
 
     /// Runs the handlers of the messages that the helper has kept, which came before whatever has just ended a wait.

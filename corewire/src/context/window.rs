@@ -6,7 +6,19 @@ use corewire_btl::{Error, Peer, Result, error};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Context, Mode, region::block_of};
-use crate::{Key, Region, RegionFlags, Target, memory::key::Domain, progress::Worker, proto::rma::Memory};
+use crate::{
+    Key, Region, RegionFlags, Target,
+    memory::key::Domain,
+    progress::Worker,
+    proto::{
+        coll::{
+            Purpose,
+            request::{Extent, Kind, Request, Side},
+            wire::digest,
+        },
+        rma::Memory,
+    },
+};
 
 /// A region on each member of a group, with every key known to all, and one atomicity domain.
 /// It displays as the choice of transports that was made, and why.
@@ -125,36 +137,55 @@ impl<M: Mode> Context<M> {
             );
             return Err(self.withdraw(group, reason));
         }
-        let places = lengths.iter().scan(all.cast::<u8>(), |next, &len| {
-            // SAFETY: the lengths add up to no more than the buffer's.
-            Some(NonNull::slice_from_raw_parts(std::mem::replace(next, unsafe { next.add(len) }), len))
-        });
-        let places = group.iter().copied().zip(places).collect();
-        let used = NonNull::slice_from_raw_parts(all.cast(), lengths.iter().sum());
+        let extent =
+            |offset: &mut usize, &len| Some(Extent { offset: std::mem::replace(offset, *offset + len), len });
+        let request = Request {
+            kind: Kind::Allgather,
+            is_varying: true,
+            len: part.len(),
+            input: Some(Side::new(part)),
+            output: Side { bytes: all, extents: lengths.iter().scan(0, extent).collect() },
+            ..Request::barrier()
+        };
         let check = |worker: &mut Worker| {
+            let own = group.iter().position(|&peer| peer == worker.stack.endpoints.own).unwrap_or(0);
+            if let Some(given) = lengths.get(own).filter(|&&given| given != part.len()) {
+                let len = part.len();
+                return Err(error!(
+                    Invalid,
+                    "this member's part has {len} bytes, but its length is given as {given}"
+                ));
+            }
+            let used = NonNull::slice_from_raw_parts(all.cast(), lengths.iter().sum());
             [part, used].into_iter().try_for_each(|bytes| worker.rma.regions.check_host_memory(bytes))
         };
         self.core().with(check).map_err(|reason| self.withdraw(group, reason))?;
-        // SAFETY: the caller's promise, and `wait_lending` does not end while the context holds the memory.
-        self.core().with(|worker| unsafe { worker.gather.start(&mut worker.stack, part, places) })?;
-        self.await_gather()
+        let terms = digest(lengths.iter().map(|&len| len as u64)) as u32;
+        // SAFETY: the caller's promise.
+        unsafe { self.collect_once(group, Some(terms), &request) }
     }
 
     /// Stands in for a collective call that cannot be made for `reason`, which it returns. If `group` is
     /// valid, the other members fail too, and do not wait for this one.
     #[doc(hidden)]
     pub fn withdraw(&self, group: &[Peer], reason: Error) -> Error {
-        let start =
-            |worker: &mut Worker| worker.gather.withdraw(&mut worker.stack.endpoints, group, reason.clone());
-        if self.core().check_not_in_callback().and_then(|()| self.core().with(start)).is_ok() {
-            let _ = self.await_gather();
+        if self.core().check_not_in_callback().is_ok() {
+            // SAFETY: a barrier has no memory.
+            let _ = unsafe { self.collect_once(group, None, &Request::barrier()) };
         }
         reason
     }
 
-    fn await_gather(&self) -> Result<()> {
-        self.wait_lending(|| self.core().with(|worker| Ok(worker.gather.advance(&mut worker.stack))))
-            .and_then(|()| self.catch_up())
+    /// Runs one collective on a group of its own, so that a failure leaves the next in step.
+    ///
+    /// # Safety
+    ///
+    /// The request's memory is valid for the call.
+    unsafe fn collect_once(&self, members: &[Peer], terms: Option<u32>, request: &Request<'_>) -> Result<()> {
+        let group = self.make_group(members, Purpose::Call(terms))?;
+        // SAFETY: the caller's promise.
+        let collected = unsafe { self.run_collective(group, request) };
+        collected.and(self.free_group(group))
     }
 
     pub(super) fn make_window(&self, group: &[Peer], memory: Memory, flags: RegionFlags) -> Result<Window> {

@@ -82,6 +82,13 @@ impl Endpoints {
         });
     }
 
+    /// The same, and returns whether none is left. Otherwise their peers are [watched](Self::watch).
+    pub fn has_departed(&mut self, tickets: &mut Vec<Ticket>) -> bool {
+        self.retain_unsent(tickets);
+        tickets.iter().for_each(|ticket| self.watch(ticket.peer));
+        tickets.is_empty()
+    }
+
     /// Takes note of the transport's answer to a send or a commit, and returns it.
     #[inline]
     pub(super) fn note_sent(&mut self, peer: Peer, sent: Result<Sent>) -> Result<Sent> {

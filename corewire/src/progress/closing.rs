@@ -59,6 +59,7 @@ impl Worker {
         endpoints.stage = Stage::Serving;
         endpoints.halt(error!(Cancelled, "the context is closing"));
         self.am.begin_close(endpoints);
+        self.coll.begin_close(endpoints);
         self.rma.close_imports(None);
         rendezvous.decline_all(endpoints);
         rendezvous.inquire(endpoints);

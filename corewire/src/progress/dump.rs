@@ -46,6 +46,7 @@ impl Worker {
         let backlog = self.stack.endpoints.all().map(|(_, endpoint)| endpoint.backlog_bytes() as u64).sum();
         let own = [
             ("backlog", vec![("bytes", backlog)]),
+            ("collective", self.coll.counters()),
             ("large", self.stack.rendezvous.counters()),
             ("unclaimed", self.am.counters()),
             ("matching", self.matching.counters()),

@@ -26,7 +26,7 @@ use crate::{
         Protocol, Stack,
         am::{self, Am, Delivery},
         coll::{
-            gather::{self, Gather},
+            self, Collectives,
             job::{self, Job},
         },
         matching::{self, Matching},
@@ -57,7 +57,7 @@ pub struct Worker {
     pub am: Am,
     pub matching: Matching,
     pub job: Job,
-    pub gather: Gather,
+    pub coll: Collectives,
     pub listening: Listening,
     pub(super) close: Close,
     /// The tags of the questions that wait until the owner has seen their senders' earlier messages.
@@ -90,7 +90,7 @@ impl Worker {
         is_race_free: bool,
     ) -> Result<Self> {
         let endpoints = Endpoints::open(identity, config, openers)?;
-        let (sleepers, backoff, job, gather, listening, close, deferred) = Default::default();
+        let (sleepers, backoff, job, coll, listening, close, deferred) = Default::default();
         Ok(Self {
             sleepers,
             backoff,
@@ -99,7 +99,7 @@ impl Worker {
             am: Am::new(config.number(&params::UNCLAIMED_MAX)),
             matching: Matching::new(config.number(&params::UNCLAIMED_MAX)),
             job,
-            gather,
+            coll,
             listening,
             close,
             deferred,
@@ -111,7 +111,7 @@ impl Worker {
         am: am::wire::FAMILY,
         matching: matching::wire::FAMILY,
         job: job::FAMILY,
-        gather: gather::FAMILY,
+        coll: coll::wire::FAMILY,
     }
 
     /// The fast path of a user's send: see [`Endpoints::push_with_credit`]. It leaves anything unusual to
@@ -315,7 +315,7 @@ impl Worker {
     /// Wakes the helper threads of local peers that owe an answer, and seem to be computing. Returns when to look again.
     pub(super) fn wake_helpers(&mut self) -> Option<Instant> {
         let Stack { endpoints, rendezvous } = &mut self.stack;
-        endpoints.wake_helpers(self.rma.awaited().chain(rendezvous.awaited()))
+        endpoints.wake_helpers(self.rma.awaited().chain(rendezvous.awaited()).chain(self.coll.awaited()))
     }
 
     /// Whether a pass has anything to do after it has read shm's streams.

@@ -7,7 +7,6 @@ use zerocopy::IntoBytes;
 
 use super::{
     am::{self, Am},
-    coll::job::{Arrival, Job},
     rendezvous::wire::Data,
     rma::{Memory, Operation, Rma, wire::Answer},
     *,
@@ -167,14 +166,5 @@ fn emulated_operations_keep_a_fence_and_share_their_answers() -> Result<()> {
     assert!(rma.is_flushed(&stack.endpoints, None, rma.flush_point())? && old == 201);
     assert!(stack.endpoints.transports.with_traffic(stack.endpoints[OWN].route).1.sent < 120);
     assert!(rma.receive(&mut stack, received(&Answer { passed: 0, outcome: 0 }, &[])).is_err());
-    Ok(())
-}
-
-#[test]
-fn a_barrier_takes_an_arrival_only_from_the_rank_that_owes_it() -> Result<()> {
-    let (mut stack, arrival) = (stack()?, |round| Arrival { round, absent: u32::MAX, died: 0 });
-    let mut job = Job::new(1, 4);
-    let is_taken = [0, 1, 2].map(|round| job.receive(&mut stack, received(&arrival(round), &[])).is_ok());
-    assert_eq!(is_taken, [true, false, false]);
     Ok(())
 }

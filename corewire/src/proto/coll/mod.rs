@@ -1,4 +1,364 @@
-//! Collective calls: the job's join, barrier and abort, and allgatherv over any group.
+//! Groups and their collectives, and the [job](job) that a context belongs to.
+//!
+//! A [request](request) is turned by an [algorithm](algorithms) into a [plan](plan), which a [run](run) carries out with
+//! ordinary messages. So a group needs no memory that is shared or registered, and works over any mix of transports.
 
-pub mod gather;
+mod algorithms;
+mod group;
 pub mod job;
+mod opening;
+mod plan;
+pub mod reducer;
+pub mod request;
+mod run;
+mod topology;
+pub mod wire;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+    ptr::NonNull,
+};
+
+use corewire_btl::{Error, Peer, Result, error};
+use slotmap::new_key_type;
+
+use self::{
+    group::Group,
+    opening::{Heard, Opening},
+    request::Request,
+    run::{Common, Failure},
+    wire::{Breach, Card, Cause, Chunk, Fault, Greeting, Refund, digest},
+};
+use super::{Protocol, Stack};
+use crate::{
+    completion::Completion,
+    endpoint::{
+        Endpoints, Stage,
+        wire::{Received, Record, parse, unknown},
+    },
+    table::{Table, id_of, key_of},
+};
+
+/// The id of the group of the job's ranks. No other is so small.
+pub const JOB: u64 = 1;
+
+new_key_type! {
+    struct GroupKey;
+}
+
+/// What a group is for. Groups with the same members and purpose are made in the same order by each.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Job,
+    /// The user's, with their id for it.
+    User(u64),
+    /// One call that names its members itself. It has what they must agree on, or `None` if this member's arguments are wrong.
+    Call(Option<u32>),
+}
+
+/// Names a collective that is under way.
+#[derive(Clone, Copy, Debug)]
+pub struct Started(GroupKey, u64);
+
+/// The openings with one label, which run one at a time, and the greetings for them.
+#[derive(Default)]
+struct Venue {
+    groups: VecDeque<GroupKey>,
+    heard: VecDeque<Heard>,
+}
+
+#[derive(Default)]
+pub struct Collectives {
+    groups: Table<GroupKey, Group>,
+    /// It is made when it is first used.
+    job: Option<GroupKey>,
+    /// Those that have a collective under way, or had one when they were last looked at.
+    busy: Vec<GroupKey>,
+    venues: BTreeMap<u64, Venue>,
+    /// The groups that wait for something other than a message: for their own to depart, or for the owner.
+    stalled: BTreeSet<GroupKey>,
+    common: Common,
+}
+
+impl Collectives {
+    /// Starts to make a group of these `peers`, and returns its id. Collectives may be started on it at once.
+    pub fn create(&mut self, endpoints: &mut Endpoints, peers: &[Peer], purpose: Purpose) -> Result<u64> {
+        endpoints.check_running()?;
+        let own = check_members(endpoints, peers)?;
+        let (name, terms) = match purpose {
+            Purpose::Job => ([0, 0], Some(0)),
+            Purpose::User(id) => ([1, id], Some(0)),
+            Purpose::Call(terms) => ([2, 0], terms),
+        };
+        let label = digest(name.into_iter().chain(peers.iter().map(|&peer| endpoints[peer].mark)));
+        let leader =
+            (0..own).find(|&member| endpoints[peers[member as usize]].route.is_local()).unwrap_or(own);
+        let key = self.groups.insert_with_key(|key| {
+            let card = Card { group: id_of(key), leader, terms: terms.unwrap_or(0) };
+            let fault = terms.map_or(Fault::new(Cause::Invalid, own), |_| Fault::NONE);
+            Group::new(endpoints, (peers.to_vec(), own), Opening::new(label, card, fault))
+        });
+        for &peer in peers.iter().filter(|&&peer| endpoints[peer].has_failed()) {
+            endpoints[peer].check().unwrap_or_else(|reason| _ = self.groups[key].lose_peer(peer, &reason));
+        }
+        self.venues.entry(label).or_default().groups.push_back(key);
+        self.advance_openings(endpoints, label);
+        Ok(id_of(key))
+    }
+
+    /// Frees a group, once the collectives that are under way have ended.
+    pub fn free(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<()> {
+        if id == JOB {
+            return Err(error!(Invalid, "`group` is the job's, which lasts as long as the context"));
+        }
+        let key = self.find(endpoints, id)?;
+        self.groups[key].is_freed = true;
+        self.advance(endpoints, key);
+        Ok(())
+    }
+
+    /// This member's index in a group, and its size.
+    pub fn shape(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<(usize, usize)> {
+        if id == JOB {
+            return Ok((endpoints.own.index(), endpoints.job_size as usize));
+        }
+        self.find(endpoints, id).map(|key| (self.groups[key].own() as usize, self.groups[key].links.len()))
+    }
+
+    /// Starts a collective, if `check` passes the memory that it uses. `None` means that it has ended already. It takes
+    /// `completion` only otherwise.
+    ///
+    /// # Safety
+    ///
+    /// That memory stays valid, and is otherwise untouched, until it ends.
+    #[inline(always)]
+    pub unsafe fn start(
+        &mut self,
+        endpoints: &mut Endpoints,
+        (id, request): (u64, &Request<'_>),
+        check: impl Fn(NonNull<[u8]>) -> Result<()>,
+        completion: &mut Option<Completion>,
+    ) -> Result<Option<Started>> {
+        endpoints.check_running()?;
+        let key = self.find(endpoints, id)?;
+        let group = &mut self.groups[key];
+        request.check(group.own(), group.links.len(), check)?;
+        let Some(number) = group.start(request, completion, endpoints, &mut self.common)? else {
+            return Ok(None);
+        };
+        if group.awaits_departure() {
+            self.stalled.insert(key);
+        }
+        if self.busy.last() != Some(&key) {
+            self.note_busy(key);
+        }
+        Ok(Some(Started(key, number)))
+    }
+
+    /// Whether a collective has succeeded. It fails once that has.
+    #[inline(always)]
+    pub fn has_succeeded(&self, Started(key, number): Started) -> Result<bool> {
+        let group =
+            self.groups.get(key).ok_or_else(|| error!(Invalid, "the group was freed during a wait on it"))?;
+        group.has_succeeded(number)
+    }
+
+    /// Cancels the collectives that are under way.
+    pub fn begin_close(&mut self, endpoints: &mut Endpoints) {
+        let reason = error!(Cancelled, "the context was closed before the collective ended");
+        for group in self.groups.values_mut().filter(|group| !group.is_idle()) {
+            group.break_up(Failure::of(group.own(), reason.clone()), endpoints, &mut self.common);
+        }
+    }
+
+    /// The peers whose libraries have to act for a collective to go on.
+    pub fn awaited(&self) -> impl Iterator<Item = Peer> {
+        let groups = self.busy.iter().filter_map(|&key| self.groups.get(key));
+        groups.flat_map(Group::awaited).filter_map(|(peer, is_library)| is_library.then_some(peer))
+    }
+
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        vec![("groups", self.groups.len() as u64), ("sent", self.common.chunks), ("bytes", self.common.bytes)]
+    }
+
+    #[inline(always)]
+    fn find(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<GroupKey> {
+        match (id, self.job) {
+            (JOB, Some(job)) => Ok(job),
+            (JOB, None) => self.create_job(endpoints),
+            _ if self.groups.get(key_of(id)).is_some_and(|group| !group.is_freed) => Ok(key_of(id)),
+            _ => Err(error!(Invalid, "`group` is {id:#x}, which was freed, or never made")),
+        }
+    }
+
+    #[cold]
+    fn create_job(&mut self, endpoints: &mut Endpoints) -> Result<GroupKey> {
+        let id = self.create(endpoints, &Vec::from_iter((0..endpoints.job_size).map(Peer)), Purpose::Job)?;
+        Ok(*self.job.insert(key_of(id)))
+    }
+
+    #[inline(never)]
+    fn note_busy(&mut self, key: GroupKey) {
+        // Only as the list would grow, so that many busy groups do not cost a search for each start.
+        if self.busy.len() == self.busy.capacity() {
+            self.busy.retain(|&key| self.groups.get(key).is_some_and(|group| !group.is_idle()));
+            self.busy.sort_unstable();
+            self.busy.dedup();
+            self.busy.reserve(self.busy.len());
+        }
+        self.busy.push(key);
+    }
+
+    /// Takes a group's collectives as far as they go.
+    #[inline(always)]
+    fn advance(&mut self, endpoints: &mut Endpoints, key: GroupKey) {
+        let Some(group) = self.groups.get_mut(key) else { return };
+        if !group.advance(endpoints, &mut self.common) {
+            self.stalled.insert(key);
+            endpoints.leave_to_owner(endpoints.own);
+        } else if group.awaits_departure() {
+            self.stalled.insert(key);
+        } else if group.is_freed && group.is_idle() {
+            group.links.iter_mut().for_each(|link| link.drop_early(endpoints));
+            self.groups.remove(key);
+        }
+    }
+
+    fn advance_openings(&mut self, endpoints: &mut Endpoints, label: u64) {
+        while let Some(venue) = self.venues.get_mut(&label) {
+            let Some(&key) = venue.groups.front() else {
+                if venue.heard.is_empty() {
+                    self.venues.remove(&label);
+                }
+                return;
+            };
+            let group = &mut self.groups[key];
+            let own = group.own();
+            if let Some((peers, opening)) = group.opening.as_deref_mut()
+                && !opening.advance(endpoints, (peers, own), &mut venue.heard)
+            {
+                self.stalled.extend(opening.awaits_departure().then_some(key));
+                return;
+            }
+            venue.groups.pop_front();
+            group.open(endpoints, &mut self.common);
+            self.advance(endpoints, key);
+        }
+    }
+
+    /// The same as [`advance`](Self::advance), for a group that may not be open.
+    fn resume(&mut self, endpoints: &mut Endpoints, key: GroupKey) {
+        match self.groups.get(key).and_then(|group| group.opening.as_deref()) {
+            Some((_, opening)) => self.advance_openings(endpoints, opening.label),
+            None => self.advance(endpoints, key),
+        }
+    }
+
+    /// The group that `peer` names, as its `member`. One that has been freed may still be sent a refund or a breach.
+    #[inline(always)]
+    fn addressed(
+        groups: &mut Table<GroupKey, Group>,
+        peer: Peer,
+        id: u64,
+        member: u32,
+    ) -> Result<Option<&mut Group>> {
+        match groups.get_mut(key_of(id)) {
+            Some(group) if group.links.get(member as usize).is_none_or(|link| link.peer != peer) => {
+                Err(error!(Protocol, "it speaks for a member of a group that it is not"))
+            }
+            group => Ok(group),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_other(
+        &mut self,
+        endpoints: &mut Endpoints,
+        Received { peer, tag, header, payload }: Received<'_>,
+    ) -> Result<()> {
+        match tag {
+            Refund::TAG => {
+                let Refund { group: id, member, cost } = parse(header)?;
+                if let Some(group) = Self::addressed(&mut self.groups, peer, id, member)? {
+                    group.links[member as usize].refund(cost);
+                    self.advance(endpoints, key_of(id));
+                }
+            }
+            Breach::TAG => {
+                let Breach { group: id, member, fault } = parse(header)?;
+                if let Some(group) = Self::addressed(&mut self.groups, peer, id, member)? {
+                    group.lose(member, group.explain(fault, endpoints), true);
+                    self.advance(endpoints, key_of(id));
+                }
+            }
+            Greeting::TAG => {
+                let Greeting { label, fault, .. } = parse(header)?;
+                if endpoints.stage == Stage::Open {
+                    self.venues.entry(label).or_default().heard.push_back(Heard {
+                        peer,
+                        fault,
+                        cards: payload.into(),
+                    });
+                    self.advance_openings(endpoints, label);
+                }
+            }
+            _ => return Err(unknown(tag)),
+        }
+        Ok(())
+    }
+}
+
+impl Protocol for Collectives {
+    #[inline]
+    fn receive(&mut self, Stack { endpoints, .. }: &mut Stack, message: Received<'_>) -> Result<()> {
+        if message.tag != Chunk::TAG {
+            return self.receive_other(endpoints, message);
+        }
+        let Chunk { group: id, member, check } = parse(message.header)?;
+        if let Some(group) = Self::addressed(&mut self.groups, message.peer, id, member)? {
+            group.hear_chunk(member, (check, message.payload), endpoints, &mut self.common)?;
+            self.advance(endpoints, key_of(id));
+        }
+        Ok(())
+    }
+
+    fn pump(&mut self, Stack { endpoints, .. }: &mut Stack, _: Peer) {
+        if !self.stalled.is_empty() {
+            mem::take(&mut self.stalled).into_iter().for_each(|key| self.resume(endpoints, key));
+            // A wait may be for one of them.
+            endpoints.work_done += usize::from(self.stalled.is_empty());
+        }
+    }
+
+    fn fail(&mut self, Stack { endpoints, .. }: &mut Stack, peer: Peer, reason: &Error) {
+        let keys =
+            self.groups.iter_mut().filter_map(|(key, group)| group.lose_peer(peer, reason).then_some(key));
+        Vec::from_iter(keys).into_iter().for_each(|key| self.resume(endpoints, key));
+    }
+
+    fn forget(&mut self, peer: Peer) {
+        self.venues.retain(|_, venue| {
+            venue.heard.retain(|heard| heard.peer != peer);
+            venue.groups.len() + venue.heard.len() > 0
+        });
+    }
+
+    fn dump(&self, peer: Option<Peer>) -> Option<String> {
+        let waits =
+            Vec::from_iter(self.groups.values().filter(|_| peer.is_none()).filter_map(Group::dump).take(8));
+        (!waits.is_empty()).then(|| waits.join("; "))
+    }
+}
+
+/// This context's index among the `peers`, if they can be a group.
+fn check_members(endpoints: &Endpoints, peers: &[Peer]) -> Result<u32> {
+    if peers.len() >= Fault::MEMBERS {
+        return Err(error!(Limit, "a group has fewer than {} `members`", Fault::MEMBERS));
+    }
+    peers.iter().try_for_each(|&peer| endpoints.get(peer).map(drop))?;
+    let own = peers.iter().position(|&peer| peer == endpoints.own);
+    let own = own.filter(|_| BTreeSet::from_iter(peers).len() == peers.len());
+    own.map(|own| own as u32)
+        .ok_or_else(|| error!(Invalid, "a group names each member once, this context too"))
+}

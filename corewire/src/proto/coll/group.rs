@@ -1,0 +1,298 @@
+//! [`Group`]: one member's view of a group, and the queue of its collectives, which run one at a time.
+//!
+//! A collective that fails *breaks* its group: all later ones fail, and every other member is told. That word follows
+//! this member's last chunk, so another's collective fails only if it needs one that will never come.
+
+use std::collections::VecDeque;
+
+use corewire_btl::{Error, ErrorKind, Peer, Result};
+
+use super::{
+    algorithms::Planner,
+    opening::Opening,
+    plan::Action,
+    request::Request,
+    run::{Common, Failure, Link, Run},
+    topology::Topology,
+    wire::{Breach, Fault, digest},
+};
+use crate::{
+    completion::Completion,
+    endpoint::{Endpoints, wire::Record},
+    limits,
+};
+
+pub struct Group {
+    pub links: Box<[Link]>,
+    run: Run,
+    is_running: bool,
+    /// The running collective's.
+    completion: Option<Completion>,
+    /// How many collectives have been started, and how many have succeeded. Those are the first.
+    started: u64,
+    succeeded: u64,
+    waiting: VecDeque<(Request<'static>, Option<Completion>)>,
+    /// Until it is open: the members, and how far it has come.
+    pub opening: Option<Box<(Vec<Peer>, Opening)>>,
+    topology: Topology,
+    /// Why no collective can begin: a member is known to be dead, or to have broken the group.
+    doom: Option<Failure>,
+    /// Why its collectives have failed.
+    broken: Option<Error>,
+    /// The user has freed it, and it goes once it is idle.
+    pub is_freed: bool,
+}
+
+impl Group {
+    pub fn new(endpoints: &Endpoints, (peers, own): (Vec<Peer>, u32), opening: Opening) -> Self {
+        let links = peers.iter().map(|&peer| Link::new(peer, endpoints[peer].route.is_local())).collect();
+        let (mut run, completion, waiting, topology, doom, broken) = <(Run, _, _, _, _, _)>::default();
+        run.own = own;
+        let opening = Some(Box::new((peers, opening)));
+        Self {
+            links,
+            run,
+            is_running: false,
+            completion,
+            started: 0,
+            succeeded: 0,
+            waiting,
+            opening,
+            topology,
+            doom,
+            broken,
+            is_freed: false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn own(&self) -> u32 {
+        self.run.own
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.is_running && self.waiting.is_empty() && self.opening.is_none()
+    }
+
+    /// Whether the collective with this `number` has succeeded. It fails once that has.
+    #[inline(always)]
+    pub fn has_succeeded(&self, number: u64) -> Result<bool> {
+        match &self.broken {
+            Some(error) if number >= self.succeeded => Err(error.clone()),
+            _ => Ok(number < self.succeeded),
+        }
+    }
+
+    /// Starts a collective that has been checked. Returns its number, unless it has ended already. Only then does it
+    /// take `completion`.
+    #[inline(always)]
+    pub fn start(
+        &mut self,
+        request: &Request<'_>,
+        completion: &mut Option<Completion>,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<Option<u64>> {
+        let number = self.started;
+        self.started += 1;
+        if self.broken.is_none() && self.is_idle() {
+            let ended = self
+                .begin(request, common)
+                .and_then(|()| self.run.advance(&mut self.links, endpoints, common));
+            self.conclude(ended, endpoints, common);
+            if self.is_running {
+                self.completion = completion.take();
+            }
+        } else if self.broken.is_none() {
+            self.waiting.push_back((request.clone().into_owned(), completion.take()));
+        }
+        self.has_succeeded(number).map(|has_succeeded| (!has_succeeded).then_some(number))
+    }
+
+    /// Takes a chunk from `member`. It must then [advance](Self::advance).
+    #[inline(always)]
+    pub fn hear_chunk(
+        &mut self,
+        member: u32,
+        chunk: (u32, &[u8]),
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<()> {
+        let may_run = self.is_running && !(endpoints.is_helper && self.needs_owner());
+        let link = &mut self.links[member as usize];
+        link.admit(chunk.1)?;
+        match if may_run { self.run.take((member, link), chunk, endpoints, common) } else { Ok(false) } {
+            Ok(false) if self.broken.is_none() => link.keep(endpoints, chunk.0, chunk.1)?,
+            Ok(_) => {}
+            Err(failure) => self.break_up(failure, endpoints, common),
+        }
+        Ok(())
+    }
+
+    /// Notes that nothing more will come from `member`. It must then [advance](Self::advance).
+    pub fn lose(&mut self, member: u32, failure: Failure, is_doomed: bool) {
+        if is_doomed {
+            self.doom.get_or_insert_with(|| failure.clone());
+        }
+        self.links[member as usize].end.get_or_insert(failure);
+    }
+
+    /// The same for a `peer` that has failed, if it is a member. One that has closed may have done all that it had to.
+    pub fn lose_peer(&mut self, peer: Peer, reason: &Error) -> bool {
+        let Some(member) = self.links.iter().position(|link| link.peer == peer) else { return false };
+        self.lose(
+            member as u32,
+            Failure::of(member as u32, reason.clone()),
+            reason.kind() != ErrorKind::PeerClosed,
+        );
+        true
+    }
+
+    pub fn explain(&self, fault: Fault, endpoints: &Endpoints) -> Failure {
+        Failure(fault.explain(endpoints, |member| self.links.get(member).map(|link| link.peer)), fault)
+    }
+
+    /// Ends the opening, which has run its course. It must then [advance](Self::advance).
+    pub fn open(&mut self, endpoints: &mut Endpoints, common: &mut Common) {
+        let Some((_, opening)) = self.opening.take().map(|opening| *opening) else { return };
+        let (cards, fault) = opening.finish(self.own());
+        self.links.iter_mut().zip(&cards).for_each(|(link, card)| link.group = card.group);
+        self.topology = Topology::new(self.own(), &Vec::from_iter(cards.iter().map(|card| card.leader)));
+        if fault != Fault::NONE {
+            self.break_up(self.explain(fault, endpoints), endpoints, common);
+        }
+    }
+
+    /// Takes its collectives as far as they go. Returns false if it has left one to the owner.
+    #[inline(always)]
+    pub fn advance(&mut self, endpoints: &mut Endpoints, common: &mut Common) -> bool {
+        while self.is_running || self.begin_next(endpoints, common) {
+            if endpoints.is_helper && self.needs_owner() {
+                return false;
+            }
+            let ended = self.run.advance(&mut self.links, endpoints, common);
+            self.conclude(ended, endpoints, common);
+            if self.is_running {
+                break;
+            }
+        }
+        true
+    }
+
+    /// Fails its collectives, now and later, and tells the other members.
+    #[cold]
+    pub fn break_up(
+        &mut self,
+        Failure(error, fault): Failure,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) {
+        if self.broken.is_some() {
+            return;
+        }
+        let completions = self
+            .completion
+            .take()
+            .into_iter()
+            .chain(self.waiting.drain(..).filter_map(|(_, completion)| completion));
+        completions.for_each(|completion| endpoints.complete(Some(completion), Err(error.clone())));
+        for link in &mut self.links {
+            link.drop_early(endpoints);
+            if link.group != 0 && link.peer != endpoints.own {
+                let breach = Breach { group: link.group, member: self.run.own, fault };
+                endpoints.send_control(link.peer, breach.with(&[]).urgent(true), None);
+            }
+        }
+        self.run.plan.clear(&mut common.spare);
+        (self.is_running, self.broken, endpoints.work_done) = (false, Some(error), endpoints.work_done + 1);
+    }
+
+    /// The peers that the present step has yet to send to or hear from, and whether their libraries alone hold it up.
+    pub fn awaited(&self) -> impl Iterator<Item = (Peer, bool)> {
+        self.run.open_transfers().filter(|_| self.is_running).map(|transfer| {
+            let link = &self.links[transfer.member as usize];
+            (
+                link.peer,
+                if matches!(transfer.action, Action::Send) { link.is_blocked() } else { transfer.moved > 0 },
+            )
+        })
+    }
+
+    pub fn dump(&self) -> Option<String> {
+        let (size, peers) = (self.links.len(), Vec::from_iter(self.awaited().map(|(peer, _)| peer.0)));
+        match &self.broken {
+            Some(error) => Some(format!("a group of {size} is broken: {error}")),
+            None if self.opening.is_some() => {
+                Some(format!("a group of {size} waits for its members to make it"))
+            }
+            None => self.is_running.then(|| {
+                format!(
+                    "collective {} of a group of {size} waits for the peers {peers:?}",
+                    self.succeeded + 1
+                )
+            }),
+        }
+    }
+
+    #[inline(always)]
+    fn needs_owner(&self) -> bool {
+        self.run.reducer.is_some_and(|reducer| reducer.needs_owner())
+    }
+
+    /// Returns whether one has begun.
+    #[inline(always)]
+    fn begin_next(&mut self, endpoints: &mut Endpoints, common: &mut Common) -> bool {
+        if !self.waiting.is_empty() && self.opening.is_none() {
+            self.begin_oldest(endpoints, common);
+        }
+        self.is_running
+    }
+
+    #[inline(never)]
+    fn begin_oldest(&mut self, endpoints: &mut Endpoints, common: &mut Common) {
+        let Some((request, completion)) = self.waiting.pop_front() else { return };
+        self.completion = completion;
+        self.begin(&request, common).unwrap_or_else(|failure| self.break_up(failure, endpoints, common));
+    }
+
+    #[inline]
+    fn begin(&mut self, request: &Request<'_>, common: &mut Common) -> Result<(), Failure> {
+        self.doom.clone().map_or(Ok(()), Err)?;
+        let planned =
+            Planner { plan: &mut self.run.plan, topology: &self.topology, request, spare: &mut common.spare }
+                .run();
+        self.run.reducer = request.reducer;
+        let operands =
+            if self.needs_owner() { common.operands.reserve(2 * limits::SMALL).map(drop) } else { Ok(()) };
+        planned.and(operands).map_err(|error| Failure::of(self.own(), error))?;
+        let name = request.reducer.map_or(0, |reducer| reducer.name);
+        let shape = u64::from(name) << 32
+            | (request.shared_root() as u64) << 8
+            | (request.kind as u64) << 1
+            | u64::from(request.is_varying);
+        self.run.begin(digest([shape, self.succeeded]) as u32);
+        self.is_running = true;
+        Ok(())
+    }
+
+    /// Acts on how far the running collective has come.
+    #[inline(always)]
+    fn conclude(&mut self, has_ended: Result<bool, Failure>, endpoints: &mut Endpoints, common: &mut Common) {
+        match has_ended {
+            Ok(false) => {}
+            Ok(true) => {
+                self.run.plan.clear(&mut common.spare);
+                (self.is_running, self.succeeded) = (false, self.succeeded + 1);
+                endpoints.complete(self.completion.take(), Ok(()));
+            }
+            Err(failure) => self.break_up(failure, endpoints, common),
+        }
+    }
+
+    /// Whether it has done all but see its last messages leave.
+    #[inline(always)]
+    pub fn awaits_departure(&self) -> bool {
+        self.is_running && self.run.open_transfers().next().is_none()
+    }
+}

@@ -1,0 +1,281 @@
+//! [`Request`]: one member's arguments to a collective, and the checks on them.
+
+use std::{borrow::Cow, ptr::NonNull};
+
+use corewire_btl::{Result, error};
+
+use super::reducer::Reducer;
+
+/// The collectives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "`Collective` describes them")]
+pub enum Kind {
+    Barrier,
+    Broadcast,
+    Reduce,
+    Allreduce,
+    ReduceScatter,
+    Gather,
+    Scatter,
+    Allgather,
+    Alltoall,
+}
+
+impl Kind {
+    /// Whether it needs a reducer.
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
+    }
+
+    fn has_root(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
+    }
+}
+
+/// Where one member's part lies in a buffer, in elements.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Extent {
+    /// Of its first element.
+    pub offset: usize,
+    /// How many it has.
+    pub len: usize,
+}
+
+/// One of a request's two buffers.
+#[derive(Clone, Debug)]
+pub struct Side<'a> {
+    /// Its memory, which may be longer than the collective needs.
+    pub bytes: NonNull<[u8]>,
+    /// Where each member's part is, if it has a part for each, and they vary.
+    pub extents: Cow<'a, [Extent]>,
+}
+
+/// One member's arguments.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    /// What to do.
+    pub kind: Kind,
+    /// Whether the members' parts lie where the extents say.
+    pub is_varying: bool,
+    /// The member that has all the data, or is to have it.
+    pub root: usize,
+    /// The bytes in this member's part.
+    pub len: usize,
+    /// The bytes in an element of an extent.
+    pub unit: usize,
+    /// `None` means in place: this member's data is in the output.
+    pub input: Option<Side<'a>>,
+    /// Where the result goes.
+    pub output: Side<'a>,
+    /// How a reduction combines.
+    pub reducer: Option<Reducer>,
+}
+
+/// What a collective needs of a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Nothing,
+    /// This member's part.
+    One,
+    /// A part for each member.
+    All,
+}
+
+/// Some bytes of the user's, or of the scratch memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    pub start: *mut u8,
+    pub len: usize,
+}
+
+impl Span {
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    #[inline(always)]
+    pub fn overlaps(self, other: Self) -> bool {
+        let reaches = |one: Self, other: Self| {
+            other.len > 0 && other.start.addr().wrapping_sub(one.start.addr()) < one.len
+        };
+        reaches(self, other) || reaches(other, self)
+    }
+}
+
+impl<'a> Side<'a> {
+    /// One that has no extents.
+    #[inline]
+    pub fn new(bytes: NonNull<[u8]>) -> Self {
+        Self { bytes, extents: Cow::Borrowed(&[]) }
+    }
+
+    /// Its first `len` bytes.
+    #[inline(always)]
+    pub(super) fn first(&self, len: usize) -> Span {
+        Span { start: self.bytes.as_ptr().cast(), len }
+    }
+
+    fn into_owned(self) -> Side<'static> {
+        Side { bytes: self.bytes, extents: self.extents.into_owned().into() }
+    }
+}
+
+impl<'a> Request<'a> {
+    /// One that has no data.
+    #[inline]
+    pub fn barrier() -> Self {
+        let output = Side::new(NonNull::from(&[][..]));
+        Self {
+            kind: Kind::Barrier,
+            is_varying: false,
+            root: 0,
+            len: 0,
+            unit: 1,
+            input: None,
+            output,
+            reducer: None,
+        }
+    }
+
+    pub(super) fn into_owned(self) -> Request<'static> {
+        Request { input: self.input.map(Side::into_owned), output: self.output.into_owned(), ..self }
+    }
+
+    /// The root, if the kind has one.
+    #[inline(always)]
+    pub(super) fn shared_root(&self) -> usize {
+        if self.kind.has_root() { self.root } else { 0 }
+    }
+
+    /// The side that has this member's data.
+    #[inline(always)]
+    pub(super) fn source(&self) -> &Side<'a> {
+        self.input.as_ref().unwrap_or(&self.output)
+    }
+
+    /// The part of `member` in a `side` that has one for each.
+    #[inline(always)]
+    pub(super) fn part(&self, side: &Side<'_>, member: u32) -> Span {
+        match side.extents.get(member as usize) {
+            Some(extent) => side.first(0).part(extent.offset * self.unit, extent.len * self.unit),
+            None => side.first(0).part(member as usize * self.len, self.len),
+        }
+    }
+
+    /// Checks it for the member `own` of a group of that `size`, and gives `check` the memory that it uses.
+    #[inline]
+    pub(super) fn check(
+        &self,
+        own: u32,
+        size: usize,
+        check: impl Fn(NonNull<[u8]>) -> Result<()>,
+    ) -> Result<()> {
+        let (kind, is_root) = (self.kind, self.root == own as usize);
+        if kind.has_root() && self.root >= size {
+            return Err(error!(Invalid, "`root` is {}, but the group has {size} members", self.root));
+        }
+        let at_root = |need| if is_root { need } else { Need::Nothing };
+        let (input, output) = match kind {
+            Kind::Barrier | Kind::Broadcast | Kind::Reduce | Kind::Allreduce if self.is_varying => {
+                return Err(error!(Invalid, "`kind` is {kind:?}, which has no parts that could vary"));
+            }
+            Kind::Barrier => return Ok(()),
+            Kind::Broadcast => (at_root(Need::One), Need::One),
+            Kind::Reduce => (Need::One, at_root(Need::One)),
+            Kind::Allreduce => (Need::One, Need::One),
+            Kind::ReduceScatter => (Need::All, Need::One),
+            Kind::Gather => (Need::One, at_root(Need::All)),
+            Kind::Scatter => (at_root(Need::All), Need::One),
+            Kind::Allgather => (Need::One, Need::All),
+            Kind::Alltoall => (Need::All, Need::All),
+        };
+        let reach = |side, need, name| -> Result<Span> {
+            let used = self.reach(side, need, name, (own, size))?;
+            check(NonNull::slice_from_raw_parts(side.bytes.cast(), used.len)).map(|()| used)
+        };
+        let Some(source) = &self.input else {
+            let need = if input == Need::All || output == Need::Nothing { input } else { output };
+            return reach(&self.output, need, "output").map(drop);
+        };
+        let (read, written) = (reach(source, input, "input")?, reach(&self.output, output, "output")?);
+        if matches!(kind, Kind::Reduce | Kind::Allreduce | Kind::Alltoall)
+            && !self.is_varying
+            && read.overlaps(written)
+        {
+            return Err(error!(Invalid, "`input` overlaps `output`, and is not the same"));
+        }
+        if kind == Kind::Alltoall && self.part(source, own).len != self.part(&self.output, own).len {
+            return Err(error!(
+                Invalid,
+                "`input_extents` and `output_extents` give this member's own part two lengths"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The bytes of a `side` up to the last that is used.
+    #[inline(always)]
+    fn reach(&self, side: &Side<'_>, need: Need, name: &str, (own, size): (u32, usize)) -> Result<Span> {
+        let end = match need {
+            Need::Nothing => Some(0),
+            Need::All if self.is_varying => self.check_extents(side, name, (own, size))?,
+            Need::All if !side.extents.is_empty() => {
+                return Err(error!(
+                    Invalid,
+                    "`{name}_extents` is given, but `kind` does not say that the parts vary"
+                ));
+            }
+            Need::All => self.check_whole(self.len, "length")?.checked_mul(size),
+            Need::One => Some(self.check_whole(self.len, "length")?),
+        };
+        end.filter(|&end| end <= side.bytes.len()).map(|end| side.first(end)).ok_or_else(|| {
+            match side.bytes.len() {
+                0 => error!(Invalid, "`{name}` is null or empty, but this collective needs it"),
+                _ => error!(Invalid, "`{name}` is too short for this collective"),
+            }
+        })
+    }
+
+    /// Returns where the last extent ends.
+    fn check_extents(&self, side: &Side<'_>, name: &str, (own, size): (u32, usize)) -> Result<Option<usize>> {
+        if side.extents.len() != size {
+            return Err(error!(
+                Invalid,
+                "`{name}_extents` needs an entry for each of the group's {size} members"
+            ));
+        }
+        let (mut end, mut total) = (0, 0usize);
+        for &Extent { offset, len } in side.extents.iter().filter(|extent| extent.len > 0) {
+            end = end.max(offset.saturating_add(len).saturating_mul(self.unit));
+            total =
+                total.saturating_add(self.check_whole(len.saturating_mul(self.unit), "an extent's length")?);
+        }
+        let own_len = side.extents[own as usize].len.saturating_mul(self.unit);
+        if self.input.is_some() && self.kind != Kind::Alltoall && own_len != self.len {
+            return Err(error!(
+                Invalid,
+                "this member's part has {} bytes, but `{name}_extents` gives it {own_len}", self.len
+            ));
+        }
+        Ok(isize::try_from(total).ok().map(|_| end))
+    }
+
+    #[inline(always)]
+    fn check_whole(&self, len: usize, name: &str) -> Result<usize> {
+        match self.reducer {
+            Some(Reducer { element, .. }) if !is_multiple(len, element) => Err(error!(
+                Invalid,
+                "`{name}` is {len} bytes, which is no whole number of elements of {element}"
+            )),
+            _ => Ok(len),
+        }
+    }
+}
+
+/// It spares a division for the usual sizes.
+#[inline(always)]
+pub(super) fn is_multiple(len: usize, element: usize) -> bool {
+    if element.is_power_of_two() { len & (element - 1) == 0 } else { len.is_multiple_of(element) }
+}

@@ -1,0 +1,336 @@
+//! [`Run`]: carries out a plan, over a group's links.
+//!
+//! The chunks between two members of a group are one stream, in the order of their collectives, steps and transfers. So a
+//! chunk needs no address: it belongs to the oldest open transfer from its sender. It is combined or copied straight from the
+//! transport's memory, unless it is early. Each link has a window of credit, which bounds the early ones.
+
+use std::{collections::VecDeque, ops::Range, ptr::NonNull, slice};
+
+use corewire_btl::{Error, Outgoing, Peer, Result, error};
+
+use super::{
+    plan::{Action, Gate, Plan, Scratch, Transfer},
+    reducer::Reducer,
+    request::is_multiple,
+    wire::{Cause, Chunk, Fault, Refund},
+};
+use crate::{
+    completion::Status,
+    endpoint::{Endpoints, Ticket, wire::Record},
+    limits,
+    memory::buffers::Buffer,
+};
+
+/// The bytes in a chunk, and the credit of a link: within a host, and on a network.
+const LOCAL: (usize, isize) = (limits::ELEMENT, 256 << 10);
+const REMOTE: (usize, isize) = (limits::SMALL, 1 << 20);
+/// A refund is sent once chunks have cost this much.
+const REFUND: usize = 128 << 10;
+/// What a chunk costs beside its bytes.
+const OVERHEAD: usize = 256;
+
+/// Why a group's collectives fail: for this member, and for the others.
+#[derive(Clone, Debug)]
+pub struct Failure(pub Error, pub Fault);
+
+impl Failure {
+    #[cold]
+    pub fn of(member: u32, error: Error) -> Self {
+        let fault = Fault::of(member, &error);
+        Self(error, fault)
+    }
+}
+
+/// A chunk that has come before its transfer could take it.
+struct Early {
+    buffer: Buffer,
+    len: u32,
+    check: u32,
+}
+
+/// This member's two streams with another.
+pub struct Link {
+    pub peer: Peer,
+    /// The other's name for the group.
+    pub group: u64,
+    is_local: bool,
+    credit: isize,
+    /// The cost of the chunks that have come, and have not been refunded. So much of it is for those that have been used.
+    owed: (usize, usize),
+    early: VecDeque<Early>,
+    /// Why nothing more will come.
+    pub end: Option<Failure>,
+}
+
+impl Link {
+    pub fn new(peer: Peer, is_local: bool) -> Self {
+        let credit = if is_local { LOCAL.1 } else { REMOTE.1 };
+        Self { peer, group: 0, is_local, credit, owed: (0, 0), early: VecDeque::new(), end: None }
+    }
+
+    pub fn refund(&mut self, cost: u32) {
+        self.credit = self.credit.saturating_add_unsigned(cost as usize);
+    }
+
+    /// Counts a chunk that has come.
+    #[inline(always)]
+    pub fn admit(&mut self, payload: &[u8]) -> Result<()> {
+        self.owed.0 += OVERHEAD + payload.len();
+        match payload.len() <= limits::SMALL && self.owed.0 <= 2 * REMOTE.1 as usize {
+            true => Ok(()),
+            false => Err(error!(Protocol, "it sends a collective's data without credit")),
+        }
+    }
+
+    pub fn keep(&mut self, endpoints: &mut Endpoints, check: u32, payload: &[u8]) -> Result<()> {
+        let buffer = endpoints.buffers.copy(Outgoing::new(Chunk::TAG, &[], payload))?;
+        self.early.push_back(Early { buffer, len: payload.len() as u32, check });
+        Ok(())
+    }
+
+    pub fn drop_early(&mut self, endpoints: &mut Endpoints) {
+        self.early.drain(..).for_each(|early| endpoints.buffers.give(early.buffer));
+    }
+
+    /// Whether chunks have gone to it that it must use before more can.
+    pub fn is_blocked(&self) -> bool {
+        self.credit <= 0
+    }
+}
+
+/// What all of a context's collectives share.
+#[derive(Default)]
+pub struct Common {
+    /// The largest scratch memory that has been used, unless it is in use.
+    pub spare: Scratch,
+    /// Holds the operands of a user's function.
+    pub operands: Scratch,
+    pub chunks: u64,
+    pub bytes: u64,
+}
+
+/// A group's present collective.
+#[derive(Default)]
+pub struct Run {
+    pub plan: Plan,
+    pub reducer: Option<Reducer>,
+    /// This member.
+    pub own: u32,
+    /// Stands for the collective's number, and for the arguments that all members share.
+    check: u32,
+    /// The present step's transfers, and how many steps have started.
+    step: (Range<usize>, usize),
+    /// What must leave before it ends, or other members could not end theirs.
+    unsent: Vec<Ticket>,
+}
+
+impl Run {
+    /// Starts on the plan.
+    #[inline(always)]
+    pub fn begin(&mut self, check: u32) {
+        (self.check, self.step) = (check, (0..0, 0));
+    }
+
+    /// The present step's transfers that have not ended.
+    pub fn open_transfers(&self) -> impl Iterator<Item = &Transfer> {
+        self.plan
+            .transfers
+            .get(self.step.0.clone())
+            .into_iter()
+            .flatten()
+            .filter(|transfer| !transfer.has_ended)
+    }
+
+    /// Goes as far as it can. Returns whether it has ended.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        links: &mut [Link],
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        loop {
+            // Only a chunk that was early can open a gate that has been tried already.
+            let (mut is_open, mut may_go_on) = (false, false);
+            for index in self.step.0.clone() {
+                let transfer = &mut self.plan.transfers[index];
+                match transfer.action {
+                    _ if transfer.has_ended => continue,
+                    Action::Send => {
+                        let link = &mut links[transfer.member as usize];
+                        self.send(index, link, endpoints, common)?;
+                    }
+                    Action::Copy { from } => {
+                        // SAFETY: the user has lent the memory, and the request was checked against it.
+                        unsafe { transfer.bytes.start.copy_from(from, transfer.bytes.len) };
+                        transfer.has_ended = true;
+                    }
+                    Action::Receive | Action::Combine { .. } => match &mut links[transfer.member as usize] {
+                        Link { early, end: None, .. } if early.is_empty() => {}
+                        link => may_go_on |= self.take_early(index, link, endpoints, common)?,
+                    },
+                }
+                is_open |= !self.plan.transfers[index].has_ended;
+            }
+            if !is_open {
+                let Some(&end) = self.plan.steps.get(self.step.1) else {
+                    return Ok(self.unsent.is_empty() || endpoints.has_departed(&mut self.unsent));
+                };
+                self.step = (self.step.0.end..end, self.step.1 + 1);
+            } else if !may_go_on {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Uses a chunk from `member` where it lies, unless it is early. Returns whether it has.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        (member, link): (u32, &mut Link),
+        chunk: (u32, &[u8]),
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        match self.step.0.clone().find(|&index| self.plan.transfers[index].is_from(member)) {
+            Some(index) if link.early.is_empty() => self.store(index, link, chunk, endpoints, common),
+            _ => Ok(false),
+        }
+    }
+
+    /// How many more bytes its gate lets a transfer move, or `None` for no chunk at all.
+    #[inline(always)]
+    fn room(&self, transfer: &Transfer, link: &Link) -> Option<usize> {
+        match transfer.gate {
+            Some(Gate { transfer: ahead, lead })
+                if !self.plan.transfers[ahead].has_ended && (lead == 0 || link.is_local) =>
+            {
+                (self.plan.transfers[ahead].moved + lead).checked_sub(transfer.moved).filter(|&room| room > 0)
+            }
+            _ => Some(usize::MAX),
+        }
+    }
+
+    #[inline(always)]
+    fn check_of(&self, transfer: &Transfer) -> u32 {
+        self.check ^ transfer.bytes.len as u32
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        index: usize,
+        link: &mut Link,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<(), Failure> {
+        while let transfer @ &Transfer { member, bytes, moved, has_ended: false, .. } =
+            &self.plan.transfers[index]
+            && let Some(room) = self.room(transfer, link)
+        {
+            if link.is_blocked() {
+                return link.end.clone().map_or(Ok(()), Err);
+            }
+            let (rest, most) = (bytes.len - moved, room.min(if link.is_local { LOCAL.0 } else { REMOTE.0 }));
+            let len = match self.reducer {
+                _ if rest <= most => rest,
+                Some(Reducer { element, .. }) if most < element => break,
+                Some(Reducer { element, .. }) if !is_multiple(most, element) => most - most % element,
+                _ => most,
+            };
+            let chunk = Chunk { group: link.group, member: self.own, check: self.check_of(transfer) };
+            // SAFETY: as for a copy. Scratch memory has been written by an earlier transfer.
+            let payload = if len == 0 {
+                &[][..]
+            } else {
+                unsafe { slice::from_raw_parts(bytes.start.add(moved), len) }
+            };
+            let sent = endpoints.send_covered(link.peer, chunk.with(payload).urgent(len == rest), &mut None);
+            if sent.map_err(|error| Failure::of(member, error))? == Status::Queued && len == rest {
+                self.unsent.push(endpoints.ticket(link.peer));
+            }
+            link.credit -= (OVERHEAD + len) as isize;
+            (common.chunks, common.bytes) = (common.chunks + 1, common.bytes + len as u64);
+            let transfer = &mut self.plan.transfers[index];
+            (transfer.moved, transfer.has_ended) = (moved + len, len == rest);
+        }
+        Ok(())
+    }
+
+    /// Uses the early chunks that a transfer can. Returns whether there were any.
+    #[inline(never)]
+    fn take_early(
+        &mut self,
+        index: usize,
+        link: &mut Link,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        let before = link.early.len();
+        while !self.plan.transfers[index].has_ended {
+            let Some(Early { buffer, len, check }) = link.early.front() else {
+                return link.end.clone().map_or(Ok(before > 0), Err);
+            };
+            // SAFETY: the buffer holds so many bytes, and stays where it is until it is given back.
+            let chunk = (*check, unsafe { slice::from_raw_parts(buffer.data().as_ptr(), *len as usize) });
+            if !self.store(index, link, chunk, endpoints, common)? {
+                break;
+            }
+            link.early.pop_front().into_iter().for_each(|early| endpoints.buffers.give(early.buffer));
+        }
+        Ok(link.early.len() < before)
+    }
+
+    /// Uses the next chunk of a transfer, unless its gate is shut. Returns whether it has.
+    #[inline(always)]
+    fn store(
+        &mut self,
+        index: usize,
+        link: &mut Link,
+        (check, payload): (u32, &[u8]),
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        let transfer @ &Transfer { action, member, bytes, moved, .. } = &self.plan.transfers[index];
+        let is_whole = self.reducer.is_none_or(|reducer| is_multiple(payload.len(), reducer.element));
+        if check != self.check_of(transfer) || payload.len() > bytes.len - moved || !is_whole {
+            return Err(mismatch(member, link.peer));
+        } else if self.room(transfer, link).is_none_or(|room| room < payload.len()) {
+            return Ok(false);
+        }
+        let to = bytes.start.wrapping_add(moved);
+        // SAFETY: as for a copy, and the chunk has just been checked. A group leaves a user's function to the owner.
+        unsafe {
+            match (action, &self.reducer) {
+                _ if payload.is_empty() => {}
+                (Action::Combine { own, is_own_first }, Some(reducer)) => reducer.combine(
+                    to,
+                    (own.add(moved), is_own_first),
+                    NonNull::from(payload),
+                    &mut common.operands,
+                ),
+                _ => to.copy_from_nonoverlapping(payload.as_ptr(), payload.len()),
+            }
+        }
+        let transfer = &mut self.plan.transfers[index];
+        (transfer.moved, transfer.has_ended) = (moved + payload.len(), moved + payload.len() == bytes.len);
+        link.owed.1 += OVERHEAD + payload.len();
+        if link.owed.1 >= REFUND {
+            endpoints.send_record(
+                link.peer,
+                &Refund { group: link.group, member: self.own, cost: link.owed.1 as u32 },
+            );
+            link.owed = (link.owed.0 - link.owed.1, 0);
+        }
+        Ok(true)
+    }
+}
+
+#[cold]
+fn mismatch(member: u32, peer: Peer) -> Failure {
+    let error = error!(
+        Invalid,
+        "{peer} has started another collective than this member, or passed it other arguments"
+    );
+    Failure(error, Fault::new(Cause::Invalid, member))
+}
