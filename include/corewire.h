@@ -262,6 +262,87 @@ typedef int32_t cw_status;
 // It is greater or equal.
 #define CW_COMPARE_GE 5
 
+// Ends once every member has started it.
+#define CW_BARRIER 1
+
+// Copies the root's input to every output.
+#define CW_BROADCAST 2
+
+// Combines the inputs into the root's output.
+#define CW_REDUCE 3
+
+// Combines the inputs into every output.
+#define CW_ALLREDUCE 4
+
+// Combines the inputs, which have a part for each member, and gives each member its part of the result.
+#define CW_REDUCE_SCATTER 5
+
+// Copies each input to its part of the root's output.
+#define CW_GATHER 6
+
+// Copies each part of the root's input to that member's output.
+#define CW_SCATTER 7
+
+// Copies each input to its part of every output.
+#define CW_ALLGATHER 8
+
+// Copies each part of each input to that member's output, as the sender's part.
+#define CW_ALLTOALL 9
+
+// Added to one of the last five, by every member: the parts lie where the extents say.
+#define CW_VARYING 256
+
+// Integers wrap.
+#define CW_OP_SUM 1
+
+// Integers wrap.
+#define CW_OP_PRODUCT 2
+
+// A NaN loses to a number.
+#define CW_OP_MIN 3
+
+// A NaN loses to a number.
+#define CW_OP_MAX 4
+
+// Bitwise and.
+#define CW_OP_AND 5
+
+// Bitwise or.
+#define CW_OP_OR 6
+
+// Bitwise exclusive or.
+#define CW_OP_XOR 7
+
+// 1 if neither is 0, and otherwise 0.
+#define CW_OP_LOGICAL_AND 8
+
+// 0 if both are 0, and otherwise 1.
+#define CW_OP_LOGICAL_OR 9
+
+// 1 if just one is 0, and otherwise 0.
+#define CW_OP_LOGICAL_XOR 10
+
+// The collective's own `function`.
+#define CW_OP_FUNCTION 11
+
+// `uint8_t`. This and the next five are only for reductions.
+#define CW_TYPE_U8 6
+
+// `int8_t`.
+#define CW_TYPE_I8 7
+
+// `uint16_t`.
+#define CW_TYPE_U16 8
+
+// `int16_t`.
+#define CW_TYPE_I16 9
+
+// IEEE 754's float of 16 bits.
+#define CW_TYPE_F16 10
+
+// The upper half of a `float`.
+#define CW_TYPE_BF16 11
+
 // One member's end of a bounded queue from one or more producers to one consumer. One thread at a time may use it.
 typedef struct cw_channel cw_channel;
 
@@ -511,6 +592,9 @@ typedef struct cw_remote {
 
 // In place of a peer: every peer.
 #define CW_ALL_PEERS 4294967295
+
+// The group of the job's ranks, in order. Every context has it.
+#define CW_JOB 1
 
 #ifdef __cplusplus
 extern "C" {
@@ -1054,6 +1138,37 @@ cw_status cw_remote_atomic(struct cw_context *context,
                            uint64_t remote,
                            const struct cw_atomic_request *request,
                            const struct cw_completion *completion);
+
+// Makes a group of `count` `members`, this context among them. Null `members`, with a `count` of 0 or the job's size, are the
+// whole job. It does not block, and the group can be used at once.
+//
+// Each member makes this call with the same members in the same order, and the same `id`. Groups that have both in common
+// are told apart by the order in which they are made.
+cw_status cw_group_create(struct cw_context *context,
+                          const cw_peer *members,
+                          size_t count,
+                          uint64_t id,
+                          cw_group *group);
+
+// Frees this member's side of a group. It does not block, and the collectives that are under way go on.
+cw_status cw_group_free(struct cw_context *context, cw_group group);
+
+// Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
+// `completion`, which may be null, runs.
+//
+// Every member of a group starts the same collectives on it, in the same order, and they run in that order. Those of different
+// groups are independent. Every member gets the same bits from a reduction.
+//
+// One that fails on the way, as when a member dies, breaks its group: all later ones fail. Wrong arguments only fail the call.
+cw_status cw_collect(struct cw_context *context,
+                     cw_group group,
+                     const struct cw_collective *collective,
+                     const struct cw_completion *completion);
+
+// As `cw_collect`, but makes progress until it has ended. Not for handlers or callbacks.
+cw_status cw_collect_and_wait(struct cw_context *context,
+                              cw_group group,
+                              const struct cw_collective *collective);
 
 // Gathers each member's `part` into `all`, end to end in the group's order. `lengths` has the length of each,
 // which may be 0. No memory need be registered, and `part` may lie within `all`.

@@ -178,6 +178,11 @@ fn allgatherv_takes_parts_of_any_length() {
 }
 
 #[test]
+fn collectives_of_each_kind_and_type_work_and_refuse_bad_arguments() {
+    assert_passes_in_jobs("collectives");
+}
+
+#[test]
 fn an_abort_reaches_peers_with_its_code() {
     assert_passes("abort");
 }

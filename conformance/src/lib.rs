@@ -23,6 +23,8 @@ mod cases;
 #[doc(hidden)]
 pub mod dice;
 mod events;
+#[doc(hidden)]
+pub mod groups;
 mod job;
 #[doc(hidden)]
 pub mod layouts;

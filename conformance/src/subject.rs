@@ -5,7 +5,7 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 use corewire::{Context, Mode, Options, Peer, Result};
 
 use crate::{
-    Job, Outcome, Rank, cases,
+    Job, Outcome, Rank, cases, groups,
     one_sided::{self, Memory, Native},
 };
 
@@ -215,9 +215,9 @@ impl Subject {
         one_sided::all(self)
     }
 
-    /// The suite for messages.
+    /// The suite for messages and collectives.
     pub fn suite(&self) -> Vec<Job> {
-        cases::all(self)
+        cases::all(self).into_iter().chain(groups::all(self)).collect()
     }
 
     /// One case, on `ranks` ranks.

@@ -9,7 +9,7 @@ pub mod wire {
             am::wire::Whole,
             coll::{
                 job::{Abort, Joined},
-                wire::{Breach, Card, Chunk, Fault, Greeting, Refund},
+                wire::{Breach, Chunk, Fault, Greeting, Refund},
             },
             matching::wire::{Credit, Envelope as Matched},
             rendezvous::wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},

@@ -1,7 +1,7 @@
 //! Jobs on two hosts, and the one-host job that must not pay for them.
 
-use super::{OFI, assert_checked, assert_joined, joins, on_head};
-use crate::harness::Run;
+use super::{OFI, assert_checked, assert_joined, joins, on_head, on_head_of};
+use crate::harness::{CProgram, Linkage, Run, is_full_matrix, job};
 
 /// Runs `corewire check` on two ranks of each host.
 #[track_caller]
@@ -67,4 +67,13 @@ fn hosts_with_no_network_in_common_say_why() {
     let mut head = on_head("hosts ranks 1 corewire check");
     let complaints = head.env("COREWIRE_TRANSPORTS", "self,shm").fail(1, "rank 0").stderr;
     assert_eq!(complaints.matches("no transport reaches the peer").count(), 2, "{complaints}");
+}
+
+#[test]
+fn small_collectives_take_few_messages_and_a_large_allreduce_twice_its_data() {
+    let program = CProgram::build("tests/launch/costs.c", Linkage::Shared);
+    for ranks in [4, 20, 256].into_iter().filter(|&ranks| ranks < 256 || is_full_matrix()) {
+        job(ranks).arg(program.path()).succeed();
+        on_head_of(4, &format!("hosts ranks {} $0", ranks / 4)).arg(program.path()).succeed();
+    }
 }

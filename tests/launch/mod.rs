@@ -19,8 +19,12 @@ pub fn path() -> OsString {
 
 /// Runs a shell script beside two hosts. It has `hosts` and the built commands on its path.
 pub fn on_head(script: &str) -> Command {
+    on_head_of(2, script)
+}
+
+fn on_head_of(hosts: usize, script: &str) -> Command {
     let mut head = command(source("scripts/hosts"));
-    head.args(["2", "sh", "-ec", script]).env("PATH", path());
+    head.args([&hosts.to_string(), "sh", "-ec", script]).env("PATH", path());
     head.envs([
         ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
         ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),

@@ -24,6 +24,7 @@ macro_rules! call {
     (@type $argument:expr) => { _ };
 }
 
+mod collective;
 mod matching;
 mod one_sided;
 

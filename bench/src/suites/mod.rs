@@ -1,5 +1,6 @@
 //! The suites. A new one needs a variant here, and a function that measures it.
 
+mod collectives;
 mod large;
 mod overlap;
 mod percentiles;
@@ -44,6 +45,10 @@ pub enum Suite {
     Sweep,
     /// Matched messages: halos, columns of a matrix, and deep queues
     Tagged,
+    /// Barrier, allreduce, broadcast and all-to-all between two ranks
+    Collectives,
+    /// Allreduce among 8 ranks on two CPUs
+    Crowd,
     /// Put, strided put, get and fetch-and-add, on heap memory and on library memory
     Rma,
     /// A one-way stream of atomics on heap memory
@@ -81,6 +86,8 @@ impl Suite {
             Self::Bandwidth => Plan::Pair(|pair, _| large::bandwidth(pair)),
             Self::Sweep => Plan::Pair(sweep::measure),
             Self::Tagged => Plan::Pair(|pair, _| tagged::measure(pair)),
+            Self::Collectives => Plan::Pair(|pair, _| collectives::measure(pair)),
+            Self::Crowd => Plan::OwnRanks(collectives::measure_crowd),
             Self::Rma => Plan::Pair(|pair, _| rma::measure(pair)),
             Self::Atomics => Plan::Pair(|pair, _| rma::atomic_rate(pair)),
             Self::Shared => Plan::OwnRanks(small::shared_latency),

@@ -41,7 +41,7 @@ pub fn fails_everywhere_when_a_rank_closes(seat: &Seat<'_>) -> Outcome {
     fails_after(seat, &[ErrorKind::PeerClosed], |context| Ok(context.close()?))
 }
 
-pub fn fails_everywhere_after_a_panic_has_cut_one_short(seat: &Seat<'_>) -> Outcome {
+pub fn goes_on_after_a_panic_has_cut_its_wait_short(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
     if seat.index == 0 {
         context.on(Tag(0), |_, _| panic::resume_unwind(Box::new(())))?;
@@ -49,10 +49,8 @@ pub fn fails_everywhere_after_a_panic_has_cut_one_short(seat: &Seat<'_>) -> Outc
         assert!(panic::catch_unwind(AssertUnwindSafe(|| context.barrier())).is_err());
     }
     seat.meet("panicked")?;
-    // The first may yet succeed, where the word from rank 0 had left before the panic.
-    let error = context.barrier().and_then(|()| context.barrier()).expect_err("rank 0 is out of step");
-    assert!(error.to_string().contains("the barrier is broken"), "{error:?}");
-    await_all_failures(seat, &context)
+    (0..if seat.index == 0 { 1 } else { 2 }).try_for_each(|_| context.barrier())?;
+    Ok(context.close()?)
 }
 
 /// Waits until the barrier has failed on every rank. On a network, one may still need this rank's acknowledgement.

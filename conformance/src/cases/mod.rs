@@ -100,7 +100,7 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject, 7;
             order::holds_for_each_of_many_senders_to_one_receiver,
             barrier::fails_everywhere_when_a_rank_closes,
-            barrier::fails_everywhere_after_a_panic_has_cut_one_short,
+            barrier::goes_on_after_a_panic_has_cut_its_wait_short,
         ]);
     }
     all.extend(matching::all(subject));

@@ -1,6 +1,7 @@
 //! The conformance suite on every built-in transport, and on one that is added from outside.
 
 mod fallback;
+mod groups;
 mod laggard;
 mod lateness;
 mod mixed;
@@ -97,5 +98,6 @@ fn main() {
     ]);
     all.extend(layouts_on_each_size());
     all.extend(fallback::all());
+    all.extend(groups::all(&with_sockets));
     run(all)
 }

@@ -14,8 +14,8 @@ use std::{
 };
 
 use corewire::{
-    AtomicOp, Body, Flags, Key, Match, Offer, OperationId, Options, Peer, Region, RegionFlags, RemoteLayout,
-    Result, Signal, Status, Tag,
+    AtomicOp, Body, Collective, Flags, Key, Match, Offer, OperationId, Options, Parts, Peer, ReduceOp,
+    Region, RegionFlags, RemoteLayout, Result, Signal, Status, Tag,
     btl::{Attributes, Identity, Outgoing, Sent, SingleCopy, error},
     fuzzing::Address,
     raw::Foreign,
@@ -221,12 +221,28 @@ impl Run {
                 _ => context.fence(Some(peer))?,
             },
             5 => {
-                let lengths = [input.size(), input.size()];
-                let (part, mut all) = (Guarded::new(lengths[0]), Guarded::new(lengths.iter().sum()));
-                self.speak(peer, speech::part(lengths[1], input), input);
-                self.puppet.stage().is_awaited = true;
-                let _ = context.allgatherv(&[context.rank(), peer], part.as_ref(), &lengths, all.as_mut());
-                self.puppet.stage().is_awaited = false;
+                let (group, len) = (context.group(&[context.rank(), peer], 0)?, input.size());
+                let collective = input.pick(&[
+                    Collective::Barrier,
+                    Collective::Broadcast(1),
+                    Collective::Allreduce(ReduceOp::Sum.into()),
+                    Collective::Alltoall(Parts::Equal, Parts::Equal),
+                ]);
+                let (source, done) = (input.flag().then(|| Guarded::new(len)), self.callback(()));
+                context.collect::<u8, _, _>(
+                    group,
+                    collective,
+                    source,
+                    Guarded::new(len),
+                    |context, _, _, result| done(context, result),
+                );
+                self.owe(Status::Queued);
+                if input.rarely() {
+                    self.puppet.stage().is_awaited = true;
+                    let _ = context.collect_and_wait::<u8>(group, Collective::Barrier, None, &mut []);
+                    self.puppet.stage().is_awaited = false;
+                }
+                context.free_group(group)?;
             }
             _ => self.operate(peer, input)?,
         }

@@ -96,6 +96,8 @@ pub fn wants_reply(tag: u16) -> bool {
             | Signal::TAG
             | ScatteredPut::TAG
             | ScatteredGet::TAG
+            | Greeting::TAG
+            | Chunk::TAG
     )
 }
 
@@ -104,6 +106,16 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
     let answer = front(Answer { passed: input.mostly(0) as u32, outcome: input.mostly(0) as u32 });
     let mut zeroes = |len: u64| vec![0; (input.mostly(len) as usize).min(LONGEST)];
     match tag {
+        Greeting::TAG => {
+            let Greeting { label, .. } = parse(header).unwrap();
+            // A card with a name for the group, and no terms.
+            let card = [name(input).to_ne_bytes(), input.mostly(0).to_ne_bytes()].concat();
+            vec![(front(Greeting { label, fault: Fault(input.mostly(0) as u32), unused: 0 }), card)]
+        }
+        Chunk::TAG => {
+            let (Chunk { group, check, .. }, member) = (parse(header).unwrap(), input.mostly(1) as u32);
+            vec![(front(Chunk { group, member, check }), vec![1; input.size()])]
+        }
         Offer::TAG => {
             let Offer { outbound, len, .. } = parse(header).unwrap();
             let (start, end, target) = (input.mostly(0), input.mostly(len), input.pick(&[0, 1, 2]));
@@ -139,12 +151,6 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
         }
         _ => vec![(answer, zeroes(0))],
     }
-}
-
-/// A peer's part in a gather.
-pub fn part(len: usize, input: &mut Input<'_>) -> Message {
-    let part = front(Part {});
-    if input.flag() { offer(len, part, input) } else { (part, vec![0; len]) }
 }
 
 fn offer(len: usize, (tag, header): Front, input: &mut Input<'_>) -> Message {
@@ -208,16 +214,17 @@ fn any_front(input: &mut Input<'_>) -> Front {
             front(Answer { passed: input.mostly(passed) as u32, outcome: input.mostly(0) as u32 })
         }
         12 => {
-            if input.flag() {
-                front(Part {})
-            } else {
-                front(Withdrawal {})
+            let (group, member, number) = (name(input), input.mostly(1) as u32, input.number() as u32);
+            match input.below(4) {
+                0 => front(Chunk { group, member, check: number }),
+                1 => front(Refund { group, member, cost: number }),
+                2 => front(Breach { group, member, fault: Fault(number) }),
+                _ => front(Greeting { label: input.number(), fault: Fault(number), unused: 0 }),
             }
         }
         13 => front(Whole { label: label(input) }),
         14 => match input.below(9) {
-            0 => front(Arrival { round: input.number() as u32, absent: input.number() as u32, died: 0 }),
-            1 => front(Joined { size: input.number() }),
+            0 | 1 => front(Joined { size: input.number() }),
             2 => front(Ask {}),
             3 => front(Grant {}),
             4 => front(Hold { tags: [input.number(); 4] }),

@@ -179,7 +179,11 @@ impl Collectives {
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
-        vec![("groups", self.groups.len() as u64), ("sent", self.common.chunks), ("bytes", self.common.bytes)]
+        vec![
+            ("groups", self.groups.len() as u64),
+            ("chunks", self.common.chunks),
+            ("bytes", self.common.bytes),
+        ]
     }
 
     #[inline(always)]
