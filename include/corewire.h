@@ -126,6 +126,9 @@ typedef int32_t cw_status;
 // How many spans a vector may have on the remote side of a put or a get.
 #define CW_LIMIT_REMOTE_SPANS 8
 
+// The longest element of a reduction's own function. At least 16 KiB.
+#define CW_LIMIT_ELEMENT 9
+
 // A context that this one did not know has connected to it. This comes before any of its messages.
 #define CW_PEER_CONNECTED 0
 
@@ -586,6 +589,53 @@ typedef struct cw_remote {
     // is not counted, and wakes nobody.
     void *pointer;
 } cw_remote;
+
+// Some peers of one context, in an order. Each is a member, and is named by its index.
+typedef uint64_t cw_group;
+
+// Where one member's part lies in a buffer, in bytes.
+typedef struct cw_extent {
+    // Of its first byte.
+    size_t offset;
+    // It may be 0.
+    size_t length;
+} cw_extent;
+
+// One member's arguments to a collective. Fields that its kind does not use are ignored. The library copies the struct and
+// its extents. The data need not be aligned or registered.
+//
+// If `input` equals `output`, and there are no `input_extents`, it runs in place: a member's data is in its output, where the
+// result would have it. The output of a reduce-scatter, or of a scatter's root, then holds every part, at any
+// `output_extents`. The former's result is at its start.
+typedef struct cw_collective {
+    // `sizeof(cw_collective)`.
+    size_t size;
+    // One from `CW_BARRIER` to `CW_ALLTOALL`, perhaps with `CW_VARYING`.
+    uint32_t kind;
+    // The index of the member that has all the data, or is to have it.
+    uint32_t root;
+    // This member's data. In a broadcast or a scatter only the root needs one.
+    const void *input;
+    // Where the result goes. In a reduce or a gather only the root needs one.
+    void *output;
+    // The bytes in this member's part. A buffer with a part for each member has them end to end, unless they vary.
+    size_t length;
+    // With `CW_VARYING`, an entry for each member, if the input has a part for each.
+    const struct cw_extent *input_extents;
+    // The same for the output.
+    const struct cw_extent *output_extents;
+    // One of `CW_OP_*`. Integers have them all, `float` and `double` the first four, and the 16-bit floats sum, min and max.
+    uint32_t operation;
+    // The `CW_TYPE_*` of the elements, unless the operation is `CW_OP_FUNCTION`.
+    uint32_t type;
+    // The bytes in an element of `function`: at most `CW_LIMIT_ELEMENT`.
+    size_t element_size;
+    // Sets each of `count` elements of `right` from itself and `left`'s. It must be associative and commutative. It runs only
+    // inside this member's own calls, while the context is locked, and must not call it.
+    void (*function)(const void *left, void *right, size_t count, void *argument);
+    // Is passed on to `function`.
+    void *argument;
+} cw_collective;
 
 // In a `cw_match`, stands for whichever peer has sent a message.
 #define CW_ANY_PEER 4294967295
