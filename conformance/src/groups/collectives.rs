@@ -86,7 +86,7 @@ pub fn are_cancelled_by_a_close(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
     context.barrier()?;
     if seat.index == 2 {
-        seat.serve_until(&context, "closed")?;
+        seat.fetch("closed")?;
     }
     let receipts = start(&context, SUM, LONG);
     if seat.index == 0 {
