@@ -14,6 +14,8 @@ use crate::{
     letters::{Receipts, noise},
 };
 
+/// A network is given blocks of this size.
+const LONG: usize = 16 << 10;
 const EVERY_OTHER_WORD: RemoteLayout<'_> = RemoteLayout::Strided { block: 8, stride: 16 };
 
 /// Runs a put to its end at the target.
@@ -61,9 +63,10 @@ pub fn every_pair_agrees_with_the_model(seat: &Seat<'_>) -> Outcome {
 
 /// Short blocks are packed, and a network runs long ones by itself. Either way it is one put, and one get.
 pub fn blocks_share_their_messages_or_need_none_and_count_once(seat: &Seat<'_>) -> Outcome {
-    const LONG: usize = 16 << 10;
     let (arena, len): (Arena, _) = (Arena::join(seat)?, seat.longest() / LONG * LONG);
-    let (regions, data) = (arena.share(&vec![0; 2 * len])?, noise(2, len));
+    // Some networks emulate a put that its target counts.
+    let uncounted = seat.subject.memory.region(&arena, 2 * len, RegionFlags::ALL_RIGHTS)?;
+    let (regions, data) = (Regions::share(&arena, uncounted)?, noise(2, len));
     let (source, home, ended) = (arena.holding(&data)?, arena.holding(&vec![0; len])?, Receipts::default());
     for (round, block) in [8, LONG].into_iter().enumerate().filter(|_| seat.index == 0) {
         let layout = RemoteLayout::Strided { block, stride: 2 * block as isize };
@@ -89,8 +92,26 @@ pub fn blocks_share_their_messages_or_need_none_and_count_once(seat: &Seat<'_>) 
         assert_eq!(arena.counts(Some(&home))?, Counts { sent: 0, received: count });
         ended.expect_success(&arena, 2 * round + 2)?;
     }
-    arena.sync()?;
-    assert_eq!(arena.counts(Some(&regions.own))?.received, if seat.index == seat.size - 1 { 2 } else { 0 });
+    arena.finish()
+}
+
+pub fn a_count_implies_all_the_blocks(seat: &Seat<'_>) -> Outcome {
+    let (arena, len): (Arena, _) = (Arena::join(seat)?, seat.longest() / LONG * LONG);
+    let regions = arena.share(&vec![0; len])?;
+    for (block, round) in [8, LONG, len / 2].into_iter().zip(1..) {
+        let (data, backwards) =
+            (noise(round << 32, len), RemoteLayout::Strided { block, stride: -(block as isize) });
+        let expected = Vec::from_iter(data.chunks(block).rev().flatten().copied());
+        let done = |_: &Context, _, result: Result<()>| result.expect("the put is allowed");
+        arena
+            .put_layout(data, regions.at(len - block), backwards, Flags::empty(), done)
+            .expect("there is room");
+        arena.wait_counts(Some(&regions.own), Counts { sent: 0, received: round }, None)?;
+        check_bytes(&regions.own, 0, &expected);
+        arena.sync()?;
+        assert_eq!(arena.counts(Some(&regions.own))?.received, round);
+        arena.barrier()?;
+    }
     arena.finish()
 }
 

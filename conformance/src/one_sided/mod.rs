@@ -29,6 +29,7 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         completion::nothing_is_lost_at_the_limit_and_room_follows_retry,
         layouts::every_pair_agrees_with_the_model,
         layouts::blocks_share_their_messages_or_need_none_and_count_once,
+        layouts::a_count_implies_all_the_blocks,
         layouts::the_longest_vector_arrives_and_a_longer_one_is_refused,
         layouts::one_byte_out_of_bounds_or_a_missing_right_moves_nothing,
         order::a_signal_implies_all_the_data,

@@ -1,9 +1,13 @@
 //! Device memory on a provider that reaches it. Each rank works on its partner, which does the same.
 
-use corewire::{AtomicOp, Context, Peer, Region, RegionFlags, Signal};
+use corewire::{
+    AtomicOp, Blocks, Context, ErrorKind, Flags, Packed, Peer, Region, RegionFlags, RemoteLayout, Signal,
+    Strided, Tag,
+};
 use corewire_conformance::{
     Job, Outcome, Seat, Subject, jobs,
-    letters::noise,
+    layouts::Tape,
+    letters::{Receipts, noise},
     one_sided::{Regions, check_bytes, start},
 };
 
@@ -17,12 +21,13 @@ pub const LEN: usize = 300_000;
 const PIECES: [usize; 7] = [1, 8, 55, 4_000, 4_097, 70_000, LEN - 78_161];
 
 /// The cases that need nothing of the fake device or the layer.
-pub fn on_any_driver(subject: &Subject) -> [Job; 7] {
+pub fn on_any_driver(subject: &Subject) -> [Job; 8] {
     use crate::devices;
     jobs![subject, 2;
         devices::it_is_the_target_of_puts_and_gets,
         devices::it_is_the_local_buffer_of_puts_and_gets,
         devices::a_put_goes_from_one_device_to_another_and_signals,
+        devices::blocks_go_from_one_device_to_another_and_no_callback_does,
         devices::ten_thousand_transfers_make_one_registration,
         devices::what_is_freed_is_not_registered_and_its_address_can_be_used_again,
         devices::atomics_from_every_rank_are_exact,
@@ -127,6 +132,35 @@ fn a_put_goes_from_one_device_to_another_and_signals(seat: &Seat<'_>) -> Outcome
     while context.fetch_and_wait(targets.on(own, LEN), AtomicOp::Add, 0u64)? == 0 {}
     assert!(memory.contents()[..LEN] == data_of(seat.partner(), 0));
     context.sync()?;
+    Ok(context.close()?)
+}
+
+fn blocks_go_from_one_device_to_another_and_no_callback_does(seat: &Seat<'_>) -> Outcome {
+    const BLOCKS: Blocks = Blocks { offset: 0, block: 24, stride: 48, count: 100 };
+    let (context, own, ended) = (join(seat)?, Peer(seat.index), Receipts::default());
+    let (local, _) = on_device(&context, &data_of(own, 0), RegionFlags::empty())?;
+    let (region, memory) = on_device(&context, &[0; 4800], RegionFlags::ALL_RIGHTS)?;
+    let (targets, layout) =
+        (Regions::share(&context, region)?, RemoteLayout::Strided { block: 16, stride: 32 });
+    let ([first, second, third], tape) = ([(); 3].map(|()| ended.clone()), Packed(Tape::new(vec![1; 64])));
+    let (source, flags) = (|| Strided(local.clone(), BLOCKS), Flags::empty());
+    let started = [
+        context
+            .put_layout(source(), targets.at(0), layout, flags, move |_, _, result| first.record(0, result))
+            .is_ok(),
+        context
+            .put_layout(tape, targets.at(0), layout, flags, move |_, _, result| second.record(1, result))
+            .is_ok(),
+        context
+            .post(seat.partner(), Tag(0), &[], source(), move |_, _, result| third.record(2, result))
+            .is_ok(),
+    ];
+    assert_eq!(started, [true; 3]);
+    assert_eq!(ended.wait(&context, 3)?, [Ok(()), Err(ErrorKind::Unsupported), Err(ErrorKind::Unsupported)]);
+    context.sync()?;
+    let packed =
+        Vec::from_iter(data_of(seat.partner(), 0).chunks(24).step_by(2).take(100).flatten().copied());
+    assert!(memory.contents().iter().eq(packed.chunks(16).flat_map(|block| [block, &[0; 16]]).flatten()));
     Ok(context.close()?)
 }
 

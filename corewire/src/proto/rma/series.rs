@@ -7,6 +7,7 @@ use corewire_btl::{Peer, Request};
 
 use super::{
     Delegated, Pending, Rma,
+    ledger::cost,
     path::{Path, Place},
     scattered::Direction,
 };
@@ -29,6 +30,8 @@ pub(super) struct Series {
     /// How many bytes have had their request.
     posted: usize,
     in_flight: usize,
+    /// The request that the target counts, once all the others have succeeded.
+    counted: Option<Request>,
     /// The first that was no success.
     outcome: Outcome,
 }
@@ -37,7 +40,15 @@ impl Rma {
     #[inline(never)]
     pub(super) fn start_series(&mut self, stack: &mut Stack, peer: Peer, place: Place, pending: Pending) {
         let remote = pending.scattered.as_ref().expect("only such a one is a series").places.view(LOWEST);
-        let series = Series { place, pending, remote, posted: 0, in_flight: 0, outcome: Outcome::Done(0) };
+        let series = Series {
+            place,
+            pending,
+            remote,
+            posted: 0,
+            in_flight: 0,
+            counted: None,
+            outcome: Outcome::Done(0),
+        };
         let token = self.delegate(Delegated::Series(Box::new(series)));
         self.advance_series(stack, peer, token, None);
     }
@@ -51,7 +62,7 @@ impl Rma {
         ended: Option<Outcome>,
     ) {
         let Delegated::Series(series) = &mut self.delegated[key_of(token.id)] else { return };
-        let Series { place, pending, remote, posted, in_flight, outcome } = &mut **series;
+        let Series { place, pending, remote, posted, in_flight, counted, outcome } = &mut **series;
         let (Path::Network { route, registration, .. }, Some(scattered)) = (place.path, &pending.scattered)
         else {
             unreachable!("a series is scattered, and on a network");
@@ -79,6 +90,7 @@ impl Rma {
                 *outcome = Outcome::Failed(error);
                 break;
             }
+            *counted = request.counted.then_some(request);
             (*posted, *in_flight) = (*posted + part.len(), *in_flight + 1);
             // SAFETY: the operation has passed the checks, and its user has lent its buffers until it ends.
             unsafe { stack.endpoints.start_request(peer, route, request, token) }
@@ -86,7 +98,14 @@ impl Rma {
         if *in_flight == 0
             && let Some(Delegated::Series(series)) = self.delegated.remove(key_of(token.id))
         {
-            self.end_request(stack, peer, &series.place, series.pending, series.outcome);
+            let Series { mut place, mut pending, counted, outcome, .. } = *series;
+            if let (Outcome::Unsupported, Some(rest)) = (&outcome, counted) {
+                // The network cannot count, so what is left is emulated, as a plain put.
+                let spent = cost(&pending);
+                (place.offset, pending.access, pending.scattered) = (rest.offset, rest.access, None);
+                self.ledgers.of(peer).spent -= spent - cost(&pending);
+            }
+            self.end_request(stack, peer, &place, pending, outcome);
         }
     }
 }
