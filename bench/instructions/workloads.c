@@ -101,6 +101,50 @@ static void cross(void) {
     }
 }
 
+static void on_received(cw_context *context, cw_status status, void *const *state) {
+    (void)context;
+    check(status);
+    ((struct side *)state[0])->received++;
+}
+
+static void post_receive(struct side *side, uint64_t bits) {
+    static uint64_t word;
+    const cw_match match = { .size = sizeof match, .peer = side->other, .bits = bits };
+    const cw_completion done = { sizeof done, on_received, { side } };
+    side->received += check(cw_match_receive(side->context, &match, &word, 8, NULL, &done, NULL, NULL)) == CW_OK;
+}
+
+static void send_matched(struct side *from, uint64_t bits) {
+    from->sent++;
+    check(cw_match_send(from->context, from->other, bits, 0, &from->sent, 8, NULL, 0, NULL));
+}
+
+static void matched_cross(void) {
+    for (int round = 0; round < OPERATIONS / 2; round++) {
+        for (int rank = 0; rank < 2; rank++) {
+            post_receive(&sides[rank], 0);
+            send_matched(&sides[rank], 0);
+        }
+        deliver(origin, target);
+        deliver(target, origin);
+    }
+}
+
+/* Bursts of messages come in the opposite order to their receives. */
+static void matched_queue(int unexpected) {
+    for (int sent = 0; sent < OPERATIONS; sent += BURST) {
+        for (int bits = BURST; bits--;) send_matched(origin, bits);
+        while (unexpected && check(cw_progress(target->context))) {
+        }
+        for (int bits = 0; bits < BURST; bits++) post_receive(target, bits);
+        deliver(origin, target);
+    }
+    check(cw_progress(origin->context));
+}
+
+static void matched_posted(void) { matched_queue(0); }
+static void matched_unexpected(void) { matched_queue(1); }
+
 static void idle(void) {
     for (int pass = 0; pass < OPERATIONS; pass++) check(cw_progress(origin->context));
 }
@@ -148,6 +192,9 @@ static const struct workload {
     { "exchange_8_header16", cross, 0, NO_REGION },
     { "stream_8", stream, 0, NO_REGION },
     { "stream_8_header16", stream_with_header, 0, NO_REGION },
+    { "matched_exchange_8", matched_cross, 0, NO_REGION },
+    { "matched_posted_8", matched_posted, 0, NO_REGION },
+    { "matched_unexpected_8", matched_unexpected, 0, NO_REGION },
     { "idle_progress", idle, 0, NO_REGION },
     { "put_flush_8", put_flush, 0, PEERS_HEAP },
     { "fetch_add_8", fetch_add, 0, PEERS_HEAP },

@@ -1,6 +1,6 @@
 //! Completions.
 
-use std::{ffi::c_void, mem::MaybeUninit};
+use std::{array, ffi::c_void, mem::MaybeUninit};
 
 use corewire::Result;
 
@@ -23,6 +23,18 @@ pub struct cw_completion {
     pub state: [*mut c_void; CW_COMPLETION_WORDS],
 }
 
+/// Whether `completion` is null or plainly right, so that a call that has no use for it need not look further.
+///
+/// # Safety
+///
+/// It is null, misaligned or valid.
+#[inline(always)]
+pub(crate) unsafe fn is_plain(completion: *const cw_completion) -> bool {
+    // SAFETY: the caller's promise.
+    completion.is_null()
+        || (completion.is_aligned() && unsafe { (*completion).size } == size_of::<cw_completion>())
+}
+
 /// The closure that `completion` stands for.
 ///
 /// # Safety
@@ -35,19 +47,33 @@ pub(crate) unsafe fn callback(
     if completion.is_null() {
         return Ok(None);
     }
-    let mut spare = MaybeUninit::uninit();
-    // SAFETY: the caller's promise. C may have left part of the state unset.
+    // SAFETY: the caller's promise.
+    unsafe {
+        structs::input(completion, &mut MaybeUninit::uninit(), "completion").map(|checked| closure(checked))
+    }
+}
+
+/// The same for one that has been checked.
+///
+/// # Safety
+///
+/// It is set, but perhaps for part of its state.
+#[inline(always)]
+pub(crate) unsafe fn closure(
+    completion: &MaybeUninit<cw_completion>,
+) -> Option<impl FnOnce(&Context, Result<()>) + 'static + use<>> {
+    let completion = completion.as_ptr();
+    // SAFETY: the caller's promise.
     let (callback, state) = unsafe {
-        let completion = structs::input(completion, &mut spare, "completion")?.as_ptr();
+        // The caller has just stored these words, and a wider load would have to wait for that to reach the cache.
+        let first = (&raw const (*completion).state).cast::<MaybeUninit<*mut c_void>>();
         (
-            (*completion).callback,
-            (&raw const (*completion).state).cast::<[MaybeUninit<*mut c_void>; CW_COMPLETION_WORDS]>().read(),
+            (*completion).callback?,
+            array::from_fn::<_, CW_COMPLETION_WORDS, _>(|word| first.add(word).read_volatile()),
         )
     };
-    Ok(callback.map(|callback| {
-        // SAFETY: the header's contract.
-        move |context: &Context, result| unsafe {
-            callback(handle(context), report(result), state.as_ptr().cast())
-        }
-    }))
+    // SAFETY: the header's contract.
+    Some(move |context: &Context, result| unsafe {
+        callback(handle(context), report(result), state.as_ptr().cast())
+    })
 }

@@ -3,14 +3,15 @@
 use std::{
     ffi::c_void,
     mem::{MaybeUninit, offset_of},
-    ptr::NonNull,
+    panic::{self, AssertUnwindSafe},
+    ptr::{self, NonNull},
 };
 
 use corewire::{Flags, Match, OperationId, Peer, Receipt, Result, Status, raw::ReceiveTarget};
 
 use crate::{
-    CW_SEND_MORE, CW_SEND_NO_QUEUE, arguments, call, completion, cw_completion, cw_context, cw_layout,
-    cw_peer, cw_status,
+    CW_OK, CW_SEND_MORE, CW_SEND_NO_QUEUE, Context, arguments, call, completion, cw_completion, cw_context,
+    cw_layout, cw_peer, cw_status,
     layout::{self, Use},
     structs,
 };
@@ -84,21 +85,58 @@ pub unsafe extern "C" fn cw_match_send(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        call(
-            context,
-            #[inline(always)]
-            |context| {
-                let payload = layout::view((payload, length, "payload"), layout, Use::Source)?;
-                let flags = arguments::flags(flags, CW_SEND_NO_QUEUE | CW_SEND_MORE | CW_SEND_SYNCHRONOUS)?;
-                let done = completion::callback(completion)?;
-                context.match_send_raw(
-                    (Peer(peer), bits, word),
-                    payload,
-                    Flags::from_bits_retain(flags),
-                    done,
-                )
-            },
-        )
+        let is_plain = layout.is_null()
+            && flags & !(CW_SEND_NO_QUEUE | CW_SEND_MORE) == 0
+            && completion::is_plain(completion);
+        if is_plain && push(context, (Peer(peer), bits, word), payload, length, |_| true) {
+            return CW_OK;
+        }
+        send(context, peer, bits, word, payload, length, layout, flags, completion)
+    }
+}
+
+/// Sends a message by the fast path, if its arguments are plainly right and the context `allows` it. Returns whether it has.
+#[inline(always)]
+unsafe fn push(
+    context: *mut cw_context,
+    envelope: (Peer, u64, u64),
+    payload: *const c_void,
+    length: usize,
+    allows: impl FnOnce(&Context) -> bool,
+) -> bool {
+    let handle = NonNull::new(context.cast::<u64>()).filter(|handle| handle.is_aligned());
+    let (Some(handle), Some(payload)) = (handle, arguments::try_range(payload, length)) else { return false };
+    // SAFETY: the caller's promise.
+    let (context, payload) = unsafe { (Context::of_handle(handle), payload.as_ref()) };
+    // A panic has poisoned the context, which the general path reports.
+    panic::catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || allows(&context) && context.match_push(envelope, payload),
+    ))
+    .unwrap_or(false)
+}
+
+/// The general path.
+#[inline(never)]
+unsafe extern "C" fn send(
+    context: *mut cw_context,
+    peer: cw_peer,
+    bits: u64,
+    word: u64,
+    payload: *const c_void,
+    length: usize,
+    layout: *const cw_layout,
+    flags: u32,
+    completion: *const cw_completion,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let payload = layout::view((payload, length, "payload"), layout, Use::Source)?;
+            let flags = arguments::flags(flags, CW_SEND_NO_QUEUE | CW_SEND_MORE | CW_SEND_SYNCHRONOUS)?;
+            let done = completion::callback(completion)?;
+            context.match_send_raw((Peer(peer), bits, word), payload, Flags::from_bits_retain(flags), done)
+        })
     }
 }
 
@@ -117,15 +155,36 @@ pub unsafe extern "C" fn cw_match_send_and_wait(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
-        call(
-            context,
-            #[inline(always)]
-            |context| {
-                let payload = layout::view((payload, length, "payload"), layout, Use::Source)?;
-                let flags = Flags::from_bits_retain(arguments::flags(flags, CW_SEND_SYNCHRONOUS)?);
-                context.match_send_and_wait_raw((Peer(peer), bits, word), payload, flags)
-            },
-        )
+        let may_wait = |context: &Context| context.check_not_in_callback().is_ok();
+        if layout.is_null()
+            && flags == 0
+            && push(context, (Peer(peer), bits, word), payload, length, may_wait)
+        {
+            return CW_OK;
+        }
+        send_and_wait(context, peer, bits, word, payload, length, layout, flags)
+    }
+}
+
+/// The general path.
+#[inline(never)]
+unsafe extern "C" fn send_and_wait(
+    context: *mut cw_context,
+    peer: cw_peer,
+    bits: u64,
+    word: u64,
+    payload: *const c_void,
+    length: usize,
+    layout: *const cw_layout,
+    flags: u32,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        call(context, |context| {
+            let payload = layout::view((payload, length, "payload"), layout, Use::Source)?;
+            let flags = Flags::from_bits_retain(arguments::flags(flags, CW_SEND_SYNCHRONOUS)?);
+            context.match_send_and_wait_raw((Peer(peer), bits, word), payload, flags)
+        })
     }
 }
 
@@ -150,15 +209,61 @@ pub unsafe extern "C" fn cw_match_receive(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
+        match layout.is_null() {
+            true => {
+                receive::<false>(context, r#match, (buffer, capacity, layout), completion, receipt, operation)
+            }
+            false => receive_with_layout(
+                context, r#match, buffer, capacity, layout, completion, receipt, operation,
+            ),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn receive_with_layout(
+    context: *mut cw_context,
+    given: *const cw_match,
+    buffer: *mut c_void,
+    capacity: usize,
+    layout: *const cw_layout,
+    completion: *const cw_completion,
+    receipt: *mut cw_receipt,
+    operation: *mut u64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { receive::<true>(context, given, (buffer, capacity, layout), completion, receipt, operation) }
+}
+
+/// It is compiled apart for a buffer that is one run, whose view then stays in registers.
+#[inline(always)]
+unsafe fn receive<const HAS_LAYOUT: bool>(
+    context: *mut cw_context,
+    given: *const cw_match,
+    (buffer, capacity, layout): (*mut c_void, usize, *const cw_layout),
+    completion: *const cw_completion,
+    receipt: *mut cw_receipt,
+    operation: *mut u64,
+) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe {
         call(
             context,
             #[inline(always)]
             |context| {
-                let (wanted, target) = (wanted(r#match)?, target(buffer, capacity, layout, receipt)?);
-                let done = completion::callback(arguments::pointer(completion, "completion")?.as_ptr())?;
+                let layout = if HAS_LAYOUT { layout } else { ptr::null() };
+                let (wanted, target) = (wanted(given)?, target(buffer, capacity, layout, receipt)?);
+                let mut spare = MaybeUninit::uninit();
+                let completion = structs::input(completion, &mut spare, "completion")?;
                 let operation = optional(operation, "operation")?;
                 let name = |OperationId(id)| operation.into_iter().for_each(|place| place.write(id));
-                context.match_receive_raw(wanted, target, done, name)
+                context.match_receive_raw(
+                    wanted,
+                    target,
+                    #[inline(always)]
+                    || completion::closure(completion),
+                    name,
+                )
             },
         )
     }

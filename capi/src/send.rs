@@ -100,10 +100,7 @@ unsafe fn plain<'a>(
     require!((tag as usize) < limits::TAGS, header.1 <= limits::HEADER, payload.1 <= limits::SMALL);
     // SAFETY: the caller's promise, and each pointer is checked before it is used.
     unsafe {
-        require!(
-            completion.is_null()
-                || (completion.is_aligned() && (*completion).size == size_of::<cw_completion>())
-        );
+        require!(completion::is_plain(completion));
         let bytes = |(start, len): (*const c_void, usize)| match start.is_null() {
             false => Some(slice::from_raw_parts(start.cast(), len)),
             true => (len == 0).then_some(&[][..]),

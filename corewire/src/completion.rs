@@ -3,7 +3,7 @@
 //! No layer runs or drops user code, or calls the layer above it. It queues a [`Notice`] for the user, or a
 //! [`Finished`] for a protocol, and progress hands each one on.
 
-use std::{any::Any, collections::VecDeque, ptr::NonNull};
+use std::{any::Any, collections::VecDeque, mem::MaybeUninit, ptr::NonNull};
 
 use corewire_btl::{Error, Peer, Result};
 use smallbox::{SmallBox, smallbox};
@@ -49,6 +49,20 @@ impl Completion {
 
     pub fn run(mut self, caller: Caller, result: Result<()>) {
         (self.0)(caller, result);
+    }
+
+    /// The same, without moving it.
+    ///
+    /// # Safety
+    ///
+    /// `place` holds one, which is gone afterwards.
+    #[inline(always)]
+    pub unsafe fn run_in_place(place: &mut MaybeUninit<Self>, caller: Caller, result: Result<()>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            (place.assume_init_mut().0)(caller, result);
+            place.assume_init_drop();
+        }
     }
 }
 

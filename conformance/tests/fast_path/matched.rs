@@ -25,6 +25,8 @@ pub fn is_absent(rank: &Rank, cost: Cost) -> Outcome {
                 context.match_receive_and_wait(Match::new(Peer(0), 0).ignoring(!0), &mut buffer, None)?;
             context.match_send_and_wait(Peer(0), receipt.bits, 0, &buffer[..receipt.len], Flags::empty())?;
         }
+        // Its word of the barrier would be counted.
+        rank.fetch("counted")?;
         return Ok(context.barrier()?);
     }
     (cost.prepare)();
@@ -32,11 +34,12 @@ pub fn is_absent(rank: &Rank, cost: Cost) -> Outcome {
     exchange(&context, ROUNDS, uncounted)?;
     let total = exchange(&context, cost.rounds, cost.count)?;
     clock::resume();
+    rank.publish("counted", [])?;
     assert_eq!(total, 0, "the fast path has a cost: {}", cost.name);
     Ok(context.barrier()?)
 }
 
-/// In each round, posts a receive for each size, which is enough for some to be hashed, and then sends them all.
+/// In each round, posts a receive for each size, and then sends them all.
 fn exchange(context: &Context<Foreign>, rounds: usize, count: Count) -> Result<u64> {
     let (payload, mut echo, mut total) = ([7; 4096], [0; 4096], 0);
     let echo = NonNull::from(&mut echo[..]);
@@ -48,7 +51,7 @@ fn exchange(context: &Context<Foreign>, rounds: usize, count: Count) -> Result<u
                 let target = ReceiveTarget { view: echo.into(), receipt: None };
                 // SAFETY: the buffer outlasts the round.
                 status = unsafe {
-                    context.match_receive_raw(Match::new(Peer(1), size as u64), target, Some(done), drop)
+                    context.match_receive_raw(Match::new(Peer(1), size as u64), target, || Some(done), drop)
                 };
             });
             assert_eq!(status.clone()?, Status::Queued);

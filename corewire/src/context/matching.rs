@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    ptr::NonNull,
     time::{Duration, Instant},
 };
 
@@ -142,7 +143,7 @@ impl<M: Mode> Context<M> {
             done(context, buffer, outcome(result, receipt));
         }));
         // SAFETY: as above.
-        match self.core().with(|worker| unsafe { post(worker, wanted, target?, &mut completion) }) {
+        match self.core().with(|worker| unsafe { post(worker, wanted, target?, || completion.take()) }) {
             Ok((Status::Queued, id)) => id,
             posted => {
                 self.settle(completion, posted.map(drop));
@@ -283,10 +284,8 @@ impl<M: Mode> Context<M> {
         self.core().check_not_in_callback()?;
         let verdict = Verdict::default();
         // SAFETY: the caller's promise, and the wait does not return or unwind while the context holds either.
-        let posted = unsafe {
-            let mut completion = Some(verdict.completion());
-            self.core().with(|worker| post(worker, wanted, target, &mut completion))
-        };
+        let posted =
+            self.core().with(|worker| unsafe { post(worker, wanted, target, || Some(verdict.completion())) });
         let (Status::Queued, id) = posted? else { return Ok(()) };
         self.await_verdict(&verdict, || {
             self.wait_for_match(
@@ -361,6 +360,15 @@ impl<M: Mode> Context<M> {
 
 #[doc(hidden)]
 impl Context<Foreign> {
+    /// The common case of a matched send. Returns whether the message has been sent.
+    #[inline(always)]
+    pub fn match_push(&self, (peer, bits, word): (Peer, u64, u64), payload: &[u8]) -> bool {
+        // SAFETY: the payload is a reference.
+        unsafe {
+            self.push_matched(peer, &Envelope { bits, word }, &NonNull::from(payload).into(), Flags::empty())
+        }
+    }
+
     /// Sends a matched message. `done` runs only if it is queued.
     ///
     /// # Safety
@@ -374,19 +382,9 @@ impl Context<Foreign> {
         flags: Flags,
         done: Option<F>,
     ) -> Result<Status> {
-        let envelope = Envelope { bits, word };
+        let (envelope, mut completion) = (Envelope { bits, word }, done.map(Self::completion));
         // SAFETY: the caller's promise.
-        unsafe {
-            match self.push_matched(peer, &envelope, &payload, flags) {
-                true => Ok(Status::Done),
-                false => self.send_matched(
-                    peer,
-                    (&envelope, payload),
-                    (flags, false),
-                    &mut done.map(Self::completion),
-                ),
-            }
-        }
+        unsafe { self.send_matched(peer, (&envelope, payload), (flags, false), &mut completion) }
     }
 
     /// # Safety
@@ -403,25 +401,32 @@ impl Context<Foreign> {
         unsafe { self.send_matched_and_wait(peer, Envelope { bits, word }, payload, flags) }
     }
 
-    /// Starts a receive. `done` runs only if it is queued. `name` is given its id before that can happen on another thread.
+    /// Starts a receive. `done` makes its callback, and only if it is queued. `name` is given its id before that can happen on another thread.
     ///
     /// # Safety
     ///
     /// The target stays writable, and is otherwise untouched, until it completes.
     #[inline(always)]
-    pub unsafe fn match_receive_raw(
+    pub unsafe fn match_receive_raw<F: FnOnce(&Self, Result<()>) + 'static>(
         &self,
         wanted: Match,
         target: Target,
-        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+        done: impl FnOnce() -> Option<F>,
         name: impl FnOnce(OperationId),
     ) -> Result<Status> {
-        let mut completion = done.map(Self::completion);
         self.core().with(
             #[inline(always)]
             |worker| {
                 // SAFETY: the caller's promise.
-                let (status, id) = unsafe { post(worker, wanted, target, &mut completion) }?;
+                let (status, id) = unsafe {
+                    post(
+                        worker,
+                        wanted,
+                        target,
+                        #[inline(always)]
+                        || done().map(Self::completion),
+                    )
+                }?;
                 name(id);
                 Ok(status)
             },
@@ -451,7 +456,7 @@ unsafe fn post(
     worker: &mut Worker,
     wanted: Match,
     target: Target,
-    completion: &mut Option<Completion>,
+    completion: impl FnOnce() -> Option<Completion>,
 ) -> Result<(Status, OperationId)> {
     worker.rma.regions.check_host_view(&target.view)?;
     // SAFETY: the caller's promise.

@@ -161,6 +161,7 @@ impl Context<Foreign> {
     }
 
     /// Fails inside a handler or callback.
+    #[inline(always)]
     pub fn check_not_in_callback(&self) -> Result<()> {
         self.core().check_not_in_callback()
     }

@@ -3,6 +3,7 @@
 
 use std::{
     hint,
+    mem::MaybeUninit,
     ptr::{self, NonNull},
     sync::atomic::{
         AtomicU64,
@@ -14,9 +15,16 @@ use corewire_btl::{Envelope, Error, ErrorKind, Incoming, Peer, Result, error};
 
 use super::{ANY, BIASED, Core, SOLO, Sleepers, Worker, sync::this_thread};
 use crate::{
-    completion::{Caller, Notice},
-    endpoint::{Pending, Polled, transports::Route},
-    proto::am::{self, Delivery},
+    completion::{Caller, Completion, Notice},
+    endpoint::{
+        Pending, Polled,
+        transports::Route,
+        wire::{Received, Record},
+    },
+    proto::{
+        am::{self, Delivery},
+        matching::wire::Envelope as Matched,
+    },
 };
 
 /// The right to poll and to run callbacks.
@@ -199,15 +207,18 @@ impl Turn<'_> {
     /// As [`Core::step`].
     #[inline(always)]
     unsafe fn receive<const WAY: u8>(&self, mut events: usize) -> Result<usize> {
+        let mut completion = MaybeUninit::uninit();
         let has_pending = loop {
             // SAFETY: the caller's promise. A handler leaves the lock as it finds it.
             match unsafe {
                 self.0.step::<WAY, _>(
                     #[inline(always)]
-                    |worker| look(worker, events),
+                    |worker| look(worker, events, &mut completion),
                 )
             } {
                 Some(Found::ForUser(message, handler)) => self.deliver((handler, message.into())),
+                // SAFETY: that says that it has been set.
+                Some(Found::Received) => unsafe { self.succeed(&mut completion) },
                 Some(Found::Dispatched(delivery)) => {
                     delivery.into_iter().for_each(|delivery| self.deliver(delivery))
                 }
@@ -313,6 +324,15 @@ impl Turn<'_> {
         unsafe { am::run(self.0.caller(), delivery) }
     }
 
+    /// # Safety
+    ///
+    /// `completion` is set, and is not used again.
+    #[inline(never)]
+    unsafe fn succeed(&self, completion: &mut MaybeUninit<Completion>) {
+        // SAFETY: the caller's promise.
+        unsafe { Completion::run_in_place(completion, self.0.caller(), Ok(())) }
+    }
+
     /// Runs up to `count` notices. Those that they cause wait for the next pass.
     pub fn run_notices(&self, count: usize) -> Result<()> {
         /// Counts a notice as run, also when its callback panics.
@@ -352,6 +372,8 @@ impl Turn<'_> {
 /// What a look at shm's streams has found.
 enum Found {
     ForUser(Incoming, NonNull<am::Handler>),
+    /// A matched message, whose receive's completion is to run.
+    Received,
     /// A message that had no handler ready, and the one that it has completed, if any.
     Dispatched(Option<Delivery>),
     Nothing {
@@ -361,7 +383,7 @@ enum Found {
 
 /// Takes the next message from shm's streams, in a pass in which so many `events` have happened.
 #[inline(always)]
-fn look(worker: &mut Worker, events: usize) -> Found {
+fn look(worker: &mut Worker, events: usize, completion: &mut MaybeUninit<Completion>) -> Found {
     let Some(message) = worker.stack.endpoints.receive_local() else {
         let has_pending = worker.has_pending();
         if worker.backoff.after_look(events, has_pending) && worker.stack.endpoints.has_drained_local() {
@@ -371,6 +393,12 @@ fn look(worker: &mut Worker, events: usize) -> Found {
     };
     match worker.am.handler(message.envelope.tag) {
         Some(handler) => Found::ForUser(message, handler),
+        None if message.envelope.tag == Matched::TAG => {
+            match receive_matched(worker, message.peer, message.envelope, message.data, completion) {
+                true => Found::Received,
+                false => Found::Dispatched(None),
+            }
+        }
         None => Found::Dispatched(dispatch(worker, message.peer, message.envelope, message.data)),
     }
 }
@@ -379,6 +407,37 @@ fn look(worker: &mut Worker, events: usize) -> Found {
 #[inline(never)]
 fn dispatch(worker: &mut Worker, peer: Peer, envelope: Envelope, data: NonNull<u8>) -> Option<Delivery> {
     worker.dispatch(Incoming { peer, envelope, data }, Route::LOCAL)
+}
+
+/// As [`dispatch`], but a receive's completion need not go through the queue. Returns whether it has set `completion`.
+#[inline(never)]
+fn receive_matched(
+    worker: &mut Worker,
+    peer: Peer,
+    envelope: Envelope,
+    data: NonNull<u8>,
+    completion: &mut MaybeUninit<Completion>,
+) -> bool {
+    let (endpoints, mut is_set) = (&mut worker.stack.endpoints, false);
+    if !endpoints.accepts(peer, envelope.tag, Route::LOCAL) {
+        return false;
+    }
+    // SAFETY: a transport lends the bytes until its next poll.
+    let message = unsafe { Received::new(Incoming { peer, envelope, data }) };
+    let heard = worker.matching.hear_message(
+        endpoints,
+        message,
+        #[inline(always)]
+        |endpoints, done| match done.take() {
+            // Word of a new peer may be among the notices, and comes first.
+            Some(done) if !endpoints.pending.contains(Pending::NOTICES) => {
+                (_, is_set) = (completion.write(done), true)
+            }
+            done => endpoints.complete(done, Ok(())),
+        },
+    );
+    heard.unwrap_or_else(|error| worker.reject(peer, error));
+    is_set
 }
 
 /// Only the thread that has the turn changes such a count.

@@ -86,7 +86,7 @@ impl Accounts {
     }
 
     /// Notes that a message is being kept, with a payload of `len` bytes unless it is an offer.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self, peer: Peer, len: Option<usize>) -> Result<()> {
         let account = self.peers.of(peer);
         account.taken += len.map_or(0, cost);
@@ -98,7 +98,7 @@ impl Accounts {
     }
 
     /// Notes that such a message is kept no longer.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self, endpoints: &mut Endpoints, peer: Peer, len: Option<usize>) {
         let (account, size) = (self.peers.of(peer), cost(len.unwrap_or(0)));
         (account.count, account.kept) = (account.count - 1, account.kept - size);

@@ -5,18 +5,19 @@
 //! they keep MPI's order. No message is both [posted] for and [unexpected].
 
 mod credit;
-mod list;
+mod index;
 mod pattern;
 mod posted;
+mod queue;
 mod receive;
 mod send;
+mod slab;
 #[cfg(test)]
 mod tests;
 mod unexpected;
 pub mod wire;
 
 use corewire_btl::{Error, Peer, Result};
-use slotmap::DefaultKey;
 
 use self::{
     credit::Accounts,
@@ -37,7 +38,6 @@ use super::{
 use crate::{
     endpoint::wire::{Received, Record, parse, unknown},
     params,
-    table::Table,
 };
 
 #[derive(Default)]
@@ -45,7 +45,6 @@ pub struct Matching {
     accounts: Accounts,
     posted: Posted<Receive>,
     unexpected: Unexpected<Body>,
-    claimed: Table<DefaultKey, (Receipt, Body)>,
     /// The memory for what peers outside the job have left as they ended.
     departed_max: usize,
     /// How many of their messages did not fit.
@@ -62,10 +61,12 @@ impl Matching {
     /// Ends the receives that have no message yet, and drops the messages that have no receive. Their offers are declined.
     pub fn begin_close(&mut self, stack: &mut Stack, reason: &Error) {
         self.fail_posted(stack, |_| true, reason);
-        while let Some(key) = self.unexpected.oldest() {
-            self.remove_unexpected(&mut stack.endpoints, key).1.discard(stack, DECLINED);
+        for number in Vec::from_iter(self.unexpected.iter().map(|(number, _)| number)) {
+            self.claim(&mut stack.endpoints, number);
         }
-        self.claimed.drain().for_each(|(_, (_, body))| body.discard(stack, DECLINED));
+        for number in Vec::from_iter(self.unexpected.claimed()) {
+            self.discard(stack, number, DECLINED);
+        }
     }
 
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
@@ -79,17 +80,18 @@ impl Matching {
     }
 
     fn fail_posted(&mut self, stack: &mut Stack, is_doomed: impl Fn(&Pattern) -> bool, reason: &Error) {
-        let doomed = self.posted.iter().filter(|(_, pattern)| is_doomed(pattern)).map(|(key, _)| key);
-        for receive in Vec::from_iter(doomed).into_iter().filter_map(|key| self.posted.remove(key)) {
-            stack.endpoints.complete(receive.completion, Err(reason.clone()));
+        let doomed = self.posted.iter().filter_map(|(number, pattern)| is_doomed(pattern).then_some(number));
+        for number in Vec::from_iter(doomed) {
+            self.fail_receive(&mut stack.endpoints, number, reason.clone());
         }
     }
 
     /// Drops what a peer has left, to make room for what later ones have.
     fn evict(&mut self, stack: &mut Stack, peer: Peer) {
-        let keys = self.unexpected.iter().filter(|(_, receipt)| receipt.peer == peer).map(|(key, _)| key);
-        let keys = Vec::from_iter(keys.take(self.accounts.count_kept(peer)));
-        let (count, name) = (keys.len(), params::UNCLAIMED_MAX.name);
+        let own =
+            self.unexpected.iter().filter_map(|(number, receipt)| (receipt.peer == peer).then_some(number));
+        let numbers = Vec::from_iter(own.take(self.accounts.count_kept(peer)));
+        let (count, name) = (numbers.len(), params::UNCLAIMED_MAX.name);
         let report = format!(
             "{count} messages from {peer}, which has ended, have no receive and are dropped ({name})"
         );
@@ -98,18 +100,20 @@ impl Matching {
             _ => log::warn!("{report}"),
         }
         self.dropped += count as u64;
-        for key in keys {
-            self.remove_unexpected(&mut stack.endpoints, key).1.discard(stack, DECLINED);
+        for number in numbers {
+            self.claim(&mut stack.endpoints, number);
+            self.discard(stack, number, DECLINED);
         }
     }
 }
 
 impl Protocol for Matching {
-    #[inline]
+    #[inline(never)]
     fn receive(&mut self, Stack { endpoints, .. }: &mut Stack, message: Received<'_>) -> Result<()> {
-        let Received { peer, tag, header, payload } = message;
+        let Received { peer, tag, header, .. } = message;
         match tag {
-            Envelope::TAG => self.hear_message(endpoints, peer, parse(header)?, payload),
+            Envelope::TAG => self
+                .hear_message(endpoints, message, |endpoints, done| endpoints.complete(done.take(), Ok(()))),
             Credit::TAG => {
                 self.accounts.hear_credit(peer, parse(header)?).map(|()| endpoints.announce_room(peer))
             }
@@ -149,8 +153,8 @@ impl Protocol for Matching {
                 "{count} of its messages have no receive, the oldest with bits {bits:#x} and {len} B"
             ))
         });
-        let claimed = (peer.is_none() && !self.claimed.is_empty())
-            .then(|| format!("{} messages are claimed", self.claimed.len()));
+        let claimed = peer.is_none().then(|| self.unexpected.claimed().count()).filter(|&count| count > 0);
+        let claimed = claimed.map(|count| format!("{count} messages are claimed"));
         let waits = Vec::from_iter([posted, unexpected, claimed].into_iter().flatten());
         (!waits.is_empty()).then(|| format!("matching: {}", waits.join("; ")))
     }

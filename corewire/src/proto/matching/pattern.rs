@@ -1,9 +1,8 @@
 //! What a receive asks for, and what it is told.
 
 use corewire_btl::{Peer, Result, error};
-use slotmap::DefaultKey;
 
-use crate::table::{id_of, key_of};
+use super::slab::NUMBERS;
 
 /// Which messages a receive or a probe takes: those from one peer or from any, with certain bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +63,12 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// Whether it takes messages of more than one peer and bits.
+    #[inline(always)]
+    pub fn is_wild(&self) -> bool {
+        self.ignore != 0 || self.peer == Match::ANY_PEER
+    }
+
     #[inline(always)]
     pub fn takes(&self, peer: Peer, bits: u64) -> bool {
         (self.bits ^ bits) & !self.ignore == 0 && (self.peer == peer || self.peer == Match::ANY_PEER)
@@ -94,7 +99,7 @@ impl Receipt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct OperationId(#[doc(hidden)] pub u64);
 
-/// What an [`OperationId`] names. It stands in the top bits of the table's index, where an offer's id has 0.
+/// What an [`OperationId`] names. It stands in bits that a slab's ids leave free, and in which an offer's has 0.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Receive = 1,
@@ -104,18 +109,17 @@ pub(super) enum Kind {
 impl OperationId {
     /// Names a receive that had its message at once.
     pub(crate) const NONE: Self = Self(0);
-    const KIND_SHIFT: u32 = 29;
+    const KIND_SHIFT: u32 = NUMBERS.ilog2();
     const KIND_MASK: u64 = 7 << Self::KIND_SHIFT;
 
     #[inline(always)]
-    pub(super) fn new(kind: Kind, key: DefaultKey) -> Self {
-        assert!(id_of(key) & Self::KIND_MASK == 0, "a table has outgrown its ids");
-        Self(id_of(key) | (kind as u64) << Self::KIND_SHIFT)
+    pub(super) fn new(kind: Kind, id: u64) -> Self {
+        Self(id | (kind as u64) << Self::KIND_SHIFT)
     }
 
     /// Fails if it cannot be one that a context has given out.
     pub(crate) fn check(self) -> Result<()> {
-        match self == Self::NONE || self.key(Kind::Receive).or(self.key(Kind::Claim)).is_some() {
+        match self == Self::NONE || self.of(Kind::Receive).or(self.of(Kind::Claim)).is_some() {
             true => Ok(()),
             false => {
                 Err(error!(Invalid, "`operation` {:#x} is not the number of a receive or a claim", self.0))
@@ -123,8 +127,8 @@ impl OperationId {
         }
     }
 
-    pub(super) fn key(self, kind: Kind) -> Option<DefaultKey> {
-        (self.0 & Self::KIND_MASK == (kind as u64) << Self::KIND_SHIFT)
-            .then(|| key_of(self.0 & !Self::KIND_MASK))
+    /// Its id in the slab for that `kind`, if it is of that kind.
+    pub(super) fn of(self, kind: Kind) -> Option<u64> {
+        (self.0 & Self::KIND_MASK == (kind as u64) << Self::KIND_SHIFT).then_some(self.0 & !Self::KIND_MASK)
     }
 }

@@ -1,110 +1,104 @@
 //! The receives that wait for a message. A message goes to the oldest that takes it.
 //!
-//! Those with no ignore mask are found by hash. The others stand in a list, and so do the first few, for which a look
-//! costs less than a hash. Sequence numbers keep the order among them all.
+//! Those with no ignore mask are found by hash, and the others stand in one queue. Sequence numbers keep the order among them all.
 
 use corewire_btl::Peer;
-use slotmap::DefaultKey as Key;
 
 use super::{
     Match,
-    list::{Index, List, Node, Nodes},
+    index::Index,
     pattern::Pattern,
+    queue::{Links, Queue},
+    slab::{Number, Slab},
 };
-
-/// While fewer than this are posted, a new one is listed.
-const FEW: usize = 4;
-const LINK: usize = 0;
 
 struct Waiting<T> {
     pattern: Pattern,
     sequence: u64,
-    is_listed: bool,
     receive: T,
 }
 
 pub struct Posted<T> {
-    nodes: Nodes<Waiting<T>, 1>,
-    listed: List,
-    from_one: Index,
-    from_any: Index,
+    slab: Slab<Waiting<T>>,
+    /// A receive for any peer has a name of its own.
+    hashed: Index,
+    masked: (Queue, Links<Pattern>),
+    len: usize,
+    /// How many have a mask, or are for any peer.
+    wild: usize,
     sequence: u64,
 }
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        let (nodes, listed, from_one, from_any, sequence) = Default::default();
-        Self { nodes, listed, from_one, from_any, sequence }
+        let (slab, hashed, masked, len, wild, sequence) = Default::default();
+        Self { slab, hashed, masked, len, wild, sequence }
     }
 }
 
 impl<T> Posted<T> {
     pub fn len(&self) -> usize {
-        self.nodes.len()
+        self.len
     }
 
     /// Every receive, in no particular order.
-    pub fn iter(&self) -> impl Iterator<Item = (Key, &Pattern)> {
-        self.nodes.iter().map(|(key, node)| (key, &node.value.pattern)).take(self.len())
+    pub fn iter(&self) -> impl Iterator<Item = (Number, &Pattern)> {
+        self.slab.iter().map(|(number, waiting)| (number, &waiting.pattern)).take(self.len)
+    }
+
+    /// Adds what `receive` makes, and returns its id.
+    #[inline(always)]
+    pub fn post(&mut self, pattern: Pattern, receive: impl FnOnce() -> T) -> u64 {
+        let sequence = self.sequence;
+        let (number, id) = self.slab.insert(
+            #[inline(always)]
+            || Waiting { pattern, sequence, receive: receive() },
+        );
+        (self.sequence, self.len) = (sequence + 1, self.len + 1);
+        self.wild += usize::from(pattern.is_wild());
+        match pattern.ignore {
+            0 => self.hashed.push(number, (pattern.peer, pattern.bits)),
+            _ => self.masked.1.push(&mut self.masked.0, number, pattern),
+        }
+        id
+    }
+
+    /// The oldest receive for a message from `peer` with these `bits`.
+    #[inline(always)]
+    pub fn find(&self, peer: Peer, bits: u64) -> Option<Number> {
+        let exact = self.hashed.find((peer, bits));
+        if self.wild == 0 { exact } else { self.find_among_wild(peer, bits, exact) }
+    }
+
+    /// The receive with this `id`, if it is still there.
+    pub fn named(&self, id: u64) -> Option<Number> {
+        self.slab.find(id)
     }
 
     #[inline(always)]
-    pub fn post(&mut self, pattern: Pattern, receive: T) -> Key {
-        let is_listed = pattern.ignore != 0 || self.len() < FEW;
-        self.sequence += 1;
-        let key =
-            self.nodes.insert(Node::new(Waiting { pattern, sequence: self.sequence, is_listed, receive }));
-        if is_listed {
-            self.listed.push(&mut self.nodes, LINK, key);
-        } else {
-            self.index(pattern, key);
-        }
-        key
+    pub fn get_mut(&mut self, number: Number) -> &mut T {
+        &mut self.slab[number].receive
     }
 
-    /// Takes out the oldest receive for a message from `peer` with these `bits`.
     #[inline(always)]
-    pub fn take(&mut self, peer: Peer, bits: u64) -> Option<T> {
-        let takes = |(key, waiting): (Key, &Waiting<T>)| waiting.pattern.takes(peer, bits).then_some(key);
-        let listed = self.listed.iter(&self.nodes, LINK).find_map(takes);
-        let key = if self.from_one.is_empty() && self.from_any.is_empty() {
-            listed.inspect(|&key| self.listed.unlink(&mut self.nodes, LINK, key))
-        } else {
-            self.unlink_oldest(peer, bits, listed)
-        };
-        self.nodes.remove(key?).map(|node| node.value.receive)
-    }
-
-    pub fn remove(&mut self, key: Key) -> Option<T> {
-        self.nodes.contains_key(key).then(|| self.unlink(key))?;
-        self.nodes.remove(key).map(|node| node.value.receive)
-    }
-
-    #[inline(never)]
-    fn index(&mut self, Pattern { peer, bits, .. }: Pattern, key: Key) {
-        let index = if peer == Match::ANY_PEER { &mut self.from_any } else { &mut self.from_one };
-        index.push(&mut self.nodes, LINK, (peer, bits), key);
-    }
-
-    /// Unlinks the oldest of the hashed receives for a message, and the `listed` one.
-    #[inline(never)]
-    fn unlink_oldest(&mut self, peer: Peer, bits: u64, listed: Option<Key>) -> Option<Key> {
-        let sequence = |nodes: &Nodes<Waiting<T>, 1>, key: Key| nodes[key].value.sequence;
-        let from_any = self.from_any.first((Match::ANY_PEER, bits));
-        let rival = listed.into_iter().chain(from_any).min_by_key(|&key| sequence(&self.nodes, key));
-        let if_older = |nodes: &_, first| {
-            rival.is_none_or(|rival| sequence(nodes, first) < sequence(nodes, rival)).then_some(first)
-        };
-        let from_one = self.from_one.unlink(&mut self.nodes, LINK, (peer, bits), if_older);
-        from_one.or_else(|| rival.inspect(|&key| self.unlink(key)))
-    }
-
-    fn unlink(&mut self, key: Key) {
-        let Waiting { pattern: Pattern { peer, bits, .. }, is_listed, .. } = self.nodes[key].value;
-        if is_listed {
-            return self.listed.unlink(&mut self.nodes, LINK, key);
+    pub fn remove(&mut self, number: Number) {
+        let pattern = self.slab[number].pattern;
+        self.slab.remove(number);
+        self.len -= 1;
+        self.wild -= usize::from(pattern.is_wild());
+        match pattern.ignore {
+            0 => self.hashed.unlink(number),
+            _ => self.masked.1.unlink(&mut self.masked.0, number),
         }
-        let index = if peer == Match::ANY_PEER { &mut self.from_any } else { &mut self.from_one };
-        index.unlink(&mut self.nodes, LINK, (peer, bits), |_, _| Some(key));
+    }
+
+    #[inline(never)]
+    fn find_among_wild(&self, peer: Peer, bits: u64, exact: Option<Number>) -> Option<Number> {
+        let older = |one: Option<Number>, other: Option<Number>| match one.zip(other) {
+            Some((one, other)) if self.slab[other].sequence < self.slab[one].sequence => Some(other),
+            _ => one.or(other),
+        };
+        let masked = self.masked.1.find(self.masked.0, |pattern| pattern.takes(peer, bits));
+        older(older(exact, self.hashed.find((Match::ANY_PEER, bits))), masked)
     }
 }

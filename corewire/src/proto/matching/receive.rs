@@ -1,15 +1,22 @@
 //! Receiving: posting, probing and cancelling, and the meeting of a receive and its message.
 
-use std::ptr::NonNull;
+use std::{mem, ptr::NonNull};
 
-use corewire_btl::{Error, Outgoing, Peer, Result, error};
-use slotmap::DefaultKey as Key;
+use corewire_btl::{Error, Outgoing, Peer, Result, error, racy};
 
-use super::{Match, Matching, OperationId, Receipt, pattern::Kind, wire::Envelope};
+use super::{
+    Match, Matching, OperationId, Receipt,
+    pattern::{Kind, Pattern},
+    slab::Number,
+    unexpected::Message,
+    wire::Envelope,
+};
 use crate::{
     completion::{Completion, Status},
-    endpoint::{Endpoints, Stage},
-    limits,
+    endpoint::{
+        Endpoints, Stage,
+        wire::{Received, parse},
+    },
     memory::{buffers::Buffer, view::View},
     proto::{
         Stack,
@@ -21,6 +28,7 @@ use crate::{
 const INLINE: usize = 24;
 
 /// Where a receive puts its message.
+#[derive(Clone)]
 pub struct Target {
     /// Its memory.
     pub view: View,
@@ -30,38 +38,24 @@ pub struct Target {
 
 pub(super) struct Receive {
     target: Target,
-    pub completion: Option<Completion>,
+    completion: Option<Completion>,
 }
 
 /// The payload of a message that has come before its receive.
 pub(super) enum Body {
-    Inline([u8; INLINE]),
+    Inline([u64; INLINE / 8]),
     Buffer(Buffer),
     Offer(InboundKey),
-}
-
-impl Body {
-    /// How many bytes of its message's `len` are here, unless it is an offer.
-    fn kept(&self, len: usize) -> Option<usize> {
-        (!matches!(self, Self::Offer(_))).then_some(len)
-    }
-
-    /// Drops it. An offer's send ends with `outcome`.
-    pub fn discard(self, Stack { endpoints, rendezvous }: &mut Stack, outcome: u32) {
-        match self {
-            Self::Inline(_) => {}
-            Self::Buffer(buffer) => endpoints.buffers.give(buffer),
-            Self::Offer(key) => rendezvous.refuse(endpoints, key, outcome),
-        }
-    }
 }
 
 impl Target {
     /// Fills the receipt. Returns how many bytes of the message fit, and the error if that is not all.
     #[inline(always)]
     fn admit(&self, receipt: Receipt) -> (usize, Result<()>) {
-        // SAFETY: the promise given to `Matching::post`.
-        self.receipt.inspect(|place| unsafe { place.write(receipt) });
+        if let Some(place) = self.receipt {
+            // SAFETY: the promise given to `Matching::post`.
+            unsafe { place.write(receipt) };
+        }
         match self.view.size() {
             room if room < receipt.len => (room, Err(truncated(receipt.peer, receipt.len, room))),
             _ => (receipt.len, Ok(())),
@@ -84,6 +78,7 @@ impl Target {
 
 impl Receive {
     /// Takes a message whose payload waits at its sender.
+    #[inline(never)]
     fn accept(self, Stack { endpoints, rendezvous }: &mut Stack, receipt: Receipt, key: InboundKey) {
         let ((len, result), mut completion) = (self.target.admit(receipt), self.completion);
         if let Err(reason) = endpoints[receipt.peer].check() {
@@ -98,22 +93,10 @@ impl Receive {
         // SAFETY: the range is within both, and the view is lent until the completion runs.
         unsafe { rendezvous.receive_part(endpoints, key, part, Owner::User(completion)) }
     }
-
-    /// Has the owner unpack a copy of the `payload`, since the helper thread may not.
-    #[cold]
-    fn leave_to_owner(self, endpoints: &mut Endpoints, receipt: Receipt, payload: &[u8]) {
-        let (Self { target, completion }, payload) = (self, Box::<[u8]>::from(payload));
-        let unpack = Completion::new(move |caller, _| {
-            // SAFETY: only the owner runs completions.
-            let result = unsafe { target.fill(receipt, NonNull::from(&*payload).cast()) };
-            completion.into_iter().for_each(|completion| completion.run(caller, result.clone()));
-        });
-        endpoints.complete(Some(unpack), Ok(()));
-    }
 }
 
 impl Matching {
-    /// Starts a receive. It takes `completion` if, and only if, it answers queued.
+    /// Starts a receive. It makes its `completion` if, and only if, it answers queued.
     ///
     /// # Safety
     ///
@@ -124,17 +107,41 @@ impl Matching {
         stack: &mut Stack,
         wanted: Match,
         target: Target,
-        completion: &mut Option<Completion>,
+        completion: impl FnOnce() -> Option<Completion>,
     ) -> Result<(Status, OperationId)> {
         stack.endpoints.check_running()?;
-        if (wanted.claim.is_some() || self.unexpected.len() > 0)
-            && let Some(message) = self.take(&mut stack.endpoints, wanted)?
-        {
-            return Ok((meet(stack, message, target, completion), OperationId::NONE));
+        let message = match wanted.claim {
+            Some(id) => Some(self.claimed(id)?),
+            None => self.claim_oldest(&mut stack.endpoints, wanted.pattern()),
+        };
+        let Some(number) = message else {
+            check_source(&stack.endpoints, wanted)?;
+            let id = self.posted.post(
+                wanted.pattern(),
+                #[inline(always)]
+                || Receive { target, completion: completion() },
+            );
+            return Ok((Status::Queued, OperationId::new(Kind::Receive, id)));
+        };
+        let &mut Message { receipt, ref body, .. } = self.unexpected.get_mut(number);
+        let payload = match body {
+            Body::Inline(bytes) => NonNull::from(bytes).cast(),
+            Body::Buffer(buffer) => buffer.data(),
+            &Body::Offer(key) => {
+                self.unexpected.remove(number);
+                Receive { target, completion: completion() }.accept(stack, receipt, key);
+                return Ok((Status::Queued, OperationId::NONE));
+            }
+        };
+        // SAFETY: only the owner posts a receive.
+        let result = unsafe { target.fill(receipt, payload) };
+        self.discard(stack, number, 0);
+        if result.is_ok() {
+            return Ok((Status::Done, OperationId::NONE));
         }
-        check_source(&stack.endpoints, wanted)?;
-        let key = self.posted.post(wanted.pattern(), Receive { target, completion: completion.take() });
-        Ok((Status::Queued, OperationId::new(Kind::Receive, key)))
+        // An error from the call itself would say that nothing has happened.
+        stack.endpoints.complete(completion(), result);
+        Ok((Status::Queued, OperationId::NONE))
     }
 
     /// The message that a receive would get now, if there is one. With `claim`, no receive gets it but by that id.
@@ -145,50 +152,51 @@ impl Matching {
         claim: bool,
     ) -> Result<Option<(Receipt, OperationId)>> {
         endpoints.check_running()?;
-        if let Some(id) = wanted.claim {
-            return Ok(Some((self.claimed[self.claimed_key(id)?].0, id)));
-        }
-        let Some(key) = self.unexpected.find(wanted.pattern()) else {
-            return check_source(endpoints, wanted).map(|()| None);
+        let found = match wanted.claim {
+            Some(id) => Some(self.claimed(id)?),
+            None if claim => self.claim_oldest(endpoints, wanted.pattern()),
+            None => self.unexpected.find(wanted.pattern()),
         };
-        let receipt = self.unexpected.receipt(key);
-        if !claim {
-            return Ok(Some((receipt, OperationId::NONE)));
-        }
-        let message = self.remove_unexpected(endpoints, key);
-        Ok(Some((receipt, OperationId::new(Kind::Claim, self.claimed.insert(message)))))
+        let Some(number) = found else { return check_source(endpoints, wanted).map(|()| None) };
+        Ok(Some((
+            self.unexpected.get_mut(number).receipt,
+            OperationId::new(Kind::Claim, self.unexpected.id(number)),
+        )))
     }
 
     /// Ends a receive that has no message yet for `reason`, or discards a claimed message. Returns whether `id` names either.
     pub fn cancel(&mut self, stack: &mut Stack, id: OperationId, reason: impl FnOnce() -> Error) -> bool {
-        if let Some(receive) = id.key(Kind::Receive).and_then(|key| self.posted.remove(key)) {
-            stack.endpoints.complete(receive.completion, Err(reason()));
-        } else if let Some((_, body)) = id.key(Kind::Claim).and_then(|key| self.claimed.remove(key)) {
-            body.discard(stack, 0);
+        if let Some(number) = id.of(Kind::Receive).and_then(|id| self.posted.named(id)) {
+            self.fail_receive(&mut stack.endpoints, number, reason());
+        } else if let Some(number) = id.of(Kind::Claim).and_then(|id| self.unexpected.named(id)) {
+            self.discard(stack, number, 0);
         } else {
             return false;
         }
         true
     }
 
+    /// Acts on a message that has come with its payload. A receive that it fills with success gives its completion to `succeed`.
     #[inline(always)]
-    pub(super) fn hear_message(
+    pub fn hear_message(
         &mut self,
         endpoints: &mut Endpoints,
-        peer: Peer,
-        Envelope { bits, word }: Envelope,
-        payload: &[u8],
+        Received { peer, header, payload, .. }: Received<'_>,
+        succeed: impl FnOnce(&mut Endpoints, &mut Option<Completion>),
     ) -> Result<()> {
-        let receipt = Receipt { peer, bits, word, len: payload.len() };
-        let Some(receive) = self.posted.take(peer, bits) else {
-            return self.keep(endpoints, receipt, payload);
+        let Envelope { bits, word } = parse(header)?;
+        let Some(number) = self.posted.find(peer, bits) else {
+            return self.keep(endpoints, peer, Envelope { bits, word }, payload);
         };
-        if receive.target.view.needs_owner() && endpoints.is_helper {
-            receive.leave_to_owner(endpoints, receipt, payload);
+        let receipt = Receipt { peer, bits, word, len: payload.len() };
+        let Receive { target, completion } = self.posted.get_mut(number);
+        if target.view.size() < payload.len() || (target.view.needs_owner() && endpoints.is_helper) {
+            self.fill_unusual(endpoints, number, peer, Envelope { bits, word }, payload);
         } else {
             // SAFETY: that has just been tested.
-            let result = unsafe { receive.target.fill(receipt, NonNull::from(payload).cast()) };
-            endpoints.complete(receive.completion, result);
+            let _fits = unsafe { target.fill(receipt, NonNull::from(payload).cast()) };
+            succeed(endpoints, completion);
+            self.posted.remove(number);
         }
         self.accounts.pass(endpoints, peer, payload.len());
         Ok(())
@@ -206,59 +214,113 @@ impl Matching {
         }
         self.accounts.settle(&mut stack.endpoints, peer);
         let receipt = Receipt { peer, bits, word, len };
-        match self.posted.take(peer, bits) {
-            Some(receive) => receive.accept(stack, receipt, key),
+        match self.posted.find(peer, bits) {
+            Some(number) => self.take_receive(number).accept(stack, receipt, key),
             None => {
-                self.accounts.keep(peer, None).map(|()| self.unexpected.push(receipt, Body::Offer(key)))?
+                self.accounts.keep(peer, None)?;
+                self.unexpected.push(receipt, Body::Offer(key));
             }
         }
         Ok(())
+    }
+
+    pub(super) fn fail_receive(&mut self, endpoints: &mut Endpoints, number: Number, reason: Error) {
+        endpoints.complete(self.take_receive(number).completion, Err(reason));
+    }
+
+    /// Takes a message out of the queue, and off its sender's account.
+    #[inline(never)]
+    pub(super) fn claim(&mut self, endpoints: &mut Endpoints, number: Number) {
+        let Message { receipt, body, .. } = self.unexpected.claim(number);
+        let kept = (!matches!(body, Body::Offer(_))).then_some(receipt.len);
+        self.accounts.release(endpoints, receipt.peer, kept);
+    }
+
+    /// Drops a claimed message. If it is an offer, its send ends with `outcome`.
+    #[inline(always)]
+    pub(super) fn discard(&mut self, stack: &mut Stack, number: Number, outcome: u32) {
+        let body = &mut self.unexpected.get_mut(number).body;
+        if !matches!(body, Body::Inline(_)) {
+            match mem::replace(body, Body::Inline([0; _])) {
+                Body::Buffer(buffer) => stack.endpoints.buffers.give(buffer),
+                Body::Offer(key) => stack.rendezvous.refuse(&mut stack.endpoints, key, outcome),
+                Body::Inline(_) => {}
+            }
+        }
+        self.unexpected.remove(number);
+    }
+
+    fn take_receive(&mut self, number: Number) -> Receive {
+        let Receive { target, completion } = self.posted.get_mut(number);
+        let receive = Receive { target: target.clone(), completion: completion.take() };
+        self.posted.remove(number);
+        receive
+    }
+
+    /// Fills a receive that is too short, or else has the owner unpack a copy of the `payload`, since the helper thread may not.
+    #[cold]
+    fn fill_unusual(
+        &mut self,
+        endpoints: &mut Endpoints,
+        number: Number,
+        peer: Peer,
+        Envelope { bits, word }: Envelope,
+        payload: &[u8],
+    ) {
+        let Receive { target, completion } = self.take_receive(number);
+        let is_owners = target.view.needs_owner() && endpoints.is_helper;
+        let receipt = Receipt { peer, bits, word, len: payload.len() };
+        // SAFETY: the helper does not call it if the view needs the owner, and runs no completion.
+        let fill = move |payload: &[u8]| unsafe { target.fill(receipt, NonNull::from(payload).cast()) };
+        if !is_owners {
+            return endpoints.complete(completion, fill(payload));
+        }
+        let payload = Box::<[u8]>::from(payload);
+        let unpack = Completion::new(move |caller, _| {
+            let result = fill(&payload);
+            if let Some(completion) = completion {
+                completion.run(caller, result);
+            }
+        });
+        endpoints.complete(Some(unpack), Ok(()));
     }
 
     /// Keeps a copy of a message that no receive takes.
     #[inline(never)]
-    fn keep(&mut self, endpoints: &mut Endpoints, receipt: Receipt, payload: &[u8]) -> Result<()> {
-        let body = match payload.len() {
-            // A close receives nothing more.
-            _ if endpoints.stage != Stage::Open => return Ok(()),
-            len @ ..=INLINE => {
-                let mut bytes = [0; INLINE];
-                bytes[..len].copy_from_slice(payload);
-                Body::Inline(bytes)
-            }
-            ..=limits::SMALL => Body::Buffer(endpoints.buffers.copy(Outgoing::new(0, &[], payload))?),
-            len => return Err(error!(Protocol, "it sends a matched message of {len} bytes unasked")),
-        };
-        match (self.accounts.keep(receipt.peer, Some(payload.len())), body) {
-            (Ok(()), body) => self.unexpected.push(receipt, body),
-            (Err(error), Body::Buffer(buffer)) => {
-                return Err(error).inspect_err(|_| endpoints.buffers.give(buffer));
-            }
-            (Err(error), _) => return Err(error),
+    fn keep(
+        &mut self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        Envelope { bits, word }: Envelope,
+        payload: &[u8],
+    ) -> Result<()> {
+        let receipt @ Receipt { len, .. } = Receipt { peer, bits, word, len: payload.len() };
+        // A close receives nothing more.
+        if endpoints.stage != Stage::Open {
+            return Ok(());
+        }
+        self.accounts.keep(peer, Some(len))?;
+        if len > INLINE {
+            let copy = endpoints.buffers.copy(Outgoing::new(0, &[], payload));
+            let buffer = copy.inspect_err(|_| self.accounts.release(endpoints, peer, Some(len)))?;
+            self.unexpected.push(receipt, Body::Buffer(buffer));
+        } else if let Body::Inline(bytes) = self.unexpected.push(receipt, Body::Inline([0; _])) {
+            // SAFETY: it fits.
+            unsafe { racy::copy(NonNull::from(payload).cast(), NonNull::from(bytes).cast(), len) };
         }
         Ok(())
     }
 
-    /// Takes out the message that has come for `wanted`, if there is one.
+    #[inline(always)]
+    fn claim_oldest(&mut self, endpoints: &mut Endpoints, pattern: Pattern) -> Option<Number> {
+        let number = self.unexpected.find(pattern)?;
+        self.claim(endpoints, number);
+        Some(number)
+    }
+
     #[inline(never)]
-    fn take(&mut self, endpoints: &mut Endpoints, wanted: Match) -> Result<Option<(Receipt, Body)>> {
-        match wanted.claim {
-            Some(id) => self.claimed_key(id).map(|key| self.claimed.remove(key)),
-            None => {
-                Ok(self.unexpected.find(wanted.pattern()).map(|key| self.remove_unexpected(endpoints, key)))
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn remove_unexpected(&mut self, endpoints: &mut Endpoints, key: Key) -> (Receipt, Body) {
-        let (receipt, body) = self.unexpected.remove(key);
-        self.accounts.release(endpoints, receipt.peer, body.kept(receipt.len));
-        (receipt, body)
-    }
-
-    fn claimed_key(&self, id: OperationId) -> Result<Key> {
-        id.key(Kind::Claim).filter(|&key| self.claimed.contains_key(key)).ok_or_else(|| {
+    fn claimed(&self, id: OperationId) -> Result<Number> {
+        id.of(Kind::Claim).and_then(|id| self.unexpected.named(id)).ok_or_else(|| {
             error!(
                 Invalid,
                 "`claim` {:#x} names no message: it was received or discarded, or never claimed", id.0
@@ -267,39 +329,13 @@ impl Matching {
     }
 }
 
-/// Gives a new receive the message that was waiting for it. It takes `completion` if, and only if, it answers queued.
-#[inline(never)]
-fn meet(
-    stack: &mut Stack,
-    (receipt, body): (Receipt, Body),
-    target: Target,
-    completion: &mut Option<Completion>,
-) -> Status {
-    let payload = match &body {
-        Body::Inline(bytes) => NonNull::from(bytes).cast(),
-        Body::Buffer(buffer) => buffer.data(),
-        &Body::Offer(key) => {
-            Receive { target, completion: completion.take() }.accept(stack, receipt, key);
-            return Status::Queued;
-        }
-    };
-    // SAFETY: only the owner posts a receive.
-    let result = unsafe { target.fill(receipt, payload) };
-    body.discard(stack, 0);
-    // An error from the call itself would say that nothing has happened.
-    result.map_or_else(
-        |error| {
-            stack.endpoints.complete(completion.take(), Err(error));
-            Status::Queued
-        },
-        |()| Status::Done,
-    )
-}
-
 /// Fails if `wanted` names a peer that can send nothing more.
 #[inline(always)]
 fn check_source(endpoints: &Endpoints, wanted: Match) -> Result<()> {
-    wanted.peer().map_or(Ok(()), |peer| endpoints.get(peer)?.check())
+    match wanted.peer() {
+        Some(peer) => endpoints.get(peer)?.check(),
+        None => Ok(()),
+    }
 }
 
 #[cold]

@@ -2,7 +2,7 @@
 
 use corewire_btl::Peer;
 
-use super::{Match, Receipt, pattern::Pattern, posted::Posted, unexpected::Unexpected};
+use super::{Match, Receipt, pattern::Pattern, posted::Posted, slab::Number, unexpected::Unexpected};
 
 /// Numbers below a bound, from a seed.
 fn dice(mut state: u64) -> impl FnMut(u64) -> u64 {
@@ -19,7 +19,11 @@ fn pattern(roll: &mut impl FnMut(u64) -> u64) -> Pattern {
 
 /// Whether the queue is to grow at this step. It fills and drains by turns, so that both its short and its long ways are used.
 fn grows(step: u64, roll: &mut impl FnMut(u64) -> u64) -> bool {
-    roll(10) < if step / 200 % 2 == 0 { 7 } else { 1 }
+    roll(10) < if (step / 200).is_multiple_of(2) { 7 } else { 1 }
+}
+
+fn take(posted: &mut Posted<u64>, number: Option<Number>) -> Option<u64> {
+    number.map(|number| (*posted.get_mut(number), posted.remove(number)).0)
 }
 
 #[test]
@@ -28,14 +32,16 @@ fn a_message_goes_to_the_oldest_receive_that_takes_it() {
     for step in 0..100_000 {
         if grows(step, &mut roll) {
             let pattern = pattern(&mut roll);
-            plain.push((pattern, step, posted.post(pattern, step)));
+            plain.push((pattern, step, posted.post(pattern, || step)));
         } else if roll(8) == 0 && !plain.is_empty() {
-            let (_, receive, key) = plain.remove(roll(plain.len() as u64) as usize);
-            assert_eq!((posted.remove(key), posted.remove(key)), (Some(receive), None));
+            let (_, receive, id) = plain.remove(roll(plain.len() as u64) as usize);
+            let number = posted.named(id);
+            assert_eq!((take(&mut posted, number), posted.named(id)), (Some(receive), None));
         } else {
             let (peer, bits) = (Peer(roll(3) as u32), roll(8));
             let place = plain.iter().position(|(pattern, ..)| pattern.takes(peer, bits));
-            assert_eq!(posted.take(peer, bits), place.map(|place| plain.remove(place).1), "at step {step}");
+            let number = posted.find(peer, bits);
+            assert_eq!(take(&mut posted, number), place.map(|place| plain.remove(place).1), "at step {step}");
         }
         assert_eq!(posted.len(), plain.len());
     }
@@ -52,7 +58,9 @@ fn a_receive_gets_the_oldest_message_that_it_takes() {
         } else {
             let pattern = pattern(&mut roll);
             let place = plain.iter().position(|receipt| pattern.takes(receipt.peer, receipt.bits));
-            let found = unexpected.find(pattern).map(|key| unexpected.remove(key).0);
+            let found = unexpected
+                .find(pattern)
+                .map(|number| (unexpected.claim(number).receipt, unexpected.remove(number)).0);
             assert_eq!(found, place.map(|place| plain.remove(place)), "at step {step}");
         }
         assert!(unexpected.iter().map(|(_, receipt)| receipt).eq(&plain));

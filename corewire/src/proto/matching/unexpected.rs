@@ -4,113 +4,153 @@
 //! ignore mask, uses an index: by peer and bits, or by bits alone. An index is brought up to date only then, so it costs
 //! nothing until it is needed, and each message enters it at most once.
 
-use slotmap::DefaultKey as Key;
+use corewire_btl::Peer;
 
 use super::{
     Match, Receipt,
-    list::{self, Index, List, Name, Node, Nodes},
+    index::{Index, Name},
     pattern::Pattern,
+    queue::{Links, Queue},
+    slab::{Number, Slab},
 };
 
-/// So many at the front are looked at before an index is.
-const FEW: usize = 2;
-
-// The links. The first two are also the numbers of their indexes.
-const FROM_ONE: usize = 0;
-const FROM_ANY: usize = 1;
-const ARRIVAL: usize = 2;
-
-struct Waiting<T> {
-    receipt: Receipt,
-    /// Those that are in an index are all older than those that are not.
-    is_indexed: [bool; 2],
-    body: T,
+pub struct Message<T> {
+    pub receipt: Receipt,
+    pub body: T,
+    sequence: u64,
+    /// It has left the queue.
+    is_claimed: bool,
 }
 
-impl<T> Waiting<T> {
-    fn name(&self, link: usize) -> Name {
-        (if link == FROM_ONE { self.receipt.peer } else { Match::ANY_PEER }, self.receipt.bits)
+/// An index of the messages that came before some moment.
+#[derive(Default)]
+struct Lagging {
+    index: Index,
+    /// It has the messages whose sequence numbers are below this.
+    end: u64,
+    /// The oldest that it lacks.
+    next: Option<Number>,
+}
+
+impl Lagging {
+    #[inline(never)]
+    fn catch_up(&mut self, links: &Links<Name>, arrivals: Queue, is_from_any: bool) {
+        let mut next = self.next.take();
+        while let Some(number) = next {
+            let (peer, bits) = links.label(number);
+            self.index.push(number, (if is_from_any { Match::ANY_PEER } else { peer }, bits));
+            next = links.after(arrivals, number);
+        }
     }
 }
 
 pub struct Unexpected<T> {
-    nodes: Nodes<Waiting<T>, 3>,
-    arrivals: List,
-    indexes: [Index; 2],
+    slab: Slab<Message<T>>,
+    arrivals: Queue,
+    links: Links<Name>,
+    from_one: Lagging,
+    from_any: Lagging,
+    len: usize,
+    sequence: u64,
 }
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        let (nodes, arrivals, indexes) = Default::default();
-        Self { nodes, arrivals, indexes }
+        let (slab, arrivals, links, from_one, from_any, len, sequence) = Default::default();
+        Self { slab, arrivals, links, from_one, from_any, len, sequence }
     }
 }
 
 impl<T> Unexpected<T> {
-    #[inline(always)]
+    /// How many are in the queue.
     pub fn len(&self) -> usize {
-        self.nodes.len()
+        self.len
     }
 
-    /// Every message, oldest first.
-    pub fn iter(&self) -> impl Iterator<Item = (Key, &Receipt)> {
-        self.arrivals.iter(&self.nodes, ARRIVAL).map(|(key, waiting)| (key, &waiting.receipt))
+    /// Those, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = (Number, &Receipt)> {
+        self.links.iter(self.arrivals).map(|number| (number, &self.slab[number].receipt))
     }
 
-    pub fn oldest(&self) -> Option<Key> {
-        self.arrivals.first()
+    /// Those that have been claimed, and not removed.
+    pub fn claimed(&self) -> impl Iterator<Item = Number> {
+        self.slab.iter().filter_map(|(number, message)| message.is_claimed.then_some(number))
     }
 
-    pub fn receipt(&self, key: Key) -> Receipt {
-        self.nodes[key].value.receipt
-    }
-
-    #[inline]
-    pub fn push(&mut self, receipt: Receipt, body: T) {
-        let key = self.nodes.insert(Node::new(Waiting { receipt, is_indexed: [false; 2], body }));
-        self.arrivals.push(&mut self.nodes, ARRIVAL, key);
+    #[inline(always)]
+    pub fn push(&mut self, receipt: Receipt, body: T) -> &mut T {
+        let sequence = self.sequence;
+        let (number, _) = self.slab.insert(|| Message { receipt, body, sequence, is_claimed: false });
+        (self.sequence, self.len) = (sequence + 1, self.len + 1);
+        self.links.push(&mut self.arrivals, number, (receipt.peer, receipt.bits));
+        self.from_one.next.get_or_insert(number);
+        self.from_any.next.get_or_insert(number);
+        &mut self.slab[number].body
     }
 
     /// The oldest message that `pattern` takes.
-    #[inline]
-    pub fn find(&mut self, pattern: Pattern) -> Option<Key> {
-        let most = if pattern.ignore == 0 { FEW } else { usize::MAX };
-        let takes =
-            |(key, receipt): (Key, &Receipt)| pattern.takes(receipt.peer, receipt.bits).then_some(key);
-        let found = self.iter().take(most).find_map(takes);
-        if found.is_some() || self.len() <= most {
-            return found;
+    #[inline(always)]
+    pub fn find(&mut self, pattern: Pattern) -> Option<Number> {
+        let Pattern { peer, bits, ignore } = pattern;
+        let oldest = self.arrivals.first()?;
+        let (its_peer, its_bits) = self.links.label(oldest);
+        if pattern.takes(its_peer, its_bits) {
+            return Some(oldest);
+        } else if self.len == 1 {
+            return None;
         }
-        let link = if pattern.peer == Match::ANY_PEER { FROM_ANY } else { FROM_ONE };
-        self.update_index(link);
-        self.indexes[link].first((pattern.peer, pattern.bits))
+        self.search(peer, bits, ignore)
     }
 
-    /// Takes out a message that has just been found.
-    #[inline]
-    pub fn remove(&mut self, key: Key) -> (Receipt, T) {
-        for link in [FROM_ONE, FROM_ANY] {
-            let waiting = &self.nodes[key].value;
-            if waiting.is_indexed[link] {
-                let name = waiting.name(link);
-                self.indexes[link].unlink(&mut self.nodes, link, name, |_, _| Some(key));
+    /// It takes the pattern in parts, which stay in registers.
+    #[inline(never)]
+    fn search(&mut self, peer: Peer, bits: u64, ignore: u64) -> Option<Number> {
+        if ignore != 0 {
+            let pattern = Pattern { peer, bits, ignore };
+            return self.links.find(self.arrivals, |&(peer, bits)| pattern.takes(peer, bits));
+        }
+        let lagging = if peer == Match::ANY_PEER { &mut self.from_any } else { &mut self.from_one };
+        if lagging.next.is_some() {
+            lagging.catch_up(&self.links, self.arrivals, peer == Match::ANY_PEER);
+            lagging.end = self.sequence;
+        }
+        lagging.index.find((peer, bits))
+    }
+
+    /// Takes a message out of the queue. It is kept until it is [removed](Self::remove).
+    #[inline(always)]
+    pub fn claim(&mut self, number: Number) -> &Message<T> {
+        let message = &mut self.slab[number];
+        message.is_claimed = true;
+        for Lagging { index, end, next } in [&mut self.from_one, &mut self.from_any] {
+            if message.sequence < *end {
+                index.unlink(number);
+            } else if *next == Some(number) {
+                *next = self.links.after(self.arrivals, number);
             }
         }
-        self.arrivals.unlink(&mut self.nodes, ARRIVAL, key);
-        let Waiting { receipt, body, .. } = self.nodes.remove(key).expect("it has just been unlinked").value;
-        (receipt, body)
+        self.links.unlink(&mut self.arrivals, number);
+        self.len -= 1;
+        message
     }
 
-    #[inline]
-    fn update_index(&mut self, link: usize) {
-        let newest = self.arrivals.iter_back(&self.nodes, ARRIVAL);
-        let mut next = newest.take_while(|(_, waiting)| !waiting.is_indexed[link]).last().map(|(key, _)| key);
-        while let Some(key) = next {
-            let waiting = &mut self.nodes[key].value;
-            waiting.is_indexed[link] = true;
-            let name = waiting.name(link);
-            self.indexes[link].push(&mut self.nodes, link, name, key);
-            next = list::after(&self.nodes, ARRIVAL, key);
-        }
+    pub fn id(&self, number: Number) -> u64 {
+        self.slab.id(number)
+    }
+
+    /// The claimed message with this `id`, if it is still there.
+    pub fn named(&self, id: u64) -> Option<Number> {
+        self.slab.find(id).filter(|&number| self.slab[number].is_claimed)
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, number: Number) -> &mut Message<T> {
+        &mut self.slab[number]
+    }
+
+    /// Drops a message that has been claimed.
+    #[inline(always)]
+    pub fn remove(&mut self, number: Number) {
+        self.slab.remove(number);
     }
 }
