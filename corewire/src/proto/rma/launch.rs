@@ -7,8 +7,8 @@ use corewire_btl::{Access, AtomicOp, Error, Peer, Request, Result, error, racy};
 use zerocopy::IntoBytes;
 
 use super::{
-    Delegated, Pending, Rma,
-    ledger::{Deferred, cost},
+    Delegated, Form, Pending, Rma,
+    ledger::Deferred,
     path::{Path, Place, Role},
     shared::SharedGet,
     store_fetched,
@@ -35,11 +35,12 @@ impl Rma {
         completion: &mut Option<Completion>,
     ) -> Status {
         let ledger = self.ledgers.of(peer);
-        let may_leave = ledger.is_clear_for(place.path) && ledger.has_credit_for(&pending);
+        let cost = ledger.cost(&pending);
+        let may_leave = ledger.is_clear_for(place.path) && ledger.has_credit_for(cost);
         if may_leave && matches!(place.path, Path::Messages) && !pending.is_transfer() {
             // The books are kept while it travels.
             let has_left = self.send_request(&mut stack.endpoints, peer, &place, &pending);
-            self.enter(peer, &mut pending).spent += cost(&pending);
+            self.enter(peer, &mut pending).spent += cost;
             return self.await_answer(peer, pending, has_left, completion);
         }
         pending.completion = completion.take();
@@ -59,7 +60,7 @@ impl Rma {
                 None => false,
                 Some(Deferred::Fence) => true,
                 Some(Deferred::Operation(place, pending)) => {
-                    ledger.lets_pass(place.path) && ledger.has_credit_for(pending)
+                    ledger.lets_pass(place.path) && ledger.has_credit_for(ledger.cost(pending))
                 }
             };
             match ledger.deferred.pop_front_if(|_| is_ready) {
@@ -76,10 +77,12 @@ impl Rma {
         let endpoints = &mut stack.endpoints;
         // SAFETY: the operation passed the checks, and its user has lent its buffers until it is locally complete.
         let ran = unsafe {
-            match &mut pending.scattered {
+            match self.layouts(peer, &pending) {
                 Some(scattered) => {
-                    scattered.needs_transfer |= scattered.view.needs_owner() && endpoints.is_helper;
-                    self.copy_directly(endpoints, peer, &mut place, scattered)
+                    if scattered.view.needs_owner() && endpoints.is_helper {
+                        pending.form = Form::ScatteredTransfer;
+                    }
+                    self.copy_directly(endpoints, peer, &mut place, &scattered)
                         .map(|has_run| has_run.then_some(0))
                 }
                 None if place.role == Role::Signal
@@ -104,7 +107,7 @@ impl Rma {
     #[inline(never)]
     fn launch(&mut self, stack: &mut Stack, peer: Peer, place: Place, mut pending: Pending) {
         let ledger = self.ledgers.of(peer);
-        ledger.spent += cost(&pending);
+        ledger.spent += ledger.cost(&pending);
         pending.is_unordered = matches!(place.path, Path::Network { .. }) || pending.is_transfer();
         if pending.is_unordered {
             ledger.unordered.push_back(pending.serial);
@@ -112,8 +115,8 @@ impl Rma {
         let Path::Network { route, registration, .. } = place.path else {
             return self.emulate(stack, peer, &place, pending);
         };
-        if pending.scattered.is_some() {
-            return self.start_series(stack, peer, place, pending);
+        if let Some(scattered) = self.layouts(peer, &pending) {
+            return self.start_series(stack, peer, place, pending, scattered);
         }
         let mut request = Request::new(0, registration, place.offset, pending.access);
         request.device = self.device_of(pending.local);
@@ -172,7 +175,7 @@ impl Rma {
         if let Access::Put(bytes) = pending.access
             && pending.is_transfer()
         {
-            let (view, shape) = match &pending.scattered {
+            let (view, shape) = match self.layouts(peer, &pending) {
                 Some(scattered) => {
                     scattered.send_runs(endpoints, peer);
                     (scattered.view.clone(), Some(scattered.places.record(place.region)))
@@ -222,8 +225,9 @@ impl Rma {
         pending: &Pending,
     ) -> bool {
         let more = pending.flags.contains(Flags::MORE);
-        if let Some(scattered) = &pending.scattered {
-            return scattered.send_request(endpoints, peer, region, more);
+        if pending.form != Form::Plain {
+            let scattered = &self.ledgers.of(peer).scattered[&pending.serial];
+            return scattered.send_request(endpoints, peer, region, pending.form, more);
         }
         match pending.access {
             Access::Put(bytes) => {
@@ -289,8 +293,8 @@ impl Rma {
         unsafe {
             match (pending.access, payload.first_chunk()) {
                 _ if answer.outcome != 0 => {}
-                (Access::Get(_), _) if let Some(scattered) = &pending.scattered => {
-                    scattered.view.unpack(0, payload.into())
+                (Access::Get(_), _) if pending.form != Form::Plain => {
+                    self.unpack_answer(peer, pending.serial, payload)
                 }
                 (Access::Get(buffer), _) => {
                     racy::copy(NonNull::from(payload).cast(), buffer.cast(), payload.len())
@@ -304,6 +308,15 @@ impl Rma {
         Ok(())
     }
 
+    /// # Safety
+    ///
+    /// The scattered get with this `serial` number has the payload's length, and no callback.
+    #[cold]
+    unsafe fn unpack_answer(&mut self, peer: Peer, serial: u64, payload: &[u8]) {
+        // SAFETY: the caller's promise, and the user has lent the memory until the operation ends.
+        unsafe { self.ledgers.of(peer).scattered[&serial].view.unpack(0, payload.into()) }
+    }
+
     /// Accepts the transfer that answers a large get.
     pub(super) fn hear_large_answer(
         &mut self,
@@ -314,13 +327,13 @@ impl Rma {
         // This side may have read the first bytes from a local peer.
         let is_local = endpoints[offer.peer].route.is_local();
         let fits = |pending: &Pending| match pending.access {
-            Access::Get(buffer) if is_local && pending.scattered.is_none() => buffer.len() >= offer.len,
+            Access::Get(buffer) if is_local && pending.form == Form::Plain => buffer.len() >= offer.len,
             Access::Get(buffer) => buffer.len() == offer.len,
             _ => false,
         };
         let pending = self.answered(endpoints, offer.peer, answer, fits)?;
         if let Access::Get(buffer) = pending.access {
-            let view = match &pending.scattered {
+            let view = match self.layouts(offer.peer, &pending) {
                 Some(scattered) => scattered.view.clone(),
                 None => {
                     // SAFETY: the buffer is long enough.

@@ -3,13 +3,17 @@
 //! An operation waits in the ledger, with its buffer, while it lacks credit or a fence holds it. Credit
 //! bounds what the target may have to buffer for its answers, so it never waits for room to serve.
 
-use std::collections::VecDeque;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    rc::Rc,
+};
 
 use corewire_btl::{Access, Error, ErrorKind, Peer, Result};
 
 use super::{
-    Pending, Rma,
+    Form, Pending, Rma,
     path::{Path, Place},
+    scattered::Scattered,
     shared::SharedGets,
     target::Debt,
     wire::Run,
@@ -58,18 +62,10 @@ pub(super) struct Ledger {
     /// What this side owes for the peer's own operations.
     pub debt: Debt,
     pub shared: SharedGets,
+    /// The layouts of the operations that have any, by their serial numbers.
+    pub scattered: BTreeMap<u64, Rc<Scattered>>,
     /// The vector of the peer's next scattered put or get.
     pub runs: Vec<Run>,
-}
-
-/// One that has the longest vector takes all the credit.
-#[inline(always)]
-pub(super) fn cost(pending: &Pending) -> usize {
-    let plain = OVERHEAD + pending.access.size().min(limits::SMALL);
-    pending
-        .scattered
-        .as_ref()
-        .map_or(plain, |scattered| CREDIT.min(plain + size_of_val(scattered.places.runs())))
 }
 
 impl Ledger {
@@ -92,8 +88,20 @@ impl Ledger {
     }
 
     #[inline(always)]
-    pub fn has_credit_for(&self, pending: &Pending) -> bool {
-        self.spent + cost(pending) <= CREDIT
+    pub fn has_credit_for(&self, cost: usize) -> bool {
+        self.spent + cost <= CREDIT
+    }
+
+    #[inline(always)]
+    pub fn cost(&self, pending: &Pending) -> usize {
+        let plain = OVERHEAD + pending.access.size().min(limits::SMALL);
+        if pending.form == Form::Plain { plain } else { self.cost_with_runs(pending.serial, plain) }
+    }
+
+    /// The longest vector takes all the credit.
+    #[cold]
+    fn cost_with_runs(&self, serial: u64, plain: usize) -> usize {
+        CREDIT.min(plain + size_of_val(self.scattered[&serial].places.runs()))
     }
 
     /// Fails if the put before the signal with this `serial` number has.
@@ -265,7 +273,7 @@ impl Rma {
         result: Result<()>,
     ) {
         let ledger = self.ledgers.of(peer);
-        ledger.spent -= cost(&pending);
+        ledger.spent -= ledger.cost(&pending);
         ledger.is_fenced &= ledger.spent > 0;
         if pending.is_unordered
             && let Ok(index) = ledger.unordered.binary_search(&pending.serial)
@@ -288,8 +296,13 @@ impl Rma {
         result: Result<()>,
     ) {
         self.end_locally(peer, &mut pending, result.is_ok());
-        if let Err(error) = &result {
-            self.note_failure(peer, &pending, error);
+        if pending.form != Form::Plain {
+            self.forget_layouts(peer, pending.serial);
+        }
+        match &result {
+            Err(error) if pending.is_signalled => self.leave_to_signal(peer, pending.serial, error),
+            Err(error) if pending.completion.is_none() => self.leave_to_flush(peer, error.clone()),
+            _ => {}
         }
         endpoints.complete(pending.completion, result);
         if let Some(local) = pending.local {
@@ -298,17 +311,24 @@ impl Rma {
         }
     }
 
-    /// Leaves a failure to the put's signal, or to a flush if no completion is there to hear it.
+    /// Has the signal behind the put with this `serial` number fail, unless it is on its way.
     #[cold]
-    fn note_failure(&mut self, peer: Peer, pending: &Pending, error: &Error) {
+    fn leave_to_signal(&mut self, peer: Peer, serial: u64, error: &Error) {
         let lost_put = &mut self.ledgers.of(peer).lost_put;
-        match pending.is_signalled {
-            // No later put starts while a signal waits, so an earlier one's is on its way.
-            true if lost_put.as_ref().is_some_and(|(later, _)| *later > pending.serial) => {}
-            true => *lost_put = Some((pending.serial, error.clone())),
-            false if pending.completion.is_none() => self.leave_to_flush(peer, error.clone()),
-            false => {}
+        // No later put starts while a signal waits, so only the latest can have one waiting.
+        if lost_put.as_ref().is_none_or(|&(other, _)| other < serial) {
+            *lost_put = Some((serial, error.clone()));
         }
+    }
+
+    /// The layouts of an operation, if it is scattered.
+    pub(super) fn layouts(&mut self, peer: Peer, pending: &Pending) -> Option<Rc<Scattered>> {
+        (pending.form != Form::Plain).then(|| self.ledgers.of(peer).scattered[&pending.serial].clone())
+    }
+
+    #[cold]
+    fn forget_layouts(&mut self, peer: Peer, serial: u64) {
+        self.ledgers.of(peer).scattered.remove(&serial);
     }
 
     #[inline(always)]

@@ -29,7 +29,6 @@ use self::{
     ledger::Ledger,
     path::Place,
     registration::Exposed,
-    scattered::Scattered,
     series::Series,
     wire::{Answer, Get, Modify, Put, Runs, ScatteredGet, ScatteredPut, Signal},
 };
@@ -89,7 +88,7 @@ struct Pending {
     serial: u64,
     /// If it is scattered, only the kind and the size count.
     access: Access,
-    scattered: Option<Box<Scattered>>,
+    form: Form,
     /// Where an atomic's old value goes.
     fetch: Option<NonNull<u8>>,
     local: Option<RegionKey>,
@@ -103,15 +102,29 @@ struct Pending {
     completion: Option<Completion>,
 }
 
+// It is moved several times in each operation, and a longer one would be moved by a call.
+const _: () = assert!(size_of::<Pending>() <= 128);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Form {
+    #[default]
+    Plain,
+    /// Its ledger has its layouts.
+    Scattered,
+    /// Likewise, and it is emulated by a transfer however short it is. The helper thread may come to it, and only a transfer
+    /// can leave a callback to the owner.
+    ScatteredTransfer,
+}
+
 impl Pending {
     #[inline(always)]
     fn new(access: Access, local: Option<RegionKey>, flags: Flags) -> Self {
-        let (serial, scattered, fetch, is_locally_done, is_unordered, is_signalled, completion) =
+        let (serial, form, fetch, is_locally_done, is_unordered, is_signalled, completion) =
             Default::default();
         Self {
             serial,
             access,
-            scattered,
+            form,
             fetch,
             local,
             flags,
@@ -125,8 +138,7 @@ impl Pending {
     /// Whether its data goes by a transfer, if it is emulated.
     #[inline(always)]
     fn is_transfer(&self) -> bool {
-        self.access.size() > limits::SMALL
-            || self.scattered.as_ref().is_some_and(|scattered| scattered.needs_transfer)
+        self.access.size() > limits::SMALL || self.form == Form::ScatteredTransfer
     }
 
     /// Whether its answer brings data.
@@ -176,6 +188,29 @@ impl Rma {
         self.on_networks > 0
     }
 
+    /// Acts on the rarer requests, out of line so that the plain ones save no registers for them.
+    #[inline(never)]
+    fn receive_other(
+        &mut self,
+        stack: &mut Stack,
+        Received { peer, tag, header, payload }: Received<'_>,
+    ) -> Result<()> {
+        let endpoints = &mut stack.endpoints;
+        match tag {
+            Signal::TAG | Runs::TAG | ScatteredPut::TAG | ScatteredGet::TAG
+                if endpoints.stage >= Stage::Refusing =>
+            {
+                endpoints.refuse_service(peer);
+                Ok(())
+            }
+            Signal::TAG => self.hear_signal(endpoints, peer, parse(header)?),
+            Runs::TAG => self.hear_runs(peer, payload),
+            ScatteredPut::TAG => self.hear_scattered_put(endpoints, peer, parse(header)?, payload),
+            ScatteredGet::TAG => self.hear_scattered_get(stack, peer, parse(header)?),
+            _ => Err(unknown(tag)),
+        }
+    }
+
     fn delegate(&mut self, work: Delegated) -> Token {
         Token { family: wire::FAMILY, id: id_of(self.delegated.insert(work)) }
     }
@@ -183,25 +218,17 @@ impl Rma {
 
 impl Protocol for Rma {
     #[inline(always)]
-    fn receive(
-        &mut self,
-        stack: &mut Stack,
-        Received { peer, tag, header, payload }: Received<'_>,
-    ) -> Result<()> {
-        let endpoints = &mut stack.endpoints;
+    fn receive(&mut self, stack: &mut Stack, message: Received<'_>) -> Result<()> {
+        let (Received { peer, tag, header, payload }, endpoints) = (message, &mut stack.endpoints);
         match tag {
             Answer::TAG => self.hear_answer(endpoints, peer, parse(header)?, payload)?,
-            Put::TAG..=ScatteredGet::TAG if endpoints.stage >= Stage::Refusing => {
+            Put::TAG | Get::TAG | Modify::TAG if endpoints.stage >= Stage::Refusing => {
                 endpoints.refuse_service(peer)
             }
             Put::TAG => self.hear_put(endpoints, peer, parse(header)?, payload),
             Modify::TAG => self.hear_modify(endpoints, peer, parse(header)?, payload)?,
             Get::TAG => self.hear_get(stack, peer, parse(header)?),
-            Signal::TAG => self.hear_signal(endpoints, peer, parse(header)?)?,
-            Runs::TAG => self.hear_runs(peer, payload)?,
-            ScatteredPut::TAG => self.hear_scattered_put(endpoints, peer, parse(header)?, payload)?,
-            ScatteredGet::TAG => self.hear_scattered_get(stack, peer, parse(header)?)?,
-            _ => return Err(unknown(tag)),
+            _ => return self.receive_other(stack, message),
         }
         Ok(())
     }

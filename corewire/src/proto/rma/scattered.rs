@@ -6,6 +6,7 @@
 
 use std::{
     ptr::NonNull,
+    rc::Rc,
     sync::atomic::{Ordering::SeqCst, fence},
 };
 
@@ -13,7 +14,7 @@ use corewire_btl::{Access, Peer, Request, Result, error};
 use zerocopy::IntoBytes;
 
 use super::{
-    Operation, Pending, Rma,
+    Form, Operation, Pending, Rma,
     origin::{breach, check_key, permits},
     path::{Path, Place, Role},
     places::{Places, RemoteLayout},
@@ -81,8 +82,6 @@ pub(super) struct Scattered {
     pub direction: Direction,
     pub view: View,
     pub places: Places,
-    /// The helper thread may come to it, and only a transfer can leave a callback to the owner.
-    pub needs_transfer: bool,
 }
 
 impl Scattered {
@@ -109,7 +108,14 @@ impl Scattered {
 
     /// Sends a get, or a put that is no transfer. Returns whether it has left.
     #[inline(never)]
-    pub fn send_request(&self, endpoints: &mut Endpoints, peer: Peer, region: u64, more: bool) -> bool {
+    pub fn send_request(
+        &self,
+        endpoints: &mut Endpoints,
+        peer: Peer,
+        region: u64,
+        form: Form,
+        more: bool,
+    ) -> bool {
         self.send_runs(endpoints, peer);
         let (shape, len) = (self.places.record(region), self.view.size());
         match self.direction {
@@ -121,7 +127,11 @@ impl Scattered {
                     .send_packed_control(peer, &Unpacked { front: shape.with(&[]).more(more), len, pack })
             }
             Direction::Get => {
-                let get = ScatteredGet { shape, len: len as u64, wants_transfer: self.needs_transfer.into() };
+                let get = ScatteredGet {
+                    shape,
+                    len: len as u64,
+                    wants_transfer: (form == Form::ScatteredTransfer).into(),
+                };
                 endpoints.send_control(peer, get.with(&[]).more(more), None)
             }
         }
@@ -162,8 +172,12 @@ impl Rma {
             return Err(breach(key, lowest, direction.sized(places.extent)));
         }
         let local = self.regions.holding_view(local, &view)?;
-        let needs_transfer = view.needs_owner() && direction == Direction::Get;
-        let scattered = Scattered { direction, view, places, needs_transfer };
+        let form = if view.needs_owner() && direction == Direction::Get {
+            Form::ScatteredTransfer
+        } else {
+            Form::Scattered
+        };
+        let scattered = Scattered { direction, view, places };
         let mut place = Place {
             region: key.region(),
             offset: scattered.places.offset,
@@ -183,7 +197,8 @@ impl Rma {
             self.count_in_call(&mut stack.endpoints, peer, local, &access);
             return Ok(Status::Done);
         }
-        let pending = Pending { scattered: Some(Box::new(scattered)), ..Pending::new(access, local, flags) };
+        let pending = Pending { serial: self.next_serial, form, ..Pending::new(access, local, flags) };
+        self.ledgers.of(peer).scattered.insert(pending.serial, Rc::new(scattered));
         Ok(self.submit(stack, peer, place, pending, completion))
     }
 
@@ -231,7 +246,7 @@ impl Rma {
         place: &mut Place,
         scattered: &Scattered,
     ) -> Result<bool> {
-        let Scattered { direction, ref view, ref places, needs_transfer: _ } = *scattered;
+        let Scattered { direction, ref view, ref places } = *scattered;
         let hull = direction.sized(places.extent);
         match place.path {
             _ if view.needs_owner() && endpoints.is_helper => place.path = Path::Messages,

@@ -32,7 +32,6 @@ impl Rma {
         Ok(())
     }
 
-    #[inline(never)]
     pub(super) fn hear_scattered_put(
         &mut self,
         endpoints: &mut Endpoints,
@@ -61,7 +60,6 @@ impl Rma {
         Ok(())
     }
 
-    #[inline(never)]
     pub(super) fn hear_scattered_get(
         &mut self,
         stack: &mut Stack,

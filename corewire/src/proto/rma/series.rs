@@ -1,15 +1,14 @@
 //! A scattered put or get that a network runs by itself, as a series of requests: one for each run that its two sides
 //! have in common.
 
-use std::ptr::NonNull;
+use std::{ptr::NonNull, rc::Rc};
 
 use corewire_btl::{Peer, Request};
 
 use super::{
-    Delegated, Pending, Rma,
-    ledger::cost,
+    Delegated, Form, Pending, Rma,
     path::{Path, Place},
-    scattered::Direction,
+    scattered::{Direction, Scattered},
 };
 use crate::{
     completion::{Outcome, Token},
@@ -26,6 +25,7 @@ const LOWEST: NonNull<u8> = NonNull::dangling();
 pub(super) struct Series {
     place: Place,
     pending: Pending,
+    scattered: Rc<Scattered>,
     remote: View,
     /// How many bytes have had their request.
     posted: usize,
@@ -38,9 +38,17 @@ pub(super) struct Series {
 
 impl Rma {
     #[inline(never)]
-    pub(super) fn start_series(&mut self, stack: &mut Stack, peer: Peer, place: Place, pending: Pending) {
-        let remote = pending.scattered.as_ref().expect("only such a one is a series").places.view(LOWEST);
+    pub(super) fn start_series(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        place: Place,
+        pending: Pending,
+        scattered: Rc<Scattered>,
+    ) {
+        let remote = scattered.places.view(LOWEST);
         let series = Series {
+            scattered,
             place,
             pending,
             remote,
@@ -62,10 +70,9 @@ impl Rma {
         ended: Option<Outcome>,
     ) {
         let Delegated::Series(series) = &mut self.delegated[key_of(token.id)] else { return };
-        let Series { place, pending, remote, posted, in_flight, counted, outcome } = &mut **series;
-        let (Path::Network { route, registration, .. }, Some(scattered)) = (place.path, &pending.scattered)
-        else {
-            unreachable!("a series is scattered, and on a network");
+        let Series { place, pending, scattered, remote, posted, in_flight, counted, outcome } = &mut **series;
+        let Path::Network { route, registration, .. } = place.path else {
+            unreachable!("only a network runs one")
         };
         *in_flight -= usize::from(ended.is_some());
         if let (Outcome::Done(_), Some(ended)) = (&outcome, ended) {
@@ -101,9 +108,11 @@ impl Rma {
             let Series { mut place, mut pending, counted, outcome, .. } = *series;
             if let (Outcome::Unsupported, Some(rest)) = (&outcome, counted) {
                 // The network cannot count, so what is left is emulated, as a plain put.
-                let spent = cost(&pending);
-                (place.offset, pending.access, pending.scattered) = (rest.offset, rest.access, None);
-                self.ledgers.of(peer).spent -= spent - cost(&pending);
+                let ledger = self.ledgers.of(peer);
+                ledger.spent -= ledger.cost(&pending);
+                ledger.scattered.remove(&pending.serial);
+                (place.offset, pending.access, pending.form) = (rest.offset, rest.access, Form::Plain);
+                ledger.spent += ledger.cost(&pending);
             }
             self.end_request(stack, peer, &place, pending, outcome);
         }

@@ -90,7 +90,6 @@ impl Rma {
         debt.answer(endpoints, peer, debt.last_put, &[]);
     }
 
-    #[inline(never)]
     pub(super) fn hear_signal(
         &mut self,
         endpoints: &mut Endpoints,
