@@ -51,6 +51,7 @@ impl From<NonNull<[u8]>> for View {
 
 impl View {
     /// `len` bytes in blocks of `block`, each `stride` after the start of the one before. The last may be short.
+    #[inline]
     pub fn strided(start: *mut u8, len: usize, block: usize, stride: isize) -> Result<Self> {
         if block == 0 {
             return Err(error!(Invalid, "`block` is 0: a strided layout needs blocks of at least one byte"));
@@ -85,6 +86,7 @@ impl View {
         Self::new(data.cast(), len, Layout::Packed(packer))
     }
 
+    #[inline(always)]
     fn new(start: *mut u8, len: usize, layout: Layout) -> Result<Self> {
         match layout {
             _ if isize::try_from(len).is_err() => Err(error!(Invalid, "{len} is an impossible length")),
@@ -265,6 +267,12 @@ impl View {
                 _ if packed.is_empty() => {}
                 Layout::Packed(packer) => {
                     packer(self.start.cast(), offset, next.as_ptr().cast(), packed.len())
+                }
+                // Most calls are for all of a view. Each division below costs as much as a dozen blocks.
+                Layout::Strided { block, stride } if offset == 0 && end.is_multiple_of(block) => {
+                    let (own, dense) = ((NonNull::new_unchecked(self.start), stride), (next, block as isize));
+                    let (from, to) = if PACK { (own, dense) } else { (dense, own) };
+                    racy::copy_blocks(from, to, block, end / block);
                 }
                 Layout::Strided { block, stride } if offset.div_ceil(block) < end / block => {
                     let whole = offset.div_ceil(block)..end / block;
