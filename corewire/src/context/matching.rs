@@ -458,7 +458,11 @@ unsafe fn post(
     target: Target,
     completion: impl FnOnce() -> Option<Completion>,
 ) -> Result<(Status, OperationId)> {
-    worker.rma.regions.check_host_view(&target.view)?;
+    // A view that is one run stays in registers unless its address is taken.
+    match target.view.as_contiguous() {
+        Some(bytes) => worker.rma.regions.check_host_memory(bytes)?,
+        None => worker.rma.regions.check_host_view(&target.view)?,
+    }
     // SAFETY: the caller's promise.
     unsafe { worker.matching.post(&mut worker.stack, wanted, target, completion) }
 }

@@ -22,7 +22,8 @@ pub struct Posted<T> {
     slab: Slab<Waiting<T>>,
     /// A receive for any peer has a name of its own.
     hashed: Index,
-    masked: (Queue, Links<Pattern>),
+    masked: Queue,
+    links: Links<()>,
     len: usize,
     /// How many have a mask, or are for any peer.
     wild: usize,
@@ -31,8 +32,8 @@ pub struct Posted<T> {
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        let (slab, hashed, masked, len, wild, sequence) = Default::default();
-        Self { slab, hashed, masked, len, wild, sequence }
+        let (slab, hashed, masked, links, len, wild, sequence) = Default::default();
+        Self { slab, hashed, masked, links, len, wild, sequence }
     }
 }
 
@@ -58,7 +59,7 @@ impl<T> Posted<T> {
         self.wild += usize::from(pattern.is_wild());
         match pattern.ignore {
             0 => self.hashed.push(number, (pattern.peer, pattern.bits)),
-            _ => self.masked.1.push(&mut self.masked.0, number, pattern),
+            _ => self.links.push(&mut self.masked, number, ()),
         }
         id
     }
@@ -88,7 +89,7 @@ impl<T> Posted<T> {
         self.wild -= usize::from(pattern.is_wild());
         match pattern.ignore {
             0 => self.hashed.unlink(number),
-            _ => self.masked.1.unlink(&mut self.masked.0, number),
+            _ => self.links.unlink(&mut self.masked, number),
         }
     }
 
@@ -98,7 +99,7 @@ impl<T> Posted<T> {
             Some((one, other)) if self.slab[other].sequence < self.slab[one].sequence => Some(other),
             _ => one.or(other),
         };
-        let masked = self.masked.1.find(self.masked.0, |pattern| pattern.takes(peer, bits));
+        let masked = self.links.iter(self.masked).find(|&number| self.slab[number].pattern.takes(peer, bits));
         older(older(exact, self.hashed.find((Match::ANY_PEER, bits))), masked)
     }
 }

@@ -30,7 +30,8 @@ impl<T> Slab<T> {
     pub fn insert(&mut self, make: impl FnOnce() -> T) -> (Number, u64) {
         let number = self.vacant.pop().unwrap_or_else(|| self.grow());
         let slot = &mut self.slots[number as usize];
-        slot.entry.get_or_insert_with(make);
+        // There is nothing to drop, and a call for that would keep the entry from being built here.
+        std::mem::forget(slot.entry.replace(make()));
         (number, u64::from(slot.version) << 32 | u64::from(number))
     }
 
