@@ -1,6 +1,6 @@
 //! Groups, and collectives on them.
 
-use std::{borrow::Cow, ffi::c_void, mem::MaybeUninit, ptr::NonNull};
+use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 
 use corewire::{
     Extent, Group, ReduceOp, Result,
@@ -227,22 +227,12 @@ unsafe fn request<'a>(
     let (kind, is_varying) =
         (KINDS.get(((given.kind & !CW_VARYING) as usize).wrapping_sub(1)), given.kind & CW_VARYING != 0);
     let &kind = kind.ok_or_else(|| error!(Invalid, "`kind` is {}, which is no collective", given.kind))?;
-    let side = |start: *const c_void, extents: *const cw_extent, name| -> Result<Side<'a>> {
-        // C does not say how long a buffer is.
-        let len = if start.is_null() { 0 } else { isize::MAX as usize };
-        let bytes = NonNull::slice_from_raw_parts(
-            NonNull::new(start.cast_mut().cast()).unwrap_or(NonNull::dangling()),
-            len,
-        );
-        let extents = match extents.is_null() {
-            true => &[],
-            // SAFETY: the caller's promise, and the two structs have the same layout.
-            false => {
-                unsafe { arguments::array(extents.cast::<Extent>(), context.shape(Group(group))?.1, name) }?
-            }
+    let [input_extents, output_extents] =
+        match given.input_extents.is_null() && given.output_extents.is_null() {
+            true => [&[][..]; 2],
+            // SAFETY: the caller's promise.
+            false => unsafe { extents(context, group, given) }?,
         };
-        Ok(Side { bytes, extents: Cow::Borrowed(extents) })
-    };
     let is_in_place = given.input == given.output && given.input_extents.is_null();
     Ok(Request {
         kind,
@@ -250,14 +240,35 @@ unsafe fn request<'a>(
         root: given.root as usize,
         len: given.length,
         unit: 1,
-        input: if is_in_place {
-            None
-        } else {
-            Some(side(given.input, given.input_extents, "input_extents")?)
-        },
-        output: side(given.output, given.output_extents, "output_extents")?,
+        input: (!is_in_place).then(|| side(given.input, input_extents)),
+        output: side(given.output, output_extents),
         reducer: if kind.reduces() { Some(reducer(given)?) } else { None },
     })
+}
+
+/// C does not say how long a buffer is.
+#[inline(always)]
+fn side(start: *const c_void, extents: &[Extent]) -> Side<'_> {
+    let (start, len) = NonNull::new(start.cast_mut().cast())
+        .map_or((NonNull::dangling(), 0), |start| (start, isize::MAX as usize));
+    Side { bytes: NonNull::slice_from_raw_parts(start, len), extents }
+}
+
+/// # Safety
+///
+/// The header's contract.
+#[inline(never)]
+unsafe fn extents<'a>(
+    context: &Context,
+    group: cw_group,
+    given: &cw_collective,
+) -> Result<[&'a [Extent]; 2]> {
+    let (_, size) = context.shape(Group(group))?;
+    // SAFETY: the caller's promise, and the two structs have the same layout.
+    let array = |start: *const cw_extent, name| unsafe {
+        arguments::array(start.cast(), if start.is_null() { 0 } else { size }, name)
+    };
+    Ok([array(given.input_extents, "input_extents")?, array(given.output_extents, "output_extents")?])
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Groups, and collectives on them.
 
-use std::{borrow::Cow, ffi::c_void, mem, ptr::NonNull, slice};
+use std::{ffi::c_void, mem, ptr::NonNull, slice};
 
 use corewire_btl::{Peer, Result, error};
 use half::{bf16, f16};
@@ -165,7 +165,7 @@ impl<'a, T: Element> Collective<'a, T> {
         };
         let side = |start: NonNull<u8>, len, parts| {
             let extents = if let Varying(extents) = parts { extents } else { &[] };
-            Side { bytes: NonNull::slice_from_raw_parts(start, len), extents: Cow::Borrowed(extents) }
+            Side { bytes: NonNull::slice_from_raw_parts(start, len), extents }
         };
         let output_len = size_of_val(output);
         Ok(Request {
@@ -278,10 +278,14 @@ impl<M: Mode> Context<M> {
         self.core().with(
             #[inline(always)]
             |worker| {
-                let check = |bytes| worker.rma.regions.check_host_memory(bytes);
                 // SAFETY: the caller's promise.
                 unsafe {
-                    worker.coll.start(&mut worker.stack.endpoints, (group.0, request), check, completion)
+                    worker.coll.start(
+                        &mut worker.stack.endpoints,
+                        (group.0, request),
+                        &worker.rma.regions,
+                        completion,
+                    )
                 }
             },
         )
@@ -311,15 +315,28 @@ impl<M: Mode> Context<M> {
     /// Gives a collective's outcome. The outer error is that of a wait that has been cut short.
     #[inline(always)]
     fn await_collective(&self, started: Option<Started>) -> Result<Result<()>> {
-        let (mut outcome, mut is_behind) = (Ok(true), true);
         if let Some(started) = started {
-            self.core().wait_for_answers(|| {
-                (outcome, is_behind) = self
-                    .core()
-                    .quietly(|worker| (worker.coll.has_succeeded(started), worker.am.has_claimed()))?;
-                Ok(!matches!(outcome, Ok(false)))
-            })?;
+            let mut is_plain = true;
+            self.core().wait_for_answers(
+                #[inline(always)]
+                || {
+                    self.core().quietly(
+                        #[inline(always)]
+                        |worker| {
+                            let has_succeeded = worker.coll.peek(started);
+                            is_plain = has_succeeded.is_some() && !worker.am.has_claimed();
+                            has_succeeded != Some(false)
+                        },
+                    )
+                },
+            )?;
+            if is_plain {
+                return Ok(Ok(()));
+            }
+            if let Err(error) = self.core().quietly(|worker| worker.coll.has_succeeded(started))? {
+                return Ok(Err(error));
+            }
         }
-        Ok(outcome.and_then(|_| if is_behind { self.catch_up() } else { Ok(()) }))
+        Ok(self.catch_up())
     }
 }

@@ -139,12 +139,13 @@ impl<M: Mode> Context<M> {
         }
         let extent =
             |offset: &mut usize, &len| Some(Extent { offset: std::mem::replace(offset, *offset + len), len });
+        let extents: Vec<_> = lengths.iter().scan(0, extent).collect();
         let request = Request {
             kind: Kind::Allgather,
             is_varying: true,
             len: part.len(),
             input: Some(Side::new(part)),
-            output: Side { bytes: all, extents: lengths.iter().scan(0, extent).collect() },
+            output: Side { bytes: all, extents: &extents },
             ..Request::barrier()
         };
         let check = |worker: &mut Worker| {

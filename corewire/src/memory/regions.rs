@@ -183,8 +183,13 @@ impl Regions {
     }
 
     #[inline(always)]
+    pub fn has_devices(&self) -> bool {
+        self.device_hull.1 > 0
+    }
+
+    #[inline(always)]
     fn device_at(&self, bytes: NonNull<[u8]>) -> Option<Device> {
-        (self.device_hull.1 > 0).then(|| self.search_devices(bytes))?
+        self.has_devices().then(|| self.search_devices(bytes))?
     }
 
     #[cold]

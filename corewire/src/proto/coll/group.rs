@@ -11,7 +11,7 @@ use super::{
     algorithms::Planner,
     opening::Opening,
     plan::Action,
-    request::Request,
+    request::{Kept, Request, Signature},
     run::{Common, Failure, Link, Run},
     topology::Topology,
     wire::{Breach, Fault, digest},
@@ -20,6 +20,7 @@ use crate::{
     completion::Completion,
     endpoint::{Endpoints, wire::Record},
     limits,
+    memory::regions::Regions,
 };
 
 pub struct Group {
@@ -31,11 +32,11 @@ pub struct Group {
     /// How many collectives have been started, and how many have succeeded. Those are the first.
     started: u64,
     succeeded: u64,
-    waiting: VecDeque<(Request<'static>, Option<Completion>)>,
+    waiting: VecDeque<(Kept, Option<Completion>)>,
     /// Until it is open: the members, and how far it has come.
     pub opening: Option<Box<(Vec<Peer>, Opening)>>,
     topology: Topology,
-    /// Why no collective can begin: a member is known to be dead, or to have broken the group.
+    /// Why no collective can begin: it is broken, or a member is known to be dead or to have broken it.
     doom: Option<Failure>,
     /// Why its collectives have failed.
     broken: Option<Error>,
@@ -84,33 +85,62 @@ impl Group {
         }
     }
 
-    /// Starts a collective that has been checked. Returns its number, unless it has ended already. Only then does it
-    /// take `completion`.
+    /// The same, unless the group is broken.
+    #[inline(always)]
+    pub fn peek(&self, number: u64) -> Option<bool> {
+        self.broken.is_none().then_some(number < self.succeeded)
+    }
+
+    /// Starts a collective. Returns its number, unless it has ended already. Only then does it take `completion`.
     #[inline(always)]
     pub fn start(
         &mut self,
-        request: &Request<'_>,
+        (request, regions): (&Request<'_>, &Regions),
         completion: &mut Option<Completion>,
         endpoints: &mut Endpoints,
         common: &mut Common,
     ) -> Result<Option<u64>> {
-        let number = self.started;
-        self.started += 1;
-        if self.broken.is_none() && self.is_idle() {
-            let ended = self
-                .begin(request, common)
-                .and_then(|()| self.run.advance(&mut self.links, endpoints, common));
-            self.conclude(ended, endpoints, common);
-            if self.is_running {
-                self.completion = completion.take();
-            }
-        } else if self.broken.is_none() {
-            self.waiting.push_back((request.clone().into_owned(), completion.take()));
+        let is_repeat = self.is_idle()
+            && self.doom.is_none()
+            && !regions.has_devices()
+            && !request.has_extents()
+            && self.run.plans.recall(request.signature());
+        if !is_repeat && !self.admit(request, regions, completion, common)? {
+            return Ok(Some(self.started - 1));
         }
-        self.has_succeeded(number).map(|has_succeeded| (!has_succeeded).then_some(number))
+        self.begin(request);
+        self.started += 1;
+        let ended = self.run.advance(&mut self.links, endpoints, common);
+        self.conclude(ended, endpoints, common);
+        if !self.is_running {
+            return self.broken.clone().map_or(Ok(None), Err);
+        }
+        if completion.is_some() {
+            self.completion = completion.take();
+        }
+        Ok(Some(self.started - 1))
     }
 
-    /// Takes a chunk from `member`. It must then [advance](Self::advance).
+    /// Checks a request. Returns whether it has been planned, and can begin. Otherwise it waits, and must then [advance](Self::advance).
+    #[inline(never)]
+    fn admit(
+        &mut self,
+        request: &Request<'_>,
+        regions: &Regions,
+        completion: &mut Option<Completion>,
+        common: &mut Common,
+    ) -> Result<bool> {
+        request.check(self.own(), self.links.len(), regions)?;
+        self.broken.clone().map_or(Ok(()), Err)?;
+        if self.is_idle() && self.doom.is_none() {
+            return self.plan(request, common).map(|()| true);
+        }
+        self.waiting.push_back((Kept::new(request), completion.take()));
+        self.started += 1;
+        Ok(false)
+    }
+
+    /// Takes a chunk from `member`. Returns whether it must then [advance](Self::advance).
     #[inline(always)]
     pub fn hear_chunk(
         &mut self,
@@ -118,16 +148,17 @@ impl Group {
         chunk: (u32, &[u8]),
         endpoints: &mut Endpoints,
         common: &mut Common,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let may_run = self.is_running && !(endpoints.is_helper && self.needs_owner());
         let link = &mut self.links[member as usize];
         link.admit(chunk.1)?;
         match if may_run { self.run.take((member, link), chunk, endpoints, common) } else { Ok(false) } {
-            Ok(false) if self.broken.is_none() => link.keep(endpoints, chunk.0, chunk.1)?,
-            Ok(_) => {}
+            Ok(true) => return Ok(self.run.may_go_on()),
+            Ok(false) if self.broken.is_some() => {}
+            Ok(false) => link.keep(endpoints, chunk.0, chunk.1)?,
             Err(failure) => self.break_up(failure, endpoints, common),
         }
-        Ok(())
+        Ok(self.is_running || self.is_freed)
     }
 
     /// Notes that nothing more will come from `member`. It must then [advance](Self::advance).
@@ -191,6 +222,7 @@ impl Group {
         if self.broken.is_some() {
             return;
         }
+        self.doom = Some(Failure(error.clone(), fault));
         let completions = self
             .completion
             .take()
@@ -204,7 +236,7 @@ impl Group {
                 endpoints.send_control(link.peer, breach.with(&[]).urgent(true), None);
             }
         }
-        self.run.plan.clear(&mut common.spare);
+        self.run.plans.present.release(&mut common.spare);
         (self.is_running, self.broken, endpoints.work_done) = (false, Some(error), endpoints.work_done + 1);
     }
 
@@ -253,27 +285,32 @@ impl Group {
     fn begin_oldest(&mut self, endpoints: &mut Endpoints, common: &mut Common) {
         let Some((request, completion)) = self.waiting.pop_front() else { return };
         self.completion = completion;
-        self.begin(&request, common).unwrap_or_else(|failure| self.break_up(failure, endpoints, common));
+        let request = request.request();
+        let planned = self.doom.clone().map_or(Ok(()), Err);
+        match planned
+            .and_then(|()| self.plan(&request, common).map_err(|error| Failure::of(self.own(), error)))
+        {
+            Ok(()) => self.begin(&request),
+            Err(failure) => self.break_up(failure, endpoints, common),
+        }
     }
 
-    #[inline]
-    fn begin(&mut self, request: &Request<'_>, common: &mut Common) -> Result<(), Failure> {
-        self.doom.clone().map_or(Ok(()), Err)?;
-        let planned =
-            Planner { plan: &mut self.run.plan, topology: &self.topology, request, spare: &mut common.spare }
-                .run();
-        self.run.reducer = request.reducer;
-        let operands =
-            if self.needs_owner() { common.operands.reserve(2 * limits::SMALL).map(drop) } else { Ok(()) };
-        planned.and(operands).map_err(|error| Failure::of(self.own(), error))?;
-        let name = request.reducer.map_or(0, |reducer| reducer.name);
-        let shape = u64::from(name) << 32
-            | (request.shared_root() as u64) << 8
-            | (request.kind as u64) << 1
-            | u64::from(request.is_varying);
-        self.run.begin(digest([shape, self.succeeded]) as u32);
-        self.is_running = true;
+    /// Makes the present plan. It fails only for want of memory.
+    fn plan(&mut self, request: &Request<'_>, common: &mut Common) -> Result<()> {
+        if request.reducer.is_some_and(|reducer| reducer.needs_owner()) {
+            common.operands.reserve(2 * limits::SMALL)?;
+        }
+        let plan = self.run.plans.renew();
+        Planner { plan, topology: &self.topology, request, spare: &mut common.spare }.run()?;
+        plan.signature =
+            if plan.is_small() && !request.has_extents() { request.signature() } else { Signature::NONE };
         Ok(())
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, request: &Request<'_>) {
+        (self.run.reducer, self.is_running) = (request.reducer, true);
+        self.run.begin(digest([request.shape(), self.succeeded]) as u32);
     }
 
     /// Acts on how far the running collective has come.
@@ -282,17 +319,25 @@ impl Group {
         match has_ended {
             Ok(false) => {}
             Ok(true) => {
-                self.run.plan.clear(&mut common.spare);
+                self.run.plans.present.release(&mut common.spare);
                 (self.is_running, self.succeeded) = (false, self.succeeded + 1);
-                endpoints.complete(self.completion.take(), Ok(()));
+                if self.completion.is_some() {
+                    endpoints.complete(self.completion.take(), Ok(()));
+                }
             }
             Err(failure) => self.break_up(failure, endpoints, common),
         }
     }
 
+    /// Whether a collective waits that could begin.
+    #[inline(always)]
+    pub fn has_next(&self) -> bool {
+        !self.is_running && !self.waiting.is_empty()
+    }
+
     /// Whether it has done all but see its last messages leave.
     #[inline(always)]
     pub fn awaits_departure(&self) -> bool {
-        self.is_running && self.run.open_transfers().next().is_none()
+        self.is_running && self.run.awaits_departure()
     }
 }

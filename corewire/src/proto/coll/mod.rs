@@ -17,7 +17,6 @@ pub mod wire;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
-    ptr::NonNull,
 };
 
 use corewire_btl::{Error, Peer, Result, error};
@@ -37,6 +36,7 @@ use crate::{
         Endpoints, Stage,
         wire::{Received, Record, parse, unknown},
     },
+    memory::regions::Regions,
     table::{Table, id_of, key_of},
 };
 
@@ -126,29 +126,28 @@ impl Collectives {
         self.find(endpoints, id).map(|key| (self.groups[key].own() as usize, self.groups[key].links.len()))
     }
 
-    /// Starts a collective, if `check` passes the memory that it uses. `None` means that it has ended already. It takes
+    /// Starts a collective. `None` means that it has ended already. It takes
     /// `completion` only otherwise.
     ///
     /// # Safety
     ///
-    /// That memory stays valid, and is otherwise untouched, until it ends.
+    /// The memory that it uses stays valid, and is otherwise untouched, until it ends.
     #[inline(always)]
     pub unsafe fn start(
         &mut self,
         endpoints: &mut Endpoints,
         (id, request): (u64, &Request<'_>),
-        check: impl Fn(NonNull<[u8]>) -> Result<()>,
+        regions: &Regions,
         completion: &mut Option<Completion>,
     ) -> Result<Option<Started>> {
         endpoints.check_running()?;
         let key = self.find(endpoints, id)?;
         let group = &mut self.groups[key];
-        request.check(group.own(), group.links.len(), check)?;
-        let Some(number) = group.start(request, completion, endpoints, &mut self.common)? else {
+        let Some(number) = group.start((request, regions), completion, endpoints, &mut self.common)? else {
             return Ok(None);
         };
-        if group.awaits_departure() {
-            self.stalled.insert(key);
+        if group.awaits_departure() || group.has_next() {
+            self.resume(endpoints, key);
         }
         if self.busy.last() != Some(&key) {
             self.note_busy(key);
@@ -162,6 +161,12 @@ impl Collectives {
         let group =
             self.groups.get(key).ok_or_else(|| error!(Invalid, "the group was freed during a wait on it"))?;
         group.has_succeeded(number)
+    }
+
+    /// The same, for the usual outcomes.
+    #[inline(always)]
+    pub fn peek(&self, Started(key, number): Started) -> Option<bool> {
+        self.groups.get(key)?.peek(number)
     }
 
     /// Cancels the collectives that are under way.
@@ -252,6 +257,7 @@ impl Collectives {
     }
 
     /// The same as [`advance`](Self::advance), for a group that may not be open.
+    #[inline(never)]
     fn resume(&mut self, endpoints: &mut Endpoints, key: GroupKey) {
         match self.groups.get(key).and_then(|group| group.opening.as_deref()) {
             Some((_, opening)) => self.advance_openings(endpoints, opening.label),
@@ -320,9 +326,11 @@ impl Protocol for Collectives {
             return self.receive_other(endpoints, message);
         }
         let Chunk { group: id, member, check } = parse(message.header)?;
-        if let Some(group) = Self::addressed(&mut self.groups, message.peer, id, member)? {
-            group.hear_chunk(member, (check, message.payload), endpoints, &mut self.common)?;
-            self.advance(endpoints, key_of(id));
+        if let Some(group) = Self::addressed(&mut self.groups, message.peer, id, member)?
+            && group.hear_chunk(member, (check, message.payload), endpoints, &mut self.common)?
+            && !(group.advance(endpoints, &mut self.common) && !group.awaits_departure() && !group.is_freed)
+        {
+            self.resume(endpoints, key_of(id));
         }
         Ok(())
     }

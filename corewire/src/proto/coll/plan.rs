@@ -3,17 +3,19 @@
 //! A step's transfers run at once, a chunk at a time, and the next step starts when they have all ended. A transfer may
 //! be *gated* by another of its step, and then trails it. That pipelines a tree, and lets an exchange run in place.
 
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 
 use corewire_btl::{Result, error};
 
-use super::request::Span;
+use super::request::{Signature, Span};
 
 /// How far a send to a partner on this host may run ahead of what comes back. Each side then sends in the very buffers that
 /// it has just read, and adds to data that is still in its cache.
 const LEAD: usize = 32 << 10;
-/// A group keeps so much scratch memory between its collectives.
+/// A group keeps so many plans, each with up to so much scratch memory and so many transfers.
+const KEPT_PLANS: usize = 4;
 const KEPT_SCRATCH: usize = 4 << 10;
+const KEPT_TRANSFERS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
@@ -87,20 +89,67 @@ impl Scratch {
 
 #[derive(Default)]
 pub struct Plan {
+    /// That of the request that it was made for, if it can serve another such.
+    pub(super) signature: Signature,
     pub transfers: Vec<Transfer>,
     /// The index at which each step ends.
     pub steps: Vec<usize>,
     pub scratch: Scratch,
 }
 
+/// A group's last few plans. Programs repeat their collectives, and a repeat needs no checks and no planning.
+#[derive(Default)]
+pub struct Plans {
+    pub present: Box<Plan>,
+    #[expect(clippy::vec_box, reason = "they are swapped with the present one")]
+    others: Vec<Box<Plan>>,
+    /// Which of those goes next.
+    victim: usize,
+}
+
+impl Plans {
+    /// Makes the plan with this `signature` the present one. Returns whether there is one.
+    #[inline(always)]
+    pub(super) fn recall(&mut self, signature: Signature) -> bool {
+        if self.present.signature.is(signature) {
+            return true;
+        }
+        for plan in &mut self.others {
+            if plan.signature.is(signature) {
+                mem::swap(plan, &mut self.present);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Makes an empty plan the present one.
+    pub fn renew(&mut self) -> &mut Plan {
+        if !self.present.signature.is(Signature::NONE) {
+            if self.others.len() < KEPT_PLANS - 1 {
+                self.others.push(Box::default());
+            }
+            mem::swap(&mut self.others[self.victim], &mut self.present);
+            self.victim = (self.victim + 1) % (KEPT_PLANS - 1);
+        }
+        self.present.signature = Signature::NONE;
+        self.present.transfers.clear();
+        self.present.steps.clear();
+        &mut self.present
+    }
+}
+
 impl Plan {
-    /// Empties it, and trades its scratch memory with the context's `spare`, so that the context keeps the largest.
-    #[inline]
-    pub fn clear(&mut self, spare: &mut Scratch) {
-        self.transfers.clear();
-        self.steps.clear();
+    /// Whether it is small enough to keep.
+    pub fn is_small(&self) -> bool {
+        self.scratch.size() <= KEPT_SCRATCH && self.transfers.len() <= KEPT_TRANSFERS
+    }
+
+    /// Gives up large scratch memory, of which the context keeps the largest as its `spare`.
+    #[inline(always)]
+    pub fn release(&mut self, spare: &mut Scratch) {
         if self.scratch.size() > KEPT_SCRATCH {
-            let large = std::mem::take(&mut self.scratch);
+            let large = mem::take(&mut self.scratch);
             if large.size() > spare.size() {
                 *spare = large;
             }
@@ -110,7 +159,7 @@ impl Plan {
     /// Gives it `len` bytes of scratch memory, once. A large need takes the context's `spare`.
     pub fn take_scratch(&mut self, len: usize, spare: &mut Scratch) -> Result<Span> {
         if len > KEPT_SCRATCH {
-            self.scratch = std::mem::take(spare);
+            self.scratch = mem::take(spare);
         }
         self.scratch.reserve(len)
     }

@@ -3,7 +3,11 @@
 //! Every built-in operation gives the same bits whichever operand comes first, and on any CPU: a result that is not a number
 //! is the one quiet NaN, and the lesser zero is the negative one.
 
-use std::{ffi::c_void, ptr::NonNull};
+use std::{
+    ffi::c_void,
+    ptr::NonNull,
+    sync::atomic::{Ordering::SeqCst, compiler_fence},
+};
 
 use corewire_btl::{Result, error};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
@@ -139,7 +143,7 @@ macro_rules! narrow_float {
 
 impl Reducer {
     /// A built-in one.
-    #[inline]
+    #[inline(always)]
     pub fn new(number: Number, operation: ReduceOp) -> Result<Self> {
         let (element, kernel) = match number {
             Number::U8 | Number::I8 => integer!(operation, u8, i8, number == Number::I8),
@@ -243,7 +247,7 @@ macro_rules! impl_float {
 impl_float!(f32, f64);
 
 /// A [`Kernel`]. Each block is read whole before it is written, so it is vectorised although the three may be the same.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 unsafe fn each<T: Copy, const WIDTH: usize>(
     to: *mut u8,
     left: *const u8,
@@ -262,6 +266,8 @@ unsafe fn each<T: Copy, const WIDTH: usize>(
                 block[lane] = combine(block[lane], other[lane]);
             }
             to.add(at).cast::<[T; WIDTH]>().write_unaligned(block);
+            // Otherwise the compiler vectorises across blocks, with gathers.
+            compiler_fence(SeqCst);
         }
         for at in count / WIDTH * WIDTH..count {
             to.add(at)

@@ -1,10 +1,11 @@
 //! [`Request`]: one member's arguments to a collective, and the checks on them.
 
-use std::{borrow::Cow, ptr::NonNull};
+use std::ptr::NonNull;
 
 use corewire_btl::{Result, error};
 
 use super::reducer::Reducer;
+use crate::memory::regions::Regions;
 
 /// The collectives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,16 +44,16 @@ pub struct Extent {
 }
 
 /// One of a request's two buffers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Side<'a> {
     /// Its memory, which may be longer than the collective needs.
     pub bytes: NonNull<[u8]>,
     /// Where each member's part is, if it has a part for each, and they vary.
-    pub extents: Cow<'a, [Extent]>,
+    pub extents: &'a [Extent],
 }
 
 /// One member's arguments.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
     /// What to do.
     pub kind: Kind,
@@ -108,7 +109,7 @@ impl<'a> Side<'a> {
     /// One that has no extents.
     #[inline]
     pub fn new(bytes: NonNull<[u8]>) -> Self {
-        Self { bytes, extents: Cow::Borrowed(&[]) }
+        Self { bytes, extents: &[] }
     }
 
     /// Its first `len` bytes.
@@ -116,9 +117,47 @@ impl<'a> Side<'a> {
     pub(super) fn first(&self, len: usize) -> Span {
         Span { start: self.bytes.as_ptr().cast(), len }
     }
+}
 
-    fn into_owned(self) -> Side<'static> {
-        Side { bytes: self.bytes, extents: self.extents.into_owned().into() }
+/// A request that waits for its turn, with a copy of its extents.
+pub(super) struct Kept {
+    request: Request<'static>,
+    extents: [Box<[Extent]>; 2],
+}
+
+impl Kept {
+    pub fn new(request: &Request<'_>) -> Self {
+        let extents =
+            [request.input.map_or(&[][..], |input| input.extents).into(), request.output.extents.into()];
+        let input = request.input.map(|input| Side::new(input.bytes));
+        Self { request: Request { input, output: Side::new(request.output.bytes), ..*request }, extents }
+    }
+
+    pub fn request(&self) -> Request<'_> {
+        let Self { request, extents: [input_extents, extents] } = self;
+        let input = request.input.map(|input| Side { extents: input_extents, ..input });
+        Request { input, output: Side { extents, ..request.output }, ..*request }
+    }
+}
+
+/// All that the checks and the plan of a request follow from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Signature(u64, [usize; 5]);
+
+impl Signature {
+    /// That of no request, since none has an output at address 0.
+    pub const NONE: Self = Self(0, [0; 5]);
+
+    /// It compares word by word, so that a fresh one stays in registers.
+    #[inline(always)]
+    pub fn is(&self, Self(shape, [len, from, from_len, to, to_len]): Self) -> bool {
+        let own = &self.1;
+        self.0 == shape
+            && own[0] == len
+            && own[1] == from
+            && own[2] == from_len
+            && own[3] == to
+            && own[4] == to_len
     }
 }
 
@@ -139,14 +178,30 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub(super) fn into_owned(self) -> Request<'static> {
-        Request { input: self.input.map(Side::into_owned), output: self.output.into_owned(), ..self }
+    /// What every member's request must have in common, beside the lengths.
+    #[inline(always)]
+    pub(super) fn shape(&self) -> u64 {
+        let (name, root) = (
+            self.reducer.map_or(0, |reducer| reducer.name),
+            if self.kind.has_root() { self.root } else { 0 },
+        );
+        u64::from(name) << 40
+            | (root.min(u32::MAX as usize) as u64) << 8
+            | (self.kind as u64) << 1
+            | u64::from(self.is_varying)
     }
 
-    /// The root, if the kind has one.
     #[inline(always)]
-    pub(super) fn shared_root(&self) -> usize {
-        if self.kind.has_root() { self.root } else { 0 }
+    pub(super) fn has_extents(&self) -> bool {
+        self.source().extents.len() | self.output.extents.len() != 0
+    }
+
+    /// It leaves out the extents.
+    #[inline(always)]
+    pub(super) fn signature(&self) -> Signature {
+        let (from, to) = (self.source().bytes, self.output.bytes);
+        let from_start = if self.input.is_some() { from.addr().get() } else { 0 };
+        Signature(self.shape(), [self.len, from_start, from.len(), to.addr().get(), to.len()])
     }
 
     /// The side that has this member's data.
@@ -164,14 +219,9 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// Checks it for the member `own` of a group of that `size`, and gives `check` the memory that it uses.
-    #[inline]
-    pub(super) fn check(
-        &self,
-        own: u32,
-        size: usize,
-        check: impl Fn(NonNull<[u8]>) -> Result<()>,
-    ) -> Result<()> {
+    /// Checks it for the member `own` of a group of that `size`.
+    #[inline(never)]
+    pub(super) fn check(&self, own: u32, size: usize, regions: &Regions) -> Result<()> {
         let (kind, is_root) = (self.kind, self.root == own as usize);
         if kind.has_root() && self.root >= size {
             return Err(error!(Invalid, "`root` is {}, but the group has {size} members", self.root));
@@ -193,7 +243,9 @@ impl<'a> Request<'a> {
         };
         let reach = |side, need, name| -> Result<Span> {
             let used = self.reach(side, need, name, (own, size))?;
-            check(NonNull::slice_from_raw_parts(side.bytes.cast(), used.len)).map(|()| used)
+            regions
+                .check_host_memory(NonNull::slice_from_raw_parts(side.bytes.cast(), used.len))
+                .map(|()| used)
         };
         let Some(source) = &self.input else {
             let need = if input == Need::All || output == Need::Nothing { input } else { output };

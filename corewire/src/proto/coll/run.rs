@@ -9,7 +9,7 @@ use std::{collections::VecDeque, ops::Range, ptr::NonNull, slice};
 use corewire_btl::{Error, Outgoing, Peer, Result, error};
 
 use super::{
-    plan::{Action, Gate, Plan, Scratch, Transfer},
+    plan::{Action, Gate, Plans, Scratch, Transfer},
     reducer::Reducer,
     request::is_multiple,
     wire::{Cause, Chunk, Fault, Refund},
@@ -112,7 +112,7 @@ pub struct Common {
 /// A group's present collective.
 #[derive(Default)]
 pub struct Run {
-    pub plan: Plan,
+    pub plans: Plans,
     pub reducer: Option<Reducer>,
     /// This member.
     pub own: u32,
@@ -120,20 +120,40 @@ pub struct Run {
     check: u32,
     /// The present step's transfers, and how many steps have started.
     step: (Range<usize>, usize),
+    /// How many of them have not ended, and whether one of those waits for a gate.
+    open: (usize, bool),
     /// What must leave before it ends, or other members could not end theirs.
     unsent: Vec<Ticket>,
 }
 
 impl Run {
-    /// Starts on the plan.
+    /// Starts on the present plan.
     #[inline(always)]
     pub fn begin(&mut self, check: u32) {
-        (self.check, self.step) = (check, (0..0, 0));
+        self.plans
+            .present
+            .transfers
+            .iter_mut()
+            .for_each(|transfer| (transfer.moved, transfer.has_ended) = (0, false));
+        (self.check, self.step, self.open) = (check, (0..0, 0), (0, false));
+    }
+
+    /// Whether it has done all but see its last messages leave.
+    #[inline(always)]
+    pub fn awaits_departure(&self) -> bool {
+        self.open.0 == 0
+    }
+
+    /// Whether it could go on, now that it has [taken](Self::take) a chunk.
+    #[inline(always)]
+    pub fn may_go_on(&self) -> bool {
+        self.open.0 == 0 || self.open.1
     }
 
     /// The present step's transfers that have not ended.
     pub fn open_transfers(&self) -> impl Iterator<Item = &Transfer> {
-        self.plan
+        self.plans
+            .present
             .transfers
             .get(self.step.0.clone())
             .into_iter()
@@ -142,7 +162,7 @@ impl Run {
     }
 
     /// Goes as far as it can. Returns whether it has ended.
-    #[inline]
+    #[inline(always)]
     pub fn advance(
         &mut self,
         links: &mut [Link],
@@ -150,37 +170,48 @@ impl Run {
         common: &mut Common,
     ) -> Result<bool, Failure> {
         loop {
-            // Only a chunk that was early can open a gate that has been tried already.
-            let (mut is_open, mut may_go_on) = (false, false);
-            for index in self.step.0.clone() {
-                let transfer = &mut self.plan.transfers[index];
-                match transfer.action {
-                    _ if transfer.has_ended => continue,
-                    Action::Send => {
-                        let link = &mut links[transfer.member as usize];
-                        self.send(index, link, endpoints, common)?;
-                    }
-                    Action::Copy { from } => {
-                        // SAFETY: the user has lent the memory, and the request was checked against it.
-                        unsafe { transfer.bytes.start.copy_from(from, transfer.bytes.len) };
-                        transfer.has_ended = true;
-                    }
-                    Action::Receive | Action::Combine { .. } => match &mut links[transfer.member as usize] {
-                        Link { early, end: None, .. } if early.is_empty() => {}
-                        link => may_go_on |= self.take_early(index, link, endpoints, common)?,
-                    },
-                }
-                is_open |= !self.plan.transfers[index].has_ended;
-            }
-            if !is_open {
-                let Some(&end) = self.plan.steps.get(self.step.1) else {
+            if self.open.0 == 0 {
+                let Some(&end) = self.plans.present.steps.get(self.step.1) else {
                     return Ok(self.unsent.is_empty() || endpoints.has_departed(&mut self.unsent));
                 };
-                self.step = (self.step.0.end..end, self.step.1 + 1);
-            } else if !may_go_on {
+                (self.open.0, self.step) = (end - self.step.0.end, (self.step.0.end..end, self.step.1 + 1));
+            }
+            if !self.sweep(links, endpoints, common)? && self.open.0 > 0 {
                 return Ok(false);
             }
         }
+    }
+
+    /// Gives each transfer of the step a turn. Returns whether an early chunk has been used, which may have opened a gate.
+    #[inline(never)]
+    fn sweep(
+        &mut self,
+        links: &mut [Link],
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        let (mut has_used, mut is_gated) = (false, false);
+        for index in self.step.0.clone() {
+            let transfer = &mut self.plans.present.transfers[index];
+            match transfer.action {
+                _ if transfer.has_ended => {}
+                Action::Send => is_gated |= !self.send(index, links, endpoints, common)?,
+                Action::Copy { from } => {
+                    // SAFETY: the user has lent the memory, and the request was checked against it.
+                    unsafe { transfer.bytes.start.copy_from(from, transfer.bytes.len) };
+                    (transfer.has_ended, self.open.0) = (true, self.open.0 - 1);
+                }
+                Action::Receive | Action::Combine { .. } => {
+                    is_gated |= transfer.gate.is_some();
+                    let link = &mut links[transfer.member as usize];
+                    if !link.early.is_empty() || link.end.is_some() {
+                        has_used |= self.take_early(index, link, endpoints, common)?;
+                    }
+                }
+            }
+        }
+        self.open.1 = is_gated;
+        Ok(has_used)
     }
 
     /// Uses a chunk from `member` where it lies, unless it is early. Returns whether it has.
@@ -192,7 +223,7 @@ impl Run {
         endpoints: &mut Endpoints,
         common: &mut Common,
     ) -> Result<bool, Failure> {
-        match self.step.0.clone().find(|&index| self.plan.transfers[index].is_from(member)) {
+        match self.step.0.clone().find(|&index| self.plans.present.transfers[index].is_from(member)) {
             Some(index) if link.early.is_empty() => self.store(index, link, chunk, endpoints, common),
             _ => Ok(false),
         }
@@ -203,9 +234,11 @@ impl Run {
     fn room(&self, transfer: &Transfer, link: &Link) -> Option<usize> {
         match transfer.gate {
             Some(Gate { transfer: ahead, lead })
-                if !self.plan.transfers[ahead].has_ended && (lead == 0 || link.is_local) =>
+                if !self.plans.present.transfers[ahead].has_ended && (lead == 0 || link.is_local) =>
             {
-                (self.plan.transfers[ahead].moved + lead).checked_sub(transfer.moved).filter(|&room| room > 0)
+                (self.plans.present.transfers[ahead].moved + lead)
+                    .checked_sub(transfer.moved)
+                    .filter(|&room| room > 0)
             }
             _ => Some(usize::MAX),
         }
@@ -216,25 +249,26 @@ impl Run {
         self.check ^ transfer.bytes.len as u32
     }
 
+    /// Sends what the gate and the credit allow. Returns whether that is all.
     #[inline(always)]
     fn send(
         &mut self,
         index: usize,
-        link: &mut Link,
+        links: &mut [Link],
         endpoints: &mut Endpoints,
         common: &mut Common,
-    ) -> Result<(), Failure> {
-        while let transfer @ &Transfer { member, bytes, moved, has_ended: false, .. } =
-            &self.plan.transfers[index]
-            && let Some(room) = self.room(transfer, link)
-        {
+    ) -> Result<bool, Failure> {
+        loop {
+            let transfer @ &Transfer { member, bytes, moved, .. } = &self.plans.present.transfers[index];
+            let link = &mut links[member as usize];
             if link.is_blocked() {
-                return link.end.clone().map_or(Ok(()), Err);
+                return link.end.clone().map_or(Ok(false), Err);
             }
+            let Some(room) = self.room(transfer, link) else { return Ok(false) };
             let (rest, most) = (bytes.len - moved, room.min(if link.is_local { LOCAL.0 } else { REMOTE.0 }));
             let len = match self.reducer {
                 _ if rest <= most => rest,
-                Some(Reducer { element, .. }) if most < element => break,
+                Some(Reducer { element, .. }) if most < element => return Ok(false),
                 Some(Reducer { element, .. }) if !is_multiple(most, element) => most - most % element,
                 _ => most,
             };
@@ -251,10 +285,20 @@ impl Run {
             }
             link.credit -= (OVERHEAD + len) as isize;
             (common.chunks, common.bytes) = (common.chunks + 1, common.bytes + len as u64);
-            let transfer = &mut self.plan.transfers[index];
-            (transfer.moved, transfer.has_ended) = (moved + len, len == rest);
+            if self.count_moved(index, len) {
+                return Ok(true);
+            }
         }
-        Ok(())
+    }
+
+    /// Returns whether the transfer has ended with these `bytes`.
+    #[inline(always)]
+    fn count_moved(&mut self, index: usize, bytes: usize) -> bool {
+        let transfer = &mut self.plans.present.transfers[index];
+        transfer.moved += bytes;
+        transfer.has_ended = transfer.moved == transfer.bytes.len;
+        self.open.0 -= usize::from(transfer.has_ended);
+        transfer.has_ended
     }
 
     /// Uses the early chunks that a transfer can. Returns whether there were any.
@@ -267,7 +311,7 @@ impl Run {
         common: &mut Common,
     ) -> Result<bool, Failure> {
         let before = link.early.len();
-        while !self.plan.transfers[index].has_ended {
+        while !self.plans.present.transfers[index].has_ended {
             let Some(Early { buffer, len, check }) = link.early.front() else {
                 return link.end.clone().map_or(Ok(before > 0), Err);
             };
@@ -291,7 +335,7 @@ impl Run {
         endpoints: &mut Endpoints,
         common: &mut Common,
     ) -> Result<bool, Failure> {
-        let transfer @ &Transfer { action, member, bytes, moved, .. } = &self.plan.transfers[index];
+        let transfer @ &Transfer { action, member, bytes, moved, .. } = &self.plans.present.transfers[index];
         let is_whole = self.reducer.is_none_or(|reducer| is_multiple(payload.len(), reducer.element));
         if check != self.check_of(transfer) || payload.len() > bytes.len - moved || !is_whole {
             return Err(mismatch(member, link.peer));
@@ -312,8 +356,7 @@ impl Run {
                 _ => to.copy_from_nonoverlapping(payload.as_ptr(), payload.len()),
             }
         }
-        let transfer = &mut self.plan.transfers[index];
-        (transfer.moved, transfer.has_ended) = (moved + payload.len(), moved + payload.len() == bytes.len);
+        self.count_moved(index, payload.len());
         link.owed.1 += OVERHEAD + payload.len();
         if link.owed.1 >= REFUND {
             endpoints.send_record(
