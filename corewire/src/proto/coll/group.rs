@@ -11,7 +11,7 @@ use super::{
     algorithms::Planner,
     opening::Opening,
     plan::Action,
-    request::{Kept, Request, Signature},
+    request::{Kept, Kind, Request, Signature},
     run::{Common, Failure, Link, Run},
     topology::Topology,
     wire::{Breach, Fault, digest},
@@ -310,6 +310,7 @@ impl Group {
     #[inline(always)]
     fn begin(&mut self, request: &Request<'_>) {
         (self.run.reducer, self.is_running) = (request.reducer, true);
+        self.run.is_broadcast = request.kind == Kind::Broadcast;
         self.run.begin(digest([request.shape(), self.succeeded]) as u32);
     }
 

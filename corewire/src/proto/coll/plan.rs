@@ -8,10 +8,13 @@ use std::mem::{self, MaybeUninit};
 use corewire_btl::{Result, error};
 
 use super::request::{Signature, Span};
+use crate::limits;
 
-/// How far a send to a partner on this host may run ahead of what comes back. Each side then sends in the very buffers that
+/// The most bytes in a chunk.
+pub const CHUNK: usize = limits::SMALL;
+/// How far a send to a partner on this host may run ahead of what comes back. Each side then sends in the very buffer that
 /// it has just read, and adds to data that is still in its cache.
-const LEAD: usize = 32 << 10;
+const LEAD: usize = CHUNK;
 /// A group keeps so many plans, each with up to so much scratch memory and so many transfers.
 const KEPT_PLANS: usize = 4;
 const KEPT_SCRATCH: usize = 4 << 10;
@@ -25,6 +28,10 @@ pub enum Action {
     Combine {
         own: *const u8,
         is_own_first: bool,
+    },
+    /// Combines one chunk into the bytes, as soon as the step starts.
+    Fold {
+        from: *const u8,
     },
     /// Copies within this member, as soon as the step starts. The two may overlap.
     Copy {

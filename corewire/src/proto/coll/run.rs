@@ -9,21 +9,20 @@ use std::{collections::VecDeque, ops::Range, ptr::NonNull, slice};
 use corewire_btl::{Error, Outgoing, Peer, Result, error};
 
 use super::{
-    plan::{Action, Gate, Plans, Scratch, Transfer},
+    plan::{Action, CHUNK, Gate, Plans, Scratch, Transfer},
     reducer::Reducer,
-    request::is_multiple,
+    request::{Span, is_multiple},
     wire::{Cause, Chunk, Fault, Refund},
 };
 use crate::{
     completion::Status,
     endpoint::{Endpoints, Ticket, wire::Record},
-    limits,
     memory::buffers::Buffer,
 };
 
-/// The bytes in a chunk, and the credit of a link: within a host, and on a network.
-const LOCAL: (usize, isize) = (limits::ELEMENT, 256 << 10);
-const REMOTE: (usize, isize) = (limits::SMALL, 1 << 20);
+/// The credit of a link: within a host, and on a network.
+const LOCAL_CREDIT: isize = 256 << 10;
+const REMOTE_CREDIT: isize = 1 << 20;
 /// A refund is sent once chunks have cost this much.
 const REFUND: usize = 128 << 10;
 /// What a chunk costs beside its bytes.
@@ -64,7 +63,7 @@ pub struct Link {
 
 impl Link {
     pub fn new(peer: Peer, is_local: bool) -> Self {
-        let credit = if is_local { LOCAL.1 } else { REMOTE.1 };
+        let credit = if is_local { LOCAL_CREDIT } else { REMOTE_CREDIT };
         Self { peer, group: 0, is_local, credit, owed: (0, 0), early: VecDeque::new(), end: None }
     }
 
@@ -76,7 +75,7 @@ impl Link {
     #[inline(always)]
     pub fn admit(&mut self, payload: &[u8]) -> Result<()> {
         self.owed.0 += OVERHEAD + payload.len();
-        match payload.len() <= limits::SMALL && self.owed.0 <= 2 * REMOTE.1 as usize {
+        match payload.len() <= CHUNK && self.owed.0 <= 2 * REMOTE_CREDIT as usize {
             true => Ok(()),
             false => Err(error!(Protocol, "it sends a collective's data without credit")),
         }
@@ -114,6 +113,8 @@ pub struct Common {
 pub struct Run {
     pub plans: Plans,
     pub reducer: Option<Reducer>,
+    /// Then its chunks within a host are short, so that the next member starts sooner.
+    pub is_broadcast: bool,
     /// This member.
     pub own: u32,
     /// Stands for the collective's number, and for the arguments that all members share.
@@ -201,6 +202,20 @@ impl Run {
                     unsafe { transfer.bytes.start.copy_from(from, transfer.bytes.len) };
                     (transfer.has_ended, self.open.0) = (true, self.open.0 - 1);
                 }
+                Action::Fold { from } => {
+                    let (Span { start, len }, reducer) =
+                        (transfer.bytes, self.reducer.as_ref().expect("only a reduction folds"));
+                    // SAFETY: as for a chunk, and the plan has lent so many bytes of its scratch memory.
+                    unsafe {
+                        reducer.combine(
+                            start,
+                            (start, true),
+                            slice::from_raw_parts(from, len).into(),
+                            &mut common.operands,
+                        )
+                    };
+                    (transfer.has_ended, self.open.0) = (true, self.open.0 - 1);
+                }
                 Action::Receive | Action::Combine { .. } => {
                     is_gated |= transfer.gate.is_some();
                     let link = &mut links[transfer.member as usize];
@@ -265,7 +280,10 @@ impl Run {
                 return link.end.clone().map_or(Ok(false), Err);
             }
             let Some(room) = self.room(transfer, link) else { return Ok(false) };
-            let (rest, most) = (bytes.len - moved, room.min(if link.is_local { LOCAL.0 } else { REMOTE.0 }));
+            let (rest, most) = (
+                bytes.len - moved,
+                room.min(if link.is_local && self.is_broadcast { CHUNK / 2 } else { CHUNK }),
+            );
             let len = match self.reducer {
                 _ if rest <= most => rest,
                 Some(Reducer { element, .. }) if most < element => return Ok(false),

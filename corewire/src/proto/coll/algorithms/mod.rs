@@ -4,7 +4,7 @@
 //!
 //! | Collective | Small | Large |
 //! |---|---|---|
-//! | barrier, allreduce | recursive doubling, among leaders | a ring: reduce-scatter, and then allgather |
+//! | barrier, allreduce | each to all among a few on one host, or else recursive doubling among leaders | a ring: reduce-scatter, and then allgather |
 //! | reduce-scatter | an allreduce | a ring |
 //! | allgather | Bruck's, among leaders | a ring |
 //! | broadcast, reduce | a binomial tree | a chain |
@@ -43,10 +43,10 @@ impl Planner<'_> {
     pub fn run(mut self) -> Result<()> {
         let request = self.request;
         match request.kind {
-            Kind::Barrier => self.allreduce_by_doubling(request.output.first(0), request.output.first(0)),
+            Kind::Barrier => self.allreduce_small(request.output.first(0), request.output.first(0))?,
             Kind::Broadcast => self.broadcast(),
             Kind::Reduce => self.reduce()?,
-            Kind::Allreduce => self.allreduce(),
+            Kind::Allreduce => self.allreduce()?,
             Kind::ReduceScatter => self.reduce_scatter()?,
             Kind::Gather => self.gather()?,
             Kind::Scatter => self.scatter()?,

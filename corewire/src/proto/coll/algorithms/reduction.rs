@@ -1,17 +1,24 @@
 //! Allreduce, reduce-scatter and the barrier.
 
+use std::ops::RangeInclusive;
+
 use corewire_btl::Result;
 
 use super::{Action, Planner, Span};
 
+/// So many members of one host each send data of up to this length to all. That takes one step, and so also the fewest
+/// turns on a CPU that they share.
+const FEW: RangeInclusive<usize> = 3..=8;
+const DIRECT_LEN: usize = 256;
+
 impl Planner<'_> {
     #[inline]
-    pub(super) fn allreduce(&mut self) {
+    pub(super) fn allreduce(&mut self) -> Result<()> {
         let (request, size) = (self.request, self.topology.size());
         let (input, output) = (request.source().first(request.len), request.output.first(request.len));
         // Two members move the same bytes either way.
         if size <= 2 || !self.is_for_ring(request.len) {
-            return self.allreduce_by_doubling(input, output);
+            return self.allreduce_small(input, output);
         }
         let element = request.reducer.map_or(1, |reducer| reducer.element);
         let (each, extra) = (request.len / element / size, request.len / element % size);
@@ -23,6 +30,7 @@ impl Planner<'_> {
         };
         self.reduce_scatter_by_ring(|place| share(input, place), |_, place| share(output, place));
         self.allgather_by_ring(|place| share(output, place));
+        Ok(())
     }
 
     pub(super) fn reduce_scatter(&mut self) -> Result<()> {
@@ -71,8 +79,28 @@ impl Planner<'_> {
         }
     }
 
-    #[inline]
-    pub(super) fn allreduce_by_doubling(&mut self, input: Span, output: Span) {
+    pub(super) fn allreduce_small(&mut self, input: Span, output: Span) -> Result<()> {
+        let (topology, size, len) = (self.topology, self.topology.size(), input.len);
+        if !FEW.contains(&size) || len > DIRECT_LEN || topology.leaders.len() > 1 {
+            self.allreduce_by_doubling(input, output);
+            return Ok(());
+        }
+        let scratch = self.scratch(size * len)?;
+        let slot = |member: u32| scratch.part(member as usize * len, len);
+        (1..size).for_each(|distance| _ = self.plan.send(topology.after(distance), input));
+        (1..size)
+            .map(|distance| topology.after(distance))
+            .for_each(|other| _ = self.plan.receive(other, slot(other)));
+        self.plan.copy(input, slot(topology.own));
+        self.plan.end_step();
+        self.plan.copy(slot(0), output);
+        for member in (1..size as u32).filter(|_| len > 0) {
+            self.plan.add(Action::Fold { from: slot(member).start }, 0, output, None);
+        }
+        Ok(())
+    }
+
+    fn allreduce_by_doubling(&mut self, input: Span, output: Span) {
         let topology = self.topology;
         if !topology.has_two_levels() {
             return self.double(&topology.order, topology.place(), input, output);

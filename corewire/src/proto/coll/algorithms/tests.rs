@@ -64,7 +64,7 @@ fn depth(plans: &[Plan]) -> usize {
                     .map_or(Some(begun), |gate| ends[gate.transfer]);
                 let Some(ready) = gate.filter(|_| ends[index].is_none()) else { continue };
                 ends[index] = match transfer.action {
-                    Action::Copy { .. } => Some(ready),
+                    Action::Copy { .. } | Action::Fold { .. } => Some(ready),
                     Action::Send => {
                         links
                             .entry((own, transfer.member))
@@ -94,7 +94,7 @@ fn sends(plan: &Plan) -> impl Iterator<Item = (usize, usize)> {
 }
 
 fn shapes() -> impl Iterator<Item = (usize, usize)> {
-    [4, 5, 7, 16, 33, 100, 255, 256].into_iter().flat_map(|size| [(size, 1), (size, 4), (size, size)])
+    [4, 5, 7, 9, 16, 33, 100, 255, 256].into_iter().flat_map(|size| [(size, 1), (size, 4), (size, size)])
 }
 
 #[test]
