@@ -132,9 +132,8 @@ pub(crate) unsafe fn remote(
         CW_LAYOUT_STRIDED => Ok(RemoteLayout::Strided { block: layout.block, stride: layout.stride }),
         CW_LAYOUT_VECTOR => {
             // SAFETY: as above.
-            for &cw_span { start, length } in
-                unsafe { arguments::array(layout.spans, layout.count, "spans") }?
-            {
+            let spans = unsafe { arguments::array(layout.spans, layout.count, "spans") }?;
+            for &cw_span { start, length } in spans {
                 let end = start.addr().checked_add(length);
                 ranges.push(
                     start.addr()
