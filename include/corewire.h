@@ -844,12 +844,12 @@ cw_status cw_unreserve(struct cw_context *context, uint64_t reservation);
 // Sends a payload of any size, whose `layout` may be null, to the receive at `peer` that takes its `bits`. The `word`
 // travels with it. It never blocks. Messages to one peer are matched in the order of their sends.
 //
-// After `CW_QUEUED` the payload must stay valid and unchanged until the send completes, and `completion` may be null. That
-// waits for its receive if the payload is large (`CW_LIMIT_SMALL`), if `peer` keeps `CW_LIMIT_UNEXPECTED` of this side's
-// messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
+// After `CW_QUEUED` the payload must stay valid and unchanged until the send completes, and `completion` may be
+// null. That waits for its receive if the payload is large (`CW_LIMIT_SMALL`), if `peer` keeps `CW_LIMIT_UNEXPECTED`
+// of this side's messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
 //
-// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have to
-// wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
+// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have
+// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
 cw_status cw_match_send(struct cw_context *context,
                         cw_peer peer,
                         uint64_t bits,
@@ -871,14 +871,14 @@ cw_status cw_match_send_and_wait(struct cw_context *context,
                                  const struct cw_layout *layout,
                                  uint32_t flags);
 
-// Receives the oldest message that `match` takes, now or when one comes, into the start of a `buffer` whose `layout` may be
-// null. A message goes to the oldest receive that takes it. It never blocks.
+// Receives the oldest message that `match` takes, now or when one comes, into the start of a `buffer` whose `layout`
+// may be null. A message goes to the oldest receive that takes it. It never blocks.
 // - `CW_OK`: the message had come, and has been received.
 // - `CW_QUEUED`: `buffer` and `receipt` are the library's until `completion` runs.
 //
-// `receipt` is filled once it has a message, even if it then fails. It completes with `CW_ERROR_TRUNCATED` if that is
-// longer than `capacity`, and has then got as much as fits. If it names a peer, it fails once that has ended and has left
-// no message for it. `operation` gets its number for `cw_cancel`. Either output may be null.
+// `receipt` is filled once it has a message, even if it then fails. It completes with `CW_ERROR_TRUNCATED` if that
+// is longer than `capacity`, and has then got as much as fits. If it names a peer, it fails once that has ended and
+// has left no message for it. `operation` gets its number for `cw_cancel`. Either output may be null.
 cw_status cw_match_receive(struct cw_context *context,
                            const struct cw_match *match,
                            void *buffer,
@@ -888,9 +888,9 @@ cw_status cw_match_receive(struct cw_context *context,
                            struct cw_receipt *receipt,
                            uint64_t *operation);
 
-// As `cw_match_receive`, but makes progress until the receive is complete, or fails with `CW_ERROR_TIMED_OUT` if it has got
-// no message in time. One for `CW_ANY_PEER` also fails when every other rank has ended, and for a death that there is no
-// listener to hear of. Not for handlers or callbacks.
+// As `cw_match_receive`, but makes progress until the receive is complete, or fails with `CW_ERROR_TIMED_OUT` if it
+// has got no message in time. One for `CW_ANY_PEER` also fails when every other rank has ended, and for a death that
+// there is no listener to hear of. Not for handlers or callbacks.
 cw_status cw_match_receive_and_wait(struct cw_context *context,
                                     const struct cw_match *match,
                                     void *buffer,
@@ -899,11 +899,11 @@ cw_status cw_match_receive_and_wait(struct cw_context *context,
                                     int64_t timeout_ns,
                                     struct cw_receipt *receipt);
 
-// Describes the message that a receive would get now, or answers `CW_RETRY` if none has come. It makes no progress, and
-// fails as that receive would.
+// Describes the message that a receive would get now, or answers `CW_RETRY` if none has come. It makes no progress,
+// and fails as that receive would.
 //
-// Unless `claim` is null, it also sets the message aside under the number that it stores there. Only a receive with that
-// claim gets it, and it is kept until then, or until `cw_cancel` discards it.
+// Unless `claim` is null, it also sets the message aside under the number that it stores there. Only a receive with
+// that claim gets it, and it is kept until then, or until `cw_cancel` discards it.
 cw_status cw_match_probe(struct cw_context *context,
                          const struct cw_match *match,
                          struct cw_receipt *receipt,
@@ -916,8 +916,9 @@ cw_status cw_match_probe_and_wait(struct cw_context *context,
                                   struct cw_receipt *receipt,
                                   uint64_t *claim);
 
-// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message, whose
-// send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a receive.
+// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message,
+// whose send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a
+// receive.
 cw_status cw_cancel(struct cw_context *context,
                     uint64_t operation);
 

@@ -65,12 +65,12 @@ const _: () = assert!(
 /// Sends a payload of any size, whose `layout` may be null, to the receive at `peer` that takes its `bits`. The `word`
 /// travels with it. It never blocks. Messages to one peer are matched in the order of their sends.
 ///
-/// After `CW_QUEUED` the payload must stay valid and unchanged until the send completes, and `completion` may be null. That
-/// waits for its receive if the payload is large (`CW_LIMIT_SMALL`), if `peer` keeps `CW_LIMIT_UNEXPECTED` of this side's
-/// messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
+/// After `CW_QUEUED` the payload must stay valid and unchanged until the send completes, and `completion` may be
+/// null. That waits for its receive if the payload is large (`CW_LIMIT_SMALL`), if `peer` keeps `CW_LIMIT_UNEXPECTED`
+/// of this side's messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
 ///
-/// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have to
-/// wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
+/// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have
+/// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_match_send(
     context: *mut cw_context,
@@ -95,7 +95,8 @@ pub unsafe extern "C" fn cw_match_send(
     }
 }
 
-/// Sends a message by the fast path, if its arguments are plainly right and the context `allows` it. Returns whether it has.
+/// Sends a message by the fast path, if its arguments are plainly right and the context `allows` it. Returns whether
+/// it has.
 #[inline(always)]
 unsafe fn push(
     context: *mut cw_context,
@@ -188,14 +189,14 @@ unsafe extern "C" fn send_and_wait(
     }
 }
 
-/// Receives the oldest message that `match` takes, now or when one comes, into the start of a `buffer` whose `layout` may be
-/// null. A message goes to the oldest receive that takes it. It never blocks.
+/// Receives the oldest message that `match` takes, now or when one comes, into the start of a `buffer` whose `layout`
+/// may be null. A message goes to the oldest receive that takes it. It never blocks.
 /// - `CW_OK`: the message had come, and has been received.
 /// - `CW_QUEUED`: `buffer` and `receipt` are the library's until `completion` runs.
 ///
-/// `receipt` is filled once it has a message, even if it then fails. It completes with `CW_ERROR_TRUNCATED` if that is
-/// longer than `capacity`, and has then got as much as fits. If it names a peer, it fails once that has ended and has left
-/// no message for it. `operation` gets its number for `cw_cancel`. Either output may be null.
+/// `receipt` is filled once it has a message, even if it then fails. It completes with `CW_ERROR_TRUNCATED` if that
+/// is longer than `capacity`, and has then got as much as fits. If it names a peer, it fails once that has ended and
+/// has left no message for it. `operation` gets its number for `cw_cancel`. Either output may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_match_receive(
     context: *mut cw_context,
@@ -269,9 +270,9 @@ unsafe fn receive<const HAS_LAYOUT: bool>(
     }
 }
 
-/// As `cw_match_receive`, but makes progress until the receive is complete, or fails with `CW_ERROR_TIMED_OUT` if it has got
-/// no message in time. One for `CW_ANY_PEER` also fails when every other rank has ended, and for a death that there is no
-/// listener to hear of. Not for handlers or callbacks.
+/// As `cw_match_receive`, but makes progress until the receive is complete, or fails with `CW_ERROR_TIMED_OUT` if it
+/// has got no message in time. One for `CW_ANY_PEER` also fails when every other rank has ended, and for a death that
+/// there is no listener to hear of. Not for handlers or callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_match_receive_and_wait(
     context: *mut cw_context,
@@ -291,11 +292,11 @@ pub unsafe extern "C" fn cw_match_receive_and_wait(
     }
 }
 
-/// Describes the message that a receive would get now, or answers `CW_RETRY` if none has come. It makes no progress, and
-/// fails as that receive would.
+/// Describes the message that a receive would get now, or answers `CW_RETRY` if none has come. It makes no progress,
+/// and fails as that receive would.
 ///
-/// Unless `claim` is null, it also sets the message aside under the number that it stores there. Only a receive with that
-/// claim gets it, and it is kept until then, or until `cw_cancel` discards it.
+/// Unless `claim` is null, it also sets the message aside under the number that it stores there. Only a receive with
+/// that claim gets it, and it is kept until then, or until `cw_cancel` discards it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_match_probe(
     context: *mut cw_context,
@@ -339,8 +340,9 @@ pub unsafe extern "C" fn cw_match_probe_and_wait(
     }
 }
 
-/// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message, whose
-/// send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a receive.
+/// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message,
+/// whose send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a
+/// receive.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_cancel(context: *mut cw_context, operation: u64) -> cw_status {
     // SAFETY: the header's contract.

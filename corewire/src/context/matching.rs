@@ -56,9 +56,9 @@ fn outcome(result: Result<()>, receipt: Receipt) -> Result<Receipt, ReceiveError
 }
 
 impl<M: Mode> Context<M> {
-    /// Sends a payload of any size and [layout](Source), which it owns meanwhile, to the receive at `peer` that takes its
-    /// `bits`. The `word` travels with it. It never blocks. `done` runs exactly once, during progress, with the payload and
-    /// the outcome.
+    /// Sends a payload of any size and [layout](Source), which it owns meanwhile, to the receive at `peer` that takes
+    /// its `bits`. The `word` travels with it. It never blocks. `done` runs exactly once, during progress, with the
+    /// payload and the outcome.
     ///
     /// A payload waits here until its receive is posted if it is above [`limits::SMALL`], if `peer` keeps
     /// [too much](limits::UNEXPECTED) of this context's, or with [`Flags::SYNCHRONOUS`]. [`Flags::MORE`] counts too.
@@ -81,8 +81,8 @@ impl<M: Mode> Context<M> {
         }
     }
 
-    /// As [`match_send`](Self::match_send), but sends a copy. It answers [retry](Status::Retry) if the payload would have to
-    /// wait for credit, and fails with [`Limit`](crate::ErrorKind::Limit) if it is too long to go unasked.
+    /// As [`match_send`](Self::match_send), but sends a copy. It answers [retry](Status::Retry) if the payload would
+    /// have to wait for credit, and fails with [`Limit`](crate::ErrorKind::Limit) if it is too long to go unasked.
     #[inline]
     pub fn try_match_send<B>(
         &self,
@@ -125,10 +125,12 @@ impl<M: Mode> Context<M> {
         unsafe { self.send_matched_and_wait(peer, Envelope { bits, word }, payload.source()?, flags) }
     }
 
-    /// Receives the oldest message that is `wanted`, now or when one comes, into the start of `buffer`. A message goes to the
-    /// oldest receive that takes it. It never blocks. `done` runs exactly once, during progress, with the buffer and the outcome.
+    /// Receives the oldest message that is `wanted`, now or when one comes, into the start of `buffer`. A message
+    /// goes to the oldest receive that takes it. It never blocks. `done` runs exactly once, during progress, with the
+    /// buffer and the outcome.
     ///
-    /// One that names a peer fails once that has ended, and has left no message for it. The id is for [`cancel`](Self::cancel).
+    /// One that names a peer fails once that has ended, and has left no message for it. The id is for
+    /// [`cancel`](Self::cancel).
     pub fn match_receive<B, F>(&self, wanted: Match, buffer: B, done: F) -> OperationId
     where
         B: Sink + Fits<M>,
@@ -175,18 +177,20 @@ impl<M: Mode> Context<M> {
         outcome(result, receipt)
     }
 
-    /// Describes the message that a receive would get now, if one has come. It makes no progress. It fails as that receive would.
+    /// Describes the message that a receive would get now, if one has come. It makes no progress. It fails as that
+    /// receive would.
     pub fn match_probe(&self, wanted: Match) -> Result<Option<Receipt>> {
         Ok(self.probe(wanted, false)?.map(|(receipt, _)| receipt))
     }
 
-    /// As [`match_probe`](Self::match_probe), and sets the message aside: only a receive of [`Match::claimed`] gets it. It is
-    /// kept until then, or until [`cancel`](Self::cancel) discards it.
+    /// As [`match_probe`](Self::match_probe), and sets the message aside: only a receive of [`Match::claimed`] gets
+    /// it. It is kept until then, or until [`cancel`](Self::cancel) discards it.
     pub fn match_claim(&self, wanted: Match) -> Result<Option<(Receipt, OperationId)>> {
         self.probe(wanted, true)
     }
 
-    /// As [`match_probe`](Self::match_probe), but waits as [`match_receive_and_wait`](Self::match_receive_and_wait) does.
+    /// As [`match_probe`](Self::match_probe), but waits as [`match_receive_and_wait`](Self::match_receive_and_wait)
+    /// does.
     pub fn match_probe_and_wait(&self, wanted: Match, timeout: Option<Duration>) -> Result<Receipt> {
         self.probe_and_wait(wanted, false, timeout).map(|(receipt, _)| receipt)
     }
@@ -200,8 +204,8 @@ impl<M: Mode> Context<M> {
         self.probe_and_wait(wanted, true, timeout)
     }
 
-    /// Has a receive that has no message yet complete with [`Cancelled`](crate::ErrorKind::Cancelled), or discards a claimed
-    /// message, whose send succeeds. Returns false if it is too late for that.
+    /// Has a receive that has no message yet complete with [`Cancelled`](crate::ErrorKind::Cancelled), or discards a
+    /// claimed message, whose send succeeds. Returns false if it is too late for that.
     pub fn cancel(&self, operation: OperationId) -> Result<bool> {
         operation.check()?;
         let reason = || error!(Cancelled, "the receive was cancelled");
@@ -316,8 +320,8 @@ impl<M: Mode> Context<M> {
         found.ok_or_else(|| failure.expect("the wait ends in one of two ways"))
     }
 
-    /// Makes progress until `has_come`, or else tells `give_up` why nothing more is to be waited for. That returns whether it
-    /// will report the reason.
+    /// Makes progress until `has_come`, or else tells `give_up` why nothing more is to be waited for. That returns
+    /// whether it will report the reason.
     #[inline(always)]
     fn wait_for_match(
         &self,
@@ -401,7 +405,8 @@ impl Context<Foreign> {
         unsafe { self.send_matched_and_wait(peer, Envelope { bits, word }, payload, flags) }
     }
 
-    /// Starts a receive. `done` makes its callback, and only if it is queued. `name` is given its id before that can happen on another thread.
+    /// Starts a receive. `done` makes its callback, and only if it is queued. `name` is given its id before that can
+    /// happen on another thread.
     ///
     /// # Safety
     ///

@@ -43,8 +43,8 @@ impl Verdict {
 }
 
 impl<M: Mode> Context<M> {
-    /// Does what comes `first`, and waits for the `verdict` on an operation that borrows the caller's memory. If either is cut
-    /// short, the context is poisoned, which takes that memory back.
+    /// Does what comes `first`, and waits for the `verdict` on an operation that borrows the caller's memory. If
+    /// either is cut short, the context is poisoned, which takes that memory back.
     #[inline(always)]
     pub(super) fn await_verdict(&self, verdict: &Verdict, first: impl FnOnce() -> Result<()>) -> Result<()> {
         struct Lending<'a>(&'a Core);

@@ -48,8 +48,8 @@ pub struct Accounts {
 }
 
 impl Accounts {
-    /// Has `send` send a payload of `len` bytes to a `peer` that has had one before, if there is credit. Returns whether
-    /// it has.
+    /// Has `send` send a payload of `len` bytes to a `peer` that has had one before, if there is credit. Returns
+    /// whether it has.
     #[inline(always)]
     pub fn spend_on(&mut self, peer: Peer, len: usize, send: impl FnOnce() -> bool) -> bool {
         let Some(Account { spent, .. }) = self.peers.get_mut(peer) else { return false };

@@ -1,7 +1,7 @@
 //! A hash table of [numbers](Number), which finds the oldest with a name.
 //!
-//! Each bucket is a queue, so the numbers of one name keep their order, and any leaves without a search. A map from names to
-//! queues takes twice as long, since most names come and go with a single number.
+//! Each bucket is a queue, so the numbers of one name keep their order, and any leaves without a search. A map from
+//! names to queues takes twice as long, since most names come and go with a single number.
 
 use corewire_btl::Peer;
 
@@ -51,7 +51,8 @@ impl Index {
         self.links.push(&mut self.buckets[place], number, name);
     }
 
-    /// Fibonacci hashing: the top bits of a product depend on every bit of the name, and spread a run of numbers evenly.
+    /// Fibonacci hashing: the top bits of a product depend on every bit of the name, and spread a run of numbers
+    /// evenly.
     #[inline(always)]
     fn place(&self, (Peer(peer), bits): Name) -> usize {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;

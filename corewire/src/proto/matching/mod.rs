@@ -1,8 +1,8 @@
 //! Matched messages: a receive takes the oldest message that has its bits, from one peer or from any.
 //!
-//! A small payload goes with its envelope while the sender has [credit]. Any other stays with the sender, and its envelope
-//! goes as a [rendezvous](super::rendezvous) offer. Both kinds travel in the one stream and are matched as they come, so
-//! they keep MPI's order. No message is both [posted] for and [unexpected].
+//! A small payload goes with its envelope while the sender has [credit]. Any other stays with the sender, and its
+//! envelope goes as a [rendezvous](super::rendezvous) offer. Both kinds travel in the one stream and are matched as
+//! they come, so they keep MPI's order. No message is both [posted] for and [unexpected].
 
 mod credit;
 mod index;
@@ -58,7 +58,8 @@ impl Matching {
         Self { departed_max, ..Self::default() }
     }
 
-    /// Ends the receives that have no message yet, and drops the messages that have no receive. Their offers are declined.
+    /// Ends the receives that have no message yet, and drops the messages that have no receive. Their offers are
+    /// declined.
     pub fn begin_close(&mut self, stack: &mut Stack, reason: &Error) {
         self.fail_posted(stack, |_| true, reason);
         for number in Vec::from_iter(self.unexpected.iter().map(|(number, _)| number)) {

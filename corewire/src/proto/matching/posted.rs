@@ -1,6 +1,7 @@
 //! The receives that wait for a message. A message goes to the oldest that takes it.
 //!
-//! Those with no ignore mask are found by hash, and the others stand in one queue. Sequence numbers keep the order among them all.
+//! Those with no ignore mask are found by hash, and the others stand in one queue. Sequence numbers keep the order
+//! among them all.
 
 use corewire_btl::Peer;
 

@@ -164,7 +164,8 @@ impl Matching {
         )))
     }
 
-    /// Ends a receive that has no message yet for `reason`, or discards a claimed message. Returns whether `id` names either.
+    /// Ends a receive that has no message yet for `reason`, or discards a claimed message. Returns whether `id` names
+    /// either.
     pub fn cancel(&mut self, stack: &mut Stack, id: OperationId, reason: impl FnOnce() -> Error) -> bool {
         if let Some(number) = id.of(Kind::Receive).and_then(|id| self.posted.named(id)) {
             self.fail_receive(&mut stack.endpoints, number, reason());
@@ -176,7 +177,8 @@ impl Matching {
         true
     }
 
-    /// Acts on a message that has come with its payload. A receive that it fills with success gives its completion to `succeed`.
+    /// Acts on a message that has come with its payload. A receive that it fills with success gives its completion to
+    /// `succeed`.
     #[inline(always)]
     pub fn hear_message(
         &mut self,
@@ -257,7 +259,8 @@ impl Matching {
         receive
     }
 
-    /// Fills a receive that is too short, or else has the owner unpack a copy of the `payload`, since the helper thread may not.
+    /// Fills a receive that is too short, or else has the owner unpack a copy of the `payload`, since the helper
+    /// thread may not.
     #[cold]
     fn fill_unusual(
         &mut self,

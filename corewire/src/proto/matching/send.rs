@@ -12,8 +12,8 @@ use crate::{
 };
 
 impl Matching {
-    /// The fast path, for a [small](limits::SMALL) payload. It does nothing if anything stands in the way. Returns whether the
-    /// message has been sent.
+    /// The fast path, for a [small](limits::SMALL) payload. It does nothing if anything stands in the way. Returns
+    /// whether the message has been sent.
     #[inline(always)]
     pub fn push(
         &mut self,
@@ -30,8 +30,8 @@ impl Matching {
         )
     }
 
-    /// Sends a message of any size and layout. It takes `completion` if, and only if, it answers queued, and answers retry
-    /// only with [`Flags::NO_QUEUE`]. With `is_urgent`, the caller is going to wait for it.
+    /// Sends a message of any size and layout. It takes `completion` if, and only if, it answers queued, and answers
+    /// retry only with [`Flags::NO_QUEUE`]. With `is_urgent`, the caller is going to wait for it.
     ///
     /// # Safety
     ///

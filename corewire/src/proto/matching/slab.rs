@@ -1,5 +1,6 @@
-//! Entries by small numbers, which the [queues](super::queue) link. They are built, used and dropped in their places: a
-//! [`Table`](crate::table::Table) moves each in and out, and checks a version at every step, which doubles the cost of a match.
+//! Entries by small numbers, which the [queues](super::queue) link. They are built, used and dropped in their places:
+//! a [`Table`](crate::table::Table) moves each in and out, and checks a version at every step, which doubles the cost
+//! of a match.
 
 /// The place of an entry. It is given to another once that has been removed.
 pub type Number = u32;

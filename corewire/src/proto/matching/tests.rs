@@ -17,7 +17,8 @@ fn pattern(roll: &mut impl FnMut(u64) -> u64) -> Pattern {
     Pattern { peer, bits: roll(8), ignore: if roll(5) == 0 { roll(8) } else { 0 } }
 }
 
-/// Whether the queue is to grow at this step. It fills and drains by turns, so that both its short and its long ways are used.
+/// Whether the queue is to grow at this step. It fills and drains by turns, so that both its short and its long ways
+/// are used.
 fn grows(step: u64, roll: &mut impl FnMut(u64) -> u64) -> bool {
     roll(10) < if (step / 200).is_multiple_of(2) { 7 } else { 1 }
 }

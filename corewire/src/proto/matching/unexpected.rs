@@ -1,8 +1,8 @@
 //! The messages that wait for a receive. A receive gets the oldest that it takes.
 //!
-//! They stand in the order of their arrival, where most receives find theirs at the front. One that does not, and has no
-//! ignore mask, uses an index: by peer and bits, or by bits alone. An index is brought up to date only then, so it costs
-//! nothing until it is needed, and each message enters it at most once.
+//! They stand in the order of their arrival, where most receives find theirs at the front. One that does not, and has
+//! no ignore mask, uses an index: by peer and bits, or by bits alone. An index is brought up to date only then, so it
+//! costs nothing until it is needed, and each message enters it at most once.
 
 use corewire_btl::Peer;
 
