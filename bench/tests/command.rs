@@ -137,6 +137,8 @@ fn every_default_suite_prints_its_names_as_plain_lines() {
         let placed = ![
             "shm_per_rank_256",
             "first_message",
+            "crowd_allreduce_8",
+            "crowd_allreduce_1048576",
             "self_rate_2_threads",
             "ring_hop_8",
             "pipe_ring_hop_8",

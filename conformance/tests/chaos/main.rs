@@ -5,6 +5,7 @@
 
 mod accesses;
 mod director;
+mod duet;
 mod footprint;
 mod mail;
 mod matched;

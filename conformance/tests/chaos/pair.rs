@@ -14,6 +14,7 @@ use corewire_conformance::{dice::Dice, letters};
 
 use crate::{
     accesses::{Origin, Plot},
+    duet::Duet,
     mail::Mail,
     matched::Matched,
     network::Name,
@@ -24,7 +25,9 @@ pub const HELLO: Tag = Tag(1);
 pub const TALLY: Tag = Tag(2);
 /// A tally with operations still in flight, just before a close.
 pub const LAST_WORD: Tag = Tag(3);
-pub const TAGS: [Tag; 4] = [HELLO, TALLY, LAST_WORD, letters::TAG];
+/// Has the other side start a collective.
+pub const CUE: Tag = Tag(4);
+pub const TAGS: [Tag; 5] = [HELLO, TALLY, LAST_WORD, CUE, letters::TAG];
 
 const MOST_PENDING: usize = 24;
 
@@ -95,6 +98,7 @@ pub struct Pair {
     peer: Peer,
     mail: Mail,
     matched: Matched,
+    duet: Duet,
     plot: Plot,
     /// There once its hello has come.
     origin: Option<Origin>,
@@ -112,12 +116,14 @@ impl Pair {
         assert_ne!(account.note(hello), Some(Status::Retry), "there is no room for a first message");
         let mail = Mail::new(role, name, peer, account.clone());
         let matched = Matched::new(context, role, name, peer, account.clone());
+        let duet = Duet::new(context, peer, role.name < name, account.clone())?;
         Ok(Self {
             name,
             account,
             peer,
             mail,
             matched,
+            duet,
             plot,
             origin: None,
             has_sent_tally: false,
@@ -131,10 +137,11 @@ impl Pair {
         if self.account.pending() >= MOST_PENDING || context.check_peer(self.peer).is_err() {
             return Ok(());
         }
-        match (&mut self.origin, dice.below(5)) {
+        match (&mut self.origin, dice.below(6)) {
             (Some(origin), 0) => origin.put_and_get(context, dice)?,
             (Some(origin), 1) => origin.atomic(context, dice),
             (_, 2) => self.matched.send(context, dice),
+            (Some(_), 3) => self.duet.lead(context, dice),
             _ => self.mail.send(context, dice),
         }
         Ok(())
@@ -158,6 +165,7 @@ impl Pair {
                     self.heard_tally.replace(u64::from_le_bytes(matched.try_into().expect("it is a word")));
                 assert_eq!(earlier, None, "a tally of {} is repeated", self.name);
             }
+            CUE => self.duet.follow(context, message.header),
             LAST_WORD => {
                 self.mail.check_count(message.header);
                 self.has_heard_last_word = true;
@@ -197,6 +205,7 @@ impl Pair {
         work.checked += self.account.checked.get();
         work.failed += self.account.failed.get();
         self.plot.retire(context);
+        self.duet.end(context);
         match reason.kind() {
             ErrorKind::PeerClosed if self.has_heard_last_word => Loss::Closed,
             ErrorKind::PeerClosed | ErrorKind::PeerDied | ErrorKind::Unreachable if self.origin.is_none() => {

@@ -1,15 +1,7 @@
 //! The algorithms: each turns a request into a [`Plan`].
 //!
 //! The choice depends only on what every member knows, so all choose alike, and a reduction's order is the same in every run.
-//!
-//! | Collective | Small | Large |
-//! |---|---|---|
-//! | barrier, allreduce | each to all among a few on one host, or else recursive doubling among leaders | a ring: reduce-scatter, and then allgather |
-//! | reduce-scatter | an allreduce | a ring |
-//! | allgather | Bruck's, among leaders | a ring |
-//! | broadcast, reduce | a binomial tree | a chain |
-//! | gather, scatter | a binomial tree | straight to or from the root, as are varying parts |
-//! | all-to-all | Bruck's | by pairs, as are varying parts |
+//! `docs/architecture.md` has the table of them.
 
 mod movement;
 mod reduction;
