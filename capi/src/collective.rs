@@ -231,9 +231,9 @@ unsafe fn request<'a>(
         match given.input_extents.is_null() && given.output_extents.is_null() {
             true => [&[][..]; 2],
             // SAFETY: the caller's promise.
-            false => unsafe { extents(context, group, given) }?,
+            false => unsafe { extents(context, group, kind, given) }?,
         };
-    let is_in_place = given.input == given.output && given.input_extents.is_null();
+    let is_in_place = given.input == given.output && input_extents.is_empty();
     Ok(Request {
         kind,
         is_varying,
@@ -254,6 +254,8 @@ fn side(start: *const c_void, extents: &[Extent]) -> Side<'_> {
     Side { bytes: NonNull::slice_from_raw_parts(start, len), extents }
 }
 
+/// Those of the input and the output. The ones that this member has no use for may be anything.
+///
 /// # Safety
 ///
 /// The header's contract.
@@ -261,14 +263,22 @@ fn side(start: *const c_void, extents: &[Extent]) -> Side<'_> {
 unsafe fn extents<'a>(
     context: &Context,
     group: cw_group,
+    kind: Kind,
     given: &cw_collective,
 ) -> Result<[&'a [Extent]; 2]> {
-    let (_, size) = context.shape(Group(group))?;
-    // SAFETY: the caller's promise, and the two structs have the same layout.
-    let array = |start: *const cw_extent, name| unsafe {
-        arguments::array(start.cast(), if start.is_null() { 0 } else { size }, name)
+    let (own, size) = context.shape(Group(group))?;
+    let is_root = given.root as usize == own;
+    let splits = matches!(kind, Kind::ReduceScatter | Kind::Alltoall) || (kind == Kind::Scatter && is_root);
+    let joins = matches!(kind, Kind::Allgather | Kind::Alltoall) || (kind == Kind::Gather && is_root);
+    let splits_output = splits && given.input == given.output && given.input_extents.is_null();
+    let array = |start: *const cw_extent, is_used: bool, name| {
+        // SAFETY: the caller's promise, and the two structs have the same layout.
+        unsafe { arguments::array(start.cast(), if is_used && !start.is_null() { size } else { 0 }, name) }
     };
-    Ok([array(given.input_extents, "input_extents")?, array(given.output_extents, "output_extents")?])
+    Ok([
+        array(given.input_extents, splits, "input_extents")?,
+        array(given.output_extents, joins || splits_output, "output_extents")?,
+    ])
 }
 
 #[inline(always)]

@@ -10,7 +10,9 @@ static int triangle(int n) { return n * (n + 1) / 2; }
 static void each_kind_moves_the_right_words(void) {
     int own = rank + 1, last = ranks - 1, one = 0, all[MOST_RANKS] = {0}, each[MOST_RANKS];
     for (cw_peer i = 0; i < ranks; i++) each[i] = 10 * own + i;
-    OK(RUN(.kind = CW_BARRIER));
+    // Extents that a kind has no use for are never read.
+    const cw_extent *stale = (const cw_extent *)8;
+    OK(RUN(.kind = CW_BARRIER, .input_extents = stale, .output_extents = stale));
     OK(RUN(.kind = CW_BROADCAST, .root = last, .input = &own, .output = &one, .length = sizeof one));
     EXPECT(one == last + 1);
     OK(RUN(.kind = CW_REDUCE, .input = &own, .output = rank ? NULL : &one, .length = sizeof one,

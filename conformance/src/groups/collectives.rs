@@ -5,7 +5,10 @@ use std::{cell::Cell, rc::Rc, thread, time::Duration};
 use corewire::{Collective, Context, ErrorKind, Group, Parts, ReduceOp, Reduction, Result};
 
 use super::Trial;
-use crate::{Outcome, Seat, letters::Receipts};
+use crate::{
+    Outcome, Rank, Seat,
+    letters::{Receipts, TAG},
+};
 
 const SUM: Collective<'_, u64> = Collective::Allreduce(Reduction::Op(ReduceOp::Sum));
 /// More than a link has credit for.
@@ -14,7 +17,7 @@ const LONG: usize = 300_000;
 pub fn agree_with_the_model(seat: &Seat<'_>) -> Outcome {
     let context = seat.join()?;
     Trial::new(&context, &context.job(), 1)?.pass(6)?;
-    context.send_and_wait(seat.partner(), crate::letters::TAG, &[], &[])?;
+    context.send_and_wait(seat.partner(), TAG, &[], &[])?;
     seat.finish(context)
 }
 
@@ -120,4 +123,57 @@ pub fn keep_a_root_from_running_far_ahead(seat: &Seat<'_>) -> Outcome {
     }
     context.wait_until(|| ended.get() == COUNT)?;
     seat.finish(context)
+}
+
+/// Rank 2 dies. Rank 1 never enters the barrier that rank 0 waits in, which is the job's first unless the group `is_open`.
+fn fail_without_a_live_member(seat: &Seat<'_>, is_open: bool) -> Outcome {
+    let context = seat.join()?;
+    context.on_peer(|_, _, _| {})?;
+    if is_open {
+        context.barrier()?;
+    }
+    seat.meet("ready")?;
+    match seat.index {
+        0 => {
+            for _ in 0..2 {
+                assert_eq!(context.barrier().unwrap_err().kind(), ErrorKind::PeerDied);
+            }
+            seat.publish("failed", [])?;
+        }
+        1 => seat.fetch("failed").map(drop)?,
+        _ => return seat.kill(2),
+    }
+    Ok(context.close()?)
+}
+
+pub fn fail_at_a_death_whatever_the_living_do(seat: &Seat<'_>) -> Outcome {
+    fail_without_a_live_member(seat, true)
+}
+
+pub fn fail_at_a_death_before_their_group_is_open(seat: &Seat<'_>) -> Outcome {
+    fail_without_a_live_member(seat, false)
+}
+
+/// Rank 1 starts each only once rank 0's handler has freed the group, or aborted the job, during its wait.
+pub fn outlast_a_free_but_not_an_abort(seat: &Seat<'_>) -> Outcome {
+    let context = seat.join()?;
+    let (group, rank, mut sum) = (context.group(&context.job(), 0)?, Rank::clone(seat), [1]);
+    if seat.index == 0 {
+        context.on(TAG, move |context, _| {
+            context.free_group(group).expect("it is freed once");
+            rank.publish("freed", []).expect("the job's directory is there");
+        })?;
+        context.send(context.rank(), TAG, &[], &[]).map(drop)?;
+    } else {
+        seat.fetch("freed")?;
+    }
+    context.collect_and_wait(group, SUM, None, &mut sum)?;
+    assert_eq!((sum, context.counter("collective.groups")?), ([2], seat.index.into()));
+    seat.meet("summed")?;
+    if seat.index == 0 {
+        context.on(TAG, |context, _| context.abort_job(7).expect("it is the first abort"))?;
+        context.send(context.rank(), TAG, &[], &[]).map(drop)?;
+        assert_eq!(context.barrier().unwrap_err().kind(), ErrorKind::Aborted(7));
+    }
+    seat.meet("aborted")
 }

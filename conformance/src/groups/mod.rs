@@ -21,7 +21,14 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         collectives::are_cancelled_by_a_close,
     ]);
     all.extend(jobs![subject.without_helper(), 3; collectives::need_nothing_of_a_member_whose_own_has_ended]);
-    all.extend(jobs![subject, 2; collectives::keep_a_root_from_running_far_ahead]);
+    all.extend(jobs![subject, 2;
+        collectives::keep_a_root_from_running_far_ahead,
+        collectives::outlast_a_free_but_not_an_abort,
+    ]);
+    all.extend(jobs![subject.mortal(), 3;
+        collectives::fail_at_a_death_whatever_the_living_do,
+        collectives::fail_at_a_death_before_their_group_is_open,
+    ]);
     all
 }
 

@@ -223,7 +223,9 @@ impl<M: Mode> Context<M> {
             done(context, input, output, result);
         }));
         // SAFETY: as above.
-        match request.and_then(|request| unsafe { self.start_collective(group, &request, &mut completion) }) {
+        match request
+            .and_then(|request| unsafe { self.start_collective(group, &request, (&mut completion, false)) })
+        {
             Ok(Some(_)) => {}
             ended => self.settle(completion, ended.map(drop)),
         }
@@ -249,7 +251,7 @@ impl<M: Mode> Context<M> {
         self.core().check_not_in_callback()?;
         let broken = |error: crate::Error| error.within("the barrier is broken");
         // SAFETY: it has no memory. So it may also go on after a handler's panic has cut the wait short.
-        let started = unsafe { self.start_collective(Group::JOB, &Request::barrier(), &mut None) };
+        let started = unsafe { self.start_collective(Group::JOB, &Request::barrier(), (&mut None, true)) };
         self.await_collective(started.map_err(broken)?)?.map_err(broken)
     }
 
@@ -273,7 +275,7 @@ impl<M: Mode> Context<M> {
         &self,
         group: Group,
         request: &Request<'_>,
-        completion: &mut Option<Completion>,
+        completion: (&mut Option<Completion>, bool),
     ) -> Result<Option<Started>> {
         self.core().with(
             #[inline(always)]
@@ -305,7 +307,7 @@ impl<M: Mode> Context<M> {
         }
         self.core().check_not_in_callback()?;
         // SAFETY: the caller's promise, and that guard.
-        let started = unsafe { self.start_collective(group, request, &mut None) }?;
+        let started = unsafe { self.start_collective(group, request, (&mut None, true)) }?;
         let lending = Lending(self.core());
         let outcome = self.await_collective(started)?;
         mem::forget(lending);
@@ -315,28 +317,29 @@ impl<M: Mode> Context<M> {
     /// Gives a collective's outcome. The outer error is that of a wait that has been cut short.
     #[inline(always)]
     fn await_collective(&self, started: Option<Started>) -> Result<Result<()>> {
+        let (mut failure, mut is_behind) = (None, true);
         if let Some(started) = started {
-            let mut is_plain = true;
             self.core().wait_for_answers(
                 #[inline(always)]
                 || {
                     self.core().quietly(
                         #[inline(always)]
                         |worker| {
-                            let has_succeeded = worker.coll.peek(started);
-                            is_plain = has_succeeded.is_some() && !worker.am.has_claimed();
-                            has_succeeded != Some(false)
+                            match worker.coll.take_outcome(&mut worker.stack.endpoints, started) {
+                                None => return false,
+                                Some(Ok(())) => is_behind = worker.am.has_claimed(),
+                                Some(Err(error)) => failure = Some(error),
+                            }
+                            true
                         },
                     )
                 },
             )?;
-            if is_plain {
-                return Ok(Ok(()));
-            }
-            if let Err(error) = self.core().quietly(|worker| worker.coll.has_succeeded(started))? {
-                return Ok(Err(error));
-            }
         }
-        Ok(self.catch_up())
+        Ok(match failure {
+            None if is_behind => self.catch_up(),
+            None => Ok(()),
+            Some(error) => Err(error),
+        })
     }
 }

@@ -444,7 +444,8 @@ impl Context<Foreign> {
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         // SAFETY: the caller's promise.
-        let started = unsafe { self.start_collective(group, request, &mut done.map(Self::completion)) }?;
+        let started =
+            unsafe { self.start_collective(group, request, (&mut done.map(Self::completion), false)) }?;
         Ok(started.map_or(Status::Done, |_| Status::Queued))
     }
 

@@ -1,7 +1,7 @@
 //! [`Group`]: one member's view of a group, and the queue of its collectives, which run one at a time.
 //!
-//! A collective that fails *breaks* its group: all later ones fail, and every other member is told. That word follows
-//! this member's last chunk, so another's collective fails only if it needs one that will never come.
+//! A death, or a collective that fails, *breaks* the group: all later ones fail, and every other member is told. That word
+//! follows this member's last chunk, so it fails another's running collective only if that needs one that will never come.
 
 use std::collections::VecDeque;
 
@@ -42,10 +42,19 @@ pub struct Group {
     broken: Option<Error>,
     /// The user has freed it, and it goes once it is idle.
     pub is_freed: bool,
+    /// How many calls wait for one of its collectives, and have yet to see the outcome. It stays for them.
+    pub waiters: usize,
+    /// A member's death fails only a collective that needs that member.
+    is_lenient: bool,
 }
 
 impl Group {
-    pub fn new(endpoints: &Endpoints, (peers, own): (Vec<Peer>, u32), opening: Opening) -> Self {
+    pub fn new(
+        endpoints: &Endpoints,
+        (peers, own): (Vec<Peer>, u32),
+        opening: Opening,
+        is_lenient: bool,
+    ) -> Self {
         let links = peers.iter().map(|&peer| Link::new(peer, endpoints[peer].route.is_local())).collect();
         let (mut run, completion, waiting, topology, doom, broken) = <(Run, _, _, _, _, _)>::default();
         run.own = own;
@@ -63,6 +72,8 @@ impl Group {
             doom,
             broken,
             is_freed: false,
+            waiters: 0,
+            is_lenient,
         }
     }
 
@@ -76,19 +87,10 @@ impl Group {
         !self.is_running && self.waiting.is_empty() && self.opening.is_none()
     }
 
-    /// Whether the collective with this `number` has succeeded. It fails once that has.
+    /// That of the collective with this `number`, once it has one.
     #[inline(always)]
-    pub fn has_succeeded(&self, number: u64) -> Result<bool> {
-        match &self.broken {
-            Some(error) if number >= self.succeeded => Err(error.clone()),
-            _ => Ok(number < self.succeeded),
-        }
-    }
-
-    /// The same, unless the group is broken.
-    #[inline(always)]
-    pub fn peek(&self, number: u64) -> Option<bool> {
-        self.broken.is_none().then_some(number < self.succeeded)
+    pub fn outcome(&self, number: u64) -> Option<Result<()>> {
+        if number < self.succeeded { Some(Ok(())) } else { self.broken.clone().map(Err) }
     }
 
     /// Starts a collective. Returns its number, unless it has ended already. Only then does it take `completion`.
@@ -169,14 +171,22 @@ impl Group {
         self.links[member as usize].end.get_or_insert(failure);
     }
 
-    /// The same for a `peer` that has failed, if it is a member. One that has closed may have done all that it had to.
-    pub fn lose_peer(&mut self, peer: Peer, reason: &Error) -> bool {
+    /// The same for a `peer` that has failed, if it is a member. One that has closed may have done all that it had to. Any other
+    /// end breaks the group at once, since a member that hears of it may never start another collective.
+    pub fn lose_peer(
+        &mut self,
+        peer: Peer,
+        reason: &Error,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> bool {
         let Some(member) = self.links.iter().position(|link| link.peer == peer) else { return false };
-        self.lose(
-            member as u32,
-            Failure::of(member as u32, reason.clone()),
-            reason.kind() != ErrorKind::PeerClosed,
-        );
+        let (failure, has_closed) =
+            (Failure::of(member as u32, reason.clone()), reason.kind() == ErrorKind::PeerClosed);
+        self.lose(member as u32, failure.clone(), !has_closed);
+        if !has_closed && !self.is_lenient {
+            self.break_up(failure, endpoints, common);
+        }
         true
     }
 
@@ -190,8 +200,10 @@ impl Group {
         let (cards, fault) = opening.finish(self.own());
         self.links.iter_mut().zip(&cards).for_each(|(link, card)| link.group = card.group);
         self.topology = Topology::new(self.own(), &Vec::from_iter(cards.iter().map(|card| card.leader)));
-        if fault != Fault::NONE {
-            self.break_up(self.explain(fault, endpoints), endpoints, common);
+        match &self.doom {
+            Some(Failure(_, fault)) if self.broken.is_some() => self.tell_others(*fault, endpoints),
+            _ if fault != Fault::NONE => self.break_up(self.explain(fault, endpoints), endpoints, common),
+            _ => {}
         }
     }
 
@@ -229,15 +241,20 @@ impl Group {
             .into_iter()
             .chain(self.waiting.drain(..).filter_map(|(_, completion)| completion));
         completions.for_each(|completion| endpoints.complete(Some(completion), Err(error.clone())));
-        for link in &mut self.links {
-            link.drop_early(endpoints);
-            if link.group != 0 && link.peer != endpoints.own {
-                let breach = Breach { group: link.group, member: self.run.own, fault };
-                endpoints.send_control(link.peer, breach.with(&[]).urgent(true), None);
-            }
-        }
+        self.links.iter_mut().for_each(|link| link.drop_early(endpoints));
+        self.tell_others(fault, endpoints);
         self.run.plans.present.release(&mut common.spare);
         (self.is_running, self.broken, endpoints.work_done) = (false, Some(error), endpoints.work_done + 1);
+    }
+
+    /// Sends a breach to each member whose name for the group is known.
+    fn tell_others(&self, fault: Fault, endpoints: &mut Endpoints) {
+        for (_, link) in
+            (0..).zip(&self.links).filter(|&(member, link)| member != self.own() && link.group != 0)
+        {
+            let breach = Breach { group: link.group, member: self.own(), fault };
+            endpoints.send_control(link.peer, breach.with(&[]).urgent(true), None);
+        }
     }
 
     /// The peers that the present step has yet to send to or hear from, and whether their libraries alone hold it up.

@@ -86,21 +86,30 @@ impl Collectives {
     pub fn create(&mut self, endpoints: &mut Endpoints, peers: &[Peer], purpose: Purpose) -> Result<u64> {
         endpoints.check_running()?;
         let own = check_members(endpoints, peers)?;
-        let (name, terms) = match purpose {
-            Purpose::Job => ([0, 0], Some(0)),
-            Purpose::User(id) => ([1, id], Some(0)),
-            Purpose::Call(terms) => ([2, 0], terms),
+        let name =
+            |words: [u64; 2]| digest(words.into_iter().chain(peers.iter().map(|&peer| endpoints[peer].mark)));
+        let (label, terms) = match purpose {
+            Purpose::Job => (name([0, 0]), Some(0)),
+            Purpose::User(id) => (name([1, id]), Some(0)),
+            // Any two ranks make these in the same order, so they need no label of their own.
+            Purpose::Call(terms) => (0, terms.map(|terms| name([2, terms.into()]) as u32)),
         };
-        let label = digest(name.into_iter().chain(peers.iter().map(|&peer| endpoints[peer].mark)));
         let leader =
             (0..own).find(|&member| endpoints[peers[member as usize]].route.is_local()).unwrap_or(own);
         let key = self.groups.insert_with_key(|key| {
             let card = Card { group: id_of(key), leader, terms: terms.unwrap_or(0) };
             let fault = terms.map_or(Fault::new(Cause::Invalid, own), |_| Fault::NONE);
-            Group::new(endpoints, (peers.to_vec(), own), Opening::new(label, card, fault))
+            Group::new(
+                endpoints,
+                (peers.to_vec(), own),
+                Opening::new(label, card, fault),
+                matches!(purpose, Purpose::Call(_)),
+            )
         });
-        for &peer in peers.iter().filter(|&&peer| endpoints[peer].has_failed()) {
-            endpoints[peer].check().unwrap_or_else(|reason| _ = self.groups[key].lose_peer(peer, &reason));
+        for &peer in peers {
+            if let Some(reason) = endpoints[peer].check().err().filter(|_| endpoints[peer].has_failed()) {
+                self.groups[key].lose_peer(peer, &reason, endpoints, &mut self.common);
+            }
         }
         self.venues.entry(label).or_default().groups.push_back(key);
         self.advance_openings(endpoints, label);
@@ -127,7 +136,7 @@ impl Collectives {
     }
 
     /// Starts a collective. `None` means that it has ended already. It takes
-    /// `completion` only otherwise.
+    /// `completion` only otherwise. If it `is_awaited`, its [outcome](Self::take_outcome) must be taken.
     ///
     /// # Safety
     ///
@@ -138,7 +147,7 @@ impl Collectives {
         endpoints: &mut Endpoints,
         (id, request): (u64, &Request<'_>),
         regions: &Regions,
-        completion: &mut Option<Completion>,
+        (completion, is_awaited): (&mut Option<Completion>, bool),
     ) -> Result<Option<Started>> {
         endpoints.check_running()?;
         let key = self.find(endpoints, id)?;
@@ -146,6 +155,7 @@ impl Collectives {
         let Some(number) = group.start((request, regions), completion, endpoints, &mut self.common)? else {
             return Ok(None);
         };
+        group.waiters += usize::from(is_awaited);
         if group.awaits_departure() || group.has_next() {
             self.resume(endpoints, key);
         }
@@ -155,18 +165,20 @@ impl Collectives {
         Ok(Some(Started(key, number)))
     }
 
-    /// Whether a collective has succeeded. It fails once that has.
+    /// The outcome of an awaited collective, once it has one.
     #[inline(always)]
-    pub fn has_succeeded(&self, Started(key, number): Started) -> Result<bool> {
-        let group =
-            self.groups.get(key).ok_or_else(|| error!(Invalid, "the group was freed during a wait on it"))?;
-        group.has_succeeded(number)
-    }
-
-    /// The same, for the usual outcomes.
-    #[inline(always)]
-    pub fn peek(&self, Started(key, number): Started) -> Option<bool> {
-        self.groups.get(key)?.peek(number)
+    pub fn take_outcome(
+        &mut self,
+        endpoints: &mut Endpoints,
+        Started(key, number): Started,
+    ) -> Option<Result<()>> {
+        let group = &mut self.groups[key];
+        let outcome = group.outcome(number)?;
+        group.waiters -= 1;
+        if group.is_freed {
+            self.resume(endpoints, key);
+        }
+        Some(outcome)
     }
 
     /// Cancels the collectives that are under way.
@@ -228,7 +240,7 @@ impl Collectives {
             endpoints.leave_to_owner(endpoints.own);
         } else if group.awaits_departure() {
             self.stalled.insert(key);
-        } else if group.is_freed && group.is_idle() {
+        } else if group.is_freed && group.is_idle() && group.waiters == 0 {
             group.links.iter_mut().for_each(|link| link.drop_early(endpoints));
             self.groups.remove(key);
         }
@@ -344,8 +356,9 @@ impl Protocol for Collectives {
     }
 
     fn fail(&mut self, Stack { endpoints, .. }: &mut Stack, peer: Peer, reason: &Error) {
-        let keys =
-            self.groups.iter_mut().filter_map(|(key, group)| group.lose_peer(peer, reason).then_some(key));
+        let keys = self.groups.iter_mut().filter_map(|(key, group)| {
+            group.lose_peer(peer, reason, endpoints, &mut self.common).then_some(key)
+        });
         Vec::from_iter(keys).into_iter().for_each(|key| self.resume(endpoints, key));
     }
 

@@ -214,7 +214,7 @@ impl<'a> Request<'a> {
     #[inline(always)]
     pub(super) fn part(&self, side: &Side<'_>, member: u32) -> Span {
         match side.extents.get(member as usize) {
-            Some(extent) => side.first(0).part(extent.offset * self.unit, extent.len * self.unit),
+            Some(extent) => side.first(0).part(extent.offset.wrapping_mul(self.unit), extent.len * self.unit),
             None => side.first(0).part(member as usize * self.len, self.len),
         }
     }

@@ -291,12 +291,9 @@ impl Run {
                 _ => most,
             };
             let chunk = Chunk { group: link.group, member: self.own, check: self.check_of(transfer) };
+            let start = NonNull::new(bytes.start.wrapping_add(moved)).unwrap_or(NonNull::dangling());
             // SAFETY: as for a copy. Scratch memory has been written by an earlier transfer.
-            let payload = if len == 0 {
-                &[][..]
-            } else {
-                unsafe { slice::from_raw_parts(bytes.start.add(moved), len) }
-            };
+            let payload = unsafe { slice::from_raw_parts(start.as_ptr(), len) };
             let sent = endpoints.send_covered(link.peer, chunk.with(payload).urgent(len == rest), &mut None);
             if sent.map_err(|error| Failure::of(member, error))? == Status::Queued && len == rest {
                 self.unsent.push(endpoints.ticket(link.peer));
