@@ -51,9 +51,9 @@ static void a_part_that_is_longer_than_was_said_is_an_error_and_no_overrun(void)
     char all[2] = {0};
     lengths[0] = rank == 0 ? 2 : 1;
     cw_status status = cw_allgatherv(context, NULL, ranks, "ab", lengths[rank], lengths, all);
-    if (rank == 0) OK(status);
-    else REFUSED(status, "peer 0 contributes 2 bytes");
-    EXPECT(all[1] == (rank == 0 ? 'b' : 0));
+    if (ranks == 1) OK(status);
+    else REFUSED(status, rank == 0 ? "peer 1" : "peer 0");
+    EXPECT(all[1] == (ranks == 1 ? 'b' : 0));
 }
 
 static void a_null_group_with_no_count_is_the_whole_job(void) {

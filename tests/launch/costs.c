@@ -2,7 +2,7 @@
 
 #include "../c/expect.h"
 
-enum { WORDS = 1 << 17, GROUPS = 8 };
+enum { WORDS = 1 << 17 };
 
 static cw_context *context;
 
@@ -41,14 +41,14 @@ int main(void) {
         EXPECT(cost("collective.chunks", CW_JOB, kind, input, output, 1) <= 2 * logarithm);
 
     // The first groups warm the streams that the later ones use.
-    size_t before = 0;
-    for (uint64_t id = 0; id < 2 * GROUPS; id++) {
+    size_t before = 0, groups = 4 + 512 / ranks;
+    for (uint64_t id = 0; id < 2 * groups; id++) {
         cw_group group;
         OK(cw_group_create(context, NULL, 0, id, &group));
         cost("collective.chunks", group, CW_ALLREDUCE, input, output, 1);
-        if (id + 1 == GROUPS) before = shared_kib();
+        if (id + 1 == groups) before = shared_kib();
     }
-    EXPECT(shared_kib() <= before + 4 * GROUPS * ranks);
+    EXPECT(shared_kib() <= before + 4 * groups * ranks);
 
     uint64_t bytes = cost("collective.bytes", CW_JOB, CW_ALLREDUCE, input, output, WORDS);
     for (size_t i = 0; i < WORDS; i++) EXPECT(output[i] == (double)(i * ranks));

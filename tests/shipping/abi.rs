@@ -76,11 +76,11 @@ fn listed() -> impl Iterator<Item = &'static str> {
     LISTED.lines().filter(|line| !line.starts_with('#'))
 }
 
-/// The name and the size of each struct but `cw_span`, which is a `struct iovec` for good.
+/// The name and the size of each struct but `cw_span` and `cw_extent`, which come in arrays, and so never grow.
 pub(super) fn growing_structs() -> impl Iterator<Item = (&'static str, &'static str)> {
     listed()
         .filter_map(|line| line.strip_prefix("struct ")?.split_once(':'))
-        .filter(|&(name, _)| name != "cw_span")
+        .filter(|&(name, _)| !["cw_span", "cw_extent"].contains(&name))
 }
 
 #[test]

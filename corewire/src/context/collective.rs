@@ -223,9 +223,8 @@ impl<M: Mode> Context<M> {
             done(context, input, output, result);
         }));
         // SAFETY: as above.
-        match request
-            .and_then(|request| unsafe { self.start_collective(group, &request, (&mut completion, false)) })
-        {
+        let start = |request| unsafe { self.start_collective(group, &request, (&mut completion, false)) };
+        match request.and_then(start) {
             Ok(Some(_)) => {}
             ended => self.settle(completion, ended.map(drop)),
         }
