@@ -124,7 +124,9 @@ fn threads_share_a_context(rank: &Rank) -> Outcome {
                 if is_sending {
                     context.match_send_and_wait(other, bits, word, &payload, NONE)?;
                 } else {
-                    let receipt = context.match_receive_and_wait(Match::any_peer(bits), &mut echo, None)?;
+                    let receipt = context
+                        .match_receive_and_wait(Match::any_peer(bits), &mut echo, None)
+                        .map_err(|failure| failure.error)?;
                     assert!(receipt.word == word && echo[..receipt.len] == payload);
                 }
             }

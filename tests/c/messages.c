@@ -1,5 +1,7 @@
 // Small messages: their handlers, their completions, and back-pressure.
 
+#define _POSIX_C_SOURCE 200809L
+
 #include "pair.h"
 
 static void the_handler_is_lent_header_and_payload(struct pair *pair) {

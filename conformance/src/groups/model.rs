@@ -117,7 +117,8 @@ pub struct Member {
 impl Member {
     /// Starts the collective that the `seed` stands for, and with `blocks` waits for it.
     pub fn start(self, context: &Context, seed: u64, blocks: bool, outcomes: &Outcomes) {
-        const TRIALS: [fn(Member, &Context, Dice, bool, Outcomes); 13] = [
+        type Run = fn(Member, &Context, Dice, bool, Outcomes);
+        const TRIALS: [Run; 13] = [
             run::<u8>,
             run::<i8>,
             run::<u16>,

@@ -41,13 +41,8 @@ impl fmt::Display for ReceiveError {
     }
 }
 
+// It has no `From` for `Error`: with a second one, users' closures that use `?` would need their types spelt out.
 impl std::error::Error for ReceiveError {}
-
-impl From<ReceiveError> for Error {
-    fn from(failure: ReceiveError) -> Self {
-        failure.error
-    }
-}
 
 #[inline(always)]
 fn outcome(result: Result<()>, receipt: Receipt) -> Result<Receipt, ReceiveError> {

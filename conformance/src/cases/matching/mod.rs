@@ -58,7 +58,8 @@ fn send(context: &Context, peer: Peer, (bits, word, len): (u64, u64, usize), fla
 /// Receives a whole message of that kind, and checks its bytes.
 fn receive(context: &Context, wanted: Match) -> Result<Receipt> {
     let mut buffer = vec![0; LARGE];
-    let receipt = context.match_receive_and_wait(wanted, &mut buffer, None)?;
+    let receipt =
+        context.match_receive_and_wait(wanted, &mut buffer, None).map_err(|failure| failure.error)?;
     assert!(buffer[..receipt.len] == noise(receipt.word, receipt.len), "{receipt:?} has the wrong bytes");
     Ok(receipt)
 }

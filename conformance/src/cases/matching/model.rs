@@ -273,7 +273,9 @@ pub fn holds(context: &Context, rounds: u64) -> Result<()> {
             }
         }
         send(context, to, Message { peer: own, bits: FENCE, word: dice.roll(), len: 0 }, &mut dice, &sent);
-        context.match_receive_and_wait(Match::new(from, FENCE), &mut [0; 0], None)?;
+        context
+            .match_receive_and_wait(Match::new(from, FENCE), &mut [0; 0], None)
+            .map_err(|failure| failure.error)?;
         script(round, from).into_iter().for_each(|message| model.arrive(message));
         for _ in 0..dice.below(6) {
             model.probe(context, Wish::roll(&mut dice, ranks), &mut dice)?;
