@@ -89,11 +89,15 @@ impl<F: ?Sized> Drop for Installed<F> {
     }
 }
 
+pub type Unpacking = dyn FnOnce() -> (Option<Completion>, Result<()>);
+
 pub enum Notice {
     Complete(Completion, Result<()>),
     Peer(Peer, PeerEvent),
     /// A callback that was replaced, perhaps while it was running.
-    Discard(#[expect(dead_code, reason = "it is only dropped")] Box<dyn Any>),
+    Discard(Box<dyn Any>),
+    /// Runs a user's unpack callback, under the lock as always, and gives the end of its operation.
+    Unpack(Box<Unpacking>),
 }
 
 /// Names an operation that a protocol has given to a layer below it.

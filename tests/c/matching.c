@@ -93,6 +93,8 @@ static void a_claim_is_received_or_discarded_once(void) {
     while (cw_match_probe(context, &match, &receipt, &claims[1]) == CW_RETRY) EXPECT(cw_progress(context) >= 0);
     EXPECT_STATUS(cw_match_probe(context, &match, &receipt, NULL), CW_RETRY);
     EXPECT(receipt.length == LARGE - 1);
+    // These wait as offers, which no handler was given.
+    for (uint64_t id = 1; id < 16; id++) REFUSED(cw_decline(context, (uint64_t)(id / 4 * 2 + 1) << 32 | id % 4), "offer");
     OK(cw_cancel(context, claims[0]));
     match.claim = claims[1];
     OK(cw_match_receive_and_wait(context, &match, in, LARGE, NULL, 0, NULL));

@@ -1,6 +1,6 @@
 //! Shows that the demands which leave no other trace really come into play under corewire.
 
-use corewire::{Peer, RegionFlags};
+use corewire::{Collective, Group, Peer, ReduceOp, RegionFlags};
 use corewire_conformance::{
     Outcome, Seat,
     letters::{Inbox, Letter, noise},
@@ -12,14 +12,25 @@ use crate::layer;
 pub fn reordered_and_refused_messages_arrive_in_order(seat: &Seat<'_>) -> Outcome {
     const LETTERS: usize = 500;
     let context = seat.join()?;
-    let inbox = Inbox::open(&context, |number| (8, number))?;
-    context.barrier()?;
-    for number in 0..LETTERS {
-        Letter::new(context.rank(), number, (8, number)).send(&context, seat.partner())?;
+    let inbox = Inbox::open(&context, |number| (8, number % LETTERS))?;
+    // How many packets the letters make depends on timing, so it goes on until both ranks have seen every effect.
+    for first in (0..).step_by(LETTERS) {
+        for number in first..first + LETTERS {
+            Letter::new(context.rank(), number, (8, number % LETTERS)).send(&context, seat.partner())?;
+        }
+        context.wait_until(|| inbox.count() >= first + LETTERS)?;
+        let mut effects =
+            [layer::count("overtaken")?, layer::count("refused")?, seat.counter(&context, "reordered")?];
+        context.collect_and_wait(
+            Group::JOB,
+            Collective::Allreduce(ReduceOp::Min.into()),
+            None,
+            &mut effects,
+        )?;
+        if !effects.contains(&0) {
+            break;
+        }
     }
-    inbox.wait(&context, LETTERS)?;
-    assert!(layer::count("overtaken")? > 0 && layer::count("refused")? > 0);
-    assert!(seat.counter(&context, "reordered")? > 0);
     seat.finish(context)
 }
 

@@ -262,6 +262,10 @@ impl<M: Mode> Context<M> {
             if self.push_matched(peer, &envelope, &payload, flags) {
                 return Ok(());
             }
+            // The fast path reads nothing, so credit may have come back unseen.
+            if self.core().quietly(|worker| worker.matching.lacks_credit(peer, payload.size()))? {
+                self.flush_received()?;
+            }
             let (verdict, flags) = (Verdict::default(), (flags & Flags::SYNCHRONOUS, true));
             match self.send_matched(peer, (&envelope, payload), flags, &mut Some(verdict.completion()))? {
                 Status::Queued => self.await_verdict(&verdict, || Ok(())),
@@ -327,7 +331,7 @@ impl<M: Mode> Context<M> {
     ) -> Result<()> {
         let (core, is_from_any) = (self.core(), wanted.peer().is_none());
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let mut is_over = false;
+        let (mut is_over, mut has_looked) = (false, false);
         loop {
             let left = deadline.map(|deadline| deadline - Instant::now());
             let is_in_time = core.wait_until(left, &mut || {
@@ -336,13 +340,14 @@ impl<M: Mode> Context<M> {
             })?;
             if is_over {
                 return Ok(());
-            } else if !is_in_time {
+            } else if !is_in_time || (has_looked && left.is_some_and(|left| left.is_zero())) {
                 let reason =
                     error!(TimedOut, "no message was matched within {:?}", timeout.unwrap_or_default());
                 return core.with(|worker| Ok(give_up(worker, &reason))).map(drop);
             }
             // What this context has sent to itself may be in a transport, and so may a new peer's call.
             self.flush_received()?;
+            has_looked = true;
             if has_come()? {
                 return Ok(());
             } else if let Some(reason) = core.quietly(|worker| core.why_forsaken(worker))? {

@@ -348,7 +348,7 @@ impl Turn<'_> {
                 let endpoints = &mut worker.stack.endpoints;
                 let notice = endpoints.completions.notices.pop_front()?;
                 endpoints.pending.set(Pending::NOTICES, !endpoints.completions.notices.is_empty());
-                let Notice::Peer(peer, event) = &notice else { return Some((notice, None)) };
+                let Notice::Peer(peer, event) = &notice else { return Some((unpacked(notice), None)) };
                 let listener = worker.listener_for(*peer, event);
                 core.has_unheard.store(!worker.listening.unheard.is_empty(), Relaxed);
                 core.was_alone.store(worker.is_alone(), Relaxed);
@@ -362,11 +362,20 @@ impl Turn<'_> {
                 (Notice::Peer(peer, event), Some(mut listener)) => unsafe {
                     listener.as_mut()(core.caller(), peer, event)
                 },
+                (Notice::Discard(callback), _) => drop(callback),
                 (unheard, _) => drop(unheard),
             }
         }
         Ok(())
     }
+}
+
+/// Does the part of a notice that needs the lock.
+#[inline(always)]
+fn unpacked(notice: Notice) -> Notice {
+    let Notice::Unpack(unpack) = notice else { return notice };
+    let (completion, result) = unpack();
+    Notice::Complete(completion.unwrap_or_else(|| Completion::new(|_, _| {})), result)
 }
 
 /// What a look at shm's streams has found.

@@ -42,6 +42,12 @@ pub fn all(subject: &Subject) -> Vec<Job> {
         all.extend(jobs![subject.mortal(), 2;
             matching_ends::a_death_fails_the_receives_that_its_messages_do_not_fill,
         ]);
+        if !subject.network {
+            all.extend(jobs![subject.without_helper(), 2;
+                matching::a_blocking_send_finds_the_credit_that_has_come_back,
+                matching::a_send_that_may_not_wait_gets_the_little_credit_that_is_owed,
+            ]);
+        }
         all.extend(jobs![subject, 3; matching_ends::a_wait_for_any_peer_ends_with_the_last_of_them]);
     }
     all

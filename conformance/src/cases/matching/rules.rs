@@ -182,3 +182,40 @@ pub fn only_its_owner_unpacks_a_message(seat: &Seat<'_>) -> Outcome {
     }
     seat.finish(context)
 }
+
+/// Rank 0 uses up its credit with no progress call of its own, and rank 1 has received it all.
+pub fn a_blocking_send_finds_the_credit_that_has_come_back(seat: &Seat<'_>) -> Outcome {
+    const LEN: usize = 4096 - 128;
+    let context = seat.join()?;
+    let count = limits::UNEXPECTED / 4096;
+    for number in 0..count as u64 + 2 {
+        // The last two are received in the opposite order.
+        let bits = if number < count as u64 || seat.index == 0 { number } else { number ^ 1 };
+        match seat.index {
+            0 => context.match_send_and_wait(Peer(1), bits, 0, &noise(0, LEN), Flags::empty())?,
+            _ => _ = receive(&context, Match::new(Peer(0), bits))?,
+        }
+        if number % 8 == 7 {
+            seat.meet(&format!("received-{number}"))?;
+        }
+    }
+    seat.finish(context)
+}
+
+/// Rank 1 keeps most of the credit's worth for later, and receives a stream meanwhile.
+pub fn a_send_that_may_not_wait_gets_the_little_credit_that_is_owed(seat: &Seat<'_>) -> Outcome {
+    const LEN: usize = 4096 - 128;
+    let (context, kept) = (seat.join()?, limits::UNEXPECTED / 4096 * 7 / 8);
+    for number in 0..2 * kept {
+        let bits = u64::from(number >= kept);
+        while seat.index == 0
+            && context.try_match_send(Peer(1), bits, 0, &noise(0, LEN), Flags::empty())? == Status::Retry
+        {
+            context.wait(None)?;
+        }
+        if seat.index == 1 && bits == 1 {
+            receive(&context, Match::new(Peer(0), 1))?;
+        }
+    }
+    seat.finish(context)
+}

@@ -163,8 +163,7 @@ impl Am {
             stack.endpoints.owe_room(peer);
             return Ok(Status::Retry);
         }
-        let reserved =
-            if stack.endpoints.admits(peer, front.tag) { self.reserve(stack, peer, len)? } else { None };
+        let reserved = self.reserve_for(stack, peer, len, Some(front.tag))?;
         let Some(Reserved { id, data, .. }) = reserved else { return Ok(Status::Retry) };
         // SAFETY: the reservation has this length, and the payload is lent for the call.
         unsafe {

@@ -53,6 +53,18 @@ impl Am {
     /// `None` means retry.
     #[inline]
     pub fn reserve(&mut self, stack: &mut Stack, peer: Peer, len: usize) -> Result<Option<Reserved>> {
+        self.reserve_for(stack, peer, len, None)
+    }
+
+    /// The same, for a message whose `tag` may be known already.
+    #[inline(always)]
+    pub(super) fn reserve_for(
+        &mut self,
+        stack: &mut Stack,
+        peer: Peer,
+        len: usize,
+        tag: Option<u16>,
+    ) -> Result<Option<Reserved>> {
         stack.endpoints.check_destination(peer)?;
         if len > limits::RESERVATION {
             return Err(error!(Limit, "cannot reserve {len} bytes: the limit is {}", limits::RESERVATION));
@@ -60,7 +72,12 @@ impl Am {
         let has_room = !self.requested.is_needed(stack, peer, len)
             || stack.rendezvous.has_room(&mut stack.endpoints, peer);
         let endpoints = &mut stack.endpoints;
-        let charge = (has_room && endpoints.admits_reservation(peer)).then(|| endpoints.charge(peer, len));
+        let is_admitted = has_room
+            && match tag {
+                Some(tag) => endpoints.admits(peer, tag),
+                None => endpoints.admits_reservation(peer),
+            };
+        let charge = is_admitted.then(|| endpoints.charge(peer, len));
         let Some(charge) = charge.flatten() else { return Ok(None) };
         let memory = endpoints.buffers.take(limits::SCRATCH).and_then(|scratch| {
             match endpoints.take_storage(peer, len) {

@@ -87,13 +87,16 @@ impl Accounts {
 
     /// Notes that a message is being kept, with a payload of `len` bytes unless it is an offer.
     #[inline(always)]
-    pub fn keep(&mut self, peer: Peer, len: Option<usize>) -> Result<()> {
+    pub fn keep(&mut self, endpoints: &mut Endpoints, peer: Peer, len: Option<usize>) -> Result<()> {
         let account = self.peers.of(peer);
         account.taken += len.map_or(0, cost);
         if account.taken > limits::UNEXPECTED {
             return Err(error!(Protocol, "it sends matched messages that it has no credit for"));
         }
         (account.count, account.kept) = (account.count + 1, account.kept + cost(len.unwrap_or(0)));
+        if account.may_be_short() && account.owed > 0 {
+            account.repay(endpoints, peer);
+        }
         Ok(())
     }
 
@@ -107,18 +110,6 @@ impl Accounts {
         } else if let Some(len) = len {
             account.owe(endpoints, peer, len);
         }
-    }
-
-    /// Pays back what is owed to a peer that may have run out, however little.
-    pub fn settle(&mut self, endpoints: &mut Endpoints, peer: Peer) {
-        let is_short = |account: &&mut Account| {
-            account.owed > 0 && account.taken + cost(limits::SMALL) > limits::UNEXPECTED
-        };
-        self.peers
-            .get_mut(peer)
-            .filter(is_short)
-            .into_iter()
-            .for_each(|account| account.repay(endpoints, peer));
     }
 
     pub fn end(&mut self, peer: Peer, is_rank: bool) {
@@ -158,10 +149,16 @@ impl Accounts {
 }
 
 impl Account {
+    /// Whether the peer may lack the credit for a message. It is then paid back however little it is owed.
+    #[inline(always)]
+    fn may_be_short(&self) -> bool {
+        self.taken + cost(limits::SMALL) > limits::UNEXPECTED
+    }
+
     #[inline(always)]
     fn owe(&mut self, endpoints: &mut Endpoints, peer: Peer, len: usize) {
         self.owed += cost(len);
-        if self.owed >= INSTALMENT {
+        if self.owed >= INSTALMENT || self.may_be_short() {
             self.repay(endpoints, peer);
         }
     }

@@ -12,7 +12,7 @@ use super::{
     wire::Envelope,
 };
 use crate::{
-    completion::{Completion, Status},
+    completion::{Completion, Notice, Status},
     endpoint::{
         Endpoints, Stage,
         wire::{Received, parse},
@@ -214,12 +214,11 @@ impl Matching {
         if stack.rendezvous.turn_away(&mut stack.endpoints, &offer, false) {
             return Ok(());
         }
-        self.accounts.settle(&mut stack.endpoints, peer);
         let receipt = Receipt { peer, bits, word, len };
         match self.posted.find(peer, bits) {
             Some(number) => self.take_receive(number).accept(stack, receipt, key),
             None => {
-                self.accounts.keep(peer, None)?;
+                self.accounts.keep(&mut stack.endpoints, peer, None)?;
                 self.unexpected.push(receipt, Body::Offer(key));
             }
         }
@@ -279,13 +278,7 @@ impl Matching {
             return endpoints.complete(completion, fill(payload));
         }
         let payload = Box::<[u8]>::from(payload);
-        let unpack = Completion::new(move |caller, _| {
-            let result = fill(&payload);
-            if let Some(completion) = completion {
-                completion.run(caller, result);
-            }
-        });
-        endpoints.complete(Some(unpack), Ok(()));
+        endpoints.notify(Notice::Unpack(Box::new(move || (completion, fill(&payload)))));
     }
 
     /// Keeps a copy of a message that no receive takes.
@@ -302,7 +295,7 @@ impl Matching {
         if endpoints.stage != Stage::Open {
             return Ok(());
         }
-        self.accounts.keep(peer, Some(len))?;
+        self.accounts.keep(endpoints, peer, Some(len))?;
         if len > INLINE {
             let copy = endpoints.buffers.copy(Outgoing::new(0, &[], payload));
             let buffer = copy.inspect_err(|_| self.accounts.release(endpoints, peer, Some(len)))?;

@@ -30,6 +30,11 @@ impl Matching {
         )
     }
 
+    /// Whether a payload of `len` bytes would wait here for want of credit alone.
+    pub fn lacks_credit(&self, peer: Peer, len: usize) -> bool {
+        len <= limits::SMALL && !self.accounts.can_afford(peer, len)
+    }
+
     /// Sends a message of any size and layout. It takes `completion` if, and only if, it answers queued, and answers
     /// retry only with [`Flags::NO_QUEUE`]. With `is_urgent`, the caller is going to wait for it.
     ///

@@ -15,7 +15,11 @@ use super::{
 };
 use crate::{
     completion::{Completion, Finished, Outcome, Token},
-    endpoint::{Endpoints, Stage, transports::Route, wire::Record},
+    endpoint::{
+        Endpoints, Stage,
+        transports::Route,
+        wire::{Record, is_users},
+    },
     limits,
     memory::{memcheck, view::View},
     proto::lane::{self, BRIEF, LONG, MOST_CLAIM},
@@ -32,6 +36,8 @@ pub(super) struct Inbound {
     /// The sender's name for it.
     pub outbound: u64,
     source: u64,
+    /// It is for a handler, so the user may name it.
+    is_users: bool,
     /// Its sender has to pack it.
     is_scattered: bool,
     /// Where to fetch it from, until that has been tried.
@@ -90,6 +96,7 @@ impl Rendezvous {
             peer,
             outbound: offer.outbound,
             source: offer.source,
+            is_users: is_users(offer.tag),
             is_scattered: offer.flags & SCATTERED != 0,
             // A loan means something only to the transport that it came by.
             loan: (offer.flags & LENT != 0 && route == endpoints[peer].route).then_some(offer.loan),
@@ -149,9 +156,9 @@ impl Rendezvous {
     }
 
     pub fn decline_all(&mut self, endpoints: &mut Endpoints) {
-        for key in self.inbound.keys().collect::<Vec<_>>() {
-            let _ = self.decline(endpoints, id_of(key));
-        }
+        let unanswered =
+            self.inbound.iter().filter_map(|(key, inbound)| inbound.sink.is_none().then_some(key));
+        Vec::from_iter(unanswered).into_iter().for_each(|key| self.refuse(endpoints, key, DECLINED));
     }
 
     /// Turns an unanswered offer down.
@@ -528,7 +535,7 @@ impl Rendezvous {
 
     fn unanswered_key(&self, id: u64) -> Result<InboundKey> {
         let key = key_of(id);
-        let is_open = self.inbound.get(key).is_some_and(|inbound| inbound.sink.is_none());
+        let is_open = self.inbound.get(key).is_some_and(|inbound| inbound.is_users && inbound.sink.is_none());
         is_open
             .then_some(key)
             .ok_or_else(|| error!(Invalid, "offer {id:#x} is not open: it was answered, or never made"))

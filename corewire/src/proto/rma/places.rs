@@ -42,8 +42,13 @@ pub(super) struct Places {
 }
 
 impl Places {
-    /// The places of `len` bytes, counted from `offset`. There are none if they have no byte, or no region could hold them.
-    pub fn of_layout(offset: u64, len: usize, layout: RemoteLayout<'_>) -> Result<Option<Self>> {
+    /// The places of `len` bytes, counted from `address` in a region at `base`. There are none if they have no byte, or no region could hold them.
+    pub fn of_layout(
+        (address, base): (u64, u64),
+        len: usize,
+        layout: RemoteLayout<'_>,
+    ) -> Result<Option<Self>> {
+        let offset = address.wrapping_sub(base);
         let pattern = match layout {
             RemoteLayout::Contiguous => Pattern::Strided { first: offset, block: len as u64, stride: 0 },
             RemoteLayout::Strided { block: 0, .. } => {
@@ -58,7 +63,9 @@ impl Places {
             }
             RemoteLayout::Vector(ranges) => {
                 let run = |range: &Range<usize>| Run {
-                    offset: offset.wrapping_add(range.start as u64),
+                    offset: address
+                        .checked_add(range.start as u64)
+                        .map_or(u64::MAX, |start| start.wrapping_sub(base)),
                     len: range.len() as u64,
                 };
                 let runs = Vec::from_iter(ranges.iter().map(run).filter(|run| run.len > 0));
@@ -177,7 +184,7 @@ mod tests {
     use super::*;
 
     fn hull(offset: u64, len: usize, block: usize, stride: isize) -> Option<(u64, usize)> {
-        let places = Places::of_layout(offset, len, RemoteLayout::Strided { block, stride }).unwrap();
+        let places = Places::of_layout((offset, 0), len, RemoteLayout::Strided { block, stride }).unwrap();
         places.map(|places| (places.offset, places.extent))
     }
 
@@ -199,5 +206,11 @@ mod tests {
         {
             assert_eq!(hull(offset, 16, 8, stride), None);
         }
+    }
+
+    #[test]
+    fn a_run_that_wraps_round_the_address_space_is_in_no_region() {
+        let runs = [usize::MAX - 7..usize::MAX - 3, 0..4];
+        assert!(Places::of_layout((4096 + 16, 4096), 8, RemoteLayout::Vector(&runs)).unwrap().is_none());
     }
 }

@@ -151,7 +151,7 @@ impl Rma {
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         let (Target { peer, key, address }, len) = (target, view.size());
-        let places = Places::of_layout(address.wrapping_sub(key.base()), len, layout)?;
+        let places = Places::of_layout((address, key.base()), len, layout)?;
         let lowest = match &places {
             Some(places) => key.base().wrapping_add(places.offset),
             None if matches!(layout, RemoteLayout::Vector(_)) => key.base(),
