@@ -14,6 +14,15 @@ use crate::{
 /// How many fragments of each class a side may have away with one peer.
 const MOST_AWAY: usize = 16;
 
+/// Adds to a list, which gets room for all that it can ever hold at once, so that a warm link never allocates.
+#[inline(always)]
+fn add(list: &mut Vec<Fragment>, fragment: Fragment) {
+    if list.len() == list.capacity() {
+        list.reserve_exact(2 * MOST_AWAY);
+    }
+    list.push(fragment);
+}
+
 /// One side's books for one link.
 #[derive(Debug, Default)]
 pub struct Handover {
@@ -52,7 +61,7 @@ impl Handover {
     #[inline(always)]
     pub fn end_reading(&mut self) {
         if let Some(kept) = self.reading.take() {
-            self.kept[usize::from(kept.class().0)].push(kept);
+            add(&mut self.kept[usize::from(kept.class().0)], kept);
         }
     }
 
@@ -68,7 +77,10 @@ impl Handover {
 
     /// Undoes that.
     pub fn unpin(&mut self) {
-        self.pinned.take().into_iter().for_each(|kept| self.kept[usize::from(kept.class().0)].push(kept));
+        self.pinned
+            .take()
+            .into_iter()
+            .for_each(|kept| add(&mut self.kept[usize::from(kept.class().0)], kept));
     }
 
     /// The fragment of `class` that was read last.
@@ -88,7 +100,7 @@ impl Handover {
     #[inline(always)]
     pub fn give(&mut self, fragment: Fragment) {
         if !fragment.is_peers() {
-            self.away[usize::from(fragment.class().0)].push(fragment);
+            add(&mut self.away[usize::from(fragment.class().0)], fragment);
         }
     }
 
