@@ -56,6 +56,8 @@ pub fn queued_messages_need_nothing_more_of_their_sender(seat: &Seat<'_>) -> Out
     let plan = |number| (8, [2000, 20_000, 8][number % 3]);
     receive_from_a_sender_that_computes(seat, plan, |context| {
         let (mut sent, mut queued) = (0, 0);
+        // Otherwise its helper could keep up, and no letter would have to wait.
+        seat.stop(1).expect("rank 1 is there");
         loop {
             match Letter::new(Peer(0), sent, plan(sent)).try_send(context, Peer(1), Flags::empty())? {
                 Status::Retry => break,
@@ -63,6 +65,7 @@ pub fn queued_messages_need_nothing_more_of_their_sender(seat: &Seat<'_>) -> Out
             }
             sent += 1;
         }
+        seat.resume(1).expect("rank 1 is there");
         assert!(queued > 0, "none of {sent} letters was queued before the retry");
         Ok(sent)
     })
