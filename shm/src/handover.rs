@@ -13,12 +13,15 @@ use crate::{
 
 /// How many fragments of each class a side may have away with one peer.
 const MOST_AWAY: usize = 16;
+/// How many a side may come to keep: all of both sides'. Each makes a new one whenever it has none kept, which may be while
+/// it is reading one of its own and has another pinned.
+const MOST_KEPT: usize = 2 * (MOST_AWAY + 2);
 
 /// Adds to a list, which gets room for all that it can ever hold at once, so that a warm link never allocates.
 #[inline(always)]
 fn add(list: &mut Vec<Fragment>, fragment: Fragment) {
     if list.len() == list.capacity() {
-        list.reserve_exact(2 * MOST_AWAY);
+        list.reserve_exact(MOST_KEPT);
     }
     list.push(fragment);
 }
@@ -51,7 +54,7 @@ impl Handover {
             away.swap(index, last);
             away.pop()?
         } else {
-            locator.resolve(peers_segment).filter(|_| self.kept[class].len() < 2 * MOST_AWAY)?
+            locator.resolve(peers_segment).filter(|_| self.kept[class].len() < MOST_KEPT)?
         };
         self.end_reading();
         Some(self.reading.insert(fragment))

@@ -67,6 +67,10 @@ int main(int count, char **words) {
     OK(cw_join(options, 0, &courier));
     cw_options_destroy(options);
     rank = cw_rank(courier);
+    // The courier makes buffers the first time that it has to keep an address, which could otherwise be in any round.
+    static char address_sized[sizeof(size_t) + 1024];
+    OK(cw_send_and_wait(courier, rank, 0, NULL, 0, address_sized, sizeof address_sized));
+    OK(cw_flush_received(courier));
 
     int rounds = atoi(words[1]), sample = rounds / 5;
     struct footprint early = play(sample, 1);

@@ -135,7 +135,10 @@ impl Rank {
 /// Sleeps until the process or thread with this `directory` in /proc has the `state`.
 fn await_state(directory: &Path, state: char) -> Outcome {
     let (file, line) = (directory.join("status"), format!("State:\t{state}"));
-    while !fs::read_to_string(&file)?.contains(&line) {
+    // The first thread may end before the others, and the process holds its descriptors until they have.
+    let has_state =
+        |status: String| status.contains(&line) && (state != 'Z' || status.contains("Threads:\t1\n"));
+    while !has_state(fs::read_to_string(&file)?) {
         thread::sleep(PAUSE);
     }
     Ok(())

@@ -5,7 +5,10 @@ use std::iter;
 use corewire_btl::MAX_HEADER;
 
 use super::new_pool;
-use crate::fragment::{Class, Fragment, Fragments, MAX_MESSAGE};
+use crate::{
+    fragment::{Class, Fragment, Fragments, MAX_MESSAGE},
+    handover::Handover,
+};
 
 fn classes() -> impl Iterator<Item = Class> {
     (0..=Class::of(MAX_MESSAGE).unwrap().0).map(Class)
@@ -56,4 +59,22 @@ fn growth_stops_at_the_budget() {
     let mut fragments = Fragments::new(&pool, 0, BUDGET).unwrap();
     (0..100).for_each(|_| fragments.grow(Class(1)));
     assert!((BUDGET / 2..=BUDGET).contains(&pool.used()), "{} bytes", pool.used());
+}
+
+/// Each side has 15 away, one being read and one pinned, and then they all come to one side.
+#[test]
+fn one_side_may_come_to_keep_every_fragment_that_changes_hands() {
+    let (pools, class, mut books) = ([(); 2].map(|()| new_pool(4 << 20)), Class(0), Handover::default());
+    let segments = pools.each_ref().map(|pool| pool.segment().span());
+    let [mut own, mut peers] = pools.each_ref().map(|pool| Fragments::new(pool, 0, 2 << 20).unwrap());
+    for _ in 0..17 {
+        let fragment = own.take_or_grow(class).unwrap();
+        let at_peer = fragment.locator(0).resolve(segments[0]).unwrap();
+        books.give(fragment);
+        assert!(books.receive(at_peer.locator(0).handing_over(), segments[1]).is_some());
+    }
+    for _ in 0..17 {
+        let locator = peers.take_or_grow(class).unwrap().locator(0).handing_over();
+        assert!(books.receive(locator, segments[1]).is_some());
+    }
 }

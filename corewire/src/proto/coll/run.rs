@@ -6,7 +6,7 @@
 
 use std::{collections::VecDeque, ops::Range, ptr::NonNull, slice};
 
-use corewire_btl::{Error, Outgoing, Peer, Result, error};
+use corewire_btl::{Error, ErrorKind, Outgoing, Peer, Result, error};
 
 use super::{
     plan::{Action, CHUNK, Gate, Plans, Scratch, Transfer},
@@ -295,8 +295,10 @@ impl Run {
             // SAFETY: as for a copy. Scratch memory has been written by an earlier transfer.
             let payload = unsafe { slice::from_raw_parts(start.as_ptr(), len) };
             let sent = endpoints.send_covered(link.peer, chunk.with(payload).urgent(len == rest), &mut None);
-            if sent.map_err(|error| Failure::of(member, error))? == Status::Queued && len == rest {
-                self.unsent.push(endpoints.ticket(link.peer));
+            match sent {
+                Ok(Status::Queued) if len == rest => self.unsent.push(endpoints.ticket(link.peer)),
+                Ok(_) => {}
+                Err(error) => return refused(self.own, link, error).map(|()| false),
             }
             link.credit -= (OVERHEAD + len) as isize;
             (common.chunks, common.bytes) = (common.chunks + 1, common.bytes + len as u64);
@@ -381,6 +383,16 @@ impl Run {
             link.owed = (link.owed.0 - link.owed.1, 0);
         }
         Ok(true)
+    }
+}
+
+/// What follows from a send's `error`. Unless this member, the `own`, is short of something, the peer has failed. The report of
+/// that has the true reason, and is waited for.
+#[cold]
+fn refused(own: u32, link: &Link, error: Error) -> Result<(), Failure> {
+    match error.kind() {
+        ErrorKind::System | ErrorKind::Limit if link.end.is_none() => Err(Failure::of(own, error)),
+        _ => link.end.clone().map_or(Ok(()), Err),
     }
 }
 
