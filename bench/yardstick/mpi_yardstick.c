@@ -1,26 +1,13 @@
 /* The same work for any MPI library on two ranks, with the data checked.
  * Build: mpicc -O2 -o mpi_yardstick mpi_yardstick.c
- * Both ranks must be on one host. An optional argument divides the iteration counts (use 20 over TCP). */
-#include <fcntl.h>
-#include <mpi.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "slices.h"
+ * mpi_slices.h has the arguments. */
+#include "mpi_slices.h"
 
 enum { WINDOW = 64, MAX_BYTES = 16 << 20 };
 
-static int bytes, in_flight, divisor = 1;
+static int bytes, in_flight;
 static uint64_t *out, *in, *window_memory, stamp;
 static MPI_Win window;
-
-static void need(int ok, const char *what) {
-    if (!ok) {
-        fprintf(stderr, "wrong data: %s\n", what);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-    }
-}
 
 static void send_to_peer(void *p, int n) { MPI_Send(p, n, MPI_BYTE, !me, 0, MPI_COMM_WORLD); }
 
@@ -107,36 +94,13 @@ static void fetch_add(long n) {
     }
 }
 
-/* The barrier keeps each rank inside MPI until the other needs nothing more from it. */
-static void (*workload)(long);
-
-static void to_the_end(long n) {
-    workload(n);
-    MPI_Barrier(MPI_COMM_WORLD);
-}
-
 static void report(const char *name, int size, const char *unit, double work, void (*run)(long), long n) {
     bytes = size;
-    workload = run;
-    measure(name, size, unit, work, to_the_end, n / divisor);
-}
-
-static void share_probe(void) {
-    char name[32];
-    snprintf(name, sizeof name, "/yardstick-%d", getpid());
-    MPI_Bcast(name, sizeof name, MPI_CHAR, 0, MPI_COMM_WORLD);
-    int fd = shm_open(name, O_RDWR | O_CREAT, 0600);
-    need(fd >= 0 && ftruncate(fd, sizeof *probe) == 0, "probe");
-    probe = mmap(0, sizeof *probe, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
-    MPI_Barrier(MPI_COMM_WORLD);
-    shm_unlink(name);
+    measure_mpi(name, size, unit, work, run, n);
 }
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &me);
-    if (argc > 1) divisor = atoi(argv[1]);
-    share_probe();
+    start_mpi(argc, argv);
     out = memset(aligned_alloc(4096, MAX_BYTES), 1, MAX_BYTES);
     in = memset(aligned_alloc(4096, MAX_BYTES), 2, MAX_BYTES);
     report("latency", 8, "ns", 2, pingpong, 3000);

@@ -3,9 +3,11 @@
  * The two CPUs may be threads of one core at one moment and on different sockets the next, which moves
  * latency thirtyfold within a second. So work is timed in slices of about a millisecond. A bare ring's
  * latency is probed before and after each, and the slice is filed under that placement, or dropped if
- * the probes disagree. Output: one "name value unit placement" line for each placement seen (the median). */
+ * the probes disagree. Output: one "name value unit placement" line for each placement seen (the median).
+ * If YARDSTICK_ROWS is set, only the names that this extended regular expression finds are measured. */
 #pragma once
 
+#include <regex.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -74,11 +76,27 @@ static int ascending(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+static int wanted(const char *row) {
+    const char *pattern = getenv("YARDSTICK_ROWS");
+    regex_t rows;
+    if (!pattern) return 1;
+    if (regcomp(&rows, pattern, REG_EXTENDED | REG_NOSUB)) {
+        fprintf(stderr, "YARDSTICK_ROWS=%s is not a regular expression\n", pattern);
+        exit(1);
+    }
+    int found = !regexec(&rows, row, 0, NULL, 0);
+    regfree(&rows);
+    return found;
+}
+
 /* Both ranks call this. One iteration of `run` does `work` transfers (unit "ns", "M/s") or moves `work` bytes
  * ("GB/s"). When `run` returns, neither rank may need the other to make more progress. */
 static void measure(const char *name, size_t size, const char *unit, double work, void (*run)(long), long n) {
     double times[PLACEMENTS][SLICES];
     int count[PLACEMENTS] = { 0 };
+    char row[64];
+    snprintf(row, sizeof row, "%s_%zu", name, size);
+    if (!wanted(row)) return;
     if (n < 1) n = 1;
     timed(run, n);
     for (int slice = 0, before = placement(), after; slice < SLICES; slice++, before = after) {
@@ -90,8 +108,7 @@ static void measure(const char *name, size_t size, const char *unit, double work
         if (count[p] < 5) continue;
         qsort(times[p], count[p], sizeof(double), ascending);
         double ns = times[p][count[p] / 2];
-        printf("%s_%zu %.4f %s %s\n", name, size, *unit == 'n' ? ns : (*unit == 'M' ? 1e3 : 1) / ns, unit,
-               placement_names[p]);
+        printf("%s %.4f %s %s\n", row, *unit == 'n' ? ns : (*unit == 'M' ? 1e3 : 1) / ns, unit, placement_names[p]);
         fflush(stdout);
     }
 }
