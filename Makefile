@@ -1,5 +1,5 @@
-# make          the libraries and commands, in target/release, and the Open MPI component if it can be built
-# make openmpi  the same, but it fails unless it can build the component for the mpicc on the path
+# make          the libraries and commands, in target/release, and the Open MPI components if they can be built
+# make openmpi  the same, but it fails unless it can build the components for the mpicc on the path
 # make install  all of that, under PREFIX; docs/installing.md has the variables
 # make dist     a source archive of the last commit, in target/dist
 # make test     every check and test, installing what they need
@@ -22,7 +22,7 @@ FUZZ_SECONDS ?= 300
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BUILD := $(TARGET)/$(patsubst dev,debug,$(PROFILE))
-COMPONENT := component-if-possible
+COMPONENTS := components-if-possible
 
 # It is as old as the start of the last finished build. While no source is newer, installing builds nothing,
 # so root needs neither cargo nor mpicc.
@@ -42,10 +42,10 @@ all:
 	@mkdir -p $(dir $(STAMP)) && rm -f $(STAMP) && touch $(STAMP).started
 	$(CARGO) build --profile $(PROFILE)
 	packaging/link $(BUILD) $(VERSION)
-	$(MAKE) -C openmpi $(COMPONENT) LIBRARY=$(if $(filter /%,$(BUILD)),,../)$(BUILD)/libcorewire.a
+	$(MAKE) -C openmpi $(COMPONENTS) LIBRARY=$(if $(filter /%,$(BUILD)),,../)$(BUILD)/libcorewire.a
 	@mv $(STAMP).started $(STAMP)
 
-openmpi: COMPONENT := component
+openmpi: COMPONENTS := components
 openmpi: all
 
 $(STAMP): $(SOURCES)

@@ -6,14 +6,14 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
+/// The file that holds every component. The others beside it only refer to it.
 const COMPONENT: &str = "mca_btl_corewire.so";
 
 /// Where the component may be, from this program's directory: in a build tree, and installed.
 const PLACES: [&str; 2] = ["openmpi", "../lib/corewire/openmpi"];
 
 /// With no other BTL, nothing is left to fall back on. Only osc/sm can make a shared window.
-const SELECTION: [(&str, &str); 4] =
-    [("pml", "ob1"), ("btl", "corewire"), ("osc", "rdma,sm"), ("osc_rdma_btls", "corewire")];
+const SELECTION: [(&str, &str); 3] = [("btl", "corewire"), ("osc", "rdma,sm"), ("osc_rdma_btls", "corewire")];
 
 /// The full name: 5.0 passes the short one on to PMIx, which complains of every directory in it.
 const SEARCH_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
@@ -21,12 +21,15 @@ const SHORT_SEARCH_PATH: &str = "OMPI_MCA_mca_base_component_path";
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Use only the BTL, under Open MPI's own matching (ob1) and collectives
+    #[arg(long)]
+    btl: bool,
     /// What to give to mpirun
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
     arguments: Vec<OsString>,
 }
 
-pub fn main(Arguments { arguments }: &Arguments) -> Result<Infallible> {
+pub fn main(Arguments { btl, arguments }: &Arguments) -> Result<Infallible> {
     refuse_other_transports(arguments)?;
     let mut search_path = component_directory()?.into_os_string();
     search_path.push(":");
@@ -35,6 +38,8 @@ pub fn main(Arguments { arguments }: &Arguments) -> Result<Infallible> {
     let cause = Command::new("mpirun")
         .args(with_parameters(arguments))
         .env(SEARCH_PATH, search_path)
+        // The coll component follows the PML.
+        .env("OMPI_MCA_pml", if *btl { "ob1" } else { "corewire" })
         .envs(SELECTION.map(|(name, value)| (format!("OMPI_MCA_{name}"), value)))
         .exec();
     bail!("cannot run mpirun: {cause} (is Open MPI installed, and on the path?)")
@@ -60,8 +65,8 @@ fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
         let option = option.to_string_lossy();
         let sets_parameter =
             option.starts_with('-') && matches!(option.trim_start_matches('-'), "mca" | "gmca" | "omca");
-        let overrides = |&(ours, choice): &(&str, &str)| name == ours && value != choice;
-        if sets_parameter && SELECTION[..2].iter().any(overrides) {
+        let replaces = value != "corewire" && (name == "btl" || (name == "pml" && value != "ob1"));
+        if sets_parameter && replaces {
             bail!(
                 "`{option} {} {}` would replace corewire: leave it out, or run mpirun itself",
                 name.display(),

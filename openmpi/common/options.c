@@ -1,14 +1,14 @@
-// The parameters in which the component differs from the library. A user's variable always wins.
+// Reads the user's variables, and sets what they leave open.
 
-#include "module.h"
+#include "options.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-// From ompi/proc/proc.h, which needs far more of Open MPI's headers than a BTL does.
-int ompi_proc_world_size(void);
+#include "failure.h"
+#include "hooks.h"
 
 // Like the library, it passes over the spaces and quotes around a value.
 static bool is_set_to(const char *variable, const char *word) {
@@ -30,9 +30,6 @@ cw_status options_adjust(cw_options *options) {
     snprintf(rank, sizeof rank, "%u", OPAL_PROC_MY_NAME.vpid);
     cw_status status = cw_options_set(options, "rank", rank);
 
-    // The backlog is bounded anyway, by the sends that the program has started. ob1's own queue for those
-    // that are refused takes quadratic time, and in 5.0 loses acknowledgements.
-    if (!status && is_unset("COREWIRE_BACKLOG")) status = cw_options_set(options, "backlog", "1 TiB");
     // The context has joined no job, so the library cannot tell that its peers are ranks.
     if (!status && (is_unset("COREWIRE_CLOSE_TIMEOUT") || is_set_to("COREWIRE_CLOSE_TIMEOUT", "auto")))
         status = cw_options_set(options, "close_timeout", "never");

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 #include "completion.h"
 
@@ -40,7 +41,7 @@ int deferred_add(const cw_atomic_request *request, size_t width, const cw_comple
 static struct deferred *start_first(cw_status *status) {
     pthread_mutex_lock(&waiting_lock);
     struct deferred *atomic = STAILQ_FIRST(&waiting);
-    if (atomic) *status = cw_atomic(module.context, &atomic->request, &atomic->completion);
+    if (atomic) *status = cw_atomic(context, &atomic->request, &atomic->completion);
     if (atomic && *status != CW_RETRY) {
         STAILQ_REMOVE_HEAD(&waiting, link);
         deferred_count--;
@@ -54,6 +55,6 @@ static struct deferred *start_first(cw_status *status) {
 void deferred_start_all(void) {
     cw_status status;
     for (struct deferred *atomic; (atomic = start_first(&status)); free(atomic)) {
-        if (status != CW_QUEUED) completion_run(module.context, status, atomic->completion.state);
+        if (status != CW_QUEUED) completion_run(context, status, atomic->completion.state);
     }
 }

@@ -1,6 +1,8 @@
-// Open MPI's memory hooks, as the monitor of the library's registration cache.
+// Passes on each unmapping that Open MPI's hooks see.
 
-#include "module.h"
+#include "hooks.h"
+
+#include "context.h"
 
 #include <opal/mca/memory/base/base.h>
 #include <opal/memoryhooks/memory.h>

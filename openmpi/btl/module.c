@@ -1,4 +1,4 @@
-// What the module offers Open MPI, and the life of its context.
+// The module: what it offers to Open MPI, and its life.
 
 #include "module.h"
 
@@ -7,6 +7,11 @@
 // With room for ob1's header on top, a message whose length is a power of two needs no odd last fragment.
 enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
 
+#if OPAL_MAJOR_VERSION == 4
+#define MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION 0
+#endif
+
+static int module_listen(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t callback);
 static int module_close(mca_btl_base_module_t *btl);
 
 struct module module = {
@@ -29,7 +34,7 @@ struct module module = {
         .btl_registration_handle_size = CW_KEY_SIZE,
 
         .btl_flags = MCA_BTL_FLAGS_SEND | MCA_BTL_FLAGS_RDMA | MCA_BTL_FLAGS_RDMA_FLUSH |
-                     MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | SERIES_REMOTE_COMPLETION,
+                     MCA_BTL_FLAGS_ATOMIC_OPS | MCA_BTL_FLAGS_ATOMIC_FOPS | MCA_BTL_FLAGS_RDMA_REMOTE_COMPLETION,
         .btl_atomic_flags =
             MCA_BTL_ATOMIC_SUPPORTS_ADD | MCA_BTL_ATOMIC_SUPPORTS_AND | MCA_BTL_ATOMIC_SUPPORTS_OR |
             MCA_BTL_ATOMIC_SUPPORTS_XOR | MCA_BTL_ATOMIC_SUPPORTS_SWAP | MCA_BTL_ATOMIC_SUPPORTS_MIN |
@@ -37,9 +42,9 @@ struct module module = {
             MCA_BTL_ATOMIC_SUPPORTS_FLOAT | MCA_BTL_ATOMIC_SUPPORTS_GLOB,
 
         .btl_finalize = module_close,
-        .btl_register_error = failure_listen,
-        .btl_add_procs = peers_add,
-        .btl_del_procs = peers_remove,
+        .btl_register_error = module_listen,
+        .btl_add_procs = endpoint_add,
+        .btl_del_procs = endpoint_remove,
         .btl_register = receive_listen,
         .btl_alloc = send_allocate,
         .btl_prepare_src = send_pack,
@@ -57,50 +62,40 @@ struct module module = {
         .btl_dump = mca_btl_base_dump,
     }};
 
-static size_t limit(uint32_t which) {
-    size_t value = 0;
-    cw_limit(module.context, which, &value);
-    return value;
+static mca_btl_base_module_error_cb_fn_t error_callback;
+
+static void on_failure(opal_proc_t *proc) {
+    error_callback(&module.base, MCA_BTL_ERROR_FLAGS_FATAL, proc, "corewire has failed, for the reason above");
+}
+
+static int module_listen(mca_btl_base_module_t *btl UNUSED, mca_btl_base_module_error_cb_fn_t callback) {
+    error_callback = callback;
+    failure_listener = callback ? on_failure : NULL;
+    return OPAL_SUCCESS;
 }
 
 // ob1 takes its own headers out of these sizes, and does not check that they fit.
 static void check_message_size(const char *name, size_t size) {
-    size_t least = 256, most = limit(CW_LIMIT_RESERVATION);
+    size_t least = 256, most = context_limit(CW_LIMIT_RESERVATION);
     if (size < least || size > most)
         failure_exit("%s is %zu: it accepts %zu to %zu", name, size, least, most);
 }
 
 void module_open(bool threads) {
-    cw_options *options = NULL;
-    if (cw_options_create(&options) || options_adjust(options) ||
-        cw_open(options, threads ? CW_OPEN_SHARED : 0, &module.context))
-        failure_exit("cannot start: %s", cw_last_error());
-    cw_options_destroy(options);
-
+    context_acquire(threads);
     check_message_size("btl_corewire_eager_limit", module.base.btl_eager_limit);
     check_message_size("btl_corewire_max_send_size", module.base.btl_max_send_size);
-    module.header_limit = limit(CW_LIMIT_HEADER);
-    module.small_limit = limit(CW_LIMIT_SMALL);
-    module.threads = threads;
-    peers_open();
+    module.header_limit = context_limit(CW_LIMIT_HEADER);
 }
 
+// The context makes its own progress. This only starts what has been waiting for room.
 int module_progress(void) {
-    int32_t events = cw_progress(module.context);
-    // Before the caller can take the room that progress has made.
     if (OPAL_UNLIKELY(deferred_count > 0)) deferred_start_all();
-    if (OPAL_LIKELY(events >= 0)) return events;
-    // Open MPI may poll from inside a callback, where there is nothing to do: the outer call carries on.
-    if (events != CW_ERROR_INVALID) failure_report("make progress", NULL);
+    send_overflow();
     return 0;
 }
 
-static int module_close(mca_btl_base_module_t *btl UNUSED) {
-    cw_context *context = module.context;
-    module.context = NULL;
-    failure_listen(btl, NULL);
-    cw_status status = cw_close(context);
-    hooks_disconnect();
-    peers_close();
-    return status == CW_OK ? OPAL_SUCCESS : failure_report("close", NULL);
+static int module_close(mca_btl_base_module_t *btl) {
+    module_listen(btl, NULL);
+    return context_release();
 }

@@ -1,14 +1,14 @@
-// What the files of the component share: the one module, its endpoints and its registration handles.
+// What the files of the BTL share: the one module, its endpoints and its registration handles.
 // Each function here is an entry of Open MPI's BTL interface, which opal/mca/btl/btl.h specifies.
 
 #ifndef BTL_COREWIRE_MODULE_H
 #define BTL_COREWIRE_MODULE_H
 
-#include <corewire.h>
-#include <stdatomic.h>
-#include <sys/queue.h>
+#include "common/context.h"
+#include "common/failure.h"
 
-#include "series.h"
+#include <opal/mca/btl/base/base.h>
+#include <opal/mca/btl/btl.h>
 
 typedef struct mca_btl_base_endpoint_t endpoint_t;
 typedef mca_btl_base_registration_handle_t handle_t;
@@ -16,12 +16,9 @@ typedef mca_btl_base_registration_handle_t handle_t;
 struct mca_btl_base_endpoint_t {
     cw_peer peer;
     opal_proc_t *proc;
-    LIST_ENTRY(mca_btl_base_endpoint_t) link;
     // Only where it is not does a send either leave at once or not happen.
     bool on_network;
 };
-
-LIST_HEAD(endpoints, mca_btl_base_endpoint_t);
 
 // Open MPI copies only the key to peers.
 struct mca_btl_base_registration_handle_t {
@@ -32,10 +29,7 @@ struct mca_btl_base_registration_handle_t {
 // One context reaches every peer, so there is one module.
 extern struct module {
     mca_btl_base_module_t base;
-    // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
-    cw_context *context;
-    size_t small_limit, header_limit;
-    bool threads;
+    size_t header_limit;
 } module;
 
 extern mca_btl_base_component_t mca_btl_corewire_component;
@@ -44,29 +38,10 @@ extern mca_btl_base_component_t mca_btl_corewire_component;
 void module_open(bool threads);
 int module_progress(void);
 
-// options.c
-cw_status options_adjust(cw_options *options);
-bool options_leave_out_network(void);
-
-// hooks.c
-// Returns false if this Open MPI has no hooks, or may not use them.
-bool hooks_connect(void);
-void hooks_disconnect(void);
-
-// failure.c
-int failure_listen(mca_btl_base_module_t *btl, mca_btl_base_module_error_cb_fn_t listener);
-// Says what could not be done, with `cw_last_error` as the reason. It returns, with an error code, only in
-// a job that tolerates the loss of `proc`, which may be null.
-__attribute__((cold)) int failure_report(const char *action, opal_proc_t *proc);
-// For a failure that is not the library's.
-__attribute__((cold, noreturn, format(printf, 1, 2))) void failure_exit(const char *format, ...);
-
-// peers.c
-void peers_open(void);
-void peers_close(void);
-int peers_add(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
-              opal_bitmap_t *reachable);
-int peers_remove(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints);
+// endpoint.c
+int endpoint_add(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
+                 opal_bitmap_t *reachable);
+int endpoint_remove(mca_btl_base_module_t *btl, size_t count, opal_proc_t **procs, endpoint_t **endpoints);
 
 // receive.c
 int receive_listen(mca_btl_base_module_t *btl, mca_btl_base_tag_t tag,
@@ -84,6 +59,8 @@ int send_commit(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_d
 int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor,
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor);
+// Tries again each control message that found no room.
+void send_overflow(void);
 
 // memory.c
 handle_t *memory_register(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t length,
@@ -93,23 +70,23 @@ int memory_deregister(mca_btl_base_module_t *btl, handle_t *handle);
 // transfer.c
 int transfer_put(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local, uint64_t remote,
                  handle_t *local_handle, handle_t *remote_handle, size_t length, int flags, int order,
-                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data);
+                 mca_btl_base_rdma_completion_fn_t callback, void *origin, void *data);
 int transfer_get(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local, uint64_t remote,
                  handle_t *local_handle, handle_t *remote_handle, size_t length, int flags, int order,
-                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data);
+                 mca_btl_base_rdma_completion_fn_t callback, void *origin, void *data);
 int transfer_flush(mca_btl_base_module_t *btl, endpoint_t *endpoint);
 
 // atomic.c
 int atomic_apply(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint64_t remote, handle_t *remote_handle,
                  mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
-                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data);
+                 mca_btl_base_rdma_completion_fn_t callback, void *origin, void *data);
 int atomic_fetch(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local, uint64_t remote,
                  handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                  uint64_t operand, int flags, int order, mca_btl_base_rdma_completion_fn_t callback,
-                 void *context, void *data);
+                 void *origin, void *data);
 int atomic_compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *local, uint64_t remote,
                         handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
-                        int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *context,
+                        int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *origin,
                         void *data);
 
 // deferred.c

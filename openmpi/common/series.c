@@ -15,7 +15,7 @@ bool series_matches(void) {
     if (!strncmp(found, wanted, (size_t)length)) return true;
 
     fprintf(stderr,
-            "corewire: this component was built for %sx and cannot run in %.*s: "
+            "corewire: these components were built for %sx and cannot run in %.*s: "
             "run `make openmpi` with that one's mpicc on the path\n",
             wanted, (int)strcspn(found, ","), found);
     return false;

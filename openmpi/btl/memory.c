@@ -29,7 +29,7 @@ handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoin
     if (!handle) return NULL;
     cw_region region;
     region.size = sizeof region;
-    if (cw_register(module.context, (void *)start, end - start, region_flags(access), &region) != CW_OK) {
+    if (cw_register(context, (void *)start, end - start, region_flags(access), &region) != CW_OK) {
         free(handle);
         failure_report("register memory", NULL);
         return NULL;
@@ -42,7 +42,7 @@ handle_t *memory_register(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoin
 // Open MPI deregisters only once its peers are done with the memory, so CW_QUEUED is as good as done.
 int memory_deregister(mca_btl_base_module_t *btl UNUSED, handle_t *handle) {
     if (handle == &ob1_receive_handle) return OPAL_SUCCESS;
-    cw_status status = cw_deregister(module.context, handle->region, NULL);
+    cw_status status = cw_deregister(context, handle->region, NULL);
     free(handle);
     return status >= 0 ? OPAL_SUCCESS : failure_report("deregister memory", NULL);
 }

@@ -13,15 +13,14 @@ static mca_btl_base_module_t **start(int *count, bool progress_threads UNUSED, b
     // Open MPI frees the list.
     mca_btl_base_module_t **modules = malloc(sizeof *modules);
     if (!modules) failure_exit("cannot start: out of memory");
-    // `progress_threads` only allows them. A component that starts one says so through `opal_using_threads`.
-    module_open(mpi_threads || opal_using_threads());
+    module_open(mpi_threads);
     ob1_rule_out_puts(&module.base);
     modules[0] = &module.base;
     *count = 1;
     return modules;
 }
 
-__attribute__((visibility("default"))) mca_btl_base_component_t mca_btl_corewire_component = {
+EXPORTED mca_btl_base_component_t mca_btl_corewire_component = {
     .btl_version = {MCA_BTL_DEFAULT_VERSION("corewire"),
                     .mca_register_component_params = register_parameters},
     .btl_init = start,

@@ -49,30 +49,30 @@ static inline int start(cw_atomic_request *request, int flags, uint64_t operand,
     request->type = type_for(request->op, flags);
     request->operand = value_in(&operand, flags);
     request->expected = value_in(&expected, flags);
-    cw_status status = cw_atomic(module.context, request, completion);
+    cw_status status = cw_atomic(context, request, completion);
     // After a refusal the caller would make progress. That is invalid only inside a callback.
-    if (OPAL_UNLIKELY(status == CW_RETRY) && cw_progress(module.context) == CW_ERROR_INVALID)
+    if (OPAL_UNLIKELY(status == CW_RETRY) && cw_progress(context) == CW_ERROR_INVALID)
         return deferred_add(request, width(flags), completion);
     return completion_answer(status, completion);
 }
 
 int atomic_apply(mca_btl_base_module_t *btl, endpoint_t *endpoint, uint64_t remote, handle_t *remote_handle,
                  mca_btl_base_atomic_op_t op, uint64_t operand, int flags, int order,
-                 mca_btl_base_rdma_completion_fn_t callback, void *context, void *data) {
+                 mca_btl_base_rdma_completion_fn_t callback, void *origin, void *data) {
     return atomic_fetch(btl, endpoint, NULL, remote, NULL, remote_handle, op, operand, flags, order, callback,
-                        context, data);
+                        origin, data);
 }
 
 int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
                  handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                  uint64_t operand, int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
-                 void *context, void *data) {
+                 void *origin, void *data) {
     cw_atomic_request request = {.peer = endpoint->peer,
                                  .key = remote_handle->key,
                                  .remote = remote,
                                  .op = translate(op, flags),
                                  .result = local};
-    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, origin, data);
     return start(&request, flags, operand, 0, &completion);
 }
 
@@ -87,8 +87,8 @@ static void compare_swap_here(void *word, uint64_t expected, uint64_t value, int
 int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *local, uint64_t remote,
                         handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
                         int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
-                        void *context, void *data) {
-    cw_completion completion = completion_for(callback, endpoint, local, local_handle, context, data);
+                        void *origin, void *data) {
+    cw_completion completion = completion_for(callback, endpoint, local, local_handle, origin, data);
     // For memory that is mapped here, osc/rdma gives a local address, no handle and perhaps no endpoint.
     if (!remote_handle) {
         if (!is_aligned(remote, flags)) return OPAL_ERR_NOT_SUPPORTED;

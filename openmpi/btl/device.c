@@ -30,20 +30,20 @@ static void copy(void *to, const void *from, size_t length) {
 }
 
 static void end_get(struct stage *stage, cw_status status) {
-    if (status == CW_OK && module.context) copy(stage->device, stage->bytes, stage->length);
+    if (status == CW_OK && context) copy(stage->device, stage->bytes, stage->length);
     device_gets--;
 }
 
-static void on_put(cw_context *context, cw_status status, void *const *state) {
+static void on_put(cw_context *from, cw_status status, void *const *state) {
     struct stage *stage = state[0];
-    completion_run(context, status, stage->completion.state);
+    completion_run(from, status, stage->completion.state);
     free(stage);
 }
 
-static void on_got(cw_context *context, cw_status status, void *const *state) {
+static void on_got(cw_context *from, cw_status status, void *const *state) {
     struct stage *stage = state[0];
     end_get(stage, status);
-    completion_run(context, status, stage->completion.state);
+    completion_run(from, status, stage->completion.state);
     free(stage);
 }
 
@@ -51,7 +51,7 @@ int device_put(const cw_transfer *transfer, const cw_completion *completion) {
     cw_transfer staged = *transfer;
     struct stage *stage = stage_for(&staged, completion);
     copy(stage->bytes, stage->device, stage->length);
-    cw_status status = cw_put(module.context, &staged, &(cw_completion){sizeof *completion, on_put, {stage}});
+    cw_status status = cw_put(context, &staged, &(cw_completion){sizeof *completion, on_put, {stage}});
     if (status != CW_QUEUED) free(stage);
     return completion_answer(status, completion);
 }
@@ -60,7 +60,7 @@ int device_get(const cw_transfer *transfer, const cw_completion *completion) {
     cw_transfer staged = *transfer;
     struct stage *stage = stage_for(&staged, completion);
     device_gets++;
-    cw_status status = cw_get(module.context, &staged, &(cw_completion){sizeof *completion, on_got, {stage}});
+    cw_status status = cw_get(context, &staged, &(cw_completion){sizeof *completion, on_got, {stage}});
     if (status != CW_QUEUED) {
         end_get(stage, status);
         free(stage);

@@ -1,0 +1,69 @@
+// Opens and closes the context, and makes its progress.
+
+#include "context.h"
+
+#include <opal/runtime/opal_progress.h>
+
+#include "failure.h"
+#include "hooks.h"
+#include "options.h"
+#include "peers.h"
+
+// `opal_progress` takes several times as long as the context's, and delays a message that arrives meanwhile.
+enum { POLLS_FOR_EACH_FULL_ONE = 64 };
+
+cw_context *context;
+void (*context_after_close)(void);
+
+// Open MPI starts and ends its components on one thread.
+static int users;
+
+void context_acquire(bool threads) {
+    if (users++) return;
+    cw_options *options = NULL;
+    // A component that starts a thread says so through `opal_using_threads`.
+    uint32_t flags = threads || opal_using_threads() ? CW_OPEN_SHARED : 0;
+    if (cw_options_create(&options) || options_adjust(options) || cw_open(options, flags, &context))
+        failure_exit("cannot start: %s", cw_last_error());
+    cw_options_destroy(options);
+    peers_open();
+    opal_progress_register(context_progress);
+}
+
+int context_release(void) {
+    if (--users) return OPAL_SUCCESS;
+    opal_progress_unregister(context_progress);
+    cw_context *closing = context;
+    context = NULL;
+    cw_status status = cw_close(closing);
+    hooks_disconnect();
+    peers_close();
+    if (context_after_close) context_after_close();
+    context_after_close = NULL;
+    if (status != CW_OK) failure_exit("cannot close: %s", cw_last_error());
+    return OPAL_SUCCESS;
+}
+
+size_t context_limit(uint32_t which) {
+    size_t value = 0;
+    cw_limit(context, which, &value);
+    return value;
+}
+
+int context_progress(void) {
+    int32_t events = cw_progress(context);
+    if (OPAL_LIKELY(events >= 0)) return events;
+    // Open MPI may poll from inside a callback, where there is nothing to do: the outer call carries on.
+    if (events != CW_ERROR_INVALID) failure_report("make progress", NULL);
+    return 0;
+}
+
+void context_poll(void) {
+    // It counts across waits, so that a run of short ones starves nothing.
+    static atomic_uint polls;
+    // Only `opal_progress` yields the CPU to other ranks.
+    if (context_count(&polls) % POLLS_FOR_EACH_FULL_ONE == 0 || opal_progress_yield_when_idle)
+        opal_progress();
+    else
+        context_progress();
+}

@@ -1,0 +1,48 @@
+// The request of a send or a receive that outlasts its call.
+
+#ifndef PML_COREWIRE_REQUEST_H
+#define PML_COREWIRE_REQUEST_H
+
+#include "common/datatype.h"
+#include "pml.h"
+
+// What a send or a receive was given.
+struct arguments {
+    void *buffer;
+    size_t count;
+    ompi_datatype_t *type;
+    int rank, tag;
+    send_mode_t mode;
+};
+
+struct request {
+    // It holds on to its communicator, whose index must not be used again while a receive is posted.
+    ompi_request_t base;
+    // The program, until it frees the request, and the operation, until it ends. Either may be first, on any thread.
+    volatile int32_t holders;
+    // A receive's number for `cw_cancel`. A send has 0, and cannot be cancelled.
+    uint64_t operation;
+    cw_receipt receipt;
+
+    // Only a persistent request has these. It holds on to its datatype.
+    void (*start)(struct request *request);
+    struct arguments arguments;
+};
+
+int requests_open(void);
+void requests_close(void);
+
+// Makes a request for an operation that is about to start.
+struct request *request_make(ompi_communicator_t *comm);
+
+// Takes one back that nobody has seen, and whose operation needed no completion.
+void request_unmake(struct request *request);
+
+// Ends its operation. The rest of the status has been filled in.
+void request_complete(struct request *request, int error);
+
+ompi_request_t *request_make_persistent(ompi_communicator_t *comm, void (*start)(struct request *),
+                                        struct arguments arguments);
+int requests_start(size_t count, ompi_request_t **requests);
+
+#endif
