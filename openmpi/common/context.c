@@ -13,7 +13,6 @@
 enum { POLLS_FOR_EACH_FULL_ONE = 64 };
 
 cw_context *context;
-void (*context_after_close)(void);
 
 // Open MPI starts and ends its components on one thread.
 static int users;
@@ -38,8 +37,6 @@ int context_release(void) {
     cw_status status = cw_close(closing);
     hooks_disconnect();
     peers_close();
-    if (context_after_close) context_after_close();
-    context_after_close = NULL;
     if (status != CW_OK) failure_exit("cannot close: %s", cw_last_error());
     return OPAL_SUCCESS;
 }

@@ -15,9 +15,6 @@ extern cw_context *context;
 void context_acquire(bool threads);
 int context_release(void);
 
-// If it is set, it runs once the context has closed, and so has let go of all that it was lent.
-extern void (*context_after_close)(void);
-
 // The value of one of `CW_LIMIT_*`.
 size_t context_limit(uint32_t which);
 

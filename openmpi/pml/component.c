@@ -68,7 +68,7 @@ static mca_pml_base_module_t *start(int *priority, bool progress_threads, bool m
     context_acquire(mpi_threads);
     // One-sided programs use the BTL, which 5.0 leaves it to the PML to start.
     if (requests_open() != OMPI_SUCCESS || mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS)
-        failure_exit("cannot start the PML: out of memory");
+        failure_exit("cannot start the PML: out of resources");
     peers_is_needed = communicator_any_has;
     wait_install();
     is_started = true;
@@ -82,8 +82,7 @@ static int end(void) {
     is_started = false;
     wait_uninstall();
     peers_is_needed = NULL;
-    // A receive that the program has left posted still has its receipt there.
-    context_after_close = requests_close;
+    requests_close();
     return context_release();
 }
 

@@ -8,7 +8,7 @@ _Static_assert(sizeof(void *) >= sizeof(uint64_t), "a message keeps its claim in
 
 // The message holds on to its communicator.
 static ompi_message_t *make_message(ompi_communicator_t *comm, const cw_receipt *receipt, uint64_t claim) {
-    ompi_message_t *message = ompi_message_alloc();
+    ompi_message_t *message = OBJ_NEW(ompi_message_t);
     if (!message) failure_exit("cannot keep a probed message: out of memory");
     OBJ_RETAIN(comm);
     message->comm = comm;

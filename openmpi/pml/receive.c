@@ -64,10 +64,10 @@ static void on_request_received(cw_context *from UNUSED, cw_status status, void 
     if (context) request_complete(request, finish(status, state, &request->receipt, &request->base.req_status));
 }
 
-static inline ompi_request_t *receive_into(struct request *request, const cw_match *match, void *buffer,
+static inline struct request *receive_into(struct request *request, const cw_match *match, void *buffer,
                                            size_t count, ompi_datatype_t *type) {
     start(match, buffer, count, type, on_request_received, request, &request->receipt, &request->operation);
-    return &request->base;
+    return request;
 }
 
 int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
@@ -83,7 +83,7 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int 
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
               ompi_request_t **request) {
     cw_match match = communicator_match(comm, source, tag);
-    *request = receive_into(request_make(comm), &match, buffer, count, type);
+    *request = request_publish(receive_into(request_take(), &match, buffer, count, type), comm);
     return MPI_SUCCESS;
 }
 
@@ -108,7 +108,9 @@ static cw_match match_claimed(const ompi_message_t *message) {
 
 static void end_message(ompi_message_t **message) {
     OBJ_RELEASE((*message)->comm);
-    ompi_message_return(*message);
+    int fortran_handle = (*message)->m_f_to_c_index;
+    if (fortran_handle != MPI_UNDEFINED) opal_pointer_array_set_item(&ompi_message_f_to_c_table, fortran_handle, NULL);
+    OBJ_RELEASE(*message);
     *message = MPI_MESSAGE_NULL;
 }
 
@@ -123,7 +125,7 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                ompi_request_t **request) {
     cw_match match = match_claimed(*message);
-    *request = receive_into(request_make((*message)->comm), &match, buffer, count, type);
+    *request = request_publish(receive_into(request_take(), &match, buffer, count, type), (*message)->comm);
     end_message(message);
     return MPI_SUCCESS;
 }

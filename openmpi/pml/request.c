@@ -2,12 +2,26 @@
 
 #include "request.h"
 
+#include <pthread.h>
+#include <stdlib.h>
+
 #include "common/failure.h"
 
-static opal_free_list_t pool;
+enum { MOST_SPARES = 16384 };
+
+// Each thread keeps the requests that it has freed. A shared list would take an atomic instruction, and one of those
+// just after a send waits until the message's cache line has been fetched.
+struct spares {
+    struct request *first;
+    size_t count;
+};
+
+static pthread_key_t spares_key;
+
+static void unmake(struct request *request);
 
 static void release(struct request *request) {
-    if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1) == 0) request_unmake(request);
+    if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1) == 0) unmake(request);
 }
 
 static int on_free(ompi_request_t **base) {
@@ -16,7 +30,7 @@ static int on_free(ompi_request_t **base) {
     OMPI_REQUEST_FINI(&request->base);
     // Only this thread can add a holder.
     if (__atomic_load_n(&request->holders, __ATOMIC_ACQUIRE) == 1)
-        request_unmake(request);
+        unmake(request);
     else
         release(request);
     return OMPI_SUCCESS;
@@ -40,37 +54,69 @@ static void construct(struct request *request) {
 typedef struct request pml_corewire_request_t;
 static OBJ_CLASS_INSTANCE(pml_corewire_request_t, ompi_request_t, construct, NULL);
 
-int requests_open(void) {
-    enum { AT_FIRST = 0, AT_MOST = -1, AT_A_TIME = 64 };
-    OBJ_CONSTRUCT(&pool, opal_free_list_t);
-    return opal_free_list_init(&pool, sizeof(struct request), opal_cache_line_size, OBJ_CLASS(pml_corewire_request_t),
-                               0, 0, AT_FIRST, AT_MOST, AT_A_TIME, NULL, 0, NULL, NULL, NULL);
+static void free_spares(void *list) {
+    struct spares *spares = list;
+    for (struct request *request; (request = spares->first);) {
+        spares->first = request->next_spare;
+        OBJ_RELEASE(request);
+    }
+    free(spares);
 }
 
-void requests_close(void) { OBJ_DESTRUCT(&pool); }
+__attribute__((cold, noreturn)) static void lack_memory(void) { failure_exit("cannot make a request: out of memory"); }
 
-static inline struct request *make(ompi_communicator_t *comm, bool is_persistent) {
-    struct request *request = (struct request *)opal_free_list_get(&pool);
-    if (OPAL_UNLIKELY(!request)) failure_exit("cannot make a request: out of memory");
-    OMPI_REQUEST_INIT(&request->base, is_persistent);
-    OBJ_RETAIN(comm);
-    request->base.req_mpi_object.comm = comm;
-    request->base.req_status = ompi_status_empty;
+static inline struct spares *own_spares(void) {
+    struct spares *spares = pthread_getspecific(spares_key);
+    if (OPAL_LIKELY(spares)) return spares;
+    if (!(spares = calloc(1, sizeof *spares)) || pthread_setspecific(spares_key, spares)) lack_memory();
+    return spares;
+}
+
+int requests_open(void) { return pthread_key_create(&spares_key, free_spares) ? OMPI_ERROR : OMPI_SUCCESS; }
+
+void requests_close(void) {
+    free_spares(own_spares());
+    pthread_key_delete(spares_key);
+}
+
+struct request *request_take(void) {
+    struct spares *spares = own_spares();
+    struct request *request = spares->first;
+    if (OPAL_LIKELY(request)) {
+        spares->first = request->next_spare;
+        spares->count--;
+    } else if (!(request = OBJ_NEW(pml_corewire_request_t))) {
+        lack_memory();
+    }
+    OMPI_REQUEST_INIT(&request->base, false);
+    request->base.req_state = OMPI_REQUEST_ACTIVE;
+    request->base.req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+    request->holders = 2;
     request->operation = 0;
     return request;
 }
 
-struct request *request_make(ompi_communicator_t *comm) {
-    struct request *request = make(comm, false);
-    request->base.req_state = OMPI_REQUEST_ACTIVE;
-    request->holders = 2;
-    return request;
+void request_give_back(struct request *request) {
+    struct spares *spares = own_spares();
+    if (OPAL_UNLIKELY(spares->count == MOST_SPARES)) {
+        OBJ_RELEASE(request);
+        return;
+    }
+    request->next_spare = spares->first;
+    spares->first = request;
+    spares->count++;
 }
 
-void request_unmake(struct request *request) {
+ompi_request_t *request_publish(struct request *request, ompi_communicator_t *comm) {
+    OBJ_RETAIN(comm);
+    request->base.req_mpi_object.comm = comm;
+    return &request->base;
+}
+
+static void unmake(struct request *request) {
     if (request->base.req_persistent) OMPI_DATATYPE_RELEASE(request->arguments.type);
     OBJ_RELEASE(request->base.req_mpi_object.comm);
-    opal_free_list_return(&pool, &request->base.super);
+    request_give_back(request);
 }
 
 void request_complete(struct request *request, int error) {
@@ -81,12 +127,13 @@ void request_complete(struct request *request, int error) {
 
 ompi_request_t *request_make_persistent(ompi_communicator_t *comm, void (*start)(struct request *),
                                         struct arguments arguments) {
-    struct request *request = make(comm, true);
+    struct request *request = request_take();
+    OMPI_REQUEST_INIT(&request->base, true);
     OMPI_DATATYPE_RETAIN(arguments.type);
     request->holders = 1;
     request->start = start;
     request->arguments = arguments;
-    return &request->base;
+    return request_publish(request, comm);
 }
 
 int requests_start(size_t count, ompi_request_t **requests) {
@@ -96,7 +143,6 @@ int requests_start(size_t count, ompi_request_t **requests) {
         if (!REQUEST_COMPLETE(&request->base)) return MPI_ERR_REQUEST;
         request->base.req_complete = REQUEST_PENDING;
         request->base.req_state = OMPI_REQUEST_ACTIVE;
-        request->base.req_status = ompi_status_empty;
         OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
         request->start(request);
     }

@@ -23,6 +23,7 @@ struct request {
     // A receive's number for `cw_cancel`. A send has 0, and cannot be cancelled.
     uint64_t operation;
     cw_receipt receipt;
+    struct request *next_spare;
 
     // Only a persistent request has these. It holds on to its datatype.
     void (*start)(struct request *request);
@@ -32,11 +33,12 @@ struct request {
 int requests_open(void);
 void requests_close(void);
 
-// Makes a request for an operation that is about to start.
-struct request *request_make(ompi_communicator_t *comm);
+// A request for an operation that is about to start.
+struct request *request_take(void);
 
-// Takes one back that nobody has seen, and whose operation needed no completion.
-void request_unmake(struct request *request);
+// Then either it is for the program, and its operation may have ended already; or it was not needed.
+ompi_request_t *request_publish(struct request *request, ompi_communicator_t *comm);
+void request_give_back(struct request *request);
 
 // Ends its operation. The rest of the status has been filled in.
 void request_complete(struct request *request, int error);

@@ -111,14 +111,14 @@ static void on_request_sent(cw_context *from UNUSED, cw_status status, void *con
 
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int destination, int tag, send_mode_t mode,
               ompi_communicator_t *comm, ompi_request_t **result_request) {
-    struct request *request = request_make(comm);
+    struct request *request = request_take();
     struct arguments send = {(void *)buffer, count, type, destination, tag, mode};
     int result = start_any(&send, comm, on_request_sent, request);
     if (result == UNDER_WAY) {
-        *result_request = &request->base;
+        *result_request = request_publish(request, comm);
         return MPI_SUCCESS;
     }
-    request_unmake(request);
+    request_give_back(request);
     *result_request = &ompi_request_empty;
     return result;
 }

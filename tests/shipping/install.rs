@@ -203,7 +203,7 @@ fn without_open_mpi_the_rest_is_built_and_installed_and_a_stale_component_is_not
 fn a_source_that_is_newer_than_the_build_is_built_first() {
     let plan = |changed: &[&str]| make_install().arg("--dry-run").args(changed).succeed().stdout;
     assert!(!plan(&[]).contains(" build --profile "));
-    for file in ["shm/src/fastbox.rs", "Cargo.lock", "openmpi/send.c"] {
+    for file in ["shm/src/fastbox.rs", "Cargo.lock", "openmpi/pml/send.c"] {
         assert!(plan(&["--assume-new", file]).contains(" build --profile "), "{file}");
     }
 }

@@ -16,7 +16,8 @@ typedef pthread_key_t opal_tsd_key_t;
 #define opal_thread_internal_mutex_lock pthread_mutex_lock
 #define opal_thread_internal_mutex_unlock pthread_mutex_unlock
 #define opal_thread_internal_cond_signal pthread_cond_signal
-#define opal_thread_yield sched_yield
+
+static inline void opal_thread_yield(void) { sched_yield(); }
 
 // Other headers name these, and no component calls them.
 #define UNCALLED __attribute__((error("this is only a stand-in for Open MPI's function")))

@@ -4,6 +4,8 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #define CHECK(condition)                                                                                     \
     do {                                                                                                     \
@@ -36,6 +38,19 @@ static inline int holds(const uint8_t *bytes, size_t length, uint32_t seed) {
     for (size_t at = 0; at < length; at++)
         if (bytes[at] != pattern(seed, at)) return 0;
     return 1;
+}
+
+// With these two, ranks wait for each other by files in the job's directory, and make no MPI call.
+static inline void tell(const char *file) { CHECK(!fclose(fopen(file, "w"))); }
+
+static inline void compute_until(const char *file) {
+    while (unlink(file)) usleep(1000);
+}
+
+static inline long peak_kib(void) {
+    struct rusage usage;
+    CHECK(!getrusage(RUSAGE_SELF, &usage));
+    return usage.ru_maxrss;
 }
 
 // Swaps a message of each protocol with `peer`, which does the same.

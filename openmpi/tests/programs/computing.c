@@ -1,8 +1,6 @@
 // One rank makes no MPI call until a file shows that the other has finished an operation with it.
 
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "check.h"
 
@@ -10,12 +8,6 @@ enum { MOST_SENDS = 4000, EAGER = 32000, LONGEST = 3 << 20 };
 
 static uint8_t out[LONGEST + MOST_SENDS], in[LONGEST];
 static MPI_Request requests[MOST_SENDS];
-
-static void tell(const char *file) { CHECK(!fclose(fopen(file, "w"))); }
-
-static void compute_until(const char *file) {
-    while (unlink(file)) usleep(1000);
-}
 
 static void start_sends(int count, int length) {
     for (int i = 0; i < count; i++) MPI_Isend(out + i, length, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
@@ -39,12 +31,6 @@ static void sends_arrive_while_their_sender_computes(int count, int length) {
         receive(count, length);
         tell("received");
     }
-}
-
-static long peak_kib(void) {
-    struct rusage usage;
-    CHECK(!getrusage(RUSAGE_SELF, &usage));
-    return usage.ru_maxrss;
 }
 
 static void access_window(MPI_Win window) {

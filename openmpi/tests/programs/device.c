@@ -43,6 +43,16 @@ static void receive_on_device(uint8_t *host, int length, int room) {
     }
 }
 
+static void send_from_device(uint8_t *host, int length) {
+    if (rank == 0) {
+        fill(backing, length, 7);
+        MPI_Send(device, length, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+    } else {
+        MPI_Recv(host, length, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(host, length, 7));
+    }
+}
+
 static void put_and_get_from_device(MPI_Win window, int length) {
     MPI_Win_lock(MPI_LOCK_EXCLUSIVE, !rank, 0, window);
     fill(backing, length, rank + length);
@@ -71,6 +81,8 @@ int main(void) {
     for (int i = 0; i < COUNT(lengths); i++) {
         receive_on_device(host, lengths[i], lengths[i]);
         receive_on_device(host, lengths[i], lengths[i] / 2);
+        // ob1 would call parts of the GPU that are not faked.
+        if (!strcmp(getenv("OMPI_MCA_pml"), "corewire")) send_from_device(host, lengths[i]);
         MPI_Barrier(MPI_COMM_WORLD);
         put_and_get_from_device(window, lengths[i]);
     }
