@@ -18,6 +18,7 @@ EVERYTHING = os.environ["TEST_EVERYTHING"] == "true"
 SERIES = 5 if " 5." in subprocess.check_output(["mpirun", "--version"], text=True) else 4
 
 COREWIRE = [str(BUILD / "corewire"), "mpirun"]
+BTL_ALONE = [*COREWIRE, "--btl"]
 TWO_HOSTS = [str(Path(__file__).parents[2] / "scripts/hosts"), "2"]
 NO_SINGLE_COPY = {"COREWIRE_SHM_SINGLE_COPY": "off"}
 # What makes a job across hosts take each network.
@@ -77,9 +78,9 @@ def program(name: str, *link_flags: str) -> Path:
     return built
 
 
-def across_hosts(slots: int) -> list[str]:
+def across_hosts(slots: int, launcher: Sequence[str] = COREWIRE) -> list[str]:
     """A launcher that fills host0 and then host1, which have `slots` each."""
-    return [*TWO_HOSTS, *COREWIRE, "--host", f"host0:{slots},host1:{slots}"]
+    return [*TWO_HOSTS, *launcher, "--host", f"host0:{slots},host1:{slots}"]
 
 
 def run(

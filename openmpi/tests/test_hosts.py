@@ -1,15 +1,16 @@
-"""The component on two test hosts: shared memory within each, and a network between them."""
+"""The components on two test hosts: shared memory within each, and a network between them."""
 
 import tempfile
 import unittest
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jobs import NETWORKS, SERIES, Outcome, across_hosts, program, run
+from jobs import BTL_ALONE, COREWIRE, EVERYTHING, NETWORKS, SERIES, Outcome, across_hosts, program, run
 
 
 class OverTcp(unittest.TestCase):
     network = "tcp"
+    launcher = COREWIRE
 
     def run_job(
         self, name: str, slots: int, options: Sequence[str] = (), variables: Mapping[str, str] | None = None
@@ -19,7 +20,7 @@ class OverTcp(unittest.TestCase):
             outcome = run(
                 2 * slots,
                 [*options, program(name)],
-                launcher=across_hosts(slots),
+                launcher=across_hosts(slots, self.launcher),
                 variables={**NETWORKS[self.network], **(variables or {})},
                 directory=Path(directory),
                 seconds=60,
@@ -50,7 +51,14 @@ class OverTcp(unittest.TestCase):
         self.run_job("crowded", slots=1).check_tidy()
 
     def test_no_rank_waits_for_one_that_computes(self) -> None:
-        self.run_job("computing", slots=1).check_tidy()
+        backlog = {"COREWIRE_BACKLOG": "1 GiB"} if self.launcher == BTL_ALONE else {}
+        self.run_job("computing", slots=1, variables=backlog).check_tidy()
+
+    def test_every_datatype_moves_the_bytes_that_it_packs(self) -> None:
+        self.run_job("datatypes", slots=1).check_tidy()
+
+    def test_every_kind_of_send_receive_and_probe_keeps_to_the_standard(self) -> None:
+        self.run_job("modes", slots=1).check_tidy()
 
     def test_a_completed_send_needs_no_helper_thread_to_arrive(self) -> None:
         for limit in ("33k", "0", "-1"):
@@ -60,16 +68,16 @@ class OverTcp(unittest.TestCase):
 
     def test_a_dead_peer_ends_the_job(self) -> None:
         variables = {**NETWORKS[self.network], "COREWIRE_SILENCE": "3s"}
-        outcome = run(2, [program("death")], launcher=across_hosts(1), variables=variables)
+        outcome = run(2, [program("death")], launcher=across_hosts(1, self.launcher), variables=variables)
         outcome.check_refused("corewire: rank 0: cannot .* rank 1: .+")
 
     if SERIES == 4:  # 5.0 puts these children beside their parent, and passes them no variables.
 
         def test_a_job_on_one_host_spawns_onto_another_only_with_its_network_on(self) -> None:
             variables = {**NETWORKS[self.network], "COREWIRE_NETWORK": "on"}
-            outcome = run(1, [program("spawn")], launcher=across_hosts(2), variables=variables)
+            outcome = run(1, [program("spawn")], launcher=across_hosts(2, self.launcher), variables=variables)
             outcome.check_carried([0, 0, 0], transport=self.network)
-            run(1, [program("spawn")], launcher=across_hosts(2)).check_refused(
+            run(1, [program("spawn")], launcher=across_hosts(2, self.launcher)).check_refused(
                 "only with COREWIRE_NETWORK=on"
             )
 
@@ -87,3 +95,12 @@ class OverOfi(OverTcp):
                 # This provider pins nothing, so no registration outlasts its message.
                 self.assertEqual(outcome.counter(0, "ofi", "monitor_exported"), 1)
                 self.assertEqual(outcome.counter(0, "ofi", "cache_entries"), 0)
+
+
+if EVERYTHING:
+
+    class BtlOverTcp(OverTcp):
+        launcher = BTL_ALONE
+
+    class BtlOverOfi(OverOfi):
+        launcher = BTL_ALONE

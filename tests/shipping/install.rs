@@ -94,6 +94,8 @@ fn destdir_gets_every_file_and_none_names_it() {
              lib/cmake/corewire/corewire-config-version.cmake 644\n\
              lib/cmake/corewire/corewire-config.cmake 644\n\
              {COMPONENT} 755\n\
+             lib/corewire/openmpi/mca_coll_corewire.so 755\n\
+             lib/corewire/openmpi/mca_pml_corewire.so 755\n\
              lib/libcorewire.a 644\n\
              lib/libcorewire.so -> libcorewire.so.{MAJOR}\n\
              lib/libcorewire.so.{MAJOR} -> libcorewire.so.{VERSION}\n\
