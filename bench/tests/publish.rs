@@ -2,11 +2,11 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const SAMPLE: &str = include_str!("samples/shm.json");
-const BLOCKS: [&str; 12] = [
+const BLOCKS: [&str; 16] = [
     "machine",
     "messages",
     "shapes",
@@ -18,6 +18,10 @@ const BLOCKS: [&str; 12] = [
     "overlap",
     "sweep",
     "mpi",
+    "mpi-btl",
+    "mpi-threads",
+    "mpi-tcp",
+    "mpi-start",
     "network",
 ];
 const END: &str = "<!-- /compare-peers -->";
@@ -29,12 +33,15 @@ impl Docs {
         let docs = Self(TempDir::new().unwrap());
         let blocks =
             BLOCKS.map(|name| format!("before {name}\n<!-- compare-peers: {name} -->\nold {name}\n{END}\n"));
+        fs::create_dir(docs.0.path().join("docs")).unwrap();
         fs::write(docs.page(), blocks.concat() + "the end\n").unwrap();
+        fs::write(docs.0.path().join("README.md"), format!("<!-- compare-peers: headline -->\n{END}\n"))
+            .unwrap();
         docs
     }
 
     fn page(&self) -> PathBuf {
-        self.0.path().join("page.md")
+        self.0.path().join("docs/page.md")
     }
 
     fn text(&self) -> String {
@@ -45,9 +52,9 @@ impl Docs {
     fn publish(&self, run: &str) -> Result<String, String> {
         let saved = self.0.path().join("run.json");
         fs::write(&saved, run).unwrap();
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/yardstick/publish"));
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/yardstick/publish.py"));
         command
-            .args(["--bench", env!("CARGO_BIN_EXE_corewire-bench"), "--docs"])
+            .args(["--bench", env!("CARGO_BIN_EXE_corewire-bench"), "--root"])
             .arg(self.0.path())
             .arg(saved);
         let output = command.output().unwrap();
@@ -80,32 +87,66 @@ fn a_run_rewrites_the_blocks_of_its_mode_and_nothing_else() {
         "the end",
     ];
     assert_has_lines(&page, &lines);
-    assert!(docs.0.path().join("plots/sweep_latency.svg").exists() && !page.contains("sweep_bandwidth.svg"));
+    assert!(
+        docs.0.path().join("docs/plots/sweep_latency.svg").exists() && !page.contains("sweep_bandwidth.svg")
+    );
     assert_eq!(
         page.lines().filter(|line| line.starts_with("old ")).collect::<Vec<_>>(),
-        ["old mpi", "old network"]
+        ["old mpi", "old mpi-btl", "old mpi-threads", "old mpi-tcp", "old mpi-start", "old network"]
     );
     assert_eq!(page.matches("before ").count(), BLOCKS.len());
     assert_eq!(docs.publish(SAMPLE).unwrap(), page);
 }
 
+fn saved(mode: &str, samples: Value) -> String {
+    json!({"mode": mode, "machine": "", "versions": [], "samples": samples}).to_string()
+}
+
 #[test]
-fn mpi_and_the_networks_have_tables_of_their_own() {
-    let docs = Docs::new();
-    let publish = |mode, latencies| {
-        let samples = json!({"near": {"latency_8 ns": latencies}, "any": {"latency_8 ns": latencies}});
-        docs.publish(&json!({"mode": mode, "machine": "", "versions": [], "samples": samples}).to_string())
-            .unwrap()
+fn pooled_figures_are_left_out_where_a_placement_has_them() {
+    let latency = json!({"latency_8 ns": {"tcp": [3000], "socket": [4000]}});
+    let page = Docs::new().publish(&saved("net", json!({"near": latency, "any": latency}))).unwrap();
+    let row = "| `tcp` | `latency_8` | µs | bare socket | ≤ 1.1 | 3.00 / 4.00 = **0.75** |";
+    assert_has_lines(&page, &["old messages", row]);
+}
+
+#[test]
+fn each_mpi_row_is_held_against_the_best_of_all_four_peers() {
+    let five = |[corewire, vader, ucx, mpich, intel]: [u32; 5], limit: u32| {
+        json!({
+            "corewire": [corewire], "vader": [vader], "ucx": [ucx], "mpich": [mpich], "intel": [intel],
+            "limit": [limit],
+        })
     };
-    publish("btl", json!({"corewire": [100], "vader": [200], "ompi-ucx": [100]}));
-    let page = publish("net", json!({"tcp": [3000], "socket": [4000]}));
-    let lines = [
-        "old messages",
-        "| `latency_8` | ns | vader | ≤ 0.85 | 100 / 200 = **0.50** |",
-        "| `latency_8` | ns | Open MPI 5 on UCX | < 1 | 100 / 100 = **1.00** (missed) |",
-        "| `tcp` | `latency_8` | µs | bare socket | ≤ 1.1 | 3.00 / 4.00 = **0.75** |",
+    let near = json!({
+        "latency_8 ns": five([90, 200, 100, 300, 400], 89),
+        "halo_8 ns": five([40, 100, 200, 300, 400], 1),
+        "rate_8 M/s": five([10, 5, 6, 20, 7], 1),
+        "halo_16384 ns": five([105, 200, 200, 200, 101], 100),
+        "halo_131072 ns": five([115, 200, 200, 200, 101], 100),
+    });
+    let far = json!({
+        "latency_8 ns": five([90, 200, 100, 300, 400], 1),
+        "halo_8 ns": {"corewire": [40], "vader": [100], "ucx": [100], "mpich": [100]},
+    });
+    let docs = Docs::new();
+    let page = docs.publish(&saved("mpis", json!({"near": near, "far": far}))).unwrap();
+    let rows = [
+        "| `latency_8` | ns | the best peer | ≤ 0.8, far ≤ 1 | 90.0 / 100 UCX = **0.90** (missed) | 90.0 / 100 UCX = **0.90** |",
+        "| `halo_8` | ns | the best peer | ≤ 0.8, far ≤ 1 | 40.0 / 100 vader = **0.40** |  |",
+        "| `rate_8` | M/s | the best peer | ≥ 1 | 10.0 / 20.0 MPICH = **0.50** (missed) |  |",
+        "| `halo_16384` | ns | the best peer | ≤ 1 | 105 / 101 Intel = **1.04** (at the limit) |  |",
+        "| `halo_131072` | ns | the best peer | ≤ 1 | 115 / 101 Intel = **1.14** (missed) |  |",
     ];
-    assert_has_lines(&page, &lines);
+    assert_has_lines(&page, &rows);
+    assert!(docs.0.path().join("docs/plots/mpi.svg").exists());
+
+    let summary = [
+        "| Latency, and small collectives and halos | **0.60** over 2; worst 0.90 (`latency_8`); 1 missed \
+         | **0.90** over 1; worst 0.90 (`latency_8`) |",
+        "| Ping-pongs and streams | **2.00** over 1; worst 2.00 (`rate_8`); 1 missed |  |",
+    ];
+    assert_has_lines(&fs::read_to_string(docs.0.path().join("README.md")).unwrap(), &summary);
 }
 
 #[test]
