@@ -3,6 +3,7 @@
 # make install  all of that, under PREFIX; docs/installing.md has the variables
 # make dist     a source archive of the last commit, in target/dist
 # make test     every check and test, installing what they need
+# make test-all   that, with the long variants, and every long suite; it takes hours and needs root
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
 # make test-races   the hand-over between an owner and its helper thread, under ThreadSanitizer
 # make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
@@ -34,8 +35,8 @@ SOURCES := $(shell find . \( -name target -o -name '.?*' \) -prune -o -type f \(
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
-.PHONY: all openmpi install dist openmpi-debug test test-openmpi test-openmpi-all test-verbs test-packages
-.PHONY: test-races fuzz lint tools header parameters
+.PHONY: all openmpi install dist openmpi-debug test test-all test-openmpi test-openmpi-all test-verbs
+.PHONY: test-packages test-races fuzz lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -68,6 +69,10 @@ test: lint
 	$(LOOM) test --locked -p corewire-shm --lib loom
 	$(LOOM) test --locked -p corewire --test lock
 	$(MAKE) test-races test-openmpi test-verbs
+
+test-all:
+	FULL_MATRIX=1 $(MAKE) test
+	$(MAKE) test-openmpi-all test-packages
 
 test-races:
 	scripts/test-races

@@ -5,6 +5,8 @@ MPICC ?= mpicc
 CFLAGS ?= -O2 -g -flto
 LIBRARY ?= ../target/release/libcorewire.a
 OUTPUT ?= $(dir $(LIBRARY))openmpi
+# For an Open MPI without internal headers: the absolute directories that hold those of another copy, and PMIx's.
+OPENMPI_HEADERS ?=
 
 # Open MPI looks for a file for each component, and they must share one context. So the BTL's file holds them
 # all, with the library, and each other file is empty but for its need of that one.
@@ -12,7 +14,8 @@ WHOLE = $(OUTPUT)/mca_btl_corewire.so
 OTHERS = $(patsubst %/,$(OUTPUT)/mca_%_corewire.so,$(wildcard pml/ coll/))
 
 # Open MPI's internal headers are not clean under these warnings.
-HEADERS = $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs 2>/dev/null) $(PMIX_HEADERS)) -idirafter common/stand-ins
+HEADERS = $(addprefix -isystem ,$(OPENMPI_HEADERS) $(shell $(MPICC) --showme:incdirs 2>/dev/null) $(PMIX_HEADERS)) \
+    -idirafter common/stand-ins
 PMIX_HEADERS = $(patsubst -I%,%,$(shell pkg-config --cflags-only-I pmix 2>/dev/null))
 COMPILE = -std=gnu11 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -iquote . -I../include $(HEADERS)
 
@@ -24,7 +27,8 @@ LINK = -shared $(LIBRARY) -Wl,-soname,$(notdir $(WHOLE)),--exclude-libs,ALL,--gc
 components:
 	@command -v $(MPICC) >/dev/null || { echo "cannot find $(MPICC): install libopenmpi-dev" >&2; exit 1; }
 	@echo '#include <opal_config.h>' | $(MPICC) $(HEADERS) -E -x c - >/dev/null || \
-	    { echo "this Open MPI lacks its internal headers: configure it --with-devel-headers" >&2; exit 1; }
+	    { echo "this Open MPI lacks its internal headers: configure it --with-devel-headers," \
+	        "or give another copy's in OPENMPI_HEADERS" >&2; exit 1; }
 	mkdir -p $(OUTPUT)
 	$(MPICC) $(COMPILE) $(CFLAGS) $(filter-out tests/%,$(wildcard */*.c)) $(LINK) $(LDFLAGS) -o $(WHOLE)
 	for file in $(OTHERS); do $(MPICC) -shared -Wl,--no-as-needed,-rpath,'$$ORIGIN' $(WHOLE) $(LDFLAGS) -o $$file || exit; done

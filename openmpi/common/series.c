@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-bool series_matches(void) {
+#include "layouts.h"
+
+static bool version_matches(void) {
     // Only the public interface is the same in every series.
     char found[MPI_MAX_LIBRARY_VERSION_STRING], wanted[32];
     int length;
@@ -19,4 +21,11 @@ bool series_matches(void) {
             "run `make openmpi` with that one's mpicc on the path\n",
             wanted, (int)strcspn(found, ","), found);
     return false;
+}
+
+// Each component asks, on the thread that starts Open MPI, and a refusal is to be printed once.
+bool series_matches(void) {
+    static enum { UNKNOWN, MATCHES, DIFFERS } verdict;
+    if (verdict == UNKNOWN) verdict = version_matches() && layouts_sizes_match() ? MATCHES : DIFFERS;
+    return verdict == MATCHES;
 }

@@ -24,8 +24,9 @@
 #define UNUSED __attribute__((unused))
 #define EXPORTED __attribute__((visibility("default")))
 
-// Whether the Open MPI in this process is of the series that the components were built for. If not, it says so.
-// The other series has to load them in order to be refused, so a variable that it lacks is declared weak.
+// Whether the Open MPI in this process is of the series that the components were built for, with structs of the
+// same sizes. If not, it says so. The other series has to load them in order to be refused, so a variable that it
+// lacks is declared weak.
 bool series_matches(void);
 
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1

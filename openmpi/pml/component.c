@@ -1,6 +1,7 @@
 // The PML's component and module: what it offers to Open MPI, and its life.
 
 #include "common/failure.h"
+#include "common/layouts.h"
 #include "common/peers.h"
 #include "communicator.h"
 #include "request.h"
@@ -15,6 +16,7 @@
 static bool is_started;
 
 static int add_procs(ompi_proc_t **procs, size_t count) {
+    layouts_check_fields();
     return mca_pml_base_pml_check_selected("corewire", procs, count);
 }
 

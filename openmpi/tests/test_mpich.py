@@ -44,6 +44,7 @@ def load_tests(loader: unittest.TestLoader, _found: unittest.TestSuite, _pattern
         Cases("sample", Setup("tcp"), sample("datatype", "comm", "rma"), *quickly),
     ]
     if EVERYTHING:
+        tests.append(Cases("sample", Setup(btl=True), sample(*SAMPLE), *quickly))
         tests += [Cases(part, Setup(), f"--only=^{part}/") for part in PARTS]
         others = (Setup("tcp"), Setup("ofi"), Setup(btl=True))
         tests += [
