@@ -1204,6 +1204,11 @@ cw_status cw_group_create(struct cw_context *context,
 // Frees this member's side of a group. It does not block, and the collectives that are under way go on.
 cw_status cw_group_free(struct cw_context *context, cw_group group);
 
+// Breaks a group, for a member that cannot take part in its next collective. This member's collectives on it fail, now and
+// later, with `CW_ERROR_INVALID`. So do the others', where they would have waited for it. It does not block.
+cw_status cw_group_break(struct cw_context *context,
+                         cw_group group);
+
 // Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
 // `completion`, which may be null, runs.
 //

@@ -171,6 +171,14 @@ pub unsafe extern "C" fn cw_group_free(context: *mut cw_context, group: cw_group
     unsafe { call(context, |context| context.free_group(Group(group))) }
 }
 
+/// Breaks a group, for a member that cannot take part in its next collective. This member's collectives on it fail, now and
+/// later, with `CW_ERROR_INVALID`. So do the others', where they would have waited for it. It does not block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_group_break(context: *mut cw_context, group: cw_group) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.break_group(Group(group))) }
+}
+
 /// Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
 /// `completion`, which may be null, runs.
 ///

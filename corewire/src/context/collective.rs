@@ -8,7 +8,6 @@ use half::{bf16, f16};
 use super::{Context, Fits, Mode, send::Pinned};
 use crate::{
     completion::Completion,
-    progress::Core,
     proto::coll::{
         self, Purpose, Started,
         reducer::{Number, ReduceOp, Reducer},
@@ -199,6 +198,12 @@ impl<M: Mode> Context<M> {
         self.core().with(|worker| worker.coll.free(&mut worker.stack.endpoints, group.0))
     }
 
+    /// Breaks a group, for a member that cannot take part in its next collective. This member's collectives on it fail, now
+    /// and later, with [`Invalid`](crate::ErrorKind::Invalid). So do the others', where they would have waited for it.
+    pub fn break_group(&self, group: Group) -> Result<()> {
+        self.core().with(|worker| worker.coll.break_up(&mut worker.stack.endpoints, group.0))
+    }
+
     /// Starts a collective, and owns its buffers meanwhile. It never blocks. `done` runs exactly once, during progress, with
     /// the buffers and the outcome.
     pub fn collect<T, B, F>(
@@ -297,20 +302,13 @@ impl<M: Mode> Context<M> {
     /// The request's memory is valid for the call.
     #[inline(always)]
     pub(super) unsafe fn run_collective(&self, group: Group, request: &Request<'_>) -> Result<()> {
-        /// Takes the memory back if the wait is cut short.
-        struct Lending<'a>(&'a Core);
-        impl Drop for Lending<'_> {
-            fn drop(&mut self) {
-                self.0.poison_between_callbacks();
-            }
-        }
         self.core().check_not_in_callback()?;
-        // SAFETY: the caller's promise, and that guard.
+        // SAFETY: the caller's promise, and the memory is only lent.
         let started = unsafe { self.start_collective(group, request, (&mut None, true)) }?;
-        let lending = Lending(self.core());
-        let outcome = self.await_collective(started)?;
-        mem::forget(lending);
-        outcome
+        self.core().lending(
+            #[inline(always)]
+            || self.await_collective(started),
+        )?
     }
 
     /// Gives a collective's outcome. The outer error is that of a wait that has been cut short.

@@ -9,7 +9,7 @@ use std::{
 use corewire_btl::{Outgoing, Peer, Result, error};
 
 use super::{Context, Fits, Mode, layout::Source};
-use crate::{Flags, Status, completion::Completion, endpoint::Pushed, limits, progress::Core};
+use crate::{Flags, Status, completion::Completion, endpoint::Pushed, limits};
 
 /// Chooses the handler at the receiver. It is below [`limits::TAGS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -146,18 +146,13 @@ impl<M: Mode> Context<M> {
     /// Waits for the end, good or bad, of an operation that borrows the caller's memory. If the wait is cut
     /// short, the context is poisoned, which takes that memory back.
     pub(super) fn wait_lending(&self, mut has_ended: impl FnMut() -> Result<Result<bool>>) -> Result<()> {
-        struct Lending<'a>(&'a Core);
-        impl Drop for Lending<'_> {
-            fn drop(&mut self) {
-                self.0.poison_between_callbacks();
-            }
-        }
-        let (lending, mut ended) = (Lending(self.core()), Ok(false));
-        lending.0.wait_until(None, &mut || {
-            ended = has_ended()?;
-            Ok(!matches!(ended, Ok(false)))
+        let (core, mut ended) = (self.core(), Ok(false));
+        core.lending(|| {
+            core.wait_until(None, &mut || {
+                ended = has_ended()?;
+                Ok(!matches!(ended, Ok(false)))
+            })
         })?;
-        std::mem::forget(lending);
         ended.map(drop)
     }
 

@@ -2,7 +2,6 @@
 
 use std::{
     cell::UnsafeCell,
-    mem,
     sync::atomic::{
         AtomicBool,
         Ordering::{Acquire, Release},
@@ -12,7 +11,7 @@ use std::{
 use corewire_btl::{Error, Result};
 
 use super::{Context, Mode};
-use crate::{completion::Completion, progress::Core};
+use crate::completion::Completion;
 
 #[derive(Default)]
 pub(super) struct Verdict {
@@ -47,16 +46,10 @@ impl<M: Mode> Context<M> {
     /// either is cut short, the context is poisoned, which takes that memory back.
     #[inline(always)]
     pub(super) fn await_verdict(&self, verdict: &Verdict, first: impl FnOnce() -> Result<()>) -> Result<()> {
-        struct Lending<'a>(&'a Core);
-        impl Drop for Lending<'_> {
-            fn drop(&mut self) {
-                self.0.poison_between_callbacks();
-            }
-        }
-        let lending = Lending(self.core());
-        first()?;
-        lending.0.wait_for_answers(|| Ok(verdict.is_in()))?;
-        mem::forget(lending);
+        self.core().lending(
+            #[inline(always)]
+            || first().and_then(|()| self.core().wait_for_answers(|| Ok(verdict.is_in()))),
+        )?;
         // SAFETY: the verdict is in.
         unsafe { (*verdict.error.get()).take() }.map_or(Ok(()), Err)
     }

@@ -151,10 +151,26 @@ impl Core {
         self.even_if_poisoned(|worker| self.poison_inside(worker));
     }
 
+    /// Runs the `wait` for an operation that borrows the caller's memory. If that is cut short, by an error or a panic,
+    /// the context is poisoned, which takes the memory back.
+    #[inline(always)]
+    pub fn lending<T>(&self, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+        struct Loan<'a>(&'a Core);
+        impl Drop for Loan<'_> {
+            fn drop(&mut self) {
+                self.0.poison_between_callbacks();
+            }
+        }
+        let loan = Loan(self);
+        let outcome = wait()?;
+        std::mem::forget(loan);
+        Ok(outcome)
+    }
+
     /// As [`poison`](Self::poison), once no other thread is in a handler. A peer that sees the close reuses the
     /// memory that the handler's message lies in.
     #[cold]
-    pub fn poison_between_callbacks(&self) {
+    fn poison_between_callbacks(&self) {
         self.even_if_poisoned(|worker| {
             self.lock.close();
             self.alarm.rouse(worker.sleepers);

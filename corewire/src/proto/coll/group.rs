@@ -171,8 +171,9 @@ impl Group {
         self.links[member as usize].end.get_or_insert(failure);
     }
 
-    /// The same for a `peer` that has failed, if it is a member. One that has closed may have done all that it had to. Any other
-    /// end breaks the group at once, since a member that hears of it may never start another collective.
+    /// The same for a `peer` that has failed, if it is a member. One that has closed may have done all that it had to, unless
+    /// the group cannot have opened for it. Any other end breaks the group at once, since a member that hears of it may never
+    /// start another collective.
     pub fn lose_peer(
         &mut self,
         peer: Peer,
@@ -183,8 +184,11 @@ impl Group {
         let Some(member) = self.links.iter().position(|link| link.peer == peer) else { return false };
         let (failure, has_closed) =
             (Failure::of(member as u32, reason.clone()), reason.kind() == ErrorKind::PeerClosed);
+        // The opening may then never end: a member that has forgotten this peer has another label for the group.
+        let is_unopened =
+            self.opening.as_deref().is_some_and(|(peers, opening)| opening.lacks_cards(peers.len()));
         self.lose(member as u32, failure.clone(), !has_closed);
-        if !has_closed && !self.is_lenient {
+        if (!has_closed || is_unopened) && !self.is_lenient {
             self.break_up(failure, endpoints, common);
         }
         true
@@ -351,6 +355,12 @@ impl Group {
     #[inline(always)]
     pub fn has_next(&self) -> bool {
         !self.is_running && !self.waiting.is_empty()
+    }
+
+    /// Whether it may be stalled, or be done with.
+    #[inline(always)]
+    pub fn needs_settling(&self) -> bool {
+        self.awaits_departure() || self.is_freed
     }
 
     /// Whether it has done all but see its last messages leave.

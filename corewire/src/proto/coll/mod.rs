@@ -127,6 +127,17 @@ impl Collectives {
         Ok(())
     }
 
+    /// Fails a group's collectives, now and later, and tells the other members.
+    pub fn break_up(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<()> {
+        let key = self.find(endpoints, id)?;
+        let group = &mut self.groups[key];
+        let reason = error!(Invalid, "this member has broken the group");
+        group.break_up(Failure::of(group.own(), reason), endpoints, &mut self.common);
+        // Another thread may sleep in a wait for one of them.
+        endpoints.activate(endpoints.own);
+        Ok(())
+    }
+
     /// This member's index in a group, and its size.
     pub fn shape(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<(usize, usize)> {
         if id == JOB {
@@ -235,7 +246,17 @@ impl Collectives {
     #[inline(always)]
     fn advance(&mut self, endpoints: &mut Endpoints, key: GroupKey) {
         let Some(group) = self.groups.get_mut(key) else { return };
-        if !group.advance(endpoints, &mut self.common) {
+        let is_for_owner = !group.advance(endpoints, &mut self.common);
+        if is_for_owner || group.needs_settling() {
+            self.settle(endpoints, key, is_for_owner);
+        }
+    }
+
+    /// Sees to a group that has gone as far as it can: it may be stalled, as one that `is_for_owner` is, or be done with.
+    #[inline(never)]
+    fn settle(&mut self, endpoints: &mut Endpoints, key: GroupKey, is_for_owner: bool) {
+        let group = &mut self.groups[key];
+        if is_for_owner {
             self.stalled.insert(key);
             endpoints.leave_to_owner(endpoints.own);
         } else if group.awaits_departure() {
@@ -340,9 +361,11 @@ impl Protocol for Collectives {
         let Chunk { group: id, member, check } = parse(message.header)?;
         if let Some(group) = Self::addressed(&mut self.groups, message.peer, id, member)?
             && group.hear_chunk(member, (check, message.payload), endpoints, &mut self.common)?
-            && !(group.advance(endpoints, &mut self.common) && !group.awaits_departure() && !group.is_freed)
         {
-            self.resume(endpoints, key_of(id));
+            let is_for_owner = !group.advance(endpoints, &mut self.common);
+            if is_for_owner || group.needs_settling() {
+                self.settle(endpoints, key_of(id), is_for_owner);
+            }
         }
         Ok(())
     }

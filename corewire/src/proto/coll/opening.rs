@@ -96,6 +96,12 @@ impl Opening {
         endpoints.has_departed(&mut self.unsent)
     }
 
+    /// Whether some of so many members' cards have not come. Then the group is open for none of them, since each hears last
+    /// from the others once they have all the cards.
+    pub fn lacks_cards(&self, size: usize) -> bool {
+        self.cards.len() < size || self.fault != Fault::NONE
+    }
+
     /// Whether it may need nothing more than that its greetings leave.
     pub fn awaits_departure(&self) -> bool {
         self.due.is_none() && !self.unsent.is_empty()
