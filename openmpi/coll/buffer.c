@@ -1,0 +1,111 @@
+#include "buffer.h"
+
+#include <opal/datatype/opal_convertor.h>
+#include <stdlib.h>
+
+#include "common/failure.h"
+
+struct stage {
+    // The program may free it before a non-blocking collective ends.
+    ompi_datatype_t *type;
+    uint8_t *bytes;
+    // The bytes are these runs of elements, end to end.
+    int run_count;
+    struct run {
+        void *address;
+        size_t count;
+    } runs[];
+};
+
+static void *element_at(buffer_t buffer, ptrdiff_t index) {
+    const opal_datatype_t *type = &buffer.type->super;
+    return (void *)((uintptr_t)buffer.address + (uintptr_t)(index * (type->ub - type->lb)));
+}
+
+static stage_t *stage_create(ompi_datatype_t *type, int run_count, size_t length) {
+    stage_t *stage = malloc(sizeof *stage + (size_t)run_count * sizeof *stage->runs + length);
+    if (!stage) failure_exit("cannot pack %zu bytes for a collective: out of memory", length);
+    *stage = (stage_t){type, (uint8_t *)&stage->runs[run_count], run_count};
+    OBJ_RETAIN(type);
+    return stage;
+}
+
+// Sets the extents end to end, and returns their sum.
+static size_t line_up(buffer_t buffer, cw_extent *extents) {
+    size_t offset = 0;
+    for (int part = 0; part < buffer.parts; part++) {
+        extents[part] = (cw_extent){offset, (size_t)buffer.counts[part] * buffer.type->super.size};
+        offset += extents[part].length;
+    }
+    return offset;
+}
+
+// Displacements may be negative, and that of an empty part may be anything.
+static int lowest_displacement(buffer_t buffer) {
+    int lowest = INT_MAX;
+    for (int part = 0; part < buffer.parts; part++) {
+        if (buffer.counts[part] && buffer.displacements[part] < lowest) lowest = buffer.displacements[part];
+    }
+    return lowest;
+}
+
+static exposure_t expose_varying(buffer_t buffer, cw_extent *extents) {
+    size_t length = line_up(buffer, extents), size = buffer.type->super.size;
+    if (!length) return (exposure_t){NULL, NULL};
+
+    const int *displacements = buffer.displacements;
+    ptrdiff_t lowest = displacements ? lowest_displacement(buffer) : 0;
+    buffer_t from_lowest = buffer;
+    from_lowest.address = element_at(buffer, lowest);
+    if (buffer_is_plain(from_lowest)) {
+        for (int part = 0; displacements && part < buffer.parts; part++)
+            extents[part].offset = extents[part].length ? (size_t)(displacements[part] - lowest) * size : 0;
+        return (exposure_t){buffer_start(from_lowest), NULL};
+    }
+
+    stage_t *stage = stage_create(buffer.type, buffer.parts, length);
+    for (int part = 0; part < buffer.parts; part++) {
+        ptrdiff_t index = displacements ? displacements[part] : (ptrdiff_t)(extents[part].offset / size);
+        stage->runs[part] = (struct run){element_at(buffer, index), (size_t)buffer.counts[part]};
+    }
+    return (exposure_t){stage->bytes, stage};
+}
+
+exposure_t buffer_expose_any(buffer_t buffer, cw_extent *extents) {
+    if (buffer.counts) return expose_varying(buffer, extents);
+    size_t parts = (size_t)buffer.parts, length = parts * buffer_part_length(buffer);
+    if (!length) return (exposure_t){NULL, NULL};
+
+    stage_t *stage = stage_create(buffer.type, 1, length);
+    stage->runs[0] = (struct run){element_at(buffer, 0), parts * (size_t)buffer.count};
+    return (exposure_t){stage->bytes, stage};
+}
+
+// The convertor also knows how to reach a device.
+static void convert(stage_t *stage, bool packs) {
+    uint8_t *bytes = stage->bytes;
+    for (const struct run *run = stage->runs; run < stage->runs + stage->run_count; run++) {
+        if (!run->count) continue;
+        size_t length = run->count * stage->type->super.size;
+        struct iovec packed = {bytes, length};
+        uint32_t vectors = 1;
+        bytes += length;
+
+        opal_convertor_t convertor;
+        OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+        (packs ? opal_convertor_copy_and_prepare_for_send : opal_convertor_copy_and_prepare_for_recv)(
+            ompi_mpi_local_convertor, &stage->type->super, run->count, run->address, 0, &convertor);
+        int result = (packs ? opal_convertor_pack : opal_convertor_unpack)(&convertor, &packed, &vectors, &length);
+        OBJ_DESTRUCT(&convertor);
+        if (result != 1) failure_exit("cannot copy a collective's buffer: error %d from Open MPI", result);
+    }
+}
+
+void stage_fill(stage_t *stage) { convert(stage, true); }
+
+void stage_drain(stage_t *stage) { convert(stage, false); }
+
+void stage_free(stage_t *stage) {
+    OBJ_RELEASE(stage->type);
+    free(stage);
+}
