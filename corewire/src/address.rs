@@ -9,7 +9,14 @@ use corewire_btl::{Identity, Result, error};
 
 const MAGIC: &[u8] = b"cw";
 /// The version of this format and of the protocol between contexts.
-const VERSION: u16 = 2;
+pub const VERSION: u16 = 2;
+/// Names an empty part, which stands for the networks that a [short address](crate::ShortAddress) has no room for.
+pub const OTHERS: &str = "";
+
+/// Whether `address` leaves out some of its context's networks.
+pub fn is_partial(address: &[u8]) -> bool {
+    Address::parse(address).is_ok_and(|address| address.part(OTHERS).is_some())
+}
 
 /// A context's identity, and its address on each of its transports.
 #[derive(Debug, PartialEq, Eq)]

@@ -41,6 +41,7 @@ mod memory;
 mod params;
 mod progress;
 mod proto;
+mod short_address;
 mod start;
 mod table;
 
@@ -76,3 +77,4 @@ pub use memory::{
 pub use proto::coll::{reducer::ReduceOp, request::Extent};
 pub use proto::matching::{Match, OperationId, Receipt};
 pub use proto::rma::RemoteLayout;
+pub use short_address::ShortAddress;

@@ -62,6 +62,14 @@ impl<M: Mode> Context<M> {
         self.shut_down()
     }
 
+    /// As [`close`](Self::close), but gives up on any peer after `timeout` without a sign of progress.
+    pub fn close_within(mut self, timeout: Duration) -> Result<()> {
+        self.stop_threads();
+        self.state_mut().patience =
+            Patience { exempt: Exempt::Nobody, timeout, courtesy: timeout.min(COURTESY) };
+        self.shut_down()
+    }
+
     pub(super) fn enter_census(&self) {
         self.censuses().for_each(census::Census::enter);
     }
@@ -74,10 +82,14 @@ impl<M: Mode> Context<M> {
         self.state().threads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn shut_down(&self) -> Result<()> {
+    fn stop_threads(&self) {
         let (helper, progress_thread) = std::mem::take(&mut *self.threads());
         drop(progress_thread);
         helper.into_iter().for_each(|helper| helper.stop(self.core()));
+    }
+
+    pub(super) fn shut_down(&self) -> Result<()> {
+        self.stop_threads();
         if self.state().closed.swap(true, Relaxed) || !self.core().origin.is_here() {
             return Ok(());
         }

@@ -72,8 +72,8 @@ impl<M: Mode> Context<M> {
         Ok(context)
     }
 
-    /// For a context that has no thread yet.
-    fn state_mut(&mut self) -> &mut State {
+    /// For a context that has no thread.
+    pub(super) fn state_mut(&mut self) -> &mut State {
         // SAFETY: the context owns it, and nothing else is using it.
         unsafe { self.state.as_mut() }
     }

@@ -123,6 +123,12 @@ impl<M: Mode> Context<M> {
         self.core().with(|worker| worker.stack.endpoints.find(address))
     }
 
+    /// A number that stands for `peer` in every context, and is no secret. It is random, and is in the peer's
+    /// [`ShortAddress`](crate::ShortAddress) too. A peer that has been forgotten has 0.
+    pub fn mark(&self, peer: Peer) -> Result<u64> {
+        self.core().with(|worker| Ok(worker.stack.endpoints.get(peer)?.mark))
+    }
+
     /// Succeeds unless `peer` is known to have failed, and then gives that error.
     pub fn check_peer(&self, peer: Peer) -> Result<()> {
         self.core().with(|worker| {

@@ -6,6 +6,7 @@ use corewire_btl::{
     Btl, Result, Setup,
     params::{Config, Param},
 };
+use corewire_tcp::Tcp;
 
 use super::{Context, Mode};
 use crate::{
@@ -62,6 +63,18 @@ impl Options {
     ) -> Self {
         self.openers.push(Box::new(|setup| Ok(Box::new(open(setup)?))));
         self
+    }
+
+    /// Lets other hosts reach the context by its [`ShortAddress`](crate::ShortAddress). If `COREWIRE_TRANSPORTS` has
+    /// networks but not `tcp`, that is opened all the same, for peers to meet on. It carries their messages only if no
+    /// other network connects. Call this after any [`set`](Self::set).
+    #[must_use]
+    pub fn for_short_address(self) -> Self {
+        let allows = |name| self.config.has(&params::TRANSPORTS, name);
+        match !allows(Tcp::NAME) && network::KINDS.iter().any(|kind| allows(kind.name)) {
+            true => self.transport(|setup| Tcp::open(setup).map(Tcp::last_resort)),
+            false => self,
+        }
     }
 
     /// Every parameter, with its value: without quotes, and a list as it was parsed.

@@ -14,6 +14,7 @@ use crate::{
 };
 pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
+    logging::print_line,
     memory::view::{Packer, View},
     proto::{
         am::{Arrived, Packed, Reserved},

@@ -11,7 +11,7 @@ use super::{
     transports::{Choice, Route},
 };
 use crate::{
-    address::Address,
+    address::{self, Address},
     completion::{Notice, PeerEvent},
 };
 
@@ -69,7 +69,8 @@ impl Endpoints {
                 peer
             }
         };
-        if self.transports.networks().any(|route| route != self.peers[peer].route) {
+        let is_news = self.peers[peer].address.is_empty() || !address::is_partial(bytes);
+        if is_news && self.transports.networks().any(|route| route != self.peers[peer].route) {
             self.peers[peer].address = bytes.into();
         }
         Ok(peer)

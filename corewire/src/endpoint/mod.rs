@@ -30,6 +30,7 @@ pub use self::{
     backlog::Storage,
     disconnect::REMEMBERED,
     in_transit::Ticket,
+    loopback::Loopback,
     packing::Unpacked,
     polling::Polled,
     send::{Flags, Pushed, Sender},

@@ -152,7 +152,7 @@ impl Endpoints {
             Grant::TAG => self.hear_grant(peer),
             Hold::TAG => self.hear_hold(peer, parse(header)?),
             Cutoff::TAG => self.hear_cutoff(peer, parse(header)?, payload),
-            Call::TAG => self.hear_call(peer, route),
+            Call::TAG => self.hear_call(peer, route, payload),
             Nop::TAG => {}
             _ => return Err(unknown(tag)),
         }

@@ -7,6 +7,9 @@
 //! peer may only be computing. Any other message settles its receiver on the network that it came by.
 //!
 //! A side with only one candidate is settled from the start. It answers a call with a [`Nop`].
+//!
+//! A side that has only [part](address::is_partial) of its peer's address puts its own in its calls. The peer then does
+//! the same, and each connects the best network that reaches the other.
 
 use std::time::{Duration, Instant};
 
@@ -14,10 +17,11 @@ use corewire_btl::{Error, ErrorKind, Peer, Sent, Sleep, error, params::Config};
 use corewire_wire::params::SILENCE;
 
 use super::{
-    Endpoints, Pending, Stage,
+    Endpoint, Endpoints, Pending, Stage,
     transports::Route,
     wire::{Call, Nop, Record},
 };
+use crate::address::{self, Address};
 
 /// The mark of no transport, so that a peer's keys name no registration until its route is settled.
 const UNSETTLED: u64 = u64::MAX;
@@ -34,12 +38,15 @@ struct Attempt {
 }
 
 /// The state of a peer whose route is not settled. Its `route` is then one of those that have not failed.
+#[derive(Default)]
 pub struct Negotiation {
     attempts: Vec<Attempt>,
     /// Since the last network was tried, or the peer was first heard.
     waited: Duration,
     /// When that was last brought up to date. `None` until there is a reason to call.
     clock: Option<Instant>,
+    /// The peer has sent its address.
+    is_introduced: bool,
 }
 
 impl Negotiation {
@@ -94,7 +101,7 @@ impl Endpoints {
         if networks.contains(&route)
             && networks.iter().any(|&other| other != route && self.may_reach(peer, other))
         {
-            let mut negotiation = Negotiation { attempts: Vec::new(), waited: Duration::ZERO, clock: None };
+            let mut negotiation = Negotiation::default();
             refused.into_iter().for_each(|(other, why)| negotiation.attempt(other).failure = Some(why));
             negotiation.attempt(route);
             let endpoint = &mut self.peers[peer];
@@ -119,7 +126,7 @@ impl Endpoints {
         self.negotiate(peer);
     }
 
-    pub(super) fn hear_call(&mut self, peer: Peer, route: Route) {
+    pub(super) fn hear_call(&mut self, peer: Peer, route: Route, address: &[u8]) {
         let Some(negotiation) = &mut self.peers[peer].negotiation else {
             return self.send_record(peer, &Nop {});
         };
@@ -127,6 +134,18 @@ impl Endpoints {
             negotiation.waited = Duration::ZERO;
         }
         negotiation.attempt(route).is_heard = true;
+        let is_its_own = |address: Address<'_>| Some(address.identity) == self.directory.identity(peer);
+        if Address::parse(address).is_ok_and(is_its_own)
+            && !std::mem::replace(&mut negotiation.is_introduced, true)
+        {
+            self.peers[peer].address = address.into();
+            let networks = Vec::from_iter(self.transports.networks());
+            let best = networks.into_iter().find(|&network| self.reach_aside(peer, network).is_ok());
+            let negotiation = self.peers[peer].negotiation.as_ref();
+            if negotiation.zip(best).is_some_and(|(negotiation, best)| negotiation.find(best).is_none()) {
+                self.try_next_network(peer);
+            }
+        }
         self.start_calling(peer);
     }
 
@@ -222,11 +241,18 @@ impl Endpoints {
     }
 
     fn send_calls(&mut self, peer: Peer) {
-        let Some(negotiation) = &mut self.peers[peer].negotiation else { return };
+        let Endpoint { negotiation: Some(negotiation), address, .. } = &mut self.peers[peer] else { return };
         let is_due = |attempt: &&mut Attempt| attempt.call.is_none() && attempt.failure.is_none();
         for attempt in negotiation.attempts.iter_mut().filter(is_due) {
+            let own = (negotiation.is_introduced || address::is_partial(address))
+                .then(|| self.transports.address(self.identity))
+                .filter(|own| own.len() <= self.transports.attributes(attempt.route).sure_message);
             // A transport that refuses it ends a sleep when it has room, or reports its failure.
-            let sent = self.transports.send(attempt.route, peer, Call {}.with(&[]).urgent(true));
+            let sent = self.transports.send(
+                attempt.route,
+                peer,
+                Call {}.with(&own.unwrap_or_default()).urgent(true),
+            );
             attempt.call = sent.ok().filter(|sent| sent.is_accepted());
             if attempt.call.is_some() {
                 self.pending |= Pending::NETWORK_WORK;
@@ -255,7 +281,8 @@ impl Endpoints {
 
     /// Whether the network on `route` reaches `peer`, or might for all that is known of its address.
     fn may_reach(&mut self, peer: Peer, route: Route) -> bool {
-        self.peers[peer].address.is_empty() || self.reach_aside(peer, route).is_ok()
+        let address = &self.peers[peer].address;
+        address.is_empty() || address::is_partial(address) || self.reach_aside(peer, route).is_ok()
     }
 
     /// Makes `route` the route of `peer`, unless it has one, and hangs up on the other networks.

@@ -131,7 +131,7 @@ records! {
     Cutoff = 4 {
         cause: u64,
     }
-    /// The sender could take the network that this came by for its route.
+    /// The sender could take the network that this came by for its route. The payload, if any, is its whole address.
     Call = 5 {}
     /// Means nothing itself. It settles a route, as any message does, and takes along what a network holds for packing.
     Nop = 6 {}

@@ -17,12 +17,14 @@ mod listener;
 mod loans;
 mod poller;
 mod reader;
+mod short;
 mod socket;
 mod transport;
 mod writer;
 
 use corewire_btl::params::{Config, Param};
 pub use corewire_wire::interfaces::survey;
+pub use short::Short;
 pub use transport::Tcp;
 
 /// It has no parameters beyond those of every network transport.

@@ -84,6 +84,11 @@ impl Shm {
     /// The transport's name.
     pub const NAME: &str = "shm";
 
+    /// The address of a context of which only the identity is known. That is enough to connect to it.
+    pub fn bare_address() -> Vec<u8> {
+        note::address(Home::default())
+    }
+
     /// Opens the transport. `setup.config` declares [`PARAMS`](crate::PARAMS).
     ///
     /// # Safety

@@ -49,6 +49,7 @@ pub struct Tcp {
     listener: Listener,
     silence: Duration,
     eager_max: isize,
+    priority: u8,
     identity: Identity,
     directory: Directory,
     own: Address<Card>,
@@ -85,11 +86,19 @@ impl Tcp {
             listener,
             silence,
             eager_max: config.signed(&params::EAGER_MAX),
+            priority: PRIORITY,
             identity,
             directory: directory.clone(),
             own: Address { secret, card: Card { site: Site::here(), buffer, endpoints } },
             interfaces,
         })
+    }
+
+    /// Puts it behind every other transport.
+    #[must_use]
+    pub fn last_resort(mut self) -> Self {
+        self.priority = 0;
+        self
     }
 }
 
@@ -98,7 +107,7 @@ impl Tcp {
 // Both go when their connection fails, and `deregister` looks at the answers. Nothing here calls out.
 unsafe impl Btl for Tcp {
     fn attributes(&self) -> Attributes {
-        let mut attributes = Attributes::new(Self::NAME, PRIORITY, record::longest_in(self.pool.size()));
+        let mut attributes = Attributes::new(Self::NAME, self.priority, record::longest_in(self.pool.size()));
         attributes.eager_max = self.eager_max;
         attributes
     }
