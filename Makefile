@@ -1,4 +1,4 @@
-# make          the libraries and commands, in target/release, and the Open MPI components if they can be built
+# make          the libraries, commands and libfabric provider, in target/release, and the Open MPI components if it can
 # make openmpi  the same, but it fails unless it can build the components for the mpicc on the path
 # make install  all of that, under PREFIX; docs/installing.md has the variables
 # make dist     a source archive of the last commit, in target/dist
@@ -43,6 +43,7 @@ all:
 	@mkdir -p $(dir $(STAMP)) && rm -f $(STAMP) && touch $(STAMP).started
 	$(CARGO) build --profile $(PROFILE)
 	packaging/link $(BUILD) $(VERSION)
+	install -D $(BUILD)/libcorewire_fi.so $(BUILD)/libfabric/libcorewire-fi.so
 	$(MAKE) -C openmpi $(COMPONENTS) LIBRARY=$(if $(filter /%,$(BUILD)),,../)$(BUILD)/libcorewire.a
 	@mv $(STAMP).started $(STAMP)
 

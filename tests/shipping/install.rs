@@ -26,7 +26,7 @@ fn assign(name: &str, path: &Path) -> String {
 
 /// `make GOAL` on links in `build` to what cargo has built, so that no other test's files change.
 fn make_in(build: &Path, goal: &str) -> Command {
-    for name in ["corewire", "corewire-bench", "libcorewire.a", "libcorewire.so"] {
+    for name in ["corewire", "corewire-bench", "libcorewire.a", "libcorewire.so", "libcorewire_fi.so"] {
         symlink(artifact(name), build.join(name)).unwrap();
     }
     let mut make = make(goal);
@@ -93,6 +93,7 @@ fn destdir_gets_every_file_and_none_names_it() {
              include/corewire.h 644\n\
              lib/cmake/corewire/corewire-config-version.cmake 644\n\
              lib/cmake/corewire/corewire-config.cmake 644\n\
+             lib/corewire/libfabric/libcorewire-fi.so 755\n\
              {COMPONENT} 755\n\
              lib/corewire/openmpi/mca_coll_corewire.so 755\n\
              lib/corewire/openmpi/mca_pml_corewire.so 755\n\

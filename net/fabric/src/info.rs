@@ -1,6 +1,7 @@
 //! Asks libfabric what its providers offer.
 
 use std::{
+    env,
     ffi::{CStr, CString, c_char},
     iter,
     net::{IpAddr, SocketAddr},
@@ -11,6 +12,11 @@ use std::{
 use corewire_btl::{Result, StdioGuard, error};
 
 use crate::{Code, library, sys::*};
+
+/// The provider that is built on this library. A transport on it would open another such transport, without end.
+const OWN_PROVIDER: &str = "corewire";
+/// Has `fi_getinfo` ask the providers that `FI_PROVIDER` hides. libfabric's own layers use it to find what lies below them.
+const OFI_GETINFO_HIDDEN: u64 = 1 << 60;
 
 /// What a transport needs, and the modes that it implements. Calls on one endpoint are never concurrent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,11 +81,13 @@ impl Query<'_> {
     fn ask(&self, library: &'static Library) -> Result<Vec<Info>> {
         let _guard = StdioGuard::new();
         let hints = self.hints(library)?;
-        let mut head = ptr::null_mut();
+        // To choose this library's provider for an application hides nothing from the transports under it.
+        let is_chosen = env::var("FI_PROVIDER").is_ok_and(|names| names.eq_ignore_ascii_case(OWN_PROVIDER));
+        let (flags, mut head) = (if is_chosen { OFI_GETINFO_HIDDEN } else { 0 }, ptr::null_mut());
         // SAFETY: the hints are whole, and no node or service is named.
         let returned = as_guest(|| unsafe {
             let api = library::api(library).0;
-            (library.fi_getinfo)(api, ptr::null(), ptr::null(), 0, hints.head.as_ptr(), &mut head)
+            (library.fi_getinfo)(api, ptr::null(), ptr::null(), flags, hints.head.as_ptr(), &mut head)
         });
         let head = match (Code::check(returned as isize), NonNull::new(head)) {
             (Ok(_), Some(head)) => head,
@@ -95,7 +103,10 @@ impl Query<'_> {
             unsafe { (*entry.as_ref().tx_attr).op_flags &= !self.completion };
             Info { list: list.clone(), entry }
         };
-        Ok(entries.map(adopt).collect())
+        Ok(entries
+            .map(adopt)
+            .filter(|info| info.provider().split(';').all(|layer| layer != OWN_PROVIDER))
+            .collect())
     }
 
     fn hints(&self, library: &'static Library) -> Result<List> {

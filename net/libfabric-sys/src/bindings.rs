@@ -13,8 +13,10 @@ macro_rules! default_to_zeroes {
 }
 
 pub use libc::iovec;
+pub const FI_PROV_SPECIFIC: u32 = 2147483648;
 pub const FI_MSG: u64 = 2;
 pub const FI_RMA: u64 = 4;
+pub const FI_TAGGED: u64 = 8;
 pub const FI_ATOMIC: u64 = 16;
 pub const FI_READ: u64 = 256;
 pub const FI_WRITE: u64 = 512;
@@ -23,29 +25,64 @@ pub const FI_SEND: u64 = 2048;
 pub const FI_TRANSMIT: u64 = 2048;
 pub const FI_REMOTE_READ: u64 = 4096;
 pub const FI_REMOTE_WRITE: u64 = 8192;
+pub const FI_MULTI_RECV: u64 = 65536;
 pub const FI_REMOTE_CQ_DATA: u64 = 131072;
+pub const FI_MORE: u64 = 262144;
+pub const FI_PEEK: u64 = 524288;
 pub const FI_COMPLETION: u64 = 16777216;
+pub const FI_INJECT: u64 = 33554432;
+pub const FI_INJECT_COMPLETE: u64 = 67108864;
 pub const FI_TRANSMIT_COMPLETE: u64 = 134217728;
 pub const FI_DELIVERY_COMPLETE: u64 = 268435456;
+pub const FI_AFFINITY: u64 = 536870912;
+pub const FI_MATCH_COMPLETE: u64 = 2147483648;
 pub const FI_HMEM: u64 = 140737488355328;
 pub const FI_LOCAL_COMM: u64 = 2251799813685248;
 pub const FI_REMOTE_COMM: u64 = 4503599627370496;
+pub const FI_RMA_EVENT: u64 = 72057594037927936;
+pub const FI_SOURCE: u64 = 144115188075855872;
+pub const FI_DIRECTED_RECV: u64 = 576460752303423488;
+pub const FI_CLAIM: u64 = 576460752303423488;
+pub const FI_DISCARD: u64 = 288230376151711744;
 pub const FI_MR_LOCAL: i32 = 4;
 pub const FI_MR_VIRT_ADDR: i32 = 16;
 pub const FI_MR_ALLOCATED: i32 = 32;
 pub const FI_MR_PROV_KEY: i32 = 64;
 pub const FI_MR_ENDPOINT: i32 = 512;
 pub const FI_MR_HMEM: i32 = 1024;
+pub const FI_ORDER_RAR: u64 = 1;
+pub const FI_ORDER_RAW: u64 = 2;
+pub const FI_ORDER_WAR: u64 = 8;
+pub const FI_ORDER_WAW: u64 = 16;
+pub const FI_ORDER_SAW: u64 = 128;
+pub const FI_ORDER_SAS: u64 = 256;
+pub const FI_ORDER_RMA_RAR: u64 = 4294967296;
+pub const FI_ORDER_RMA_RAW: u64 = 8589934592;
+pub const FI_ORDER_RMA_WAR: u64 = 17179869184;
+pub const FI_ORDER_RMA_WAW: u64 = 34359738368;
+pub const FI_ORDER_ATOMIC_RAR: u64 = 68719476736;
+pub const FI_ORDER_ATOMIC_RAW: u64 = 137438953472;
+pub const FI_ORDER_ATOMIC_WAR: u64 = 274877906944;
+pub const FI_ORDER_ATOMIC_WAW: u64 = 549755813888;
 pub const FI_CONTEXT: u64 = 576460752303423488;
 pub const FI_MSG_PREFIX: u64 = 288230376151711744;
 pub const FI_RX_CQ_DATA: u64 = 72057594037927936;
 pub const FI_CONTEXT2: u64 = 4503599627370496;
+pub const FI_SELECTIVE_COMPLETION: u64 = 576460752303423488;
+pub const FI_SYMMETRIC: u64 = 576460752303423488;
+pub const FI_SYNC_ERR: u64 = 288230376151711744;
+pub const FI_FETCH_ATOMIC: u64 = 288230376151711744;
+pub const FI_COMPARE_ATOMIC: u64 = 576460752303423488;
+pub const FI_EOTHER: _bindgen_ty_1 = 256;
 pub const FI_ETOOSMALL: _bindgen_ty_1 = 257;
+pub const FI_EOPBADSTATE: _bindgen_ty_1 = 258;
 pub const FI_EAVAIL: _bindgen_ty_1 = 259;
 pub const FI_EBADFLAGS: _bindgen_ty_1 = 260;
 pub const FI_EDOMAIN: _bindgen_ty_1 = 262;
 pub const FI_ENOCQ: _bindgen_ty_1 = 263;
+pub const FI_ETRUNC: _bindgen_ty_1 = 265;
 pub const FI_ENOKEY: _bindgen_ty_1 = 266;
+pub const FI_ENOAV: _bindgen_ty_1 = 267;
 pub type _bindgen_ty_1 = c_uint;
 pub type fid_t = *mut fid;
 #[repr(C)]
@@ -54,22 +91,38 @@ pub struct fi_ioc {
     pub addr: *mut c_void,
     pub count: usize,
 }
+pub const FI_FORMAT_UNSPEC: _bindgen_ty_3 = 0;
 pub const FI_SOCKADDR: _bindgen_ty_3 = 1;
 pub const FI_SOCKADDR_IN: _bindgen_ty_3 = 2;
 pub const FI_SOCKADDR_IN6: _bindgen_ty_3 = 3;
 pub type _bindgen_ty_3 = c_uint;
 pub type fi_addr_t = u64;
+pub const FI_AV_UNSPEC: fi_av_type = 0;
+pub const FI_AV_MAP: fi_av_type = 1;
+pub const FI_AV_TABLE: fi_av_type = 2;
 pub type fi_av_type = c_uint;
+pub const FI_MR_BASIC: fi_mr_mode = 1;
+pub const FI_MR_SCALABLE: fi_mr_mode = 2;
+pub type fi_mr_mode = c_uint;
+pub const FI_PROGRESS_AUTO: fi_progress = 1;
 pub const FI_PROGRESS_MANUAL: fi_progress = 2;
 pub type fi_progress = c_uint;
+pub const FI_THREAD_SAFE: fi_threading = 1;
+pub const FI_THREAD_FID: fi_threading = 2;
 pub const FI_THREAD_DOMAIN: fi_threading = 3;
+pub const FI_THREAD_COMPLETION: fi_threading = 4;
+pub const FI_THREAD_ENDPOINT: fi_threading = 5;
 pub type fi_threading = c_uint;
 pub const FI_RM_UNSPEC: fi_resource_mgmt = 0;
+pub const FI_RM_DISABLED: fi_resource_mgmt = 1;
 pub const FI_RM_ENABLED: fi_resource_mgmt = 2;
 pub type fi_resource_mgmt = c_uint;
 pub const FI_EP_DGRAM: fi_ep_type = 2;
 pub const FI_EP_RDM: fi_ep_type = 3;
 pub type fi_ep_type = c_uint;
+pub const FI_TC_UNSPEC: _bindgen_ty_5 = 0;
+pub const FI_TC_BEST_EFFORT: _bindgen_ty_5 = 512;
+pub type _bindgen_ty_5 = c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_tx_attr {
@@ -172,6 +225,14 @@ pub struct fi_info {
     pub fabric_attr: *mut fi_fabric_attr,
     pub nic: *mut fid_nic,
 }
+pub const FI_CLASS_FABRIC: _bindgen_ty_6 = 1;
+pub const FI_CLASS_DOMAIN: _bindgen_ty_6 = 2;
+pub const FI_CLASS_EP: _bindgen_ty_6 = 3;
+pub const FI_CLASS_AV: _bindgen_ty_6 = 11;
+pub const FI_CLASS_MR: _bindgen_ty_6 = 12;
+pub const FI_CLASS_EQ: _bindgen_ty_6 = 13;
+pub const FI_CLASS_CQ: _bindgen_ty_6 = 14;
+pub const FI_CLASS_CNTR: _bindgen_ty_6 = 15;
 pub const FI_CLASS_MEM_MONITOR: _bindgen_ty_6 = 23;
 pub type _bindgen_ty_6 = c_uint;
 #[repr(C)]
@@ -181,7 +242,25 @@ pub struct fi_ops {
     pub close: Option<unsafe extern "C" fn(fid: *mut fid) -> c_int>,
     pub bind: Option<unsafe extern "C" fn(fid: *mut fid, bfid: *mut fid, flags: u64) -> c_int>,
     pub control: Option<unsafe extern "C" fn(fid: *mut fid, command: c_int, arg: *mut c_void) -> c_int>,
-    _from_ops_open: [usize; 3],
+    pub ops_open: Option<
+        unsafe extern "C" fn(
+            fid: *mut fid,
+            name: *const c_char,
+            flags: u64,
+            ops: *mut *mut c_void,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub tostr: Option<unsafe extern "C" fn(fid: *const fid, buf: *mut c_char, len: usize) -> c_int>,
+    pub ops_set: Option<
+        unsafe extern "C" fn(
+            fid: *mut fid,
+            name: *const c_char,
+            flags: u64,
+            ops: *mut c_void,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -202,10 +281,40 @@ pub struct fi_ops_fabric {
             context: *mut c_void,
         ) -> c_int,
     >,
-    _from_passive_ep: [usize; 3],
+    pub passive_ep: Option<
+        unsafe extern "C" fn(
+            fabric: *mut fid_fabric,
+            info: *mut fi_info,
+            pep: *mut *mut fid_pep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub eq_open: Option<
+        unsafe extern "C" fn(
+            fabric: *mut fid_fabric,
+            attr: *mut fi_eq_attr,
+            eq: *mut *mut fid_eq,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub wait_open: Option<
+        unsafe extern "C" fn(
+            fabric: *mut fid_fabric,
+            attr: *mut fi_wait_attr,
+            waitset: *mut *mut fid_wait,
+        ) -> c_int,
+    >,
     pub trywait:
         Option<unsafe extern "C" fn(fabric: *mut fid_fabric, fids: *mut *mut fid, count: c_int) -> c_int>,
-    _from_domain2: [usize; 1],
+    pub domain2: Option<
+        unsafe extern "C" fn(
+            fabric: *mut fid_fabric,
+            info: *mut fi_info,
+            dom: *mut *mut fid_domain,
+            flags: u64,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -216,16 +325,119 @@ pub struct fid_fabric {
 }
 #[repr(C)]
 pub struct fid_nic([u8; 0]);
+pub const FI_GETOPSFLAG: _bindgen_ty_7 = 2;
+pub const FI_SETOPSFLAG: _bindgen_ty_7 = 3;
 pub const FI_GETWAIT: _bindgen_ty_7 = 5;
 pub const FI_ENABLE: _bindgen_ty_7 = 6;
+pub const FI_REFRESH: _bindgen_ty_7 = 14;
+pub const FI_GETWAITOBJ: _bindgen_ty_7 = 16;
 pub type _bindgen_ty_7 = c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_context {
+    pub internal: [*mut c_void; 4usize],
+}
 pub const FI_WAIT_NONE: fi_wait_obj = 0;
+pub const FI_WAIT_UNSPEC: fi_wait_obj = 1;
 pub const FI_WAIT_FD: fi_wait_obj = 3;
+pub const FI_WAIT_YIELD: fi_wait_obj = 5;
 pub type fi_wait_obj = c_uint;
 #[repr(C)]
+pub struct fi_wait_attr([u8; 0]);
+#[repr(C)]
 pub struct fid_wait([u8; 0]);
+#[repr(C)]
+pub struct fi_poll_attr([u8; 0]);
+#[repr(C)]
+pub struct fid_poll([u8; 0]);
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_eq_attr {
+    pub size: usize,
+    pub flags: u64,
+    pub wait_obj: fi_wait_obj,
+    pub signaling_vector: c_int,
+    pub wait_set: *mut fid_wait,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_eq_err_entry {
+    pub fid: fid_t,
+    pub context: *mut c_void,
+    pub data: u64,
+    pub err: c_int,
+    pub prov_errno: c_int,
+    pub err_data: *mut c_void,
+    pub err_data_size: usize,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct fi_ops_eq {
+    pub size: usize,
+    pub read: Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            event: *mut u32,
+            buf: *mut c_void,
+            len: usize,
+            flags: u64,
+        ) -> isize,
+    >,
+    pub readerr:
+        Option<unsafe extern "C" fn(eq: *mut fid_eq, buf: *mut fi_eq_err_entry, flags: u64) -> isize>,
+    pub write: Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            event: u32,
+            buf: *const c_void,
+            len: usize,
+            flags: u64,
+        ) -> isize,
+    >,
+    pub sread: Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            event: *mut u32,
+            buf: *mut c_void,
+            len: usize,
+            timeout: c_int,
+            flags: u64,
+        ) -> isize,
+    >,
+    pub strerror: Option<
+        unsafe extern "C" fn(
+            eq: *mut fid_eq,
+            prov_errno: c_int,
+            err_data: *const c_void,
+            buf: *mut c_char,
+            len: usize,
+        ) -> *const c_char,
+    >,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fid_eq {
+    pub fid: fid,
+    pub ops: *mut fi_ops_eq,
+}
+pub const FI_CQ_FORMAT_UNSPEC: fi_cq_format = 0;
+pub const FI_CQ_FORMAT_CONTEXT: fi_cq_format = 1;
+pub const FI_CQ_FORMAT_MSG: fi_cq_format = 2;
 pub const FI_CQ_FORMAT_DATA: fi_cq_format = 3;
+pub const FI_CQ_FORMAT_TAGGED: fi_cq_format = 4;
 pub type fi_cq_format = c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_cq_entry {
+    pub op_context: *mut c_void,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_cq_msg_entry {
+    pub op_context: *mut c_void,
+    pub flags: u64,
+    pub len: usize,
+}
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct fi_cq_data_entry {
@@ -234,6 +446,16 @@ pub struct fi_cq_data_entry {
     pub len: usize,
     pub buf: *mut c_void,
     pub data: u64,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_cq_tagged_entry {
+    pub op_context: *mut c_void,
+    pub flags: u64,
+    pub len: usize,
+    pub buf: *mut c_void,
+    pub data: u64,
+    pub tag: u64,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -267,10 +489,36 @@ pub struct fi_cq_attr {
 pub struct fi_ops_cq {
     pub size: usize,
     pub read: Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut c_void, count: usize) -> isize>,
-    _from_readfrom: [usize; 1],
+    pub readfrom: Option<
+        unsafe extern "C" fn(
+            cq: *mut fid_cq,
+            buf: *mut c_void,
+            count: usize,
+            src_addr: *mut fi_addr_t,
+        ) -> isize,
+    >,
     pub readerr:
         Option<unsafe extern "C" fn(cq: *mut fid_cq, buf: *mut fi_cq_err_entry, flags: u64) -> isize>,
-    _from_sread: [usize; 3],
+    pub sread: Option<
+        unsafe extern "C" fn(
+            cq: *mut fid_cq,
+            buf: *mut c_void,
+            count: usize,
+            cond: *const c_void,
+            timeout: c_int,
+        ) -> isize,
+    >,
+    pub sreadfrom: Option<
+        unsafe extern "C" fn(
+            cq: *mut fid_cq,
+            buf: *mut c_void,
+            count: usize,
+            src_addr: *mut fi_addr_t,
+            cond: *const c_void,
+            timeout: c_int,
+        ) -> isize,
+    >,
+    pub signal: Option<unsafe extern "C" fn(cq: *mut fid_cq) -> c_int>,
     pub strerror: Option<
         unsafe extern "C" fn(
             cq: *mut fid_cq,
@@ -287,6 +535,34 @@ pub struct fid_cq {
     pub fid: fid,
     pub ops: *mut fi_ops_cq,
 }
+pub const FI_CNTR_EVENTS_COMP: fi_cntr_events = 0;
+pub type fi_cntr_events = c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_cntr_attr {
+    pub events: fi_cntr_events,
+    pub wait_obj: fi_wait_obj,
+    pub wait_set: *mut fid_wait,
+    pub flags: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct fi_ops_cntr {
+    pub size: usize,
+    pub read: Option<unsafe extern "C" fn(cntr: *mut fid_cntr) -> u64>,
+    pub readerr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr) -> u64>,
+    pub add: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub set: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub wait: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, threshold: u64, timeout: c_int) -> c_int>,
+    pub adderr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+    pub seterr: Option<unsafe extern "C" fn(cntr: *mut fid_cntr, value: u64) -> c_int>,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fid_cntr {
+    pub fid: fid,
+    pub ops: *mut fi_ops_cntr,
+}
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct fi_av_attr {
@@ -298,6 +574,10 @@ pub struct fi_av_attr {
     pub map_addr: *mut c_void,
     pub flags: u64,
 }
+#[repr(C)]
+pub struct fi_av_set_attr([u8; 0]);
+#[repr(C)]
+pub struct fid_av_set([u8; 0]);
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_av {
@@ -312,11 +592,55 @@ pub struct fi_ops_av {
             context: *mut c_void,
         ) -> c_int,
     >,
-    _from_insertsvc: [usize; 2],
+    pub insertsvc: Option<
+        unsafe extern "C" fn(
+            av: *mut fid_av,
+            node: *const c_char,
+            service: *const c_char,
+            fi_addr: *mut fi_addr_t,
+            flags: u64,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub insertsym: Option<
+        unsafe extern "C" fn(
+            av: *mut fid_av,
+            node: *const c_char,
+            nodecnt: usize,
+            service: *const c_char,
+            svccnt: usize,
+            fi_addr: *mut fi_addr_t,
+            flags: u64,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
     pub remove: Option<
         unsafe extern "C" fn(av: *mut fid_av, fi_addr: *mut fi_addr_t, count: usize, flags: u64) -> c_int,
     >,
-    _from_lookup: [usize; 3],
+    pub lookup: Option<
+        unsafe extern "C" fn(
+            av: *mut fid_av,
+            fi_addr: fi_addr_t,
+            addr: *mut c_void,
+            addrlen: *mut usize,
+        ) -> c_int,
+    >,
+    pub straddr: Option<
+        unsafe extern "C" fn(
+            av: *mut fid_av,
+            addr: *const c_void,
+            buf: *mut c_char,
+            len: *mut usize,
+        ) -> *const c_char,
+    >,
+    pub av_set: Option<
+        unsafe extern "C" fn(
+            av: *mut fid_av,
+            attr: *mut fi_av_set_attr,
+            av_set: *mut *mut fid_av_set,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -359,22 +683,45 @@ pub union fi_mr_attr__bindgen_ty_1 {
     pub neuron: c_int,
     pub synapseai: c_int,
 }
+pub const FI_INT8: fi_datatype = 0;
+pub const FI_UINT8: fi_datatype = 1;
+pub const FI_INT16: fi_datatype = 2;
+pub const FI_UINT16: fi_datatype = 3;
 pub const FI_INT32: fi_datatype = 4;
 pub const FI_UINT32: fi_datatype = 5;
 pub const FI_INT64: fi_datatype = 6;
 pub const FI_UINT64: fi_datatype = 7;
 pub const FI_FLOAT: fi_datatype = 8;
 pub const FI_DOUBLE: fi_datatype = 9;
+pub const FI_FLOAT_COMPLEX: fi_datatype = 10;
+pub const FI_DOUBLE_COMPLEX: fi_datatype = 11;
+pub const FI_LONG_DOUBLE: fi_datatype = 12;
+pub const FI_INT128: fi_datatype = 14;
+pub const FI_UINT128: fi_datatype = 15;
 pub type fi_datatype = c_uint;
 pub const FI_MIN: fi_op = 0;
 pub const FI_MAX: fi_op = 1;
 pub const FI_SUM: fi_op = 2;
+pub const FI_PROD: fi_op = 3;
+pub const FI_LOR: fi_op = 4;
+pub const FI_LAND: fi_op = 5;
 pub const FI_BOR: fi_op = 6;
 pub const FI_BAND: fi_op = 7;
+pub const FI_LXOR: fi_op = 8;
 pub const FI_BXOR: fi_op = 9;
+pub const FI_ATOMIC_READ: fi_op = 10;
 pub const FI_ATOMIC_WRITE: fi_op = 11;
 pub const FI_CSWAP: fi_op = 12;
+pub const FI_CSWAP_NE: fi_op = 13;
+pub const FI_CSWAP_LE: fi_op = 14;
+pub const FI_CSWAP_LT: fi_op = 15;
+pub const FI_CSWAP_GE: fi_op = 16;
+pub const FI_CSWAP_GT: fi_op = 17;
+pub const FI_MSWAP: fi_op = 18;
 pub type fi_op = c_uint;
+pub type fi_collective_op = c_uint;
+#[repr(C)]
+pub struct fi_collective_attr([u8; 0]);
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_domain {
@@ -403,13 +750,102 @@ pub struct fi_ops_domain {
             context: *mut c_void,
         ) -> c_int,
     >,
-    _from_scalable_ep: [usize; 8],
+    pub scalable_ep: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            info: *mut fi_info,
+            sep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub cntr_open: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            attr: *mut fi_cntr_attr,
+            cntr: *mut *mut fid_cntr,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub poll_open: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            attr: *mut fi_poll_attr,
+            pollset: *mut *mut fid_poll,
+        ) -> c_int,
+    >,
+    pub stx_ctx: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            attr: *mut fi_tx_attr,
+            stx: *mut *mut fid_stx,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub srx_ctx: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            attr: *mut fi_rx_attr,
+            rx_ep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub query_atomic: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            datatype: fi_datatype,
+            op: fi_op,
+            attr: *mut fi_atomic_attr,
+            flags: u64,
+        ) -> c_int,
+    >,
+    pub query_collective: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            coll: fi_collective_op,
+            attr: *mut fi_collective_attr,
+            flags: u64,
+        ) -> c_int,
+    >,
+    pub endpoint2: Option<
+        unsafe extern "C" fn(
+            domain: *mut fid_domain,
+            info: *mut fi_info,
+            ep: *mut *mut fid_ep,
+            flags: u64,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_mr {
     pub size: usize,
-    _from_reg: [usize; 2],
+    pub reg: Option<
+        unsafe extern "C" fn(
+            fid: *mut fid,
+            buf: *const c_void,
+            len: usize,
+            access: u64,
+            offset: u64,
+            requested_key: u64,
+            flags: u64,
+            mr: *mut *mut fid_mr,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub regv: Option<
+        unsafe extern "C" fn(
+            fid: *mut fid,
+            iov: *const iovec,
+            count: usize,
+            access: u64,
+            offset: u64,
+            requested_key: u64,
+            flags: u64,
+            mr: *mut *mut fid_mr,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
     pub regattr: Option<
         unsafe extern "C" fn(
             fid: *mut fid,
@@ -436,8 +872,54 @@ pub struct fi_msg {
     pub context: *mut c_void,
     pub data: u64,
 }
+pub const FI_OPT_ENDPOINT: _bindgen_ty_19 = 0;
+pub type _bindgen_ty_19 = c_uint;
+pub const FI_OPT_MIN_MULTI_RECV: _bindgen_ty_20 = 0;
+pub type _bindgen_ty_20 = c_uint;
 #[repr(C)]
-pub struct fi_ops_ep([u8; 0]);
+#[derive(Debug, Default, Copy, Clone)]
+pub struct fi_ops_ep {
+    pub size: usize,
+    pub cancel: Option<unsafe extern "C" fn(fid: fid_t, context: *mut c_void) -> isize>,
+    pub getopt: Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: c_int,
+            optname: c_int,
+            optval: *mut c_void,
+            optlen: *mut usize,
+        ) -> c_int,
+    >,
+    pub setopt: Option<
+        unsafe extern "C" fn(
+            fid: fid_t,
+            level: c_int,
+            optname: c_int,
+            optval: *const c_void,
+            optlen: usize,
+        ) -> c_int,
+    >,
+    pub tx_ctx: Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: c_int,
+            attr: *mut fi_tx_attr,
+            tx_ep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub rx_ctx: Option<
+        unsafe extern "C" fn(
+            sep: *mut fid_ep,
+            index: c_int,
+            attr: *mut fi_rx_attr,
+            rx_ep: *mut *mut fid_ep,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub rx_size_left: Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
+    pub tx_size_left: Option<unsafe extern "C" fn(ep: *mut fid_ep) -> isize>,
+}
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_msg {
@@ -452,7 +934,17 @@ pub struct fi_ops_msg {
             context: *mut c_void,
         ) -> isize,
     >,
-    _from_recvv: [usize; 2],
+    pub recvv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            src_addr: fi_addr_t,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub recvmsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize>,
     pub send: Option<
         unsafe extern "C" fn(
             ep: *mut fid_ep,
@@ -463,15 +955,41 @@ pub struct fi_ops_msg {
             context: *mut c_void,
         ) -> isize,
     >,
-    _from_sendv: [usize; 1],
+    pub sendv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            context: *mut c_void,
+        ) -> isize,
+    >,
     pub sendmsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg, flags: u64) -> isize>,
     pub inject: Option<
         unsafe extern "C" fn(ep: *mut fid_ep, buf: *const c_void, len: usize, dest_addr: fi_addr_t) -> isize,
     >,
-    _from_senddata: [usize; 2],
+    pub senddata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            desc: *mut c_void,
+            data: u64,
+            dest_addr: fi_addr_t,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub injectdata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            data: u64,
+            dest_addr: fi_addr_t,
+        ) -> isize,
+    >,
 }
-#[repr(C)]
-pub struct fi_ops_tagged([u8; 0]);
 #[repr(C)]
 pub struct fi_ops_collective([u8; 0]);
 #[repr(C)]
@@ -486,6 +1004,10 @@ pub struct fid_ep {
     pub atomic: *mut fi_ops_atomic,
     pub collective: *mut fi_ops_collective,
 }
+#[repr(C)]
+pub struct fid_pep([u8; 0]);
+#[repr(C)]
+pub struct fid_stx([u8; 0]);
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_rma_iov {
@@ -516,11 +1038,96 @@ pub struct fi_msg_rma {
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_rma {
     pub size: usize,
-    _from_read: [usize; 2],
+    pub read: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *mut c_void,
+            len: usize,
+            desc: *mut c_void,
+            src_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub readv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            src_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
     pub readmsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
-    _from_write: [usize; 2],
+    pub write: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            desc: *mut c_void,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub writev: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
     pub writemsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_rma, flags: u64) -> isize>,
-    _from_inject: [usize; 3],
+    pub inject: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+        ) -> isize,
+    >,
+    pub writedata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            desc: *mut c_void,
+            data: u64,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub injectdata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            data: u64,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+        ) -> isize,
+    >,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct fi_atomic_attr {
+    pub count: usize,
+    pub size: usize,
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -540,7 +1147,81 @@ pub struct fi_msg_atomic {
 #[derive(Default, Copy, Clone)]
 pub struct fi_ops_atomic {
     pub size: usize,
-    _from_write: [usize; 6],
+    pub write: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            count: usize,
+            desc: *mut c_void,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub writev: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const fi_ioc,
+            desc: *mut *mut c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub writemsg:
+        Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_atomic, flags: u64) -> isize>,
+    pub inject: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+        ) -> isize,
+    >,
+    pub readwrite: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            count: usize,
+            desc: *mut c_void,
+            result: *mut c_void,
+            result_desc: *mut c_void,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub readwritev: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const fi_ioc,
+            desc: *mut *mut c_void,
+            count: usize,
+            resultv: *mut fi_ioc,
+            result_desc: *mut *mut c_void,
+            result_count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
     pub readwritemsg: Option<
         unsafe extern "C" fn(
             ep: *mut fid_ep,
@@ -551,7 +1232,44 @@ pub struct fi_ops_atomic {
             flags: u64,
         ) -> isize,
     >,
-    _from_compwrite: [usize; 2],
+    pub compwrite: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            count: usize,
+            desc: *mut c_void,
+            compare: *const c_void,
+            compare_desc: *mut c_void,
+            result: *mut c_void,
+            result_desc: *mut c_void,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub compwritev: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const fi_ioc,
+            desc: *mut *mut c_void,
+            count: usize,
+            comparev: *const fi_ioc,
+            compare_desc: *mut *mut c_void,
+            compare_count: usize,
+            resultv: *mut fi_ioc,
+            result_desc: *mut *mut c_void,
+            result_count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            datatype: fi_datatype,
+            op: fi_op,
+            context: *mut c_void,
+        ) -> isize,
+    >,
     pub compwritemsg: Option<
         unsafe extern "C" fn(
             ep: *mut fid_ep,
@@ -565,7 +1283,9 @@ pub struct fi_ops_atomic {
             flags: u64,
         ) -> isize,
     >,
-    _from_writevalid: [usize; 1],
+    pub writevalid: Option<
+        unsafe extern "C" fn(ep: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> c_int,
+    >,
     pub readwritevalid: Option<
         unsafe extern "C" fn(ep: *mut fid_ep, datatype: fi_datatype, op: fi_op, count: *mut usize) -> c_int,
     >,
@@ -574,12 +1294,69 @@ pub struct fi_ops_atomic {
     >,
 }
 #[repr(C)]
+pub struct fid_mc([u8; 0]);
+#[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_ops_cm {
     pub size: usize,
-    _from_setname: [usize; 1],
+    pub setname: Option<unsafe extern "C" fn(fid: fid_t, addr: *mut c_void, addrlen: usize) -> c_int>,
     pub getname: Option<unsafe extern "C" fn(fid: fid_t, addr: *mut c_void, addrlen: *mut usize) -> c_int>,
-    _from_getpeer: [usize; 7],
+    pub getpeer:
+        Option<unsafe extern "C" fn(ep: *mut fid_ep, addr: *mut c_void, addrlen: *mut usize) -> c_int>,
+    pub connect: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            addr: *const c_void,
+            param: *const c_void,
+            paramlen: usize,
+        ) -> c_int,
+    >,
+    pub listen: Option<unsafe extern "C" fn(pep: *mut fid_pep) -> c_int>,
+    pub accept: Option<unsafe extern "C" fn(ep: *mut fid_ep, param: *const c_void, paramlen: usize) -> c_int>,
+    pub reject: Option<
+        unsafe extern "C" fn(
+            pep: *mut fid_pep,
+            handle: fid_t,
+            param: *const c_void,
+            paramlen: usize,
+        ) -> c_int,
+    >,
+    pub shutdown: Option<unsafe extern "C" fn(ep: *mut fid_ep, flags: u64) -> c_int>,
+    pub join: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            addr: *const c_void,
+            flags: u64,
+            mc: *mut *mut fid_mc,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_provider {
+    pub version: u32,
+    pub fi_version: u32,
+    pub context: fi_context,
+    pub name: *const c_char,
+    pub getinfo: Option<
+        unsafe extern "C" fn(
+            version: u32,
+            node: *const c_char,
+            service: *const c_char,
+            flags: u64,
+            hints: *const fi_info,
+            info: *mut *mut fi_info,
+        ) -> c_int,
+    >,
+    pub fabric: Option<
+        unsafe extern "C" fn(
+            attr: *mut fi_fabric_attr,
+            fabric: *mut *mut fid_fabric,
+            context: *mut c_void,
+        ) -> c_int,
+    >,
+    pub cleanup: Option<unsafe extern "C" fn()>,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
@@ -607,9 +1384,109 @@ pub struct fid_mem_monitor {
     pub export_ops: *mut fi_ops_mem_monitor,
     pub import_ops: *mut fi_ops_mem_notify,
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct fi_msg_tagged {
+    pub msg_iov: *const iovec,
+    pub desc: *mut *mut c_void,
+    pub iov_count: usize,
+    pub addr: fi_addr_t,
+    pub tag: u64,
+    pub ignore: u64,
+    pub context: *mut c_void,
+    pub data: u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct fi_ops_tagged {
+    pub size: usize,
+    pub recv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *mut c_void,
+            len: usize,
+            desc: *mut c_void,
+            src_addr: fi_addr_t,
+            tag: u64,
+            ignore: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub recvv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            src_addr: fi_addr_t,
+            tag: u64,
+            ignore: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub recvmsg:
+        Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_tagged, flags: u64) -> isize>,
+    pub send: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            desc: *mut c_void,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub sendv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const iovec,
+            desc: *mut *mut c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub sendmsg:
+        Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const fi_msg_tagged, flags: u64) -> isize>,
+    pub inject: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            dest_addr: fi_addr_t,
+            tag: u64,
+        ) -> isize,
+    >,
+    pub senddata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            desc: *mut c_void,
+            data: u64,
+            dest_addr: fi_addr_t,
+            tag: u64,
+            context: *mut c_void,
+        ) -> isize,
+    >,
+    pub injectdata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const c_void,
+            len: usize,
+            data: u64,
+            dest_addr: fi_addr_t,
+            tag: u64,
+        ) -> isize,
+    >,
+}
 
 default_to_zeroes! {
-    fi_ioc fi_ep_attr fi_domain_attr fi_fabric_attr fi_info fid fid_fabric fi_cq_data_entry
-    fi_cq_err_entry fi_cq_attr fid_cq fi_av_attr fid_av fid_mr fi_mr_attr__bindgen_ty_1 fi_mr_attr
-    fid_domain fi_msg fid_ep fi_msg_rma fi_msg_atomic fid_mem_monitor
+    fi_ioc fi_ep_attr fi_domain_attr fi_fabric_attr fi_info fid fid_fabric fi_context fi_eq_attr
+    fi_eq_err_entry fid_eq fi_cq_entry fi_cq_msg_entry fi_cq_data_entry fi_cq_tagged_entry
+    fi_cq_err_entry fi_cq_attr fid_cq fi_cntr_attr fid_cntr fi_av_attr fid_av fid_mr
+    fi_mr_attr__bindgen_ty_1 fi_mr_attr fid_domain fi_msg fid_ep fi_msg_rma fi_msg_atomic fi_provider
+    fid_mem_monitor fi_msg_tagged
 }

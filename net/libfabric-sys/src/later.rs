@@ -5,6 +5,19 @@ use std::ffi::{c_int, c_void};
 /// From 1.20: `fi_mr_attr::mr_iov` points to a [`fi_mr_dmabuf`].
 pub const FI_MR_DMABUF: u64 = 1 << 40;
 
+/// This option and the next seven are an endpoint's limits.
+pub const FI_OPT_MAX_MSG_SIZE: u32 = 12;
+/// The last of the three limits on transfers, after that for tagged messages.
+pub const FI_OPT_MAX_RMA_SIZE: u32 = 14;
+/// The limit on atomics.
+pub const FI_OPT_MAX_ATOMIC_SIZE: u32 = 15;
+/// The first of the three limits on injected transfers.
+pub const FI_OPT_INJECT_MSG_SIZE: u32 = 16;
+/// The last of those.
+pub const FI_OPT_INJECT_RMA_SIZE: u32 = 18;
+/// The limit on injected atomics.
+pub const FI_OPT_INJECT_ATOMIC_SIZE: u32 = 19;
+
 /// From 1.20: a range of a dma-buf.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -19,8 +32,7 @@ pub struct fi_mr_dmabuf {
     pub base_addr: *mut c_void,
 }
 
-/// A struct that the caller allocates and later versions have made longer, with zeroes for the new fields:
-/// `fi_mr_attr` and `fi_cq_err_entry`.
+/// A struct that libfabric does not allocate and later versions have made longer, with zeroes for the new fields.
 #[repr(C)]
 #[derive(Default)]
 pub struct Padded<T> {

@@ -11,7 +11,7 @@ mod signals;
 mod traps;
 
 pub use bindings::*;
-pub use later::{FI_MR_DMABUF, Padded, fi_mr_dmabuf};
+pub use later::*;
 pub use library::{Library, Version};
 
 /// Runs `work`, which starts up a part of libfabric, and leaves the host's signal dispositions and floating-point

@@ -1,0 +1,230 @@
+//! Operations that end when their target answers, and the sending of such answers.
+//!
+//! A handler cannot wait for room, so what it cannot send is kept until there is some. The peer's limit on the operations
+//! that it awaits bounds that.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    ptr::NonNull,
+    rc::Rc,
+    sync::Arc,
+};
+
+use corewire::{
+    Error, ErrorKind, Flags, Peer, Status, Tag, limits,
+    raw::{Arrived, View},
+};
+use corewire_libfabric_sys::{FI_REMOTE_READ, FI_RMA};
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use super::{
+    Endpoint,
+    report::Operation,
+    wire::{self, Answer, UNWATCHED, Word},
+};
+use crate::{
+    errno::{Errno, Failure, Result},
+    mr::Region,
+    offer::LONGEST_QUEUE,
+};
+
+struct Awaited {
+    peer: Peer,
+    operation: Operation,
+    /// For what the answer brings.
+    result: View,
+}
+
+enum Payload {
+    Copy(Box<[u8]>),
+    /// A large read, which keeps its regions.
+    Lent(View, Rc<[Arc<Region>]>),
+}
+
+struct Deferred {
+    tag: Tag,
+    header: [u8; 8],
+    payload: Payload,
+}
+
+#[derive(Default)]
+pub struct Answers {
+    awaited: RefCell<FxHashMap<u32, Awaited>>,
+    last_id: Cell<u32>,
+    deferred: RefCell<FxHashMap<Peer, VecDeque<Deferred>>>,
+    /// The last tagged message that was answered as it was received. Its probe needs no answer.
+    last_received: Cell<Option<(Peer, u32)>>,
+}
+
+/// A view of no bytes.
+pub fn nothing() -> View {
+    NonNull::from(&[][..]).into()
+}
+
+/// Why a target has refused an operation.
+pub fn refusal(peer: Peer) -> Error {
+    Error::new(ErrorKind::Access, format_args!("{peer} has no region with that key, range and right"))
+}
+
+impl Endpoint {
+    /// A name for one more operation that will await an answer.
+    pub(super) fn next_id(&self) -> Result<u32> {
+        let (awaited, last) = (self.answers.awaited.borrow(), &self.answers.last_id);
+        Errno::AGAIN.unless(awaited.len() < LONGEST_QUEUE)?;
+        loop {
+            last.update(|id| id % Word::LAST_ID + 1);
+            if !awaited.contains_key(&last.get()) {
+                return Ok(last.get());
+            }
+        }
+    }
+
+    /// Acts on the context's answer to the send of a small request, which has no callback.
+    pub(super) fn await_answer(
+        &self,
+        (peer, id): (Peer, u32),
+        (operation, result): (Operation, View),
+        sent: corewire::Result<Status>,
+    ) -> Result<()> {
+        match sent {
+            Ok(Status::Retry) => return Err(Errno::AGAIN),
+            Ok(_) => _ = self.answers.awaited.borrow_mut().insert(id, Awaited { peer, operation, result }),
+            Err(error) => self.fail(operation, error.into()),
+        }
+        Ok(())
+    }
+
+    pub(super) fn hear_answer(&self, message: Arrived) {
+        let mut all = self.answers.awaited.borrow_mut();
+        let is_due =
+            |answer: &Answer| all.get(&answer.id).is_some_and(|awaited| awaited.peer == message.peer);
+        // A tagged message may be answered twice.
+        let Some(Answer { id, errno }) = wire::header(&message).filter(is_due) else {
+            return self.refuse(&message);
+        };
+        let Awaited { peer, operation, result } = all.remove(&id).expect("it has just been found");
+        drop(all);
+        if errno != 0 || message.len != result.size() {
+            self.refuse(&message);
+            let failure = if Errno(errno) == Errno::ACCESS {
+                refusal(peer).into()
+            } else {
+                Errno(libc::EREMOTEIO).into()
+            };
+            return self.fail(operation, failure);
+        }
+        // SAFETY: the user's buffer is lent until the operation ends.
+        unsafe {
+            match wire::payload(&message) {
+                Some(bytes) => {
+                    result.unpack(0, bytes.into());
+                    self.finish(operation, Ok(()));
+                }
+                None => {
+                    let done = self.callback(move |this, result| this.finish(operation, result));
+                    let accepted = self.context.accept_raw(message.offer, (None, result), done);
+                    accepted.unwrap_or_else(|error| self.fail(operation, error.into()));
+                }
+            }
+        }
+    }
+
+    pub(super) fn fail_awaited(&self, peer: Peer, reason: &Error) {
+        self.answers.deferred.borrow_mut().remove(&peer);
+        let mut failed =
+            Vec::from_iter(self.answers.awaited.borrow_mut().extract_if(|_, awaited| awaited.peer == peer));
+        failed.sort_by_key(|&(id, _)| id);
+        failed
+            .into_iter()
+            .for_each(|(_, awaited)| self.fail(awaited.operation, Failure::from(reason.clone())));
+    }
+
+    /// Asks `peer` whether it has the tagged message with this `word`. No handler sees that message, but it has been
+    /// matched or kept before one sees the probe.
+    pub(super) fn probe(&self, peer: Peer, word: Word) {
+        self.send_or_defer(peer, wire::PROBE, word.as_bytes(), &[]);
+    }
+
+    pub(super) fn hear_probe(&self, message: Arrived) {
+        self.refuse(&message);
+        let id = wire::header(&message).and_then(Word::id);
+        if let Some(id) = id.filter(|&id| self.answers.last_received.get() != Some((message.peer, id))) {
+            self.answer(message.peer, id, Ok(&[]));
+        }
+    }
+
+    /// Answers a tagged message that has been received, since its receiver may close before the probe comes.
+    #[inline(never)]
+    pub(super) fn answer_received(&self, peer: Peer, id: u32) {
+        self.answers.last_received.set(Some((peer, id)));
+        self.answer(peer, id, Ok(&[]));
+    }
+
+    /// Answers with a copy of a small payload, or with an error.
+    pub(super) fn answer(&self, peer: Peer, id: u32, outcome: Result<&[u8]>) {
+        let answer = Answer { id, errno: outcome.err().map_or(0, |Errno(errno)| errno) };
+        debug_assert!(outcome.is_err() || outcome.is_ok_and(|payload| payload.len() <= limits::SMALL));
+        self.send_or_defer(peer, wire::ANSWER, answer.as_bytes(), outcome.unwrap_or_default());
+    }
+
+    /// Answers a large read from the memory of its `regions`, and counts it when that has been sent.
+    pub(super) fn answer_from(&self, peer: Peer, id: u32, memory: View, regions: Rc<[Arc<Region>]>) {
+        let header = zerocopy::transmute!(Answer { id, errno: 0 });
+        let answer = Deferred { tag: wire::ANSWER, header, payload: Payload::Lent(memory, regions) };
+        if !self.try_deferred(peer, &answer) {
+            self.defer(peer, answer);
+        }
+    }
+
+    pub(super) fn send_deferred(&self, peer: Peer) {
+        let mut all = self.answers.deferred.borrow_mut();
+        let Some(queue) = all.get_mut(&peer) else { return };
+        while queue.pop_front_if(|deferred| self.try_deferred(peer, deferred)).is_some() {}
+        if queue.is_empty() {
+            all.remove(&peer);
+        }
+    }
+
+    /// An error here is the peer's failure, which is reported by itself.
+    #[inline]
+    fn send_or_defer(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) {
+        if matches!(self.context.send(peer, tag, header, payload), Ok(Status::Retry)) {
+            let header = header.try_into().expect("both headers are one word");
+            self.defer(peer, Deferred { tag, header, payload: Payload::Copy(payload.into()) });
+        }
+    }
+
+    #[cold]
+    fn defer(&self, peer: Peer, deferred: Deferred) {
+        self.answers.deferred.borrow_mut().entry(peer).or_default().push_back(deferred);
+    }
+
+    /// Returns false if there is no room for it.
+    fn try_deferred(&self, peer: Peer, Deferred { tag, header, payload }: &Deferred) -> bool {
+        let (to, flags) = ((peer, *tag), Flags::empty());
+        // SAFETY: a copy is small, and the callback keeps the regions.
+        let sent = unsafe {
+            match payload {
+                Payload::Copy(bytes) => {
+                    self.post(to, (header, &NonNull::from(&**bytes).into()), flags, UNWATCHED)
+                }
+                Payload::Lent(memory, regions) => {
+                    let regions = regions.clone();
+                    let done = self.callback(move |this, result| {
+                        if result.is_ok() {
+                            this.count_served(
+                                FI_RMA | FI_REMOTE_READ,
+                                regions.iter(),
+                                (peer, Word::EMPTY, 0),
+                            );
+                        }
+                    });
+                    self.post(to, (header, memory), flags, done)
+                }
+            }
+        };
+        !matches!(sent, Ok(Status::Retry))
+    }
+}

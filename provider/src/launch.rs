@@ -1,0 +1,65 @@
+//! A context's parameters, given what an MPI's launcher has left in the environment.
+
+use std::env;
+
+use corewire::{Options, Result};
+
+/// The first that is set numbers the lines of `COREWIRE_STATS`.
+const RANKS: [&str; 4] = ["COREWIRE_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
+/// The ranks on this host, and in the job: under Hydra, and under Open MPI's `mpirun`.
+const SIZES: [[&str; 2]; 2] =
+    [["MPI_LOCALNRANKS", "PMI_SIZE"], ["OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE"]];
+/// Either is set in a job that another has spawned, perhaps from another host.
+const PARENTS: [&str; 2] = ["PMI_SPAWNED", "OMPI_PARENT_PORT"];
+
+/// The options for an endpoint. As in a join, it opens no network if shared memory should reach every peer.
+pub fn options(wants_remote: bool) -> Result<Options> {
+    let mut options = Options::new()?;
+    let number = |name: &str| env::var(name).ok()?.parse::<u32>().ok();
+    if let Some(rank) = RANKS.into_iter().find_map(number) {
+        options = options.set("rank", &rank.to_string())?;
+    }
+    let is_local = !wants_remote || is_on_one_host(|name| env::var(name).ok());
+    let transports = Vec::from_iter(value(&options, "COREWIRE_TRANSPORTS").split(','));
+    if is_local && transports.contains(&"shm") && value(&options, "COREWIRE_NETWORK") != "on" {
+        let local = if transports.contains(&"self") { "self,shm" } else { "shm" };
+        return options.set("transports", local);
+    }
+    Ok(options.for_short_address())
+}
+
+/// Whether `COREWIRE_LOG` asks for each choice to be explained.
+pub fn is_verbose(options: &Options) -> bool {
+    matches!(value(options, "COREWIRE_LOG"), "info" | "debug")
+}
+
+fn value<'a>(options: &'a Options, name: &str) -> &'a str {
+    options.params().find(|(param, _)| param.name == name).expect("the parameter exists").1
+}
+
+fn is_on_one_host(variable: impl Fn(&str) -> Option<String>) -> bool {
+    let sizes =
+        Vec::from_iter(SIZES.iter().filter_map(|[here, all]| Some(variable(here)? == variable(all)?)));
+    let is_spawned = PARENTS.iter().any(|name| variable(name).is_some_and(|value| value != "0"));
+    !sizes.is_empty() && !sizes.contains(&false) && !is_spawned
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(variables: &[(&str, &str)]) -> bool {
+        is_on_one_host(|name| {
+            variables.iter().find(|(other, _)| *other == name).map(|(_, value)| value.to_string())
+        })
+    }
+
+    #[test]
+    fn a_job_is_on_one_host_only_if_its_launcher_says_so() {
+        assert!(judge(&[("MPI_LOCALNRANKS", "4"), ("PMI_SIZE", "4")]));
+        assert!(!judge(&[("MPI_LOCALNRANKS", "2"), ("PMI_SIZE", "4")]));
+        assert!(!judge(&[("MPI_LOCALNRANKS", "4"), ("PMI_SIZE", "4"), ("PMI_SPAWNED", "1")]));
+        assert!(!judge(&[("PMI_SIZE", "4")]));
+        assert!(!judge(&[]));
+    }
+}
