@@ -2,6 +2,7 @@
 // here, it does by a get and a put under the window's lock.
 
 #include "completion.h"
+#include "key.h"
 
 enum { NO_SUCH_OP = UINT32_MAX };
 
@@ -41,15 +42,20 @@ static const void *value_in(const uint64_t *word, int flags) {
 }
 
 // `request` has all but what follows from the other arguments.
-static inline int start(cw_atomic_request *request, int flags, uint64_t operand, uint64_t expected,
-                        const cw_completion *completion) {
+static inline int start(cw_atomic_request *request, const handle_t *handle, int flags, uint64_t operand,
+                        uint64_t expected, const cw_completion *completion) {
     if (request->op == NO_SUCH_OP || !is_aligned(request->remote, flags)) return OPAL_ERR_NOT_SUPPORTED;
     request->size = sizeof *request;
     request->flags = CW_REMOTE;
     request->type = type_for(request->op, flags);
     request->operand = value_in(&operand, flags);
     request->expected = value_in(&expected, flags);
-    cw_status status = cw_atomic(context, request, completion);
+    struct key key;
+    key_take(&key, handle);
+    request->key = key.bytes;
+    cw_status status;
+    do status = cw_atomic(context, request, completion);
+    while (key_take_another(&key, status, request->remote, width(flags)));
     // After a refusal the caller would make progress. That is invalid only inside a callback.
     if (OPAL_UNLIKELY(status == CW_RETRY) && cw_progress(context) == CW_ERROR_INVALID)
         return deferred_add(request, width(flags), completion);
@@ -67,13 +73,9 @@ int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
                  handle_t *local_handle, handle_t *remote_handle, mca_btl_base_atomic_op_t op,
                  uint64_t operand, int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
                  void *origin, void *data) {
-    cw_atomic_request request = {.peer = endpoint->peer,
-                                 .key = remote_handle->key,
-                                 .remote = remote,
-                                 .op = translate(op, flags),
-                                 .result = local};
+    cw_atomic_request request = {.peer = endpoint->peer, .remote = remote, .op = translate(op, flags), .result = local};
     cw_completion completion = completion_for(callback, endpoint, local, local_handle, origin, data);
-    return start(&request, flags, operand, 0, &completion);
+    return start(&request, remote_handle, flags, operand, 0, &completion);
 }
 
 // The library's atomics are atomic against the CPU's, so this is safe beside those of peers.
@@ -95,10 +97,6 @@ int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
         compare_swap_here((void *)remote, expected, value, flags, local);
         return completion_answer(CW_OK, &completion);
     }
-    cw_atomic_request request = {.peer = endpoint->peer,
-                                 .key = remote_handle->key,
-                                 .remote = remote,
-                                 .op = CW_ATOMIC_COMPARE_SWAP,
-                                 .result = local};
-    return start(&request, flags, value, expected, &completion);
+    cw_atomic_request request = {.peer = endpoint->peer, .remote = remote, .op = CW_ATOMIC_COMPARE_SWAP, .result = local};
+    return start(&request, remote_handle, flags, value, expected, &completion);
 }

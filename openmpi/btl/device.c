@@ -47,16 +47,16 @@ static void on_got(cw_context *from, cw_status status, void *const *state) {
     free(stage);
 }
 
-int device_put(const cw_transfer *transfer, const cw_completion *completion) {
+cw_status device_put(const cw_transfer *transfer, const cw_completion *completion) {
     cw_transfer staged = *transfer;
     struct stage *stage = stage_for(&staged, completion);
     copy(stage->bytes, stage->device, stage->length);
     cw_status status = cw_put(context, &staged, &(cw_completion){sizeof *completion, on_put, {stage}});
     if (status != CW_QUEUED) free(stage);
-    return completion_answer(status, completion);
+    return status;
 }
 
-int device_get(const cw_transfer *transfer, const cw_completion *completion) {
+cw_status device_get(const cw_transfer *transfer, const cw_completion *completion) {
     cw_transfer staged = *transfer;
     struct stage *stage = stage_for(&staged, completion);
     device_gets++;
@@ -65,5 +65,5 @@ int device_get(const cw_transfer *transfer, const cw_completion *completion) {
         end_get(stage, status);
         free(stage);
     }
-    return completion_answer(status, completion);
+    return status;
 }

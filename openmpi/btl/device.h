@@ -12,7 +12,7 @@
 extern atomic_size_t device_gets;
 
 // As `cw_put` and `cw_get`, but they return what Open MPI is to be answered.
-int device_put(const cw_transfer *transfer, const cw_completion *completion);
-int device_get(const cw_transfer *transfer, const cw_completion *completion);
+cw_status device_put(const cw_transfer *transfer, const cw_completion *completion);
+cw_status device_get(const cw_transfer *transfer, const cw_completion *completion);
 
 #endif

@@ -8,13 +8,17 @@
 
 #include "layouts.h"
 
+static int release;
+
+int series_release(void) { return release; }
+
 static bool version_matches(void) {
     // Only the public interface is the same in every series.
     char found[MPI_MAX_LIBRARY_VERSION_STRING], wanted[32];
     int length;
     PMPI_Get_library_version(found, &length);
     length = snprintf(wanted, sizeof wanted, "Open MPI v%d.%d.", OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION);
-    if (!strncmp(found, wanted, (size_t)length)) return true;
+    if (!strncmp(found, wanted, (size_t)length) && sscanf(found + length, "%d", &release) == 1) return true;
 
     fprintf(stderr,
             "corewire: these components were built for %sx and cannot run in %.*s: "

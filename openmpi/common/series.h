@@ -29,6 +29,9 @@
 // lacks is declared weak.
 bool series_matches(void);
 
+// The last number of its version, which the headers' may not be. It is known once the series has matched.
+int series_release(void);
+
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
 
 #include <opal/mca/pmix/pmix.h>

@@ -2,6 +2,7 @@
 
 #include "common/failure.h"
 #include "common/layouts.h"
+#include "common/osc_rdma.h"
 #include "common/peers.h"
 #include "communicator.h"
 #include "request.h"
@@ -17,6 +18,7 @@ static bool is_started;
 
 static int add_procs(ompi_proc_t **procs, size_t count) {
     layouts_check_fields();
+    osc_rdma_adjust();
     return mca_pml_base_pml_check_selected("corewire", procs, count);
 }
 

@@ -10,7 +10,7 @@ PARTS = ("pt2pt", "coll", "datatype", "comm", "rma", "threads")
 # Quick programs, each of which takes another path through the components.
 SAMPLE = {
     "pt2pt": "anyall bottom bsendfrag cancelanysrc huge_underflow icsend mprobe rqfreeb sendrecv1",
-    "coll": "allred2 alltoallw_zeros coll6 nonblocking2 red_scat_block2 scatterv",
+    "coll": "allred2 alltoallw_zeros coll6 iallred red_scat_block2 scatterv",
     "datatype": "getpartelm tfree",
     "comm": "cmfree comm_idup_overlap",
     "rma": "compare_and_swap reqops test2 transpose1",
