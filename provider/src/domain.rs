@@ -101,7 +101,7 @@ calls! {
             head: fid_domain { fid: Domain::fid(context), ops: table(&TABLE), mr: table(&mr::TABLE) }.into(),
             serializer: Serializer::new(threading != FI_THREAD_DOMAIN),
             endpoints: Endpoints::default(),
-            regions: Regions::new(mr_mode | asked & FI_MR_PROV_KEY).into(),
+            regions: Regions::new(mr_mode | asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)).into(),
             eq: Mutex::default(),
             fabric: share(ptr::from_ref(fabric).cast())?,
         };

@@ -16,6 +16,9 @@ use crate::{
     offer::{self, Attributes, NAME},
 };
 
+/// The source address of every offer. An endpoint gets its own as it opens.
+const WILDCARD: [u8; ShortAddress::SIZE] = [0; _];
+
 /// The domain's attributes, with those that came after the headers of the bindings.
 #[repr(C)]
 struct LaterDomain {
@@ -27,7 +30,7 @@ struct LaterDomain {
 }
 
 /// A name holds a secret, so no node or service resolves to one. Programs that exchange names out of band pass those all
-/// the same, and get an offer with no address.
+/// the same, and get an offer with no destination.
 pub unsafe extern "C" fn getinfo(
     api: u32,
     _node: *const c_char,
@@ -70,9 +73,10 @@ pub unsafe fn answer(hints: &fi_info, api: Version) -> Result<Attributes, String
             [attributes.domain.name, hints.fabric_attr.as_ref().map_or(ptr::null_mut(), |attr| attr.name)];
         let later = hints.domain_attr.cast::<LaterDomain>();
         let has_later = |version| !later.is_null() && api >= version;
+        let source = || array(hints.src_addr.cast::<u8>(), hints.src_addrlen, WILDCARD.len());
         let refusal = if !names.into_iter().all(|name| is_ours(name)) {
             "another fabric or domain is named"
-        } else if !hints.src_addr.is_null() || !hints.handle.is_null() {
+        } else if (!hints.src_addr.is_null() && source() != Ok(&WILDCARD)) || !hints.handle.is_null() {
             "an endpoint cannot be given its address"
         } else if !hints.dest_addr.is_null() && destination(hints).is_none() {
             "dest_addr is not the name of one of its endpoints"
@@ -119,6 +123,8 @@ unsafe fn allocate(offer: Attributes, hints: &fi_info) -> *mut fi_info {
     on_heap(fi_info {
         caps: offer.caps,
         addr_format: offer.addr_format,
+        src_addrlen: WILDCARD.len(),
+        src_addr: on_heap(WILDCARD).cast(),
         dest_addrlen: destination.map_or(0, |_| ShortAddress::SIZE),
         dest_addr: destination.map_or(ptr::null_mut(), on_heap).cast(),
         tx_attr: on_heap(offer.tx),

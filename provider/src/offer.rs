@@ -66,6 +66,8 @@ macro_rules! limits {
 }
 
 /// The offer that meets `hints` in version `api`, or why there is none. It needs no mode bit.
+///
+/// All traffic has one class. As on libfabric's own providers for such networks, a hint of another is no reason to decline.
 pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
     let Attributes { tx, rx, endpoint, domain, .. } = hints;
     let caps = capabilities(within("caps", hints.caps | tx.caps | rx.caps, CAPS)?)
@@ -82,7 +84,6 @@ pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
             caps: caps & TX_CAPS,
             op_flags: within("the transmit op_flags", tx.op_flags, TX_FLAGS)?,
             msg_order: ORDER,
-            tclass: choose("tclass", tx.tclass, &[FI_TC_UNSPEC, FI_TC_BEST_EFFORT])?,
             ..Default::default()
         },
         rx: fi_rx_attr {
@@ -115,7 +116,6 @@ pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
             av_type: choose("av_type", domain.av_type, &[FI_AV_TABLE, FI_AV_MAP])?,
             mr_mode: registration_mode(domain.mr_mode, api),
             caps: caps & REACH,
-            tclass: choose("tclass", domain.tclass, &[FI_TC_UNSPEC, FI_TC_BEST_EFFORT])?,
             ..Default::default()
         },
     };
@@ -175,7 +175,7 @@ fn capabilities(wanted: u64) -> u64 {
         | reach
 }
 
-/// Either way to name a target serves, so an application that can use addresses gets them.
+/// A bit in the answer is a demand, and none is needed. An application that wants one sets it when it opens its domain.
 fn registration_mode(supported: c_int, api: Version) -> c_int {
     const BASIC: c_int = FI_MR_BASIC as c_int;
     const SCALABLE: c_int = FI_MR_SCALABLE as c_int;
@@ -183,7 +183,7 @@ fn registration_mode(supported: c_int, api: Version) -> c_int {
         BASIC | SCALABLE => supported,
         _ if api < Version::new(1, 5) => SCALABLE,
         _ if supported & !FI_MR_LOCAL == BASIC => BASIC,
-        _ => supported & FI_MR_VIRT_ADDR,
+        _ => 0,
     }
 }
 
@@ -251,7 +251,7 @@ mod tests {
             hints.domain.mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
         });
         let fi_domain_attr { threading, av_type, mr_mode, .. } = offer.unwrap().domain;
-        assert_eq!((threading, av_type, mr_mode), (FI_THREAD_DOMAIN, FI_AV_MAP, FI_MR_VIRT_ADDR));
+        assert_eq!((threading, av_type, mr_mode), (FI_THREAD_DOMAIN, FI_AV_MAP, 0));
         assert_eq!(registration_mode(0, Version::new(1, 4)), FI_MR_SCALABLE as c_int);
         assert_eq!(registration_mode(FI_MR_BASIC as c_int, Version::new(1, 5)), FI_MR_BASIC as c_int);
     }
