@@ -8,7 +8,7 @@ need_peers openmpi mpich intel openblas
 record_mpi installed openmpi mpich intel
 record GROMACS gmx -quiet --version
 need_corewire openmpi
-option --rounds 11
+option --rounds 19
 
 source=$PROGRAMS/hpcc-source
 [[ -e $source/_hpccinf.txt ]] || "$ROOT/scripts/fetch-debian-source" hpcc "$source"

@@ -6,7 +6,7 @@ source "$SOURCES/modes/launchers.sh"
 need_peers openmpi mpich intel
 record_mpi installed openmpi mpich intel
 need_corewire openmpi
-option --rounds 12
+option --rounds 20
 
 build pattern_limits -O3 -march=native
 enter limit "$PROGRAMS/pattern_limits"

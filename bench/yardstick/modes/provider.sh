@@ -4,7 +4,8 @@
 # shellcheck source=/dev/null
 source "$SOURCES/modes/launchers.sh"
 need_peers openmpi mpich intel
-record libfabric echo "$(sed -n 's/^#define FI_M..OR_VERSION //p' "$PEERS/mpich/include/rdma/fabric.h" | paste -sd .)"
+ask='import ctypes, sys; print(*divmod(ctypes.CDLL(sys.argv[1]).fi_version(), 1 << 16), sep=".")'
+record libfabric python3 -c "$ask" "$PEERS/mpich/lib/libfabric.so.1"
 record_mpi openmpi mpich intel
 need_corewire all
 option --rounds 14
