@@ -1210,7 +1210,7 @@ cw_status cw_group_break(struct cw_context *context,
                          cw_group group);
 
 // Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
-// `completion`, which may be null, runs.
+// `completion`, which may be null, runs, or `cw_group_check` says that it has ended.
 //
 // Every member of a group starts the same collectives on it, in the same order, and they run in that order. Those of different
 // groups are independent. Every member gets the same bits from a reduction.
@@ -1220,6 +1220,11 @@ cw_status cw_collect(struct cw_context *context,
                      cw_group group,
                      const struct cw_collective *collective,
                      const struct cw_completion *completion);
+
+// `CW_OK` if every collective that has been started on `group` has succeeded, the error if one has failed, and otherwise
+// `CW_QUEUED`. It makes no progress. For a caller that waits in a loop of its own, it is quicker than a completion.
+cw_status cw_group_check(struct cw_context *context,
+                         cw_group group);
 
 // As `cw_collect`, but makes progress until it has ended. Not for handlers or callbacks.
 cw_status cw_collect_and_wait(struct cw_context *context,

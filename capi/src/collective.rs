@@ -1,16 +1,19 @@
 //! Groups, and collectives on them.
 
-use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
+use std::{
+    ffi::c_void,
+    mem::MaybeUninit,
+    ptr::{self, NonNull},
+};
 
 use corewire::{
     Extent, Group, ReduceOp, Result,
     btl::error,
-    raw::{Function, Kind, Number, Reducer, Request, Side},
+    raw::{Arguments, Function, Kind, Number, Reducer, Request, Side, Signature},
 };
 
 use crate::{
-    Context, arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, structs,
-    window::members,
+    arguments, call, completion, cw_completion, cw_context, cw_peer, cw_status, structs, window::members,
 };
 
 /// Some peers of one context, in an order. Each is a member, and is named by its index.
@@ -180,7 +183,7 @@ pub unsafe extern "C" fn cw_group_break(context: *mut cw_context, group: cw_grou
 }
 
 /// Starts a collective. It never blocks. `CW_OK` means that it has ended. After `CW_QUEUED` the buffers are the library's until
-/// `completion`, which may be null, runs.
+/// `completion`, which may be null, runs, or `cw_group_check` says that it has ended.
 ///
 /// Every member of a group starts the same collectives on it, in the same order, and they run in that order. Those of different
 /// groups are independent. Every member gets the same bits from a reduction.
@@ -196,13 +199,19 @@ pub unsafe extern "C" fn cw_collect(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            context.collect_raw(
-                Group(group),
-                &request(context, group, collective)?,
-                completion::callback(completion)?,
-            )
+            let mut spare = MaybeUninit::uninit();
+            let given = Given::new(collective, &mut spare)?;
+            context.collect_raw(Group(group), &given, completion::callback(completion)?)
         })
     }
+}
+
+/// `CW_OK` if every collective that has been started on `group` has succeeded, the error if one has failed, and otherwise
+/// `CW_QUEUED`. It makes no progress. For a caller that waits in a loop of its own, it is quicker than a completion.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cw_group_check(context: *mut cw_context, group: cw_group) -> cw_status {
+    // SAFETY: the header's contract.
+    unsafe { call(context, |context| context.check_group(Group(group))) }
 }
 
 /// As `cw_collect`, but makes progress until it has ended. Not for handlers or callbacks.
@@ -215,43 +224,82 @@ pub unsafe extern "C" fn cw_collect_and_wait(
     // SAFETY: the header's contract.
     unsafe {
         call(context, |context| {
-            context.collect_and_wait_raw(Group(group), &request(context, group, collective)?)
+            context.collect_and_wait_raw(Group(group), &Given::new(collective, &mut MaybeUninit::uninit())?)
         })
     }
 }
 
-/// # Safety
-///
-/// The header's contract.
-#[inline(always)]
-unsafe fn request<'a>(
-    context: &Context,
-    group: cw_group,
-    collective: *const cw_collective,
-) -> Result<Request<'a>> {
-    let mut spare = MaybeUninit::uninit();
-    // SAFETY: the caller's promise.
-    let given = unsafe { structs::input(collective, &mut spare, "collective")?.assume_init_ref() };
-    let (kind, is_varying) =
-        (KINDS.get(((given.kind & !CW_VARYING) as usize).wrapping_sub(1)), given.kind & CW_VARYING != 0);
-    let &kind = kind.ok_or_else(|| error!(Invalid, "`kind` is {}, which is no collective", given.kind))?;
-    let [input_extents, output_extents] =
-        match given.input_extents.is_null() && given.output_extents.is_null() {
-            true => [&[][..]; 2],
-            // SAFETY: the caller's promise.
-            false => unsafe { extents(context, group, kind, given) }?,
+/// The caller's arguments, which keep the header's contract.
+struct Given<'a>(&'a cw_collective);
+
+impl<'a> Given<'a> {
+    /// # Safety
+    ///
+    /// The header's contract.
+    #[inline(always)]
+    unsafe fn new(
+        collective: *const cw_collective,
+        spare: &'a mut MaybeUninit<cw_collective>,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        Ok(Self(unsafe { structs::input(collective, spare, "collective")?.assume_init_ref() }))
+    }
+
+    #[inline(always)]
+    fn has_extents(&self) -> bool {
+        !(self.0.input_extents.is_null() && self.0.output_extents.is_null())
+    }
+}
+
+impl Arguments for Given<'_> {
+    #[inline(always)]
+    fn signature(&self) -> Option<Signature> {
+        /// The caller has just stored each field, and a wider load would have to wait for that to reach the cache.
+        #[inline(always)]
+        fn load<T: Copy>(field: &T) -> T {
+            // SAFETY: it is a reference.
+            unsafe { ptr::read_volatile(field) }
+        }
+        let given = self.0;
+        if self.has_extents() {
+            return None;
+        }
+        Some(Signature::new([
+            u64::from(load(&given.root)) << 32 | u64::from(load(&given.kind)),
+            load(&given.input).addr() as u64,
+            load(&given.output).addr() as u64,
+            load(&given.length) as u64,
+            u64::from(load(&given.r#type)) << 32 | u64::from(load(&given.operation)),
+            load(&given.element_size) as u64,
+            load(&given.function).map_or(0, |function| function as usize) as u64,
+            load(&given.argument).addr() as u64,
+        ]))
+    }
+
+    #[inline(always)]
+    fn request(&self, own: usize, size: usize) -> Result<Request<'_>> {
+        let given = self.0;
+        let (kind, is_varying) =
+            (KINDS.get(((given.kind & !CW_VARYING) as usize).wrapping_sub(1)), given.kind & CW_VARYING != 0);
+        let &kind =
+            kind.ok_or_else(|| error!(Invalid, "`kind` is {}, which is no collective", given.kind))?;
+        let [input_extents, output_extents] = match self.has_extents() {
+            // SAFETY: the promise to `new`.
+            true => unsafe { extents((own, size), kind, given) }?,
+            false => [&[][..]; 2],
         };
-    let is_in_place = given.input == given.output && input_extents.is_empty();
-    Ok(Request {
-        kind,
-        is_varying,
-        root: given.root as usize,
-        len: given.length,
-        unit: 1,
-        input: (!is_in_place).then(|| side(given.input, input_extents)),
-        output: side(given.output, output_extents),
-        reducer: if kind.reduces() { Some(reducer(given)?) } else { None },
-    })
+        let is_in_place = given.input == given.output && input_extents.is_empty();
+        Ok(Request {
+            kind,
+            is_varying,
+            root: given.root as usize,
+            len: given.length,
+            unit: 1,
+            input: (!is_in_place).then(|| side(given.input, input_extents)),
+            output: side(given.output, output_extents),
+            reducer: if kind.reduces() { Some(reducer(given)?) } else { None },
+        })
+    }
 }
 
 /// C does not say how long a buffer is.
@@ -267,14 +315,8 @@ fn side(start: *const c_void, extents: &[Extent]) -> Side<'_> {
 /// # Safety
 ///
 /// The header's contract.
-#[inline(never)]
-unsafe fn extents<'a>(
-    context: &Context,
-    group: cw_group,
-    kind: Kind,
-    given: &cw_collective,
-) -> Result<[&'a [Extent]; 2]> {
-    let (own, size) = context.shape(Group(group))?;
+#[inline(always)]
+unsafe fn extents((own, size): (usize, usize), kind: Kind, given: &cw_collective) -> Result<[&[Extent]; 2]> {
     let is_root = given.root as usize == own;
     let splits = matches!(kind, Kind::ReduceScatter | Kind::Alltoall) || (kind == Kind::Scatter && is_root);
     let joins = matches!(kind, Kind::Allgather | Kind::Alltoall) || (kind == Kind::Gather && is_root);

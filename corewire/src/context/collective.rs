@@ -7,11 +7,11 @@ use half::{bf16, f16};
 
 use super::{Context, Fits, Mode, send::Pinned};
 use crate::{
-    completion::Completion,
+    completion::{Completion, Status},
     proto::coll::{
         self, Purpose, Started,
         reducer::{Number, ReduceOp, Reducer},
-        request::{Extent, Kind, Request, Side},
+        request::{Arguments, Extent, Kind, Request, Side},
     },
 };
 
@@ -235,6 +235,17 @@ impl<M: Mode> Context<M> {
         }
     }
 
+    /// [Done](Status::Done) if every collective that has been started on a group has succeeded, the error if one has failed,
+    /// and otherwise [queued](Status::Queued). It makes no progress.
+    #[inline(always)]
+    pub fn check_group(&self, group: Group) -> Result<Status> {
+        let has_ended = self.core().with(
+            #[inline(always)]
+            |worker| worker.coll.has_ended(&mut worker.stack.endpoints, group.0),
+        )?;
+        Ok(if has_ended { Status::Done } else { Status::Queued })
+    }
+
     /// Runs a collective, and makes progress until it has ended.
     pub fn collect_and_wait<T: Element>(
         &self,
@@ -266,8 +277,7 @@ impl<M: Mode> Context<M> {
     }
 
     /// This member's index in a group, and its size.
-    #[doc(hidden)]
-    pub fn shape(&self, group: Group) -> Result<(usize, usize)> {
+    fn shape(&self, group: Group) -> Result<(usize, usize)> {
         self.core().with(|worker| worker.coll.shape(&mut worker.stack.endpoints, group.0))
     }
 
@@ -278,7 +288,7 @@ impl<M: Mode> Context<M> {
     pub(super) unsafe fn start_collective(
         &self,
         group: Group,
-        request: &Request<'_>,
+        arguments: &impl Arguments,
         completion: (&mut Option<Completion>, bool),
     ) -> Result<Option<Started>> {
         self.core().with(
@@ -288,7 +298,7 @@ impl<M: Mode> Context<M> {
                 unsafe {
                     worker.coll.start(
                         &mut worker.stack.endpoints,
-                        (group.0, request),
+                        (group.0, arguments),
                         &worker.rma.regions,
                         completion,
                     )
@@ -299,12 +309,12 @@ impl<M: Mode> Context<M> {
 
     /// # Safety
     ///
-    /// The request's memory is valid for the call.
+    /// The memory that they name is valid for the call.
     #[inline(always)]
-    pub(super) unsafe fn run_collective(&self, group: Group, request: &Request<'_>) -> Result<()> {
+    pub(super) unsafe fn run_collective(&self, group: Group, arguments: &impl Arguments) -> Result<()> {
         self.core().check_not_in_callback()?;
         // SAFETY: the caller's promise, and the memory is only lent.
-        let started = unsafe { self.start_collective(group, request, (&mut None, true)) }?;
+        let started = unsafe { self.start_collective(group, arguments, (&mut None, true)) }?;
         self.core().lending(
             #[inline(always)]
             || self.await_collective(started),

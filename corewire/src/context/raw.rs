@@ -20,7 +20,7 @@ pub use crate::{
         am::{Arrived, Packed, Reserved},
         coll::{
             reducer::{Function, Number, Reducer},
-            request::{Kind, Request, Side},
+            request::{Arguments, Kind, Request, Side, Signature},
         },
         matching::Target as ReceiveTarget,
         rma::{Direction, Handled, Imported, LaidOut, Operation},
@@ -441,12 +441,12 @@ impl Context<Foreign> {
     pub unsafe fn collect_raw(
         &self,
         group: Group,
-        request: &Request<'_>,
+        arguments: &impl Arguments,
         done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
     ) -> Result<Status> {
         // SAFETY: the caller's promise.
         let started =
-            unsafe { self.start_collective(group, request, (&mut done.map(Self::completion), false)) }?;
+            unsafe { self.start_collective(group, arguments, (&mut done.map(Self::completion), false)) }?;
         Ok(started.map_or(Status::Done, |_| Status::Queued))
     }
 
@@ -456,9 +456,9 @@ impl Context<Foreign> {
     ///
     /// As [`collect_raw`](Self::collect_raw).
     #[inline(always)]
-    pub unsafe fn collect_and_wait_raw(&self, group: Group, request: &Request<'_>) -> Result<()> {
+    pub unsafe fn collect_and_wait_raw(&self, group: Group, arguments: &impl Arguments) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.run_collective(group, request) }
+        unsafe { self.run_collective(group, arguments) }
     }
 
     /// Gathers from and into memory that may overlap.

@@ -11,7 +11,7 @@ use super::{
     algorithms::Planner,
     opening::Opening,
     plan::Action,
-    request::{Kept, Kind, Request, Signature},
+    request::{Arguments, Kept, Request, Signature},
     run::{Common, Failure, Link, Run},
     topology::Topology,
     wire::{Breach, Fault, digest},
@@ -93,11 +93,17 @@ impl Group {
         if number < self.succeeded { Some(Ok(())) } else { self.broken.clone().map(Err) }
     }
 
+    /// That of the last to be started, once it has one.
+    #[inline(always)]
+    pub fn last_outcome(&self) -> Option<Result<()>> {
+        if self.succeeded == self.started { Some(Ok(())) } else { self.broken.clone().map(Err) }
+    }
+
     /// Starts a collective. Returns its number, unless it has ended already. Only then does it take `completion`.
     #[inline(always)]
     pub fn start(
         &mut self,
-        (request, regions): (&Request<'_>, &Regions),
+        (arguments, regions): (&impl Arguments, &Regions),
         completion: &mut Option<Completion>,
         endpoints: &mut Endpoints,
         common: &mut Common,
@@ -105,12 +111,14 @@ impl Group {
         let is_repeat = self.is_idle()
             && self.doom.is_none()
             && !regions.has_devices()
-            && !request.has_extents()
-            && self.run.plans.recall(request.signature());
-        if !is_repeat && !self.admit(request, regions, completion, common)? {
+            && match arguments.signature() {
+                Some(signature) => self.run.plans.recall(signature),
+                None => false,
+            };
+        if !is_repeat && !self.admit(arguments, regions, completion, common)? {
             return Ok(Some(self.started - 1));
         }
-        self.begin(request);
+        self.begin();
         self.started += 1;
         let ended = self.run.advance(&mut self.links, endpoints, common);
         self.conclude(ended, endpoints, common);
@@ -127,15 +135,16 @@ impl Group {
     #[inline(never)]
     fn admit(
         &mut self,
-        request: &Request<'_>,
+        arguments: &impl Arguments,
         regions: &Regions,
         completion: &mut Option<Completion>,
         common: &mut Common,
     ) -> Result<bool> {
+        let request = &arguments.request(self.own() as usize, self.links.len())?;
         request.check(self.own(), self.links.len(), regions)?;
         self.broken.clone().map_or(Ok(()), Err)?;
         if self.is_idle() && self.doom.is_none() {
-            return self.plan(request, common).map(|()| true);
+            return self.plan(request, arguments.signature(), common).map(|()| true);
         }
         self.waiting.push_back((Kept::new(request), completion.take()));
         self.started += 1;
@@ -214,17 +223,18 @@ impl Group {
     /// Takes its collectives as far as they go. Returns false if it has left one to the owner.
     #[inline(always)]
     pub fn advance(&mut self, endpoints: &mut Endpoints, common: &mut Common) -> bool {
-        while self.is_running || self.begin_next(endpoints, common) {
+        loop {
             if endpoints.is_helper && self.needs_owner() {
                 return false;
+            } else if !self.is_running && !self.begin_next(endpoints, common) {
+                return true;
             }
-            let ended = self.run.advance(&mut self.links, endpoints, common);
+            let ended = self.run.resume(&mut self.links, endpoints, common);
             self.conclude(ended, endpoints, common);
             if self.is_running {
-                break;
+                return true;
             }
         }
-        true
     }
 
     /// Fails its collectives, now and later, and tells the other members.
@@ -288,9 +298,15 @@ impl Group {
         }
     }
 
-    #[inline(always)]
+    /// Whether the running collective, or else the next that could begin, runs the user's code.
+    #[cold]
     fn needs_owner(&self) -> bool {
-        self.run.reducer.is_some_and(|reducer| reducer.needs_owner())
+        let reducer = match self.waiting.front() {
+            _ if self.is_running => self.run.reducer().copied(),
+            Some((next, _)) if self.opening.is_none() => next.request().reducer,
+            _ => None,
+        };
+        reducer.is_some_and(|reducer| reducer.needs_owner())
     }
 
     /// Returns whether one has begun.
@@ -309,30 +325,35 @@ impl Group {
         let request = request.request();
         let planned = self.doom.clone().map_or(Ok(()), Err);
         match planned
-            .and_then(|()| self.plan(&request, common).map_err(|error| Failure::of(self.own(), error)))
+            .and_then(|()| self.plan(&request, None, common).map_err(|error| Failure::of(self.own(), error)))
         {
-            Ok(()) => self.begin(&request),
+            Ok(()) => self.begin(),
             Err(failure) => self.break_up(failure, endpoints, common),
         }
     }
 
     /// Makes the present plan. It fails only for want of memory.
-    fn plan(&mut self, request: &Request<'_>, common: &mut Common) -> Result<()> {
+    fn plan(
+        &mut self,
+        request: &Request<'_>,
+        signature: Option<Signature>,
+        common: &mut Common,
+    ) -> Result<()> {
         if request.reducer.is_some_and(|reducer| reducer.needs_owner()) {
             common.operands.reserve(2 * limits::SMALL)?;
         }
         let plan = self.run.plans.renew();
         Planner { plan, topology: &self.topology, request, spare: &mut common.spare }.run()?;
-        plan.signature =
-            if plan.is_small() && !request.has_extents() { request.signature() } else { Signature::NONE };
+        (plan.terms, plan.reducer) = (digest([request.shape()]), request.reducer);
+        plan.is_one_way = request.kind.has_root();
+        plan.signature = signature.filter(|_| plan.is_small());
         Ok(())
     }
 
     #[inline(always)]
-    fn begin(&mut self, request: &Request<'_>) {
-        (self.run.reducer, self.is_running) = (request.reducer, true);
-        self.run.is_broadcast = request.kind == Kind::Broadcast;
-        self.run.begin(digest([request.shape(), self.succeeded]) as u32);
+    fn begin(&mut self) {
+        self.run.begin();
+        self.is_running = true;
     }
 
     /// Acts on how far the running collective has come.

@@ -25,7 +25,7 @@ use slotmap::new_key_type;
 use self::{
     group::Group,
     opening::{Heard, Opening},
-    request::Request,
+    request::Arguments,
     run::{Common, Failure},
     wire::{Breach, Card, Cause, Chunk, Fault, Greeting, Refund, digest},
 };
@@ -121,18 +121,17 @@ impl Collectives {
         if id == JOB {
             return Err(error!(Invalid, "`group` is the job's, which lasts as long as the context"));
         }
-        let key = self.find(endpoints, id)?;
-        self.groups[key].is_freed = true;
+        let (key, group, _) = self.find(endpoints, id)?;
+        group.is_freed = true;
         self.advance(endpoints, key);
         Ok(())
     }
 
     /// Fails a group's collectives, now and later, and tells the other members.
     pub fn break_up(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<()> {
-        let key = self.find(endpoints, id)?;
-        let group = &mut self.groups[key];
+        let (_, group, common) = self.find(endpoints, id)?;
         let reason = error!(Invalid, "this member has broken the group");
-        group.break_up(Failure::of(group.own(), reason), endpoints, &mut self.common);
+        group.break_up(Failure::of(group.own(), reason), endpoints, common);
         // Another thread may sleep in a wait for one of them.
         endpoints.activate(endpoints.own);
         Ok(())
@@ -143,7 +142,7 @@ impl Collectives {
         if id == JOB {
             return Ok((endpoints.own.index(), endpoints.job_size as usize));
         }
-        self.find(endpoints, id).map(|key| (self.groups[key].own() as usize, self.groups[key].links.len()))
+        self.find(endpoints, id).map(|(_, group, _)| (group.own() as usize, group.links.len()))
     }
 
     /// Starts a collective. `None` means that it has ended already. It takes
@@ -156,14 +155,13 @@ impl Collectives {
     pub unsafe fn start(
         &mut self,
         endpoints: &mut Endpoints,
-        (id, request): (u64, &Request<'_>),
+        (id, arguments): (u64, &impl Arguments),
         regions: &Regions,
         (completion, is_awaited): (&mut Option<Completion>, bool),
     ) -> Result<Option<Started>> {
         endpoints.check_running()?;
-        let key = self.find(endpoints, id)?;
-        let group = &mut self.groups[key];
-        let Some(number) = group.start((request, regions), completion, endpoints, &mut self.common)? else {
+        let (key, group, common) = self.find(endpoints, id)?;
+        let Some(number) = group.start((arguments, regions), completion, endpoints, common)? else {
             return Ok(None);
         };
         group.waiters += usize::from(is_awaited);
@@ -192,6 +190,13 @@ impl Collectives {
         Some(outcome)
     }
 
+    /// Whether all that have been started on a group have succeeded. It fails if one has failed.
+    #[inline(always)]
+    pub fn has_ended(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<bool> {
+        let (_, group, _) = self.find(endpoints, id)?;
+        group.last_outcome().transpose().map(|outcome| outcome.is_some())
+    }
+
     /// Cancels the collectives that are under way.
     pub fn begin_close(&mut self, endpoints: &mut Endpoints) {
         let reason = error!(Cancelled, "the context was closed before the collective ended");
@@ -214,13 +219,17 @@ impl Collectives {
         ]
     }
 
+    /// The group with this `id`, and what it shares with the others.
     #[inline(always)]
-    fn find(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<GroupKey> {
-        match (id, self.job) {
-            (JOB, Some(job)) => Ok(job),
-            (JOB, None) => self.create_job(endpoints),
-            _ if self.groups.get(key_of(id)).is_some_and(|group| !group.is_freed) => Ok(key_of(id)),
-            _ => Err(error!(Invalid, "`group` is {id:#x}, which was freed, or never made")),
+    fn find(&mut self, endpoints: &mut Endpoints, id: u64) -> Result<(GroupKey, &mut Group, &mut Common)> {
+        let key = match (id, self.job) {
+            (JOB, Some(job)) => job,
+            (JOB, None) => self.create_job(endpoints)?,
+            _ => key_of(id),
+        };
+        match self.groups.get_mut(key) {
+            Some(group) if !group.is_freed => Ok((key, group, &mut self.common)),
+            _ => Err(unknown_group(id)),
         }
     }
 
@@ -397,6 +406,11 @@ impl Protocol for Collectives {
             Vec::from_iter(self.groups.values().filter(|_| peer.is_none()).filter_map(Group::dump).take(8));
         (!waits.is_empty()).then(|| waits.join("; "))
     }
+}
+
+#[cold]
+fn unknown_group(id: u64) -> Error {
+    error!(Invalid, "`group` is {id:#x}, which was freed, or never made")
 }
 
 /// This context's index among the `peers`, if they can be a group.

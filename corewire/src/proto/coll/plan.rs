@@ -7,7 +7,10 @@ use std::mem::{self, MaybeUninit};
 
 use corewire_btl::{Result, error};
 
-use super::request::{Signature, Span};
+use super::{
+    reducer::Reducer,
+    request::{Signature, Span},
+};
 use crate::limits;
 
 /// The most bytes in a chunk.
@@ -53,19 +56,17 @@ pub struct Transfer {
     /// The other side.
     pub member: u32,
     pub bytes: Span,
-    /// How many of them have moved.
+    /// How many of them have moved, until it has ended. It takes at least one chunk, even for no bytes.
     pub moved: usize,
-    /// It takes at least one chunk, even for no bytes.
-    pub has_ended: bool,
+    /// The last [run](super::run::Run) in which it has ended, so that a plan can run again as it is.
+    pub ended_in: u64,
     pub gate: Option<Gate>,
 }
 
 impl Transfer {
     #[inline(always)]
     pub fn is_from(&self, member: u32) -> bool {
-        self.member == member
-            && !self.has_ended
-            && matches!(self.action, Action::Receive | Action::Combine { .. })
+        self.member == member && matches!(self.action, Action::Receive | Action::Combine { .. })
     }
 }
 
@@ -97,7 +98,12 @@ impl Scratch {
 #[derive(Default)]
 pub struct Plan {
     /// That of the request that it was made for, if it can serve another such.
-    pub(super) signature: Signature,
+    pub signature: Option<Signature>,
+    /// Stands for the arguments that all members share.
+    pub terms: u64,
+    pub reducer: Option<Reducer>,
+    /// Then its chunks within a host are short, so that the next member starts sooner.
+    pub is_one_way: bool,
     pub transfers: Vec<Transfer>,
     /// The index at which each step ends.
     pub steps: Vec<usize>,
@@ -118,11 +124,11 @@ impl Plans {
     /// Makes the plan with this `signature` the present one. Returns whether there is one.
     #[inline(always)]
     pub(super) fn recall(&mut self, signature: Signature) -> bool {
-        if self.present.signature.is(signature) {
+        if self.present.is_for(signature) {
             return true;
         }
         for plan in &mut self.others {
-            if plan.signature.is(signature) {
+            if plan.is_for(signature) {
                 mem::swap(plan, &mut self.present);
                 return true;
             }
@@ -132,14 +138,14 @@ impl Plans {
 
     /// Makes an empty plan the present one.
     pub fn renew(&mut self) -> &mut Plan {
-        if !self.present.signature.is(Signature::NONE) {
+        if self.present.signature.is_some() {
             if self.others.len() < KEPT_PLANS - 1 {
                 self.others.push(Box::default());
             }
             mem::swap(&mut self.others[self.victim], &mut self.present);
             self.victim = (self.victim + 1) % (KEPT_PLANS - 1);
         }
-        self.present.signature = Signature::NONE;
+        self.present.signature = None;
         self.present.transfers.clear();
         self.present.steps.clear();
         &mut self.present
@@ -147,6 +153,11 @@ impl Plans {
 }
 
 impl Plan {
+    #[inline(always)]
+    fn is_for(&self, signature: Signature) -> bool {
+        matches!(&self.signature, Some(own) if own.is(signature))
+    }
+
     /// Whether it is small enough to keep.
     pub fn is_small(&self) -> bool {
         self.scratch.size() <= KEPT_SCRATCH && self.transfers.len() <= KEPT_TRANSFERS
@@ -175,7 +186,7 @@ impl Plan {
     #[inline(always)]
     pub fn add(&mut self, action: Action, member: u32, bytes: Span, after: Option<usize>) -> usize {
         let gate = after.map(|transfer| Gate { transfer, lead: 0 });
-        self.transfers.push(Transfer { action, member, bytes, moved: 0, has_ended: false, gate });
+        self.transfers.push(Transfer { action, member, bytes, moved: 0, ended_in: 0, gate });
         self.transfers.len() - 1
     }
 

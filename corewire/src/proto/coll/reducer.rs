@@ -177,6 +177,15 @@ impl Reducer {
         }
     }
 
+    /// Those of the user's function and of its argument, or else 0.
+    #[inline(always)]
+    pub(super) fn users_addresses(&self) -> [usize; 2] {
+        match self.code {
+            Code::BuiltIn(_) => [0; 2],
+            Code::Users(function, argument) => [function as usize, argument.addr()],
+        }
+    }
+
     /// Whether it runs the user's code, which the helper thread must not.
     #[inline(always)]
     pub(super) fn needs_owner(&self) -> bool {

@@ -1,6 +1,6 @@
 //! [`Request`]: one member's arguments to a collective, and the checks on them.
 
-use std::ptr::NonNull;
+use std::{ptr::NonNull, slice};
 
 use corewire_btl::{Result, error};
 
@@ -28,7 +28,7 @@ impl Kind {
         matches!(self, Self::Reduce | Self::Allreduce | Self::ReduceScatter)
     }
 
-    fn has_root(self) -> bool {
+    pub(super) fn has_root(self) -> bool {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }
 }
@@ -96,6 +96,17 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), len }
     }
 
+    /// # Safety
+    ///
+    /// Its bytes, if it has any, have been written, and stay as they are meanwhile.
+    #[inline(always)]
+    pub unsafe fn as_slice<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            slice::from_raw_parts(NonNull::new(self.start).unwrap_or(NonNull::dangling()).as_ptr(), self.len)
+        }
+    }
+
     #[inline(always)]
     pub fn overlaps(self, other: Self) -> bool {
         let reaches = |one: Self, other: Self| {
@@ -140,24 +151,61 @@ impl Kept {
     }
 }
 
+/// One member's arguments, in the form that an interface takes them. Those that repeat an earlier collective's are never decoded.
+pub trait Arguments {
+    /// `None` if a [`Signature`] cannot hold them all.
+    fn signature(&self) -> Option<Signature>;
+
+    /// Decodes them for the member `own` of a group of that `size`.
+    fn request(&self, own: usize, size: usize) -> Result<Request<'_>>;
+}
+
 /// All that the checks and the plan of a request follow from.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Signature(u64, [usize; 5]);
+#[derive(Clone, Copy, Debug)]
+pub struct Signature {
+    words: [u64; 8],
+    /// Whether they are a [`Request`]'s, and not another interface's own.
+    is_decoded: bool,
+}
 
 impl Signature {
-    /// That of no request, since none has an output at address 0.
-    pub const NONE: Self = Self(0, [0; 5]);
+    /// That of arguments which are these `words`, for an interface that has one form of its own.
+    #[inline(always)]
+    pub fn new(words: [u64; 8]) -> Self {
+        Self { words, is_decoded: false }
+    }
 
     /// It compares word by word, so that a fresh one stays in registers.
     #[inline(always)]
-    pub fn is(&self, Self(shape, [len, from, from_len, to, to_len]): Self) -> bool {
-        let own = &self.1;
-        self.0 == shape
-            && own[0] == len
-            && own[1] == from
-            && own[2] == from_len
-            && own[3] == to
-            && own[4] == to_len
+    pub(super) fn is(&self, other: Self) -> bool {
+        let ([a, b, c, d, e, f, g, h], own) = (other.words, &self.words);
+        own[0] == a
+            && own[1] == b
+            && own[2] == c
+            && own[3] == d
+            && own[4] == e
+            && own[5] == f
+            && own[6] == g
+            && own[7] == h
+            && self.is_decoded == other.is_decoded
+    }
+}
+
+impl Arguments for Request<'_> {
+    #[inline(always)]
+    fn signature(&self) -> Option<Signature> {
+        let (from, to) = (self.source().bytes, self.output.bytes);
+        let from_start = if self.input.is_some() { from.addr().get() } else { 0 };
+        let [function, argument] = self.reducer.map_or([0; 2], |reducer| reducer.users_addresses());
+        let mut words = [0, self.len, from_start, from.len(), to.addr().get(), to.len(), function, argument]
+            .map(|word| word as u64);
+        words[0] = self.shape();
+        let has_extents = self.source().extents.len() | self.output.extents.len() != 0;
+        (!has_extents).then_some(Signature { words, is_decoded: true })
+    }
+
+    fn request(&self, _: usize, _: usize) -> Result<Request<'_>> {
+        Ok(*self)
     }
 }
 
@@ -189,19 +237,6 @@ impl<'a> Request<'a> {
             | (root.min(u32::MAX as usize) as u64) << 8
             | (self.kind as u64) << 1
             | u64::from(self.is_varying)
-    }
-
-    #[inline(always)]
-    pub(super) fn has_extents(&self) -> bool {
-        self.source().extents.len() | self.output.extents.len() != 0
-    }
-
-    /// It leaves out the extents.
-    #[inline(always)]
-    pub(super) fn signature(&self) -> Signature {
-        let (from, to) = (self.source().bytes, self.output.bytes);
-        let from_start = if self.input.is_some() { from.addr().get() } else { 0 };
-        Signature(self.shape(), [self.len, from_start, from.len(), to.addr().get(), to.len()])
     }
 
     /// The side that has this member's data.

@@ -12,11 +12,12 @@ use super::{
     plan::{Action, CHUNK, Gate, Plans, Scratch, Transfer},
     reducer::Reducer,
     request::{Span, is_multiple},
-    wire::{Cause, Chunk, Fault, Refund},
+    wire::{Cause, Chunk, Fault, Refund, absorb},
 };
 use crate::{
     completion::Status,
     endpoint::{Endpoints, Ticket, wire::Record},
+    limits,
     memory::buffers::Buffer,
 };
 
@@ -25,6 +26,9 @@ const LOCAL_CREDIT: isize = 256 << 10;
 const REMOTE_CREDIT: isize = 1 << 20;
 /// A refund is sent once chunks have cost this much.
 const REFUND: usize = 128 << 10;
+/// The most bytes in a chunk that goes one way within a host.
+const SHORT_CHUNK: usize = CHUNK / 2;
+const _: () = assert!(limits::ELEMENT <= SHORT_CHUNK);
 /// What a chunk costs beside its bytes.
 const OVERHEAD: usize = 256;
 
@@ -65,6 +69,12 @@ impl Link {
     pub fn new(peer: Peer, is_local: bool) -> Self {
         let credit = if is_local { LOCAL_CREDIT } else { REMOTE_CREDIT };
         Self { peer, group: 0, is_local, credit, owed: (0, 0), early: VecDeque::new(), end: None }
+    }
+
+    #[inline(always)]
+    fn count_sent(&mut self, len: usize, common: &mut Common) {
+        self.credit -= (OVERHEAD + len) as isize;
+        (common.chunks, common.bytes) = (common.chunks + 1, common.bytes + len as u64);
     }
 
     pub fn refund(&mut self, cost: u32) {
@@ -112,12 +122,11 @@ pub struct Common {
 #[derive(Default)]
 pub struct Run {
     pub plans: Plans,
-    pub reducer: Option<Reducer>,
-    /// Then its chunks within a host are short, so that the next member starts sooner.
-    pub is_broadcast: bool,
     /// This member.
     pub own: u32,
-    /// Stands for the collective's number, and for the arguments that all members share.
+    /// How many collectives have begun, this one included.
+    number: u64,
+    /// Stands for that number, and for the arguments that all members share.
     check: u32,
     /// The present step's transfers, and how many steps have started.
     step: (Range<usize>, usize),
@@ -130,13 +139,15 @@ pub struct Run {
 impl Run {
     /// Starts on the present plan.
     #[inline(always)]
-    pub fn begin(&mut self, check: u32) {
-        self.plans
-            .present
-            .transfers
-            .iter_mut()
-            .for_each(|transfer| (transfer.moved, transfer.has_ended) = (0, false));
-        (self.check, self.step, self.open) = (check, (0..0, 0), (0, false));
+    pub fn begin(&mut self) {
+        self.number += 1;
+        self.check = absorb(self.plans.present.terms, self.number) as u32;
+        (self.step, self.open) = ((0..0, 0), (0, false));
+    }
+
+    #[inline(always)]
+    pub fn reducer(&self) -> Option<&Reducer> {
+        self.plans.present.reducer.as_ref()
     }
 
     /// Whether it has done all but see its last messages leave.
@@ -159,7 +170,36 @@ impl Run {
             .get(self.step.0.clone())
             .into_iter()
             .flatten()
-            .filter(|transfer| !transfer.has_ended)
+            .filter(|transfer| self.is_open(transfer))
+    }
+
+    #[inline(always)]
+    fn is_open(&self, transfer: &Transfer) -> bool {
+        transfer.ended_in != self.number
+    }
+
+    /// As [`advance`](Self::advance), after a chunk that is often the last.
+    #[inline(always)]
+    pub fn resume(
+        &mut self,
+        links: &mut [Link],
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        if self.open.0 == 0 && self.step.1 == self.plans.present.steps.len() && self.unsent.is_empty() {
+            return Ok(true);
+        }
+        self.advance_out_of_line(links, endpoints, common)
+    }
+
+    #[inline(never)]
+    fn advance_out_of_line(
+        &mut self,
+        links: &mut [Link],
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> Result<bool, Failure> {
+        self.advance(links, endpoints, common)
     }
 
     /// Goes as far as it can. Returns whether it has ended.
@@ -184,7 +224,7 @@ impl Run {
     }
 
     /// Gives each transfer of the step a turn. Returns whether an early chunk has been used, which may have opened a gate.
-    #[inline(never)]
+    #[inline(always)]
     fn sweep(
         &mut self,
         links: &mut [Link],
@@ -193,40 +233,49 @@ impl Run {
     ) -> Result<bool, Failure> {
         let (mut has_used, mut is_gated) = (false, false);
         for index in self.step.0.clone() {
-            let transfer = &mut self.plans.present.transfers[index];
-            match transfer.action {
-                _ if transfer.has_ended => {}
-                Action::Send => is_gated |= !self.send(index, links, endpoints, common)?,
-                Action::Copy { from } => {
-                    // SAFETY: the user has lent the memory, and the request was checked against it.
-                    unsafe { transfer.bytes.start.copy_from(from, transfer.bytes.len) };
-                    (transfer.has_ended, self.open.0) = (true, self.open.0 - 1);
+            let transfer = &self.plans.present.transfers[index];
+            if !self.is_open(transfer) {
+                continue;
+            }
+            let link = &mut links[transfer.member as usize];
+            if let Action::Send = transfer.action {
+                if self.push_whole(transfer, link, endpoints, common) {
+                    self.end_transfer(index);
+                } else {
+                    is_gated |= !self.send(index, link, endpoints, common)?;
                 }
-                Action::Fold { from } => {
-                    let (Span { start, len }, reducer) =
-                        (transfer.bytes, self.reducer.as_ref().expect("only a reduction folds"));
-                    // SAFETY: as for a chunk, and the plan has lent so many bytes of its scratch memory.
-                    unsafe {
-                        reducer.combine(
-                            start,
-                            (start, true),
-                            slice::from_raw_parts(from, len).into(),
-                            &mut common.operands,
-                        )
-                    };
-                    (transfer.has_ended, self.open.0) = (true, self.open.0 - 1);
+            } else if let Action::Receive | Action::Combine { .. } = transfer.action {
+                is_gated |= transfer.gate.is_some();
+                if !link.early.is_empty() || link.end.is_some() {
+                    has_used |= self.take_early(index, link, endpoints, common)?;
                 }
-                Action::Receive | Action::Combine { .. } => {
-                    is_gated |= transfer.gate.is_some();
-                    let link = &mut links[transfer.member as usize];
-                    if !link.early.is_empty() || link.end.is_some() {
-                        has_used |= self.take_early(index, link, endpoints, common)?;
-                    }
-                }
+            } else {
+                self.work_alone(index, common);
             }
         }
         self.open.1 = is_gated;
         Ok(has_used)
+    }
+
+    /// Carries out a copy or a fold.
+    #[inline(never)]
+    fn work_alone(&mut self, index: usize, common: &mut Common) {
+        let Transfer { action, bytes: Span { start, len }, .. } = self.plans.present.transfers[index];
+        // SAFETY: the user has lent the memory, and the request was checked against it. The plan has lent its scratch memory,
+        // and folds no more than a chunk.
+        unsafe {
+            match (action, self.reducer()) {
+                (Action::Copy { from }, _) => start.copy_from(from, len),
+                (Action::Fold { from }, Some(reducer)) => reducer.combine(
+                    start,
+                    (start, true),
+                    slice::from_raw_parts(from, len).into(),
+                    &mut common.operands,
+                ),
+                _ => unreachable!("only a reduction folds"),
+            }
+        }
+        self.end_transfer(index);
     }
 
     /// Uses a chunk from `member` where it lies, unless it is early. Returns whether it has.
@@ -238,7 +287,8 @@ impl Run {
         endpoints: &mut Endpoints,
         common: &mut Common,
     ) -> Result<bool, Failure> {
-        match self.step.0.clone().find(|&index| self.plans.present.transfers[index].is_from(member)) {
+        let takes = |transfer: &Transfer| transfer.is_from(member) && self.is_open(transfer);
+        match self.step.0.clone().find(|&index| takes(&self.plans.present.transfers[index])) {
             Some(index) if link.early.is_empty() => self.store(index, link, chunk, endpoints, common),
             _ => Ok(false),
         }
@@ -249,7 +299,7 @@ impl Run {
     fn room(&self, transfer: &Transfer, link: &Link) -> Option<usize> {
         match transfer.gate {
             Some(Gate { transfer: ahead, lead })
-                if !self.plans.present.transfers[ahead].has_ended && (lead == 0 || link.is_local) =>
+                if self.is_open(&self.plans.present.transfers[ahead]) && (lead == 0 || link.is_local) =>
             {
                 (self.plans.present.transfers[ahead].moved + lead)
                     .checked_sub(transfer.moved)
@@ -264,44 +314,63 @@ impl Run {
         self.check ^ transfer.bytes.len as u32
     }
 
-    /// Sends what the gate and the credit allow. Returns whether that is all.
+    /// The fast path of a send: one short chunk to a member on this host, which nothing holds up. Returns whether it has gone.
     #[inline(always)]
+    fn push_whole(
+        &self,
+        transfer: &Transfer,
+        link: &mut Link,
+        endpoints: &mut Endpoints,
+        common: &mut Common,
+    ) -> bool {
+        if transfer.gate.is_some() || transfer.bytes.len > SHORT_CHUNK || link.is_blocked() {
+            return false;
+        }
+        let chunk = Chunk { group: link.group, member: self.own, check: self.check_of(transfer) };
+        // SAFETY: as in `send`.
+        let payload = unsafe { transfer.bytes.as_slice() };
+        let has_gone = endpoints.push_covered(link.peer, chunk.with(payload).urgent(true));
+        if has_gone {
+            link.count_sent(payload.len(), common);
+        }
+        has_gone
+    }
+
+    /// Sends what the gate and the credit allow. Returns whether that is all.
+    #[inline(never)]
     fn send(
         &mut self,
         index: usize,
-        links: &mut [Link],
+        link: &mut Link,
         endpoints: &mut Endpoints,
         common: &mut Common,
     ) -> Result<bool, Failure> {
         loop {
-            let transfer @ &Transfer { member, bytes, moved, .. } = &self.plans.present.transfers[index];
-            let link = &mut links[member as usize];
+            let transfer @ &Transfer { bytes, moved, .. } = &self.plans.present.transfers[index];
             if link.is_blocked() {
                 return link.end.clone().map_or(Ok(false), Err);
             }
             let Some(room) = self.room(transfer, link) else { return Ok(false) };
             let (rest, most) = (
                 bytes.len - moved,
-                room.min(if link.is_local && self.is_broadcast { CHUNK / 2 } else { CHUNK }),
+                room.min(if link.is_local && self.plans.present.is_one_way { SHORT_CHUNK } else { CHUNK }),
             );
-            let len = match self.reducer {
+            let len = match self.reducer().copied() {
                 _ if rest <= most => rest,
                 Some(Reducer { element, .. }) if most < element => return Ok(false),
                 Some(Reducer { element, .. }) if !is_multiple(most, element) => most - most % element,
                 _ => most,
             };
             let chunk = Chunk { group: link.group, member: self.own, check: self.check_of(transfer) };
-            let start = NonNull::new(bytes.start.wrapping_add(moved)).unwrap_or(NonNull::dangling());
             // SAFETY: as for a copy. Scratch memory has been written by an earlier transfer.
-            let payload = unsafe { slice::from_raw_parts(start.as_ptr(), len) };
+            let payload = unsafe { bytes.part(moved, len).as_slice() };
             let sent = endpoints.send_covered(link.peer, chunk.with(payload).urgent(len == rest), &mut None);
             match sent {
                 Ok(Status::Queued) if len == rest => self.unsent.push(endpoints.ticket(link.peer)),
                 Ok(_) => {}
                 Err(error) => return refused(self.own, link, error).map(|()| false),
             }
-            link.credit -= (OVERHEAD + len) as isize;
-            (common.chunks, common.bytes) = (common.chunks + 1, common.bytes + len as u64);
+            link.count_sent(len, common);
             if self.count_moved(index, len) {
                 return Ok(true);
             }
@@ -312,10 +381,20 @@ impl Run {
     #[inline(always)]
     fn count_moved(&mut self, index: usize, bytes: usize) -> bool {
         let transfer = &mut self.plans.present.transfers[index];
-        transfer.moved += bytes;
-        transfer.has_ended = transfer.moved == transfer.bytes.len;
-        self.open.0 -= usize::from(transfer.has_ended);
-        transfer.has_ended
+        let has_ended = transfer.moved + bytes == transfer.bytes.len;
+        if has_ended {
+            self.end_transfer(index);
+        } else {
+            transfer.moved += bytes;
+        }
+        has_ended
+    }
+
+    #[inline(always)]
+    fn end_transfer(&mut self, index: usize) {
+        let transfer = &mut self.plans.present.transfers[index];
+        (transfer.moved, transfer.ended_in) = (0, self.number);
+        self.open.0 -= 1;
     }
 
     /// Uses the early chunks that a transfer can. Returns whether there were any.
@@ -328,7 +407,7 @@ impl Run {
         common: &mut Common,
     ) -> Result<bool, Failure> {
         let before = link.early.len();
-        while !self.plans.present.transfers[index].has_ended {
+        while self.is_open(&self.plans.present.transfers[index]) {
             let Some(Early { buffer, len, check }) = link.early.front() else {
                 return link.end.clone().map_or(Ok(before > 0), Err);
             };
@@ -353,7 +432,7 @@ impl Run {
         common: &mut Common,
     ) -> Result<bool, Failure> {
         let transfer @ &Transfer { action, member, bytes, moved, .. } = &self.plans.present.transfers[index];
-        let is_whole = self.reducer.is_none_or(|reducer| is_multiple(payload.len(), reducer.element));
+        let is_whole = self.reducer().is_none_or(|reducer| is_multiple(payload.len(), reducer.element));
         if check != self.check_of(transfer) || payload.len() > bytes.len - moved || !is_whole {
             return Err(mismatch(member, link.peer));
         } else if self.room(transfer, link).is_none_or(|room| room < payload.len()) {
@@ -362,7 +441,7 @@ impl Run {
         let to = bytes.start.wrapping_add(moved);
         // SAFETY: as for a copy, and the chunk has just been checked. A group leaves a user's function to the owner.
         unsafe {
-            match (action, &self.reducer) {
+            match (action, self.reducer()) {
                 _ if payload.is_empty() => {}
                 (Action::Combine { own, is_own_first }, Some(reducer)) => reducer.combine(
                     to,

@@ -112,8 +112,12 @@ impl Fault {
 /// Stands for some `words`, alike in every process.
 #[inline]
 pub fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
-    words.into_iter().fold(0x243f_6a88_85a3_08d3, |state, word| {
-        let mixed = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        mixed ^ mixed >> 32
-    })
+    words.into_iter().fold(0x243f_6a88_85a3_08d3, absorb)
+}
+
+/// The [`digest`] of one more `word`, given the `state` that the others have.
+#[inline(always)]
+pub fn absorb(state: u64, word: u64) -> u64 {
+    let mixed = (state ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ mixed >> 32
 }
