@@ -49,35 +49,34 @@ static int lowest_displacement(buffer_t buffer) {
     return lowest;
 }
 
-static exposure_t expose_varying(buffer_t buffer, cw_extent *extents) {
-    size_t length = line_up(buffer, extents), size = buffer.type->super.size;
+exposure_t buffer_expose_varying(const void *address, ompi_datatype_t *type, int parts, const int *counts,
+                                 const int *displacements, cw_extent *extents) {
+    const buffer_t buffer = {address, type, parts, 0, counts, displacements};
+    size_t length = line_up(buffer, extents), size = type->super.size;
     if (!length) return (exposure_t){NULL, NULL};
 
-    const int *displacements = buffer.displacements;
     ptrdiff_t lowest = displacements ? lowest_displacement(buffer) : 0;
     buffer_t from_lowest = buffer;
     from_lowest.address = element_at(buffer, lowest);
     if (buffer_is_plain(from_lowest)) {
-        for (int part = 0; displacements && part < buffer.parts; part++)
+        for (int part = 0; displacements && part < parts; part++)
             extents[part].offset = extents[part].length ? (size_t)(displacements[part] - lowest) * size : 0;
         return (exposure_t){buffer_start(from_lowest), NULL};
     }
 
-    stage_t *stage = stage_create(buffer.type, buffer.parts, length);
-    for (int part = 0; part < buffer.parts; part++) {
+    stage_t *stage = stage_create(type, parts, length);
+    for (int part = 0; part < parts; part++) {
         ptrdiff_t index = displacements ? displacements[part] : (ptrdiff_t)(extents[part].offset / size);
-        stage->runs[part] = (struct run){element_at(buffer, index), (size_t)buffer.counts[part]};
+        stage->runs[part] = (struct run){element_at(buffer, index), (size_t)counts[part]};
     }
     return (exposure_t){stage->bytes, stage};
 }
 
-exposure_t buffer_expose_any(buffer_t buffer, cw_extent *extents) {
-    if (buffer.counts) return expose_varying(buffer, extents);
-    size_t parts = (size_t)buffer.parts, length = parts * buffer_part_length(buffer);
+exposure_t buffer_expose_staged(const void *address, ompi_datatype_t *type, size_t count) {
+    size_t length = count * type->super.size;
     if (!length) return (exposure_t){NULL, NULL};
-
-    stage_t *stage = stage_create(buffer.type, 1, length);
-    stage->runs[0] = (struct run){element_at(buffer, 0), parts * (size_t)buffer.count};
+    stage_t *stage = stage_create(type, 1, length);
+    stage->runs[0] = (struct run){(void *)address, count};
     return (exposure_t){stage->bytes, stage};
 }
 

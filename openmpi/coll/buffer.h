@@ -10,7 +10,7 @@
 typedef struct {
     const void *address;
     ompi_datatype_t *type;
-    // 1, or the communicator's size. 0 means that this rank has no such buffer, and then nothing else is set.
+    // 1, or the communicator's size. 0 means that this rank has no such buffer, and then its type may be anything.
     int parts;
     // The elements in each part, or 0 if they vary.
     int count;
@@ -43,14 +43,19 @@ static inline bool buffer_is_plain(buffer_t buffer) {
     return datatype_is_one_run(buffer.type, count) && !series_is_on_device(buffer_start(buffer));
 }
 
-// The general case of `buffer_expose`.
-exposure_t buffer_expose_any(buffer_t buffer, cw_extent *extents);
+// The other cases of `buffer_expose`. They take the fields, so that no struct is built on the way past them.
+exposure_t buffer_expose_staged(const void *address, ompi_datatype_t *type, size_t count);
+exposure_t buffer_expose_varying(const void *address, ompi_datatype_t *type, int parts, const int *counts,
+                                 const int *displacements, cw_extent *extents);
 
 // Sets the `extents` too, if the parts vary.
 static inline exposure_t buffer_expose(buffer_t buffer, cw_extent *extents) {
     if (!buffer.parts) return (exposure_t){NULL, NULL};
-    if (OPAL_LIKELY(!buffer.counts && buffer_is_plain(buffer))) return (exposure_t){buffer_start(buffer), NULL};
-    return buffer_expose_any(buffer, extents);
+    if (buffer.counts)
+        return buffer_expose_varying(buffer.address, buffer.type, buffer.parts, buffer.counts, buffer.displacements,
+                                     extents);
+    if (OPAL_LIKELY(buffer_is_plain(buffer))) return (exposure_t){buffer_start(buffer), NULL};
+    return buffer_expose_staged(buffer.address, buffer.type, (size_t)buffer.parts * (size_t)buffer.count);
 }
 
 // These copy from the buffer, and back to it.

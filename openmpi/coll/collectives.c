@@ -2,24 +2,29 @@
 // blocking one is that with no request.
 
 #include "operation.h"
-#include "reduction.h"
 
 #define ENTRY static inline __attribute__((always_inline)) int
 
-static const buffer_t NONE = {0}, IN_PLACE = {.address = MPI_IN_PLACE};
+#define RUN(...) operation_run((operation_t){__VA_ARGS__}, comm, request, module)
 
 static inline buffer_t one_part(const void *address, int count, MPI_Datatype type) {
-    return address == MPI_IN_PLACE ? IN_PLACE : (buffer_t){address, type, .parts = 1, .count = count};
+    return (buffer_t){address, type, .parts = address != MPI_IN_PLACE, .count = count};
 }
 
 static inline buffer_t equal_parts(const void *address, int count, MPI_Datatype type, MPI_Comm comm) {
-    return address == MPI_IN_PLACE ? IN_PLACE : (buffer_t){address, type, ompi_comm_size(comm), .count = count};
+    return (buffer_t){address, type, .parts = address == MPI_IN_PLACE ? 0 : ompi_comm_size(comm), .count = count};
 }
 
 static inline buffer_t varying_parts(const void *address, const int *counts, const int *displacements,
                                      MPI_Datatype type, MPI_Comm comm) {
-    return address == MPI_IN_PLACE ? IN_PLACE
-                                   : (buffer_t){address, type, ompi_comm_size(comm), 0, counts, displacements};
+    if (address == MPI_IN_PLACE) return (buffer_t){.address = address};
+    return (buffer_t){address, type, ompi_comm_size(comm), 0, counts, displacements};
+}
+
+// The buffer of a rank that has a use for it. On any other it may be anything.
+static inline buffer_t only_if(bool is_used, buffer_t buffer) {
+    return (buffer_t){is_used ? buffer.address : NULL, buffer.type, is_used ? buffer.parts : 0, buffer.count,
+                      is_used ? buffer.counts : NULL, buffer.displacements};
 }
 
 static inline bool is_root(int root, MPI_Comm comm) { return ompi_comm_rank(comm) == root; }
@@ -33,52 +38,47 @@ static bool is_empty(buffer_t buffer) {
 }
 
 ENTRY ibarrier(MPI_Comm comm, MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_BARRIER}, NONE, NONE, comm, request, module);
+    return RUN(.kind = CW_BARRIER);
 }
 
 ENTRY ibcast(void *data, int count, MPI_Datatype type, int root, MPI_Comm comm, MPI_Request *request,
              mca_coll_base_module_t *module) {
-    cw_collective collective = {.kind = CW_BROADCAST, .root = (uint32_t)root};
-    buffer_t buffer = {data, type, .parts = 1, .count = count};
-    return is_root(root, comm) ? operation_run(&collective, buffer, IN_PLACE, comm, request, module)
-                               : operation_run(&collective, NONE, buffer, comm, request, module);
+    if (is_root(root, comm))
+        return RUN(CW_BROADCAST, root, .input = one_part(data, count, type), .output.address = MPI_IN_PLACE);
+    return RUN(CW_BROADCAST, root, .output = one_part(data, count, type));
 }
 
 ENTRY igather(const void *from, int from_count, MPI_Datatype from_type, void *to, int to_count,
               MPI_Datatype to_type, int root, MPI_Comm comm, MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_GATHER, .root = (uint32_t)root},
-                         one_part(from, from_count, from_type),
-                         is_root(root, comm) ? equal_parts(to, to_count, to_type, comm) : NONE, comm, request, module);
+    return RUN(CW_GATHER, root, .input = one_part(from, from_count, from_type),
+               .output = only_if(is_root(root, comm), equal_parts(to, to_count, to_type, comm)));
 }
 
 ENTRY igatherv(const void *from, int from_count, MPI_Datatype from_type, void *to, const int *to_counts,
                const int *to_places, MPI_Datatype to_type, int root, MPI_Comm comm, MPI_Request *request,
                mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_GATHER + CW_VARYING, .root = (uint32_t)root},
-                         one_part(from, from_count, from_type),
-                         is_root(root, comm) ? varying_parts(to, to_counts, to_places, to_type, comm) : NONE, comm,
-                         request, module);
+    return RUN(CW_GATHER + CW_VARYING, root, .input = one_part(from, from_count, from_type),
+               .output = only_if(is_root(root, comm), varying_parts(to, to_counts, to_places, to_type, comm)));
 }
 
 ENTRY iscatter(const void *from, int from_count, MPI_Datatype from_type, void *to, int to_count,
                MPI_Datatype to_type, int root, MPI_Comm comm, MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_SCATTER, .root = (uint32_t)root},
-                         is_root(root, comm) ? equal_parts(from, from_count, from_type, comm) : NONE,
-                         one_part(to, to_count, to_type), comm, request, module);
+    return RUN(CW_SCATTER, root, .input = only_if(is_root(root, comm), equal_parts(from, from_count, from_type, comm)),
+               .output = one_part(to, to_count, to_type));
 }
 
 ENTRY iscatterv(const void *from, const int *from_counts, const int *from_places, MPI_Datatype from_type, void *to,
                 int to_count, MPI_Datatype to_type, int root, MPI_Comm comm, MPI_Request *request,
                 mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_SCATTER + CW_VARYING, .root = (uint32_t)root},
-                         is_root(root, comm) ? varying_parts(from, from_counts, from_places, from_type, comm) : NONE,
-                         one_part(to, to_count, to_type), comm, request, module);
+    return RUN(CW_SCATTER + CW_VARYING, root,
+               .input = only_if(is_root(root, comm), varying_parts(from, from_counts, from_places, from_type, comm)),
+               .output = one_part(to, to_count, to_type));
 }
 
 ENTRY iallgather(const void *from, int from_count, MPI_Datatype from_type, void *to, int to_count,
                  MPI_Datatype to_type, MPI_Comm comm, MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_ALLGATHER}, one_part(from, from_count, from_type),
-                         equal_parts(to, to_count, to_type, comm), comm, request, module);
+    return RUN(CW_ALLGATHER, .input = one_part(from, from_count, from_type),
+               .output = equal_parts(to, to_count, to_type, comm));
 }
 
 ENTRY iallgatherv(const void *from, int from_count, MPI_Datatype from_type, void *to, const int *to_counts,
@@ -86,22 +86,20 @@ ENTRY iallgatherv(const void *from, int from_count, MPI_Datatype from_type, void
                   mca_coll_base_module_t *module) {
     buffer_t output = varying_parts(to, to_counts, to_places, to_type, comm);
     if (is_empty(output)) return operation_skip(request);
-    return operation_run(&(cw_collective){.kind = CW_ALLGATHER + CW_VARYING}, one_part(from, from_count, from_type),
-                         output, comm, request, module);
+    return RUN(CW_ALLGATHER + CW_VARYING, .input = one_part(from, from_count, from_type), .output = output);
 }
 
 ENTRY ialltoall(const void *from, int from_count, MPI_Datatype from_type, void *to, int to_count,
                 MPI_Datatype to_type, MPI_Comm comm, MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_ALLTOALL}, equal_parts(from, from_count, from_type, comm),
-                         equal_parts(to, to_count, to_type, comm), comm, request, module);
+    return RUN(CW_ALLTOALL, .input = equal_parts(from, from_count, from_type, comm),
+               .output = equal_parts(to, to_count, to_type, comm));
 }
 
 ENTRY ialltoallv(const void *from, const int *from_counts, const int *from_places, MPI_Datatype from_type, void *to,
                  const int *to_counts, const int *to_places, MPI_Datatype to_type, MPI_Comm comm,
                  MPI_Request *request, mca_coll_base_module_t *module) {
-    return operation_run(&(cw_collective){.kind = CW_ALLTOALL + CW_VARYING},
-                         varying_parts(from, from_counts, from_places, from_type, comm),
-                         varying_parts(to, to_counts, to_places, to_type, comm), comm, request, module);
+    return RUN(CW_ALLTOALL + CW_VARYING, .input = varying_parts(from, from_counts, from_places, from_type, comm),
+               .output = varying_parts(to, to_counts, to_places, to_type, comm));
 }
 
 // Leaves a reduction to the module that had it before. The arguments are those up to the communicator.
@@ -111,10 +109,10 @@ ENTRY ialltoallv(const void *from, const int *from_counts, const int *from_place
 
 ENTRY ireduce(const void *from, void *to, int count, MPI_Datatype type, MPI_Op op, int root, MPI_Comm comm,
               MPI_Request *request, mca_coll_base_module_t *module) {
-    cw_collective collective = {.kind = CW_REDUCE, .root = (uint32_t)root};
-    if (!reduction_translate(op, type, &collective)) return PASS_ON(reduce, from, to, count, type, op, root, comm);
-    return operation_run(&collective, one_part(from, count, type),
-                         is_root(root, comm) ? one_part(to, count, type) : NONE, comm, request, module);
+    reduction_t reduction = reduction_of(op, type);
+    if (!reduction.operation) return PASS_ON(reduce, from, to, count, type, op, root, comm);
+    return RUN(CW_REDUCE, root, one_part(from, count, type), only_if(is_root(root, comm), one_part(to, count, type)),
+               reduction);
 }
 
 // Open MPI agrees on a new communicator's id with these. For MPI_Comm_idup it starts them during progress, so the ranks
@@ -125,28 +123,28 @@ static inline bool may_be_open_mpis(int count, MPI_Datatype type, MPI_Op op) {
 
 ENTRY iallreduce(const void *from, void *to, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                  MPI_Request *request, mca_coll_base_module_t *module) {
-    cw_collective collective = {.kind = CW_ALLREDUCE};
-    if ((request && may_be_open_mpis(count, type, op)) || !reduction_translate(op, type, &collective))
+    reduction_t reduction = reduction_of(op, type);
+    if (!reduction.operation || (request && may_be_open_mpis(count, type, op)))
         return PASS_ON(allreduce, from, to, count, type, op, comm);
-    return operation_run(&collective, one_part(from, count, type), one_part(to, count, type), comm, request, module);
+    return RUN(CW_ALLREDUCE, .input = one_part(from, count, type), one_part(to, count, type), reduction);
 }
 
 ENTRY ireduce_scatter(const void *from, void *to, const int *counts, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                       MPI_Request *request, mca_coll_base_module_t *module) {
-    cw_collective collective = {.kind = CW_REDUCE_SCATTER + CW_VARYING};
-    if (!reduction_translate(op, type, &collective)) return PASS_ON(reduce_scatter, from, to, counts, type, op, comm);
+    reduction_t reduction = reduction_of(op, type);
+    if (!reduction.operation) return PASS_ON(reduce_scatter, from, to, counts, type, op, comm);
     buffer_t output = from == MPI_IN_PLACE ? varying_parts(to, counts, NULL, type, comm)
                                            : one_part(to, counts[ompi_comm_rank(comm)], type);
-    return operation_run(&collective, varying_parts(from, counts, NULL, type, comm), output, comm, request, module);
+    return RUN(CW_REDUCE_SCATTER + CW_VARYING, .input = varying_parts(from, counts, NULL, type, comm), output,
+               reduction);
 }
 
 ENTRY ireduce_scatter_block(const void *from, void *to, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
                             MPI_Request *request, mca_coll_base_module_t *module) {
-    cw_collective collective = {.kind = CW_REDUCE_SCATTER};
-    if (!reduction_translate(op, type, &collective))
-        return PASS_ON(reduce_scatter_block, from, to, count, type, op, comm);
+    reduction_t reduction = reduction_of(op, type);
+    if (!reduction.operation) return PASS_ON(reduce_scatter_block, from, to, count, type, op, comm);
     buffer_t output = from == MPI_IN_PLACE ? equal_parts(to, count, type, comm) : one_part(to, count, type);
-    return operation_run(&collective, equal_parts(from, count, type, comm), output, comm, request, module);
+    return RUN(CW_REDUCE_SCATTER, .input = equal_parts(from, count, type, comm), output, reduction);
 }
 
 static int barrier(MPI_Comm comm, mca_coll_base_module_t *module) { return ibarrier(comm, NULL, module); }

@@ -27,24 +27,13 @@ static inline int conclude(cw_group group, stages_t stages, int error) {
     return OPAL_UNLIKELY(error) ? operation_refuse(group, error) : OMPI_SUCCESS;
 }
 
-struct verdict {
-    atomic_bool is_in;
-    int error;
-};
-
-static void on_verdict(cw_context *from UNUSED, cw_status status, void *const *state) {
-    struct verdict *verdict = state[0];
-    verdict->error = error_of(status);
-    atomic_store_explicit(&verdict->is_in, true, memory_order_release);
-}
-
 int operation_wait(cw_group group, const cw_collective *collective, stages_t stages) {
-    struct verdict verdict = {false, OMPI_SUCCESS};
-    const cw_completion completion = {sizeof completion, on_verdict, {&verdict}};
-    cw_status status = cw_collect(context, group, collective, &completion);
-    if (status != CW_QUEUED) return conclude(group, stages, error_of(status));
-    context_wait(&verdict.is_in);
-    return conclude(group, stages, verdict.error);
+    cw_status status = cw_collect(context, group, collective, NULL);
+    for (size_t polls = 0; status == CW_QUEUED; polls++) {
+        // Another thread may end it too, which a long wait has to see.
+        if (context_wait_more(polls) || polls >= CONTEXT_SHORT_WAIT) status = cw_group_check(context, group);
+    }
+    return conclude(group, stages, error_of(status));
 }
 
 static void release(ompi_request_t *request) {
@@ -71,7 +60,7 @@ static void on_end(cw_context *from UNUSED, cw_status status, void *const *state
 }
 
 static ompi_request_t *acquire(ompi_communicator_t *comm) {
-    // Open MPI takes any non-blocking collective's request for one of this class, and keeps the arguments' objects in it.
+    // Open MPI takes any non-blocking collective's request for one of this class, and keeps the arguments in it.
     ompi_request_t *request = (ompi_request_t *)OBJ_NEW(ompi_coll_base_nbc_request_t);
     if (!request) failure_exit("cannot start a collective: out of memory");
     OMPI_REQUEST_INIT(request, false);

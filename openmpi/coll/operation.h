@@ -5,6 +5,7 @@
 
 #include "buffer.h"
 #include "module.h"
+#include "reduction.h"
 
 // What is left to do when a collective has ended. Either may be null.
 typedef struct {
@@ -23,17 +24,24 @@ static inline int operation_skip(ompi_request_t **request) {
     return OMPI_SUCCESS;
 }
 
-// Adds the buffers to a `collective`, and runs it. It blocks if `request` is null.
-// If one buffer's address is MPI_IN_PLACE, the other is both.
-static inline __attribute__((always_inline)) int operation_run(cw_collective *collective, buffer_t input,
-                                                               buffer_t output, ompi_communicator_t *comm,
+// One rank's arguments. If one buffer's address is MPI_IN_PLACE, the other is both.
+typedef struct {
+    uint32_t kind;
+    int root;
+    buffer_t input, output;
+    reduction_t reduction;
+} operation_t;
+
+// It blocks if `request` is null. Each entry point has its own copy, in which most of the branches fold away.
+static inline __attribute__((always_inline)) int operation_run(operation_t operation, ompi_communicator_t *comm,
                                                                ompi_request_t **request,
                                                                mca_coll_base_module_t *module) {
-    bool is_varying = collective->kind & CW_VARYING;
+    const buffer_t input = operation.input, output = operation.output;
+    bool is_varying = operation.kind & CW_VARYING;
     size_t input_length = buffer_part_length(input), output_length = buffer_part_length(output);
-    collective->length = input_length ? input_length : output_length;
+    size_t length = input_length ? input_length : output_length;
     // Open MPI has returned by now on the ranks whose count is 0, while others may have a type with no bytes.
-    if (!collective->length && !is_varying && collective->kind != CW_BARRIER) return operation_skip(request);
+    if (!length && !is_varying && operation.kind != CW_BARRIER) return operation_skip(request);
 
     sequence_kind_t kind = request ? NONBLOCKING : BLOCKING;
     const sequence_t *sequence = &((coll_module_t *)module)->sequences[kind];
@@ -54,13 +62,24 @@ static inline __attribute__((always_inline)) int operation_run(cw_collective *co
     }
     if (from.stage) stage_fill(from.stage);
 
-    collective->size = sizeof *collective;
-    collective->input = from.start;
-    collective->output = to.start;
-    collective->input_extents = input_extents;
-    collective->output_extents = output_extents;
-    return request ? operation_start(sequence->group, collective, stages, comm, request)
-                   : operation_wait(sequence->group, collective, stages);
+    const reduction_t reduction = operation.reduction;
+    const cw_collective collective = {
+        .size = sizeof collective,
+        .kind = operation.kind,
+        .root = (uint32_t)operation.root,
+        .input = from.start,
+        .output = to.start,
+        .length = length,
+        .input_extents = input_extents,
+        .output_extents = output_extents,
+        .operation = reduction.operation,
+        .type = reduction.type,
+        .element_size = reduction.function ? reduction.datatype->super.size : 0,
+        .function = reduction.function,
+        .argument = reduction.datatype,
+    };
+    return request ? operation_start(sequence->group, &collective, stages, comm, request)
+                   : operation_wait(sequence->group, &collective, stages);
 }
 
 #endif

@@ -14,12 +14,7 @@ DEFINE(most, MPI_MAX)
 DEFINE(locate_least, MPI_MINLOC)
 DEFINE(locate_most, MPI_MAXLOC)
 
-// By `op_type`, which for an operation that Open MPI does not list is the last.
-static const struct operation {
-    // The library's, or 0.
-    uint32_t built_in;
-    void (*function)(const void *left, void *right, size_t count, void *type);
-} operations[OMPI_OP_NUM_OF_TYPES + 1] = {
+const struct reduction_operation reduction_operations[] = {
     [OMPI_OP_SUM] = {CW_OP_SUM, sum},
     [OMPI_OP_PROD] = {CW_OP_PRODUCT, product},
     [OMPI_OP_MIN] = {CW_OP_MIN, least},
@@ -34,12 +29,7 @@ static const struct operation {
     [OMPI_OP_LXOR] = {CW_OP_LOGICAL_XOR, NULL},
 };
 
-// The library's type for each class of Open MPI's, if its elements have that size. Fortran's depend on its compiler.
-static const struct number {
-    uint8_t size, type;
-    // Its sum is that of each half, and it has no other operation.
-    bool is_complex;
-} numbers[OMPI_OP_BASE_TYPE_MAX] = {
+const struct reduction_number reduction_numbers[] = {
 #define NUMBER(class, bytes, name) [OMPI_OP_BASE_TYPE_##class] = {bytes, CW_TYPE_##name, false}
     NUMBER(INT8_T, 1, I8),
     NUMBER(INT16_T, 2, I16),
@@ -63,26 +53,3 @@ static const struct number {
     [OMPI_OP_BASE_TYPE_C_FLOAT_COMPLEX] = {8, CW_TYPE_F32, true},
     [OMPI_OP_BASE_TYPE_C_DOUBLE_COMPLEX] = {16, CW_TYPE_F64, true},
 };
-
-bool reduction_translate(ompi_op_t *op, ompi_datatype_t *type, cw_collective *collective) {
-    // A program's own function may call MPI, or wait for a lock such as Python's, and would run with the context locked.
-    if (!ompi_op_is_intrinsic(op) || !ompi_datatype_is_predefined(type)) return false;
-    int class = ompi_op_ddt_map[type->id];
-    if (class < 0 || !op->o_func.intrinsic.fns[class]) return false;
-
-    const struct operation *operation = &operations[op->op_type];
-    const struct number *number = &numbers[class];
-    if (operation->built_in && number->size == type->super.size &&
-        (!number->is_complex || operation->built_in == CW_OP_SUM)) {
-        collective->operation = operation->built_in;
-        collective->type = number->type;
-        return true;
-    }
-    // An element with padding would be packed, and the function would then misread it.
-    if (!operation->function || !(type->super.flags & OPAL_DATATYPE_FLAG_NO_GAPS)) return false;
-    collective->operation = CW_OP_FUNCTION;
-    collective->element_size = type->super.size;
-    collective->function = operation->function;
-    collective->argument = type;
-    return true;
-}

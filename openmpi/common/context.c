@@ -55,12 +55,12 @@ int context_progress(void) {
     return 0;
 }
 
-void context_poll(void) {
+bool context_poll(void) {
     // It counts across waits, so that a run of short ones starves nothing.
     static atomic_uint polls;
     // Only `opal_progress` yields the CPU to other ranks.
-    if (context_count(&polls) % POLLS_FOR_EACH_FULL_ONE == 0 || opal_progress_yield_when_idle)
-        opal_progress();
-    else
-        context_progress();
+    if (context_count(&polls) % POLLS_FOR_EACH_FULL_ONE && !opal_progress_yield_when_idle)
+        return context_progress() > 0;
+    opal_progress();
+    return true;
 }

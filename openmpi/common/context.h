@@ -28,16 +28,17 @@ static inline unsigned context_count(atomic_uint *counter) {
     return count;
 }
 
-// Mostly polls the context alone, and now and then the rest of Open MPI.
-void context_poll(void);
+// Mostly polls the context alone, and now and then the rest of Open MPI. Returns false only if it has polled the
+// context alone, and nothing happened.
+bool context_poll(void);
 
 // After this many polls, a wait is long enough for the cost of giving way to other threads not to count.
 enum { CONTEXT_SHORT_WAIT = 512 };
 
 // Polls once, for a wait that has done so `polls` times.
-static inline void context_wait_more(size_t polls) {
+static inline bool context_wait_more(size_t polls) {
     if (OPAL_UNLIKELY(polls >= CONTEXT_SHORT_WAIT) && opal_using_threads()) sched_yield();
-    context_poll();
+    return context_poll();
 }
 
 // Makes progress until a completion has set `done`.

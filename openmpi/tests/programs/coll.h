@@ -9,8 +9,10 @@ static inline unsigned long long read_variable(const char *name, int class, MPI_
     // Open MPI takes this level for that of MPI too.
     MPI_Query_thread(&level);
     if (!session) CHECK(!MPI_T_init_thread(level, &level) && !MPI_T_pvar_session_create(&session));
-    if (!*handle)
-        CHECK(!MPI_T_pvar_get_index(name, class, &index) && !MPI_T_pvar_handle_alloc(session, index, NULL, handle, &count));
+    if (!*handle) {
+        CHECK(!MPI_T_pvar_get_index(name, class, &index));
+        CHECK(!MPI_T_pvar_handle_alloc(session, index, NULL, handle, &count));
+    }
     unsigned long long value;
     CHECK(!MPI_T_pvar_read(session, *handle, &value));
     return value;

@@ -87,7 +87,11 @@ static void a_programs_own_operation_keeps_the_order_of_ranks(void) {
     MPI_Op_create(append, false, &op);
     long own[8], digits = 0, result;
     int ones[8];
-    for (int other = 0; other < ranks; other++) own[other] = rank + 1, ones[other] = 1, digits = digits * 10 + other + 1;
+    for (int other = 0; other < ranks; other++) {
+        own[other] = rank + 1;
+        ones[other] = 1;
+        digits = digits * 10 + other + 1;
+    }
     for (int blocks = 0; blocks < 2; blocks++) {
 #define GIVES_DIGITS(has_result, ...) result = 0, EITHER(blocks, __VA_ARGS__); CHECK(!(has_result) || result == digits)
         GIVES_DIGITS(true, Allreduce, Iallreduce, own, &result, 1, MPI_LONG, op, MPI_COMM_WORLD);
