@@ -18,6 +18,8 @@ struct packer {
     ompi_datatype_t *type;
     size_t spill_offset, spill_length;
     uint8_t spill[SPILL_SIZE];
+    // What `unpack_by_runs` has yet to fill of the current run.
+    struct iovec run;
 };
 
 // Returns how many bytes the convertor has packed, from where it stood.
@@ -50,12 +52,35 @@ static void pack(void *packer, size_t offset, void *bytes, size_t length) {
         done += pack_some(packer, offset + done, (uint8_t *)bytes + done, length - done);
 }
 
-// The parts come in order, and here the convertor takes any.
+// The parts come in order, and here the convertor takes a part of an element.
 static void unpack(void *data, size_t offset UNUSED, const void *bytes, size_t length) {
     struct packer *packer = data;
     struct iovec part = {.iov_base = (void *)bytes, .iov_len = length};
     if (opal_convertor_unpack(&packer->convertor, &part, &(uint32_t){1}, &length) < 0)
         failure_exit("cannot unpack a message: Open MPI's convertor has failed");
+}
+
+// It overruns its stack, though, if that element is longer than 16 bytes.
+static bool has_long_elements(const opal_datatype_t *type) {
+    for (uint32_t used = type->bdt_used; used; used &= used - 1) {
+        if (opal_datatype_basicDatatypes[__builtin_ctz(used)]->size > 16) return true;
+    }
+    return false;
+}
+
+// For those, the convertor only lists the runs of bytes.
+static void unpack_by_runs(void *data, size_t offset UNUSED, const void *bytes, size_t length) {
+    struct packer *packer = data;
+    struct iovec *run = &packer->run;
+    for (size_t done = 0, taken; done < length; done += taken) {
+        if (run->iov_len == 0) opal_convertor_raw(&packer->convertor, run, &(uint32_t){1}, &(size_t){0});
+        taken = run->iov_len < length - done ? run->iov_len : length - done;
+        if (!(packer->convertor.flags & SERIES_DEVICE_MEMORY))
+            memcpy(run->iov_base, (const char *)bytes + done, taken);
+        else if (series_copy_with_device(run->iov_base, (const char *)bytes + done, taken) != OPAL_SUCCESS)
+            failure_exit("cannot copy a message to a device");
+        *run = (struct iovec){(char *)run->iov_base + taken, run->iov_len - taken};
+    }
 }
 
 static struct packer *make_packer(const void *buffer, size_t count, ompi_datatype_t *type,
@@ -64,7 +89,7 @@ static struct packer *make_packer(const void *buffer, size_t count, ompi_datatyp
     if (!packer) failure_exit("cannot pack a message: out of memory");
     OBJ_RETAIN(type);
     packer->type = type;
-    packer->spill_offset = packer->spill_length = 0;
+    packer->spill_offset = packer->spill_length = packer->run.iov_len = 0;
     opal_convertor_t *convertor = &packer->convertor;
     OBJ_CONSTRUCT(convertor, opal_convertor_t);
     if (direction == SENDING)
@@ -102,7 +127,8 @@ void datatype_describe_layout(struct data *data, const void *buffer, size_t coun
     data->layout = &data->storage;
     if (!series_is_on_device(data->start) && find_stride(data, buffer, count, &type->super)) return;
     data->start = data->packer = make_packer(buffer, count, type, direction);
-    data->storage = (cw_layout){sizeof(cw_layout), CW_LAYOUT_PACKED, .pack = pack, .unpack = unpack};
+    data->storage = (cw_layout){sizeof(cw_layout), CW_LAYOUT_PACKED, .pack = pack,
+                                .unpack = has_long_elements(&type->super) ? unpack_by_runs : unpack};
 }
 
 void datatype_pack(const void *buffer, size_t count, ompi_datatype_t *type, void *packed) {

@@ -64,10 +64,10 @@ static void on_request_received(cw_context *from UNUSED, cw_status status, void 
     if (context) request_complete(request, finish(status, state, &request->receipt, &request->base.req_status));
 }
 
-static inline struct request *receive_into(struct request *request, const cw_match *match, void *buffer,
+static inline ompi_request_t *receive_into(struct request *request, const cw_match *match, void *buffer,
                                            size_t count, ompi_datatype_t *type) {
     start(match, buffer, count, type, on_request_received, request, &request->receipt, &request->operation);
-    return request;
+    return &request->base;
 }
 
 int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
@@ -83,7 +83,7 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int 
 int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
               ompi_request_t **request) {
     cw_match match = communicator_match(comm, source, tag);
-    *request = request_publish(receive_into(request_take(), &match, buffer, count, type), comm);
+    *request = receive_into(request_take(comm), &match, buffer, count, type);
     return MPI_SUCCESS;
 }
 
@@ -125,7 +125,7 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                ompi_request_t **request) {
     cw_match match = match_claimed(*message);
-    *request = request_publish(receive_into(request_take(), &match, buffer, count, type), (*message)->comm);
+    *request = receive_into(request_take((*message)->comm), &match, buffer, count, type);
     end_message(message);
     return MPI_SUCCESS;
 }

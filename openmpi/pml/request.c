@@ -79,44 +79,48 @@ void requests_close(void) {
     pthread_key_delete(spares_key);
 }
 
-struct request *request_take(void) {
-    struct spares *spares = own_spares();
-    struct request *request = spares->first;
-    if (OPAL_LIKELY(request)) {
-        spares->first = request->next_spare;
-        spares->count--;
-    } else if (!(request = OBJ_NEW(pml_corewire_request_t))) {
-        lack_memory();
-    }
+// A spare is ready for an operation.
+static void add_spare(struct spares *spares, struct request *request) {
     OMPI_REQUEST_INIT(&request->base, false);
     request->base.req_state = OMPI_REQUEST_ACTIVE;
-    request->base.req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+    request->base.req_status.MPI_ERROR = MPI_SUCCESS;
     request->holders = 2;
     request->operation = 0;
-    return request;
-}
-
-void request_give_back(struct request *request) {
-    struct spares *spares = own_spares();
-    if (OPAL_UNLIKELY(spares->count == MOST_SPARES)) {
-        OBJ_RELEASE(request);
-        return;
-    }
     request->next_spare = spares->first;
     spares->first = request;
     spares->count++;
 }
 
-ompi_request_t *request_publish(struct request *request, ompi_communicator_t *comm) {
+static inline struct spares *some_spares(void) {
+    struct spares *spares = own_spares();
+    if (OPAL_UNLIKELY(!spares->first)) {
+        struct request *request = OBJ_NEW(pml_corewire_request_t);
+        if (!request) lack_memory();
+        add_spare(spares, request);
+    }
+    return spares;
+}
+
+struct request *request_next(void) { return some_spares()->first; }
+
+struct request *request_take(ompi_communicator_t *comm) {
+    struct spares *spares = some_spares();
+    struct request *request = spares->first;
+    spares->first = request->next_spare;
+    spares->count--;
     OBJ_RETAIN(comm);
     request->base.req_mpi_object.comm = comm;
-    return &request->base;
+    return request;
 }
 
 static void unmake(struct request *request) {
     if (request->base.req_persistent) OMPI_DATATYPE_RELEASE(request->arguments.type);
     OBJ_RELEASE(request->base.req_mpi_object.comm);
-    request_give_back(request);
+    struct spares *spares = own_spares();
+    if (OPAL_LIKELY(spares->count < MOST_SPARES))
+        add_spare(spares, request);
+    else
+        OBJ_RELEASE(request);
 }
 
 void request_complete(struct request *request, int error) {
@@ -127,13 +131,14 @@ void request_complete(struct request *request, int error) {
 
 ompi_request_t *request_make_persistent(ompi_communicator_t *comm, void (*start)(struct request *),
                                         struct arguments arguments) {
-    struct request *request = request_take();
+    struct request *request = request_take(comm);
     OMPI_REQUEST_INIT(&request->base, true);
     OMPI_DATATYPE_RETAIN(arguments.type);
+    request->base.req_status = ompi_status_empty;
     request->holders = 1;
     request->start = start;
     request->arguments = arguments;
-    return request_publish(request, comm);
+    return &request->base;
 }
 
 int requests_start(size_t count, ompi_request_t **requests) {
@@ -143,6 +148,7 @@ int requests_start(size_t count, ompi_request_t **requests) {
         if (!REQUEST_COMPLETE(&request->base)) return MPI_ERR_REQUEST;
         request->base.req_complete = REQUEST_PENDING;
         request->base.req_state = OMPI_REQUEST_ACTIVE;
+        request->base.req_status.MPI_ERROR = MPI_SUCCESS;
         OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
         request->start(request);
     }

@@ -34,11 +34,11 @@ int requests_open(void);
 void requests_close(void);
 
 // A request for an operation that is about to start.
-struct request *request_take(void);
+struct request *request_take(ompi_communicator_t *comm);
 
-// Then either it is for the program, and its operation may have ended already; or it was not needed.
-ompi_request_t *request_publish(struct request *request, ompi_communicator_t *comm);
-void request_give_back(struct request *request);
+// The one that this thread will take next, unless it makes progress or frees a request first. An operation may be given
+// it, and may even end it, before that.
+struct request *request_next(void);
 
 // Ends its operation. The rest of the status has been filled in.
 void request_complete(struct request *request, int error);

@@ -18,7 +18,10 @@ struct envelope {
     uint64_t bits, word;
 };
 
+// Begins every send, and may make progress.
 static inline struct envelope address(ompi_communicator_t *comm, int destination, int tag) {
+    static atomic_uint sends;
+    if (OPAL_UNLIKELY(context_count(&sends) % SENDS_BETWEEN_POLLS == 0)) context_progress();
     const struct route *route = communicator_route(comm, destination);
     return (struct envelope){route->peer, communicator_bits(route->index, tag), (uint64_t)comm->c_my_rank};
 }
@@ -39,11 +42,8 @@ typedef void on_sent_t(cw_context *from, cw_status status, void *const *state);
 // What `start` returns if the callback is still to come. No error code has this value.
 enum { UNDER_WAY = INT32_MAX };
 
-static inline int start(const struct arguments *send, ompi_communicator_t *comm, on_sent_t *callback, void *waiter) {
-    static atomic_uint sends;
-    if (OPAL_UNLIKELY(context_count(&sends) % SENDS_BETWEEN_POLLS == 0)) context_progress();
-
-    struct envelope to = address(comm, send->rank, send->tag);
+// It makes no progress.
+static inline int start(const struct arguments *send, struct envelope to, on_sent_t *callback, void *waiter) {
     struct data data;
     datatype_describe(&data, send->buffer, send->count, send->type, SENDING);
     cw_completion done = {sizeof done, callback, {waiter, data.packer, (void *)(uintptr_t)to.peer}};
@@ -59,10 +59,10 @@ static void on_copy_sent(cw_context *from UNUSED, cw_status status, void *const 
 }
 
 // Only a message that has to wait takes room in the buffer that the program has attached.
-static int send_buffered(const struct arguments *send, ompi_communicator_t *comm) {
+__attribute__((noinline)) static int send_buffered(const struct arguments *send, struct envelope to) {
     struct data data;
     datatype_describe(&data, send->buffer, send->count, send->type, SENDING);
-    cw_status status = post(address(comm, send->rank, send->tag), &data, CW_SEND_NO_QUEUE, NULL);
+    cw_status status = post(to, &data, CW_SEND_NO_QUEUE, NULL);
     datatype_release(data.packer);
     if (status == CW_OK || status == CW_QUEUED) return MPI_SUCCESS;
 
@@ -72,16 +72,15 @@ static int send_buffered(const struct arguments *send, ompi_communicator_t *comm
     if (!copy) return MPI_ERR_BUFFER;
     datatype_pack(send->buffer, send->count, send->type, copy);
     struct arguments packed = {copy, data.length, MPI_PACKED, send->rank, send->tag, MCA_PML_BASE_SEND_STANDARD};
-    int result = start(&packed, comm, on_copy_sent, copy);
+    int result = start(&packed, to, on_copy_sent, copy);
     if (result == UNDER_WAY) return MPI_SUCCESS;
     mca_pml_base_bsend_request_free(copy);
     return result;
 }
 
-static inline int start_any(const struct arguments *send, ompi_communicator_t *comm, on_sent_t *callback,
-                            void *waiter) {
-    return OPAL_UNLIKELY(send->mode == MCA_PML_BASE_SEND_BUFFERED) ? send_buffered(send, comm)
-                                                                   : start(send, comm, callback, waiter);
+static inline int start_any(const struct arguments *send, struct envelope to, on_sent_t *callback, void *waiter) {
+    return OPAL_UNLIKELY(send->mode == MCA_PML_BASE_SEND_BUFFERED) ? send_buffered(send, to)
+                                                                   : start(send, to, callback, waiter);
 }
 
 struct blocked {
@@ -99,33 +98,36 @@ int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int destin
              ompi_communicator_t *comm) {
     struct blocked blocked = {.is_done = false};
     struct arguments send = {(void *)buffer, count, type, destination, tag, mode};
-    int result = start_any(&send, comm, on_blocking_sent, &blocked);
+    int result = start_any(&send, address(comm, destination, tag), on_blocking_sent, &blocked);
     if (OPAL_LIKELY(result != UNDER_WAY)) return result;
     context_wait(&blocked.is_done);
     return blocked.result;
 }
 
+static void end(struct request *request, int result) {
+    request->base.req_status = ompi_status_empty;
+    request_complete(request, result);
+}
+
 static void on_request_sent(cw_context *from UNUSED, cw_status status, void *const *state) {
-    if (context) request_complete(state[WAITER], finish(status, state));
+    if (context) end(state[WAITER], finish(status, state));
 }
 
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int destination, int tag, send_mode_t mode,
-              ompi_communicator_t *comm, ompi_request_t **result_request) {
-    struct request *request = request_take();
+              ompi_communicator_t *comm, ompi_request_t **request) {
+    // Most sends end at once, and then touch no request.
     struct arguments send = {(void *)buffer, count, type, destination, tag, mode};
-    int result = start_any(&send, comm, on_request_sent, request);
-    if (result == UNDER_WAY) {
-        *result_request = request_publish(request, comm);
-        return MPI_SUCCESS;
-    }
-    request_give_back(request);
-    *result_request = &ompi_request_empty;
+    struct envelope to = address(comm, destination, tag);
+    int result = start_any(&send, to, on_request_sent, request_next());
+    *request = result == UNDER_WAY ? &request_take(comm)->base : &ompi_request_empty;
     return result;
 }
 
 static void start_persistent(struct request *request) {
-    int result = start_any(&request->arguments, request->base.req_mpi_object.comm, on_request_sent, request);
-    if (result != UNDER_WAY) request_complete(request, result);
+    const struct arguments *send = &request->arguments;
+    struct envelope to = address(request->base.req_mpi_object.comm, send->rank, send->tag);
+    int result = start_any(send, to, on_request_sent, request);
+    if (result != UNDER_WAY) end(request, result);
 }
 
 int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int destination, int tag,

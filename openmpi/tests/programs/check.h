@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -39,6 +40,8 @@ static inline int holds(const uint8_t *bytes, size_t length, uint32_t seed) {
         if (bytes[at] != pattern(seed, at)) return 0;
     return 1;
 }
+
+static inline int has_pml(void) { return !strcmp(getenv("OMPI_MCA_pml"), "corewire"); }
 
 // With these two, ranks wait for each other by files in the job's directory, and make no MPI call.
 static inline void tell(const char *file) { CHECK(!fclose(fopen(file, "w"))); }

@@ -31,9 +31,10 @@ static void make_types(void) {
     MPI_Type_create_hindexed(3, (int[]){2, 2, 2}, (MPI_Aint[]){16, 48, 80}, MPI_DOUBLE, next());
     MPI_Type_indexed(3, (int[]){1, 4, 2}, (int[]){9, 0, 6}, MPI_DOUBLE, next());
     MPI_Type_create_subarray(3, (int[]){6, 7, 8}, (int[]){4, 5, 3}, (int[]){1, 2, 3}, MPI_ORDER_C, MPI_FLOAT, next());
-    // No element of these lines up with the end of a fragment.
+    // No element of these lines up with the end of a fragment. ob1 crashes on a part of the longest.
+    MPI_Datatype longest = has_pml() ? MPI_C_LONG_DOUBLE_COMPLEX : MPI_LONG_DOUBLE;
     MPI_Type_create_struct(3, (int[]){1, 2, 1}, (MPI_Aint[]){0, 8, 32},
-                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, MPI_C_LONG_DOUBLE_COMPLEX}, next());
+                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, longest}, next());
     MPI_Type_create_struct(2, (int[]){3, 40}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE}, next());
     MPI_Type_contiguous(0, MPI_INT, next());
     for (int i = 0; i < type_count; i++) MPI_Type_commit(&types[i]);

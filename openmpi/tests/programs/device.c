@@ -82,7 +82,7 @@ int main(void) {
         receive_on_device(host, lengths[i], lengths[i]);
         receive_on_device(host, lengths[i], lengths[i] / 2);
         // ob1 would call parts of the GPU that are not faked.
-        if (!strcmp(getenv("OMPI_MCA_pml"), "corewire")) send_from_device(host, lengths[i]);
+        if (has_pml()) send_from_device(host, lengths[i]);
         MPI_Barrier(MPI_COMM_WORLD);
         put_and_get_from_device(window, lengths[i]);
     }
