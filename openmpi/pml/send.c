@@ -120,7 +120,7 @@ int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int desti
     struct envelope to = address(comm, destination, tag);
     int result = start_any(&send, to, on_request_sent, request_next());
     *request = result == UNDER_WAY ? &request_take(comm)->base : &ompi_request_empty;
-    return result;
+    return result == UNDER_WAY ? MPI_SUCCESS : result;
 }
 
 static void start_persistent(struct request *request) {

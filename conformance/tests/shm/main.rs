@@ -94,7 +94,8 @@ fn main() {
     all.extend(jobs![shm, 1; fork::a_child_closes_a_context_that_has_a_progress_thread]);
     for transports in ["shm", "shm,tcp"] {
         let subject = shm.clone().variant(&transports.replace(',', "_")).set("TRANSPORTS", transports);
-        all.extend(jobs![subject.clone().set("INTERFACES", "127.0.0.1"), 2;
+        // The helper thread could learn of the death before the connect.
+        all.extend(jobs![subject.without_helper().set("INTERFACES", "127.0.0.1"), 2;
             death::before_a_connect_loses_nothing_that_the_dead_peer_sent,
         ]);
     }

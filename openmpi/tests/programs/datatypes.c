@@ -1,6 +1,7 @@
 // Sends each of many datatypes as itself and as packed bytes, both ways, and compares with MPI_Pack and MPI_Unpack.
 
-#include <string.h>
+#include <complex.h>
+#include <stddef.h>
 
 #include "check.h"
 
@@ -31,10 +32,9 @@ static void make_types(void) {
     MPI_Type_create_hindexed(3, (int[]){2, 2, 2}, (MPI_Aint[]){16, 48, 80}, MPI_DOUBLE, next());
     MPI_Type_indexed(3, (int[]){1, 4, 2}, (int[]){9, 0, 6}, MPI_DOUBLE, next());
     MPI_Type_create_subarray(3, (int[]){6, 7, 8}, (int[]){4, 5, 3}, (int[]){1, 2, 3}, MPI_ORDER_C, MPI_FLOAT, next());
-    // No element of these lines up with the end of a fragment. ob1 crashes on a part of the longest.
-    MPI_Datatype longest = has_pml() ? MPI_C_LONG_DOUBLE_COMPLEX : MPI_LONG_DOUBLE;
+    // No element of these lines up with the end of a fragment.
     MPI_Type_create_struct(3, (int[]){1, 2, 1}, (MPI_Aint[]){0, 8, 32},
-                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, longest}, next());
+                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE, MPI_C_DOUBLE_COMPLEX}, next());
     MPI_Type_create_struct(2, (int[]){3, 40}, (MPI_Aint[]){0, 8}, (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE}, next());
     MPI_Type_contiguous(0, MPI_INT, next());
     for (int i = 0; i < type_count; i++) MPI_Type_commit(&types[i]);
@@ -82,6 +82,23 @@ static void try_absolute_addresses(void) {
     MPI_Type_free(&type);
 }
 
+// Open MPI's convertor crashes on a part of one. Its padding need not be copied, so values are compared.
+static void try_the_longest_element(void) {
+    enum { ITEMS = 5000 };
+    static struct item {
+        char letter;
+        long double _Complex number;
+    } from[ITEMS], to[ITEMS];
+    MPI_Datatype type;
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, offsetof(struct item, number)},
+                           (MPI_Datatype[]){MPI_CHAR, MPI_C_LONG_DOUBLE_COMPLEX}, &type);
+    MPI_Type_commit(&type);
+    for (int i = 0; i < ITEMS; i++) from[i] = (struct item){(char)i, CMPLXL(i / 3.0L, -i / 7.0L)};
+    swap(from, ITEMS, type, to, ITEMS, type);
+    for (int i = 0; i < ITEMS; i++) CHECK(to[i].letter == from[i].letter && to[i].number == from[i].number);
+    MPI_Type_free(&type);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     fill(out, ARENA, 0);
@@ -93,6 +110,7 @@ int main(void) {
         for (int j = 0; j < COUNT(counts); j++) try(types[i], counts[j]);
     }
     try_absolute_addresses();
+    try_the_longest_element();
     for (int i = 0; i < type_count; i++) MPI_Type_free(&types[i]);
     MPI_Finalize();
 }

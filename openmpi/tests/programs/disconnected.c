@@ -5,11 +5,12 @@
 
 #include "check.h"
 
-// The process that mpirun watches outlives the rank.
+// The process that mpirun watches outlives the rank, and ends the job.
 static void watch(pid_t child) {
     waitpid(child, NULL, 0);
     tell("killed");
-    pause();
+    compute_until("finished");
+    _exit(1);
 }
 
 int main(int argc, char **argv) {
@@ -35,5 +36,6 @@ int main(int argc, char **argv) {
         MPI_Iprobe(0, 0, MPI_COMM_SELF, &(int){0}, MPI_STATUS_IGNORE);
     puts("the parent has gone on");
     fflush(stdout);
-    MPI_Abort(MPI_COMM_WORLD, 3);
+    tell("finished");
+    pause();
 }
