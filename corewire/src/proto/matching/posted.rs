@@ -1,7 +1,10 @@
 //! The receives that wait for a message. A message goes to the oldest that takes it.
 //!
-//! Those with no ignore mask are found by hash, and the others stand in one queue. Sequence numbers keep the order
-//! among them all.
+//! The newest stand in the order of their posting, where most messages find theirs near the front. Only when one does
+//! not are they indexed: by hash if they have no ignore mask, and otherwise in one queue. Sequence numbers keep the
+//! order among those, which are all older than any that is not indexed.
+
+use std::collections::VecDeque;
 
 use corewire_btl::Peer;
 
@@ -13,63 +16,67 @@ use super::{
     slab::{Number, Slab},
 };
 
+/// A message looks at so many receives, one by one, in less time than it takes to index them.
+const MOST_SCANNED: usize = 8;
+
 struct Waiting<T> {
     pattern: Pattern,
+    /// It is 0 until the receive is indexed.
     sequence: u64,
     receive: T,
 }
 
 pub struct Posted<T> {
     slab: Slab<Waiting<T>>,
+    unindexed: VecDeque<Number>,
     /// A receive for any peer has a name of its own.
     hashed: Index,
     masked: Queue,
     links: Links<()>,
-    len: usize,
-    /// How many have a mask, or are for any peer.
+    indexed: usize,
+    /// How many of those have a mask, or are for any peer.
     wild: usize,
     sequence: u64,
 }
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        let (slab, hashed, masked, links, len, wild, sequence) = Default::default();
-        Self { slab, hashed, masked, links, len, wild, sequence }
+        let (slab, unindexed, hashed, masked, links, indexed, wild, sequence) = Default::default();
+        Self { slab, unindexed, hashed, masked, links, indexed, wild, sequence }
     }
 }
 
 impl<T> Posted<T> {
     pub fn len(&self) -> usize {
-        self.len
+        self.indexed + self.unindexed.len()
     }
 
     /// Every receive, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (Number, &Pattern)> {
-        self.slab.iter().map(|(number, waiting)| (number, &waiting.pattern)).take(self.len)
+        self.slab.iter().map(|(number, waiting)| (number, &waiting.pattern)).take(self.len())
     }
 
     /// Adds what `receive` makes, and returns its id.
     #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, receive: impl FnOnce() -> T) -> u64 {
-        let sequence = self.sequence;
         let (number, id) = self.slab.insert(
             #[inline(always)]
-            || Waiting { pattern, sequence, receive: receive() },
+            || Waiting { pattern, sequence: 0, receive: receive() },
         );
-        (self.sequence, self.len) = (sequence + 1, self.len + 1);
-        self.wild += usize::from(pattern.is_wild());
-        match pattern.ignore {
-            0 => self.hashed.push(number, (pattern.peer, pattern.bits)),
-            _ => self.links.push(&mut self.masked, number, ()),
-        }
+        self.unindexed.push_back(number);
         id
     }
 
     /// The oldest receive for a message from `peer` with these `bits`.
     #[inline(always)]
-    pub fn find(&self, peer: Peer, bits: u64) -> Option<Number> {
-        let exact = self.hashed.find((peer, bits));
-        if self.wild == 0 { exact } else { self.find_among_wild(peer, bits, exact) }
+    pub fn find(&mut self, peer: Peer, bits: u64) -> Option<Number> {
+        if self.indexed == 0 {
+            let oldest = *self.unindexed.front()?;
+            if self.slab[oldest].pattern.takes(peer, bits) {
+                return Some(oldest);
+            }
+        }
+        self.search(peer, bits)
     }
 
     /// The receive with this `id`, if it is still there.
@@ -84,14 +91,63 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub fn remove(&mut self, number: Number) {
-        let pattern = self.slab[number].pattern;
+        if self.unindexed.pop_front_if(|oldest| *oldest == number).is_none() {
+            self.unlink(number);
+        }
         self.slab.remove(number);
-        self.len -= 1;
+    }
+
+    #[inline(never)]
+    fn search(&mut self, peer: Peer, bits: u64) -> Option<Number> {
+        let mut scanned = self.unindexed.iter().copied().take(MOST_SCANNED);
+        let found = self.find_indexed(peer, bits);
+        let found = found.or_else(|| scanned.find(|&number| self.slab[number].pattern.takes(peer, bits)));
+        if found.is_some() || self.unindexed.len() <= MOST_SCANNED {
+            return found;
+        }
+        self.index_all();
+        self.find_indexed(peer, bits)
+    }
+
+    #[inline(never)]
+    fn unlink(&mut self, number: Number) {
+        if self.slab[number].sequence == 0 {
+            match self.unindexed.iter().take(MOST_SCANNED).position(|&other| other == number) {
+                Some(place) => {
+                    self.unindexed.remove(place);
+                    return;
+                }
+                None => self.index_all(),
+            }
+        }
+        let pattern = self.slab[number].pattern;
+        self.indexed -= 1;
         self.wild -= usize::from(pattern.is_wild());
         match pattern.ignore {
             0 => self.hashed.unlink(number),
             _ => self.links.unlink(&mut self.masked, number),
         }
+    }
+
+    #[inline(never)]
+    fn index_all(&mut self) {
+        self.indexed += self.unindexed.len();
+        for number in self.unindexed.drain(..) {
+            let Waiting { pattern, sequence, .. } = &mut self.slab[number];
+            self.sequence += 1;
+            *sequence = self.sequence;
+            self.wild += usize::from(pattern.is_wild());
+            match pattern.ignore {
+                0 => self.hashed.push(number, (pattern.peer, pattern.bits)),
+                _ => self.links.push(&mut self.masked, number, ()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn find_indexed(&self, peer: Peer, bits: u64) -> Option<Number> {
+        let exact = self.hashed.find((peer, bits));
+        if self.wild == 0 { exact } else { self.find_among_wild(peer, bits, exact) }
     }
 
     #[inline(never)]
