@@ -3,6 +3,7 @@
 //! - Loads that pile up on a polled line must all be undone when it changes. So idle looks go one at a time.
 //! - A reader that has caught up with a stream takes each line while it is still being filled. So it then
 //!   gives the writer a head start.
+//! - A caller that finds nothing for long may be looking between pieces of its own work, which a pause would hold up.
 
 use std::{
     hint,
@@ -19,6 +20,9 @@ const MOST_SKIPPED: u32 = 100;
 /// An answer from a near core comes within so many looks. Later ones pause, which spares the core's other thread
 /// and leaves a far writer the line for longer.
 const BRISK_LOOKS: u32 = 10;
+/// One from a far core comes within so many. After them, only one look in `PAUSE_INTERVAL` pauses.
+const EXPECTANT_LOOKS: u32 = 48;
+const PAUSE_INTERVAL: u32 = 32;
 
 #[derive(Debug, Default)]
 pub struct Backoff {
@@ -27,7 +31,8 @@ pub struct Backoff {
     /// How many messages the context had sent at the last look.
     sent: u64,
     streak: usize,
-    brisk_looks: u32,
+    /// How many looks have found nothing since the last send. A message that comes counts as the brisk ones.
+    idle_looks: u32,
 }
 
 impl Backoff {
@@ -35,7 +40,7 @@ impl Backoff {
     #[inline(always)]
     pub fn before_look(&mut self, sent: u64) -> bool {
         if sent != self.sent {
-            (self.resume, self.sent, self.streak, self.brisk_looks) = (None, sent, 0, BRISK_LOOKS);
+            (self.resume, self.sent, self.streak, self.idle_looks) = (None, sent, 0, 0);
         }
         self.resume.is_none() || self.is_head_start_over()
     }
@@ -46,11 +51,15 @@ impl Backoff {
     pub fn after_look(&mut self, messages: usize, goes_on: bool) -> bool {
         if messages > 0 {
             self.streak += messages;
+            self.idle_looks = self.idle_looks.min(BRISK_LOOKS);
             return self.streak >= STREAK;
-        } else if self.brisk_looks > 0 {
-            self.brisk_looks -= 1;
+        }
+        self.idle_looks = self.idle_looks.wrapping_add(1);
+        if self.idle_looks <= BRISK_LOOKS {
             finish_loads();
-        } else if !goes_on {
+        } else if !goes_on
+            && (self.idle_looks <= EXPECTANT_LOOKS || self.idle_looks.is_multiple_of(PAUSE_INTERVAL))
+        {
             hint::spin_loop();
         }
         false
