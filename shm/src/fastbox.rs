@@ -24,6 +24,7 @@ use crate::{
 pub const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
 /// How far ahead a writer fetches. The reader had those lines last, so each store would otherwise wait for one.
 const PREFETCH: usize = 1024;
+const SHORTEST_BURST: usize = 2 * LINE;
 /// A reader of a ring this large publishes its cursor once in a quarter lap, and otherwise at once.
 const LAZY_RING: usize = 4096;
 
@@ -76,6 +77,8 @@ pub struct Writer {
     limit: usize,
     /// From `at` up to here, the first word of each line is 0.
     zeroed: usize,
+    /// Where the last turn began in this ring.
+    turn: usize,
     /// The position of the start of this lap.
     lap: u64,
     /// The position at which this ring was entered.
@@ -89,7 +92,7 @@ impl Writer {
         ring.word(0).store(0, Relaxed);
         cursor.store(FIRST_POSITION, Relaxed);
         let limit = ring.size() - Header::SIZE;
-        Self { ring, at: 0, limit, zeroed: 0, lap: FIRST_POSITION, entered: FIRST_POSITION, cursor }
+        Self { ring, at: 0, limit, zeroed: 0, turn: 0, lap: FIRST_POSITION, entered: FIRST_POSITION, cursor }
     }
 
     /// Claims a packed record for a body of `len` bytes, if there is known to be room.
@@ -130,6 +133,16 @@ impl Writer {
             self.zero(line);
         }
         self.zeroed = line;
+    }
+
+    /// Notes that a turn begins. If the last was a burst, this is likely one too, and it starts to take those lines
+    /// together. It has fetched them once, but the reader's CPU has read ahead of the last burst since.
+    #[inline(always)]
+    pub fn begin_turn(&mut self) {
+        let last = self.at.saturating_sub(mem::replace(&mut self.turn, self.at));
+        if last > SHORTEST_BURST {
+            self.prefetch(last.min(PREFETCH));
+        }
     }
 
     /// Starts to take the lines of the next record, if its body has `len` bytes.

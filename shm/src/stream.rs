@@ -135,6 +135,7 @@ impl Stream {
     fn claim_turn(&mut self, header: Header, len: usize) -> Option<Claim> {
         let (own, peers) = (self.stamp, self.heard.stamp());
         let mut stamp = own.in_answer_to(peers);
+        self.writer.begin_turn();
         let claim = if len <= mailbox::CAPACITY && own.agrees_on_mail(peers) && own.is_answered_by(peers) {
             stamp = stamp.after_posting();
             Claim { header: header.stamped(stamp), record: self.mailbox.outgoing() }
