@@ -2,7 +2,7 @@
 # It always compiles, since that takes seconds and the Open MPI may be another than last time.
 
 MPICC ?= mpicc
-CFLAGS ?= -O2 -g -flto=auto
+CFLAGS ?= -O3 -g -flto=auto
 LIBRARY ?= ../target/release/libcorewire.a
 OUTPUT ?= $(dir $(LIBRARY))openmpi
 # For an Open MPI without internal headers: the absolute directories that hold those of another copy, and PMIx's.

@@ -82,7 +82,7 @@ static void check_message_size(const char *name, size_t size) {
 }
 
 void module_open(bool threads) {
-    context_acquire(threads);
+    context_open(threads);
     check_message_size("btl_corewire_eager_limit", module.base.btl_eager_limit);
     check_message_size("btl_corewire_max_send_size", module.base.btl_max_send_size);
     module.header_limit = context_limit(CW_LIMIT_HEADER);
@@ -91,11 +91,12 @@ void module_open(bool threads) {
 // The context makes its own progress. This only starts what has been waiting for room.
 int module_progress(void) {
     if (OPAL_UNLIKELY(deferred_count > 0)) deferred_start_all();
-    send_overflow();
+    if (OPAL_UNLIKELY(overflow_count > 0)) send_overflow();
     return 0;
 }
 
 static int module_close(mca_btl_base_module_t *btl) {
     module_listen(btl, NULL);
-    return context_release();
+    context_close();
+    return OPAL_SUCCESS;
 }

@@ -59,7 +59,8 @@ int send_commit(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_d
 int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor,
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor);
-// Tries again each control message that found no room.
+// How many control messages have found no room, and the call that tries them again.
+extern atomic_size_t overflow_count;
 void send_overflow(void);
 
 // memory.c

@@ -24,7 +24,7 @@ _Static_assert(sizeof(struct fragment) <= 256, "a fragment must fit the least CW
 
 static STAILQ_HEAD(, fragment) overflow = STAILQ_HEAD_INITIALIZER(overflow);
 static pthread_mutex_t overflow_lock = PTHREAD_MUTEX_INITIALIZER;
-static atomic_size_t overflow_count;
+atomic_size_t overflow_count;
 
 // What btl_send returns for a message that has gone.
 enum { SENT = 1 };
@@ -135,7 +135,7 @@ static struct fragment *send_first(cw_status *status) {
 
 void send_overflow(void) {
     cw_status status;
-    for (struct fragment *fragment; overflow_count > 0 && (fragment = send_first(&status));) {
+    for (struct fragment *fragment; (fragment = send_first(&status));) {
         if (status != CW_QUEUED) on_sent(context, status, (void *[]){fragment->endpoint, fragment});
     }
 }

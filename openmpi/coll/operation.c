@@ -27,13 +27,26 @@ static inline int conclude(cw_group group, stages_t stages, int error) {
     return OPAL_UNLIKELY(error) ? operation_refuse(group, error) : OMPI_SUCCESS;
 }
 
+struct waiting {
+    cw_group group;
+    cw_status status;
+};
+
+static bool has_ended(void *argument) {
+    struct waiting *waiting = argument;
+    return (waiting->status = cw_group_check(context, waiting->group)) != CW_QUEUED;
+}
+
 int operation_wait(cw_group group, const cw_collective *collective, stages_t stages) {
-    cw_status status = cw_collect(context, group, collective, NULL);
-    for (size_t polls = 0; status == CW_QUEUED; polls++) {
-        // Another thread may end it too, which a long wait has to see.
-        if (context_wait_more(polls) || polls >= CONTEXT_SHORT_WAIT) status = cw_group_check(context, group);
+    struct waiting waiting = {group, cw_collect(context, group, collective, NULL)};
+    // Only a poll in which something happens can end it, unless another thread does, which a long wait sees.
+    for (size_t polls = 0; waiting.status == CW_QUEUED; polls++) {
+        if (OPAL_UNLIKELY(polls == CONTEXT_SHORT_WAIT))
+            context_wait_long(has_ended, &waiting);
+        else if (context_poll())
+            has_ended(&waiting);
     }
-    return conclude(group, stages, error_of(status));
+    return conclude(group, stages, error_of(waiting.status));
 }
 
 static void release(ompi_request_t *request) {

@@ -10,15 +10,12 @@
 #include "peers.h"
 
 // `opal_progress` takes several times as long as the context's, and delays a message that arrives meanwhile.
-enum { POLLS_FOR_EACH_FULL_ONE = 64 };
+enum { POLLS_FOR_EACH_FULL_ONE = 256 };
 
 cw_context *context;
 
-// Open MPI starts and ends its components on one thread.
-static int users;
-
-void context_acquire(bool threads) {
-    if (users++) return;
+void context_open(bool threads) {
+    if (context) return;
     cw_options *options = NULL;
     // A component that starts a thread says so through `opal_using_threads`.
     uint32_t flags = threads || opal_using_threads() ? CW_OPEN_SHARED : 0;
@@ -29,8 +26,8 @@ void context_acquire(bool threads) {
     opal_progress_register(context_progress);
 }
 
-int context_release(void) {
-    if (--users) return OPAL_SUCCESS;
+void context_close(void) {
+    if (!context) return;
     opal_progress_unregister(context_progress);
     cw_context *closing = context;
     context = NULL;
@@ -38,7 +35,6 @@ int context_release(void) {
     hooks_disconnect();
     peers_close();
     if (status != CW_OK) failure_exit("cannot close: %s", cw_last_error());
-    return OPAL_SUCCESS;
 }
 
 size_t context_limit(uint32_t which) {
@@ -63,4 +59,14 @@ bool context_poll(void) {
         return context_progress() > 0;
     opal_progress();
     return true;
+}
+
+void context_wait_long(bool (*condition)(void *argument), void *argument) {
+    static atomic_uint waiters;
+    waiters++;
+    do {
+        if (waiters > 1) sched_yield();
+        context_poll();
+    } while (!condition(argument));
+    waiters--;
 }

@@ -11,9 +11,10 @@
 // Null from the moment that it starts to close: the layers above have gone by then, and hear no more.
 extern cw_context *context;
 
-// The first component to start opens the context, and the last to end closes it.
-void context_acquire(bool threads);
-int context_release(void);
+// The first component to start opens the context, and the first to end closes it. All traffic is over by then, and a
+// tool that holds MPI_T keeps the BTL from ever ending.
+void context_open(bool threads);
+void context_close(void);
 
 // The value of one of `CW_LIMIT_*`.
 size_t context_limit(uint32_t which);
@@ -32,18 +33,22 @@ static inline unsigned context_count(atomic_uint *counter) {
 // context alone, and nothing happened.
 bool context_poll(void);
 
-// After this many polls, a wait is long enough for the cost of giving way to other threads not to count.
+// After this many polls a wait is long, and the cost of agreeing with other threads no longer counts.
 enum { CONTEXT_SHORT_WAIT = 512 };
 
-// Polls once, for a wait that has done so `polls` times.
-static inline bool context_wait_more(size_t polls) {
-    if (OPAL_UNLIKELY(polls >= CONTEXT_SHORT_WAIT) && opal_using_threads()) sched_yield();
-    return context_poll();
+// Makes progress until `condition` holds, and shares the CPU with other threads that do.
+void context_wait_long(bool (*condition)(void *argument), void *argument);
+
+static inline void context_wait_until(bool (*condition)(void *argument), void *argument) {
+    for (size_t polls = 0; !condition(argument); polls++) {
+        if (OPAL_UNLIKELY(polls == CONTEXT_SHORT_WAIT)) return context_wait_long(condition, argument);
+        context_poll();
+    }
 }
 
+static inline bool context_is_set(void *flag) { return atomic_load_explicit((atomic_bool *)flag, memory_order_acquire); }
+
 // Makes progress until a completion has set `done`.
-static inline void context_wait(const atomic_bool *done) {
-    for (size_t polls = 0; !atomic_load_explicit(done, memory_order_acquire); polls++) context_wait_more(polls);
-}
+static inline void context_wait(const atomic_bool *done) { context_wait_until(context_is_set, (void *)done); }
 
 #endif

@@ -69,7 +69,7 @@ static mca_pml_base_module_t *start(int *priority, bool progress_threads, bool m
 #if OPAL_MAJOR_VERSION == 5 && OPAL_ENABLE_FT_MPI
     if (ompi_ftmpi_enabled) failure_exit("the PML has no fault tolerance (ULFM): use `corewire mpirun --btl`");
 #endif
-    context_acquire(mpi_threads);
+    context_open(mpi_threads);
     // One-sided programs use the BTL, which 5.0 leaves it to the PML to start.
     if (requests_open() != OMPI_SUCCESS || mca_bml_base_init(progress_threads, mpi_threads) != OMPI_SUCCESS)
         failure_exit("cannot start the PML: out of resources");
@@ -86,8 +86,9 @@ static int end(void) {
     is_started = false;
     wait_uninstall();
     peers_is_needed = NULL;
+    context_close();
     requests_close();
-    return context_release();
+    return OMPI_SUCCESS;
 }
 
 EXPORTED mca_pml_base_component_t mca_pml_corewire_component = {

@@ -18,38 +18,45 @@ static ompi_message_t *make_message(ompi_communicator_t *comm, const cw_receipt 
     return message;
 }
 
-// It claims what it finds unless `message` is null.
-static cw_status look(const cw_match *match, ompi_communicator_t *comm, ompi_message_t **message,
-                      ompi_status_public_t *status) {
+struct probe {
+    cw_match match;
+    ompi_communicator_t *comm;
+    // It claims what it finds unless this is null.
+    ompi_message_t **message;
+    ompi_status_public_t *status;
+    cw_status result;
+};
+
+// Returns whether it has found a message or failed.
+static bool look(void *argument) {
+    struct probe *probe = argument;
     cw_receipt receipt = {.size = sizeof receipt};
     uint64_t claim;
-    cw_status found = cw_match_probe(context, match, &receipt, message ? &claim : NULL);
-    if (message) *message = found == CW_OK ? make_message(comm, &receipt, claim) : MPI_MESSAGE_NULL;
-    if (found == CW_OK && status != MPI_STATUS_IGNORE) communicator_describe(&receipt, receipt.length, status);
-    return found;
+    probe->result = cw_match_probe(context, &probe->match, &receipt, probe->message ? &claim : NULL);
+    bool found = probe->result == CW_OK;
+    if (probe->message) *probe->message = found ? make_message(probe->comm, &receipt, claim) : MPI_MESSAGE_NULL;
+    if (found && probe->status != MPI_STATUS_IGNORE) communicator_describe(&receipt, receipt.length, probe->status);
+    return probe->result != CW_RETRY;
 }
 
 int pml_improbe(int source, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
                 ompi_status_public_t *status) {
-    cw_match match = communicator_match(comm, source, tag);
-    cw_status result = look(&match, comm, message, status);
-    if (result == CW_RETRY) {
-        context_poll();
-        result = look(&match, comm, message, status);
+    struct probe probe = {communicator_match(comm, source, tag), comm, message, status, CW_RETRY};
+    if (!look(&probe)) {
+        opal_progress();
+        look(&probe);
     }
-    *found = result == CW_OK;
+    *found = probe.result == CW_OK;
     // A rank that has finished has simply sent no more.
-    if (result >= 0 || result == CW_ERROR_PEER_CLOSED) return MPI_SUCCESS;
-    return failure_of_call(result, "probe", match.peer);
+    if (probe.result >= 0 || probe.result == CW_ERROR_PEER_CLOSED) return MPI_SUCCESS;
+    return failure_of_call(probe.result, "probe", probe.match.peer);
 }
 
 int pml_mprobe(int source, int tag, ompi_communicator_t *comm, ompi_message_t **message,
                ompi_status_public_t *status) {
-    cw_match match = communicator_match(comm, source, tag);
-    cw_status result;
-    for (size_t polls = 0; (result = look(&match, comm, message, status)) == CW_RETRY; polls++)
-        context_wait_more(polls);
-    return result == CW_OK ? MPI_SUCCESS : failure_of_call(result, "probe", match.peer);
+    struct probe probe = {communicator_match(comm, source, tag), comm, message, status, CW_RETRY};
+    context_wait_until(look, &probe);
+    return probe.result == CW_OK ? MPI_SUCCESS : failure_of_call(probe.result, "probe", probe.match.peer);
 }
 
 int pml_iprobe(int source, int tag, ompi_communicator_t *comm, int *found, ompi_status_public_t *status) {

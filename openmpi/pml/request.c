@@ -17,6 +17,8 @@ struct spares {
 };
 
 static pthread_key_t spares_key;
+// For a program whose threads take turns.
+static struct spares sole_spares;
 
 static void unmake(struct request *request);
 
@@ -54,33 +56,39 @@ static void construct(struct request *request) {
 typedef struct request pml_corewire_request_t;
 static OBJ_CLASS_INSTANCE(pml_corewire_request_t, ompi_request_t, construct, NULL);
 
-static void free_spares(void *list) {
-    struct spares *spares = list;
-    for (struct request *request; (request = spares->first);) {
+static void free_spares(struct spares *spares) {
+    for (struct request *request; (request = spares->first); spares->count--) {
         spares->first = request->next_spare;
         OBJ_RELEASE(request);
     }
+}
+
+static void on_thread_exit(void *spares) {
+    free_spares(spares);
     free(spares);
 }
 
 __attribute__((cold, noreturn)) static void lack_memory(void) { failure_exit("cannot make a request: out of memory"); }
 
-static inline struct spares *own_spares(void) {
+static struct spares *threads_spares(void) {
     struct spares *spares = pthread_getspecific(spares_key);
     if (OPAL_LIKELY(spares)) return spares;
     if (!(spares = calloc(1, sizeof *spares)) || pthread_setspecific(spares_key, spares)) lack_memory();
     return spares;
 }
 
-int requests_open(void) { return pthread_key_create(&spares_key, free_spares) ? OMPI_ERROR : OMPI_SUCCESS; }
+static inline struct spares *own_spares(void) { return opal_using_threads() ? threads_spares() : &sole_spares; }
+
+int requests_open(void) { return pthread_key_create(&spares_key, on_thread_exit) ? OMPI_ERROR : OMPI_SUCCESS; }
 
 void requests_close(void) {
-    free_spares(own_spares());
+    free_spares(&sole_spares);
+    on_thread_exit(threads_spares());
     pthread_key_delete(spares_key);
 }
 
 // A spare is ready for an operation.
-static void add_spare(struct spares *spares, struct request *request) {
+static inline void add_spare(struct spares *spares, struct request *request) {
     OMPI_REQUEST_INIT(&request->base, false);
     request->base.req_state = OMPI_REQUEST_ACTIVE;
     request->base.req_status.MPI_ERROR = MPI_SUCCESS;
@@ -91,13 +99,15 @@ static void add_spare(struct spares *spares, struct request *request) {
     spares->count++;
 }
 
+__attribute__((cold, noinline)) static void make_spare(struct spares *spares) {
+    struct request *request = OBJ_NEW(pml_corewire_request_t);
+    if (!request) lack_memory();
+    add_spare(spares, request);
+}
+
 static inline struct spares *some_spares(void) {
     struct spares *spares = own_spares();
-    if (OPAL_UNLIKELY(!spares->first)) {
-        struct request *request = OBJ_NEW(pml_corewire_request_t);
-        if (!request) lack_memory();
-        add_spare(spares, request);
-    }
+    if (OPAL_UNLIKELY(!spares->first)) make_spare(spares);
     return spares;
 }
 

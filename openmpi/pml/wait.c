@@ -17,19 +17,33 @@ static inline bool soon_succeeds(const ompi_request_t *request) {
     return request->req_status.MPI_ERROR == MPI_SUCCESS;
 }
 
+// Ends the wait for a request that has succeeded.
+static inline void finish(ompi_request_t **request, ompi_status_public_t *status) {
+    if (OPAL_UNLIKELY((*request)->req_persistent)) {
+        usual.req_wait(request, status);
+        return;
+    }
+    if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, (*request)->req_status, false);
+    ompi_request_free(request);
+}
+
 static int wait_one(ompi_request_t **request, ompi_status_public_t *status) {
-    soon_succeeds(*request);
-    return usual.req_wait(request, status);
+    if (!soon_succeeds(*request)) return usual.req_wait(request, status);
+    finish(request, status);
+    return MPI_SUCCESS;
 }
 
 static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++) {
         if (!soon_succeeds(requests[i])) return usual.req_wait_all(count, requests, statuses);
     }
+    if (statuses == MPI_STATUSES_IGNORE) {
+        for (size_t i = 0; i < count; i++) finish(&requests[i], MPI_STATUS_IGNORE);
+        return MPI_SUCCESS;
+    }
     for (size_t i = 0; i < count; i++) {
-        ompi_status_public_t *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
-        int result = usual.req_wait(&requests[i], status);
-        if (status != MPI_STATUS_IGNORE) status->MPI_ERROR = result;
+        finish(&requests[i], &statuses[i]);
+        statuses[i].MPI_ERROR = MPI_SUCCESS;
     }
     return MPI_SUCCESS;
 }

@@ -24,7 +24,8 @@ use crate::{
 pub const FIRST_POSITION: u64 = 0u64.wrapping_sub(1024);
 /// How far ahead a writer fetches. The reader had those lines last, so each store would otherwise wait for one.
 const PREFETCH: usize = 1024;
-const SHORTEST_BURST: usize = 2 * LINE;
+/// A turn of up to so many bytes is no burst.
+const LONE_TURN: usize = 2 * LINE;
 /// A reader of a ring this large publishes its cursor once in a quarter lap, and otherwise at once.
 const LAZY_RING: usize = 4096;
 
@@ -140,7 +141,7 @@ impl Writer {
     #[inline(always)]
     pub fn begin_turn(&mut self) {
         let last = self.at.saturating_sub(mem::replace(&mut self.turn, self.at));
-        if last > SHORTEST_BURST {
+        if last > LONE_TURN {
             self.prefetch(last.min(PREFETCH));
         }
     }
