@@ -2,7 +2,7 @@
 
 import unittest
 
-from jobs import BUILD, EVERYTHING
+from jobs import BUILD, EVERYTHING, SERIES
 from setups import Setup, wanted
 
 PARTS = ("pt2pt", "coll", "datatype", "comm", "rma", "threads")
@@ -12,10 +12,17 @@ SAMPLE = {
     "pt2pt": "anyall bottom bsendfrag cancelanysrc huge_underflow icsend mprobe rqfreeb sendrecv1",
     "coll": "allred2 alltoallw_zeros coll6 iallred red_scat_block2 scatterv",
     "datatype": "getpartelm tfree",
-    "comm": "cmfree comm_idup_overlap",
+    "comm": "cmfree probe_intercomm",
     "rma": "compare_and_swap reqops test2 transpose1",
     "threads/pt2pt": "mt_mprobe_sendrecv",
 }
+
+# Open MPI's own races fail these now and then on any transport, so one run of a control says nothing. Several
+# MPI_Comm_idup calls on one communicator may start their collectives in different orders, and hang.
+RACY = ["comm/comm_idup_(isend|nb) ", "threads/comm/idup_(comm_gen|deadlock|nb) "]
+# 5.0 searches a dynamic window's regions while their owner is attaching another.
+if SERIES == 5:
+    RACY.append("rma/linked_list")
 
 
 class Cases(unittest.TestCase):
@@ -27,7 +34,7 @@ class Cases(unittest.TestCase):
         return f"mpich {self.name} {self.setup}"
 
     def fails_nothing_that_the_control_passes(self) -> None:
-        arguments = [f"--build={BUILD}/mpich-suite", *self.arguments]
+        arguments = [f"--build={BUILD}/mpich-suite", f"--without={'|'.join(RACY)}", *self.arguments]
         if self.setup.transport != "shm":
             arguments.append("--least-ranks=2")
         self.setup.run_suite("mpich-suite", arguments, one_sided=self.name in ("rma", "threads", "sample"))

@@ -4,13 +4,18 @@
 
 enum { PAGE = 4096, PAGES = 1000, SHIFTING = 8, ROUNDS = 3000 };
 
+// 5.0 takes no lock to search the regions, and so may miss one that is there, on any transport.
+#define UNTIL_FOUND(call)                                                                                    \
+    for (int error; (error = (call)) != MPI_SUCCESS;) CHECK(OMPI_MAJOR_VERSION == 5 && error == MPI_ERR_RMA_RANGE)
+
 static void work_on(MPI_Aint page, MPI_Win window) {
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
     for (int64_t round = 0, one = 1, found, before; round < ROUNDS; round++) {
-        MPI_Put(&round, 1, MPI_INT64_T, 1, page, 1, MPI_INT64_T, window);
-        MPI_Win_flush(1, window);
-        MPI_Get(&found, 1, MPI_INT64_T, 1, page, 1, MPI_INT64_T, window);
-        MPI_Fetch_and_op(&one, &before, MPI_INT64_T, 1, page + sizeof one, MPI_SUM, window);
-        MPI_Win_flush(1, window);
+        UNTIL_FOUND(MPI_Put(&round, 1, MPI_INT64_T, 1, page, 1, MPI_INT64_T, window));
+        CHECK(MPI_Win_flush(1, window) == MPI_SUCCESS);
+        UNTIL_FOUND(MPI_Get(&found, 1, MPI_INT64_T, 1, page, 1, MPI_INT64_T, window));
+        UNTIL_FOUND(MPI_Fetch_and_op(&one, &before, MPI_INT64_T, 1, page + sizeof one, MPI_SUM, window));
+        CHECK(MPI_Win_flush(1, window) == MPI_SUCCESS);
         CHECK(found == round && before == round);
     }
     MPI_Send(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
