@@ -1,6 +1,5 @@
 #include "buffer.h"
 
-#include <opal/datatype/opal_convertor.h>
 #include <stdlib.h>
 
 #include "common/failure.h"
@@ -80,29 +79,21 @@ exposure_t buffer_expose_staged(const void *address, ompi_datatype_t *type, size
     return (exposure_t){stage->bytes, stage};
 }
 
-// The convertor also knows how to reach a device.
-static void convert(stage_t *stage, bool packs) {
+static void convert(stage_t *stage, enum direction direction) {
     uint8_t *bytes = stage->bytes;
     for (const struct run *run = stage->runs; run < stage->runs + stage->run_count; run++) {
         if (!run->count) continue;
-        size_t length = run->count * stage->type->super.size;
-        struct iovec packed = {bytes, length};
-        uint32_t vectors = 1;
-        bytes += length;
-
-        opal_convertor_t convertor;
-        OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-        (packs ? opal_convertor_copy_and_prepare_for_send : opal_convertor_copy_and_prepare_for_recv)(
-            ompi_mpi_local_convertor, &stage->type->super, run->count, run->address, 0, &convertor);
-        int result = (packs ? opal_convertor_pack : opal_convertor_unpack)(&convertor, &packed, &vectors, &length);
-        OBJ_DESTRUCT(&convertor);
-        if (result != 1) failure_exit("cannot copy a collective's buffer: error %d from Open MPI", result);
+        if (direction == SENDING)
+            datatype_pack(run->address, run->count, stage->type, bytes);
+        else
+            datatype_unpack(run->address, run->count, stage->type, bytes);
+        bytes += run->count * stage->type->super.size;
     }
 }
 
-void stage_fill(stage_t *stage) { convert(stage, true); }
+void stage_fill(stage_t *stage) { convert(stage, SENDING); }
 
-void stage_drain(stage_t *stage) { convert(stage, false); }
+void stage_drain(stage_t *stage) { convert(stage, RECEIVING); }
 
 void stage_free(stage_t *stage) {
     OBJ_RELEASE(stage->type);

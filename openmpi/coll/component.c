@@ -3,7 +3,6 @@
 #include "module.h"
 
 #include <ompi/mca/pml/base/base.h>
-#include <ompi/runtime/params.h>
 #include <opal/mca/base/mca_base_pvar.h>
 #include <string.h>
 
@@ -41,20 +40,10 @@ static int register_variables(void) {
     return OMPI_SUCCESS;
 }
 
-// A revoked communicator has to end its collectives, and 5.0.7 does not tell a module of that.
-static bool tolerates_faults(void) {
-#if OPAL_MAJOR_VERSION == 5 && OPAL_ENABLE_FT_MPI
-#pragma weak ompi_ftmpi_enabled
-    return &ompi_ftmpi_enabled && ompi_ftmpi_enabled;
-#else
-    return false;
-#endif
-}
-
 // It follows the PML, which Open MPI holds every rank to, and whose context lasts as long as any communicator.
 static int start(bool progress_threads UNUSED, bool mpi_threads UNUSED) {
     const char *pml = mca_pml_base_selected_component.pmlm_version.mca_component_name;
-    if (strcmp(pml, "corewire") || tolerates_faults()) return OMPI_ERR_NOT_AVAILABLE;
+    if (strcmp(pml, "corewire")) return OMPI_ERR_NOT_AVAILABLE;
     if (mca_coll_base_module_t_class.cls_sizeof > offsetof(coll_module_t, sequences))
         failure_exit("cannot start: this Open MPI's coll modules are unlike those that the component was built for");
     return OMPI_SUCCESS;

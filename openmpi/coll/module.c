@@ -2,6 +2,7 @@
 
 #include "module.h"
 
+#include <ompi/mca/coll/base/coll_base_util.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,9 +27,20 @@ static void destruct(coll_module_t *module) {
 
 static OBJ_CLASS_INSTANCE(coll_module_t, mca_coll_base_module_t, construct, destruct);
 
+// Where 4.1's han gives up on a reduction, it calls the communicator's again, which would be this module's for ever.
+static bool reduces_with_han(ompi_communicator_t *comm) {
+    const mca_coll_base_comm_coll_t *table = comm->c_coll;
+    mca_coll_base_avail_coll_t *other;
+    OPAL_LIST_FOREACH(other, table->module_list, mca_coll_base_avail_coll_t) {
+        if (other->ac_module == table->coll_allreduce_module) return !strcmp(other->ac_component_name, "han");
+    }
+    return false;
+}
+
 // Modules are enabled from the lowest priority up, so the communicator has the best of the others by now.
 static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm) {
     coll_module_t *module = (coll_module_t *)base;
+    if (OPAL_MAJOR_VERSION == 4 && reduces_with_han(comm)) return OMPI_ERR_NOT_SUPPORTED;
 #define KEEP(name)                                                                                           \
     if (!comm->c_coll->coll_##name) return OMPI_ERR_NOT_FOUND;                                               \
     module->next.name = comm->c_coll->coll_##name;                                                           \

@@ -1,18 +1,33 @@
 #include "operation.h"
 
 #include <ompi/mca/coll/base/coll_base_util.h>
+#include <stdio.h>
 
 #include "common/failure.h"
 
-// Open MPI has checked the arguments, so what the library finds invalid is a length that differs from another.
-static int error_of(cw_status status) {
-    if (OPAL_LIKELY(status == CW_OK)) return OMPI_SUCCESS;
-    return status == CW_ERROR_INVALID ? MPI_ERR_TRUNCATE : failure_of_call(status, "end a collective", CW_ANY_PEER);
+__attribute__((cold)) static int report_mismatch(const char *reason) {
+    fprintf(stderr,
+            "corewire: rank %u: a collective's arguments do not match as MPI requires: %s. "
+            "Open MPI's own collectives may forgive that: run with `--mca coll ^corewire`\n",
+            OPAL_PROC_MY_NAME.vpid, reason);
+    return MPI_ERR_TRUNCATE;
 }
 
-int operation_refuse(cw_group group, int error) {
+// Open MPI has checked each rank's own arguments, so those that the library finds invalid do not match others.
+static int error_of(cw_status status) {
+    if (OPAL_LIKELY(status == CW_OK)) return OMPI_SUCCESS;
+    if (status == CW_ERROR_INVALID) return report_mismatch(cw_last_error());
+    return failure_of_call(status, "end a collective", CW_ANY_PEER);
+}
+
+// The other ranks would wait for a collective that this one has not started, so theirs have to fail too.
+static int give_up(cw_group group, int error) {
     cw_group_break(context, group);
     return error;
+}
+
+int operation_refuse(cw_group group) {
+    return give_up(group, report_mismatch("this rank's input and output have parts of different lengths"));
 }
 
 static void unstage(stages_t stages, int error) {
@@ -24,7 +39,7 @@ static void unstage(stages_t stages, int error) {
 
 static inline int conclude(cw_group group, stages_t stages, int error) {
     if (OPAL_UNLIKELY(stages.input || stages.output)) unstage(stages, error);
-    return OPAL_UNLIKELY(error) ? operation_refuse(group, error) : OMPI_SUCCESS;
+    return OPAL_UNLIKELY(error) ? give_up(group, error) : OMPI_SUCCESS;
 }
 
 struct waiting {
@@ -66,6 +81,7 @@ static int free_request(ompi_request_t **handle) {
 static int cancel_request(ompi_request_t *request UNUSED, int is_complete UNUSED) { return MPI_ERR_REQUEST; }
 
 static void on_end(cw_context *from UNUSED, cw_status status, void *const *state) {
+    if (!context) return;
     ompi_request_t *request = state[0];
     request->req_status.MPI_ERROR = error_of(status);
     unstage((stages_t){state[1], state[2]}, request->req_status.MPI_ERROR);

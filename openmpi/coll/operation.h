@@ -16,8 +16,8 @@ typedef struct {
 int operation_wait(cw_group group, const cw_collective *collective, stages_t stages);
 int operation_start(cw_group group, const cw_collective *collective, stages_t stages, ompi_communicator_t *comm,
                     ompi_request_t **request);
-// For one that this rank cannot take part in. The other ranks would wait for it, so their collectives fail too.
-__attribute__((cold)) int operation_refuse(cw_group group, int error);
+// For one whose two buffers have parts of different lengths.
+__attribute__((cold)) int operation_refuse(cw_group group);
 
 static inline int operation_skip(ompi_request_t **request) {
     if (request) *request = &ompi_request_empty;
@@ -47,7 +47,7 @@ static inline __attribute__((always_inline)) int operation_run(operation_t opera
     const sequence_t *sequence = &((coll_module_t *)module)->sequences[kind];
     if (OPAL_UNLIKELY(!sequence->group)) coll_module_open((coll_module_t *)module, kind, comm);
     if (OPAL_UNLIKELY(!is_varying && input.parts && output.parts && input_length != output_length))
-        return operation_refuse(sequence->group, MPI_ERR_TRUNCATE);
+        return operation_refuse(sequence->group);
 
     cw_extent *input_extents = input.counts ? sequence->extents : NULL;
     cw_extent *output_extents = output.counts ? sequence->extents + ompi_comm_size(comm) : NULL;

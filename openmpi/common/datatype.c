@@ -136,3 +136,9 @@ void datatype_pack(const void *buffer, size_t count, ompi_datatype_t *type, void
     advance(packer, packed, count * type->super.size);
     datatype_free_packer(packer);
 }
+
+void datatype_unpack(void *buffer, size_t count, ompi_datatype_t *type, const void *packed) {
+    struct packer *packer = make_packer(buffer, count, type, RECEIVING);
+    unpack(packer, 0, packed, count * type->super.size);
+    datatype_free_packer(packer);
+}

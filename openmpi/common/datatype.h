@@ -48,7 +48,8 @@ static inline void datatype_release(struct packer *packer) {
     if (OPAL_UNLIKELY(packer)) datatype_free_packer(packer);
 }
 
-// Copies all the data to one run of host memory.
+// Copies all the data to one run of host memory, and back.
 void datatype_pack(const void *buffer, size_t count, ompi_datatype_t *type, void *packed);
+void datatype_unpack(void *buffer, size_t count, ompi_datatype_t *type, const void *packed);
 
 #endif

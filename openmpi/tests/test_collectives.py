@@ -32,7 +32,15 @@ class Collectives(unittest.TestCase):
         self.passes(3, program("coll_communicators"), "100000" if EVERYTHING else "3000")
 
     def test_lengths_that_differ_are_an_error_and_no_rank_hangs(self) -> None:
-        self.passes(3, program("coll_failures"))
+        outcome = run(3, [program("coll_failures")])
+        outcome.check_carried(range(3))
+        self.assertRegex(outcome.output, r"rank 1: a collective's arguments do not match.*coll \^corewire")
+
+    def test_han_can_give_up_on_a_reduction(self) -> None:
+        # It does so on hosts that have different numbers of ranks.
+        command: list[str | Path] = ["--mca", "coll_han_priority", "50", program("coll_elsewhere")]
+        outcome = run(3, command, launcher=across_hosts(2))
+        self.assertEqual(outcome.status, 0, outcome.describe())
 
     def test_a_death_ends_the_job_with_its_reason(self) -> None:
         outcome = run(3, [program("coll_failures"), "die"])
