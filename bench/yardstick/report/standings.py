@@ -50,7 +50,8 @@ def draw_panel(left: int, title: str, cells: list[Cell | None], own: str, marks:
     svg = [text(left + PANEL_WIDTH / 2, TOP - LINE - 4, "middle", title)]
     for power in range(LOWEST, HIGHEST + 1):
         svg.append(rule(f"M{x(2**power):.1f} {TOP - LINE // 2}V{bottom - LINE // 2}", 0.25 if power else 1))
-        svg.append(text(x(2**power), bottom, "middle", f"1/{2**-power}" if power < 0 else f"{2**power}"))
+        tick = f"1/{2**-power}" if power < 0 else f"{2**power}"
+        svg.append(text(x(2**power), bottom, "middle", {LOWEST: "≤", HIGHEST: "≥"}.get(power, "") + tick))
     for index, cell in enumerate(cells):
         y = TOP + LINE * index
         svg.append(rule(f"M{left} {y}h{PANEL_WIDTH}", 0.12))
@@ -81,5 +82,5 @@ def draw_standings(block: Block, medians: Medians, layout: Layout, directory: Pa
         cells = [cells.get(place) for cells in rows]
         svg += draw_panel(LEFT + index * (PANEL_WIDTH + GAP), place.capitalize(), cells, block.of, marks)
     directory.mkdir(exist_ok=True)
-    (directory / f"{block.name}.svg").write_text("\n".join([*svg, "</svg>\n"]))
+    (directory / f"{block.name}.svg").write_text("\n".join([*svg, "</svg>\n"]), encoding="utf-8")
     return f"![{title}]({directory.name}/{block.name}.svg)"
