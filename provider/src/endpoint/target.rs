@@ -181,6 +181,7 @@ impl Endpoint {
         if let Err(errno) =
             run(&Access { request, ranges, regions: &lock(&self.domain.regions), caps: self.caps })
         {
+            log::info!("{} is refused {ranges:x?}: {errno:?}", message.peer);
             self.refuse(message);
             request.word.id().into_iter().for_each(|id| self.answer(message.peer, id, Err(errno)));
         }
