@@ -8,6 +8,7 @@ const MOST_RANKS: u64 = 1 << 24;
 const LONGEST: Duration = Duration::from_secs(86_400);
 const ANY_TIME: Kind = Kind::Time { min: Duration::ZERO, max: LONGEST };
 
+/// The choice of transports.
 pub const TRANSPORTS: Param = Param {
     name: "COREWIRE_TRANSPORTS",
     kind: Kind::List(&["self", "shm", "tcp", "ofi", "verbs", "datagram"]),
@@ -16,6 +17,7 @@ pub const TRANSPORTS: Param = Param {
            hardware, or a parameter names its provider.",
 };
 
+/// When the network is opened.
 pub const NETWORK: Param = Param {
     name: "COREWIRE_NETWORK",
     kind: Kind::Choice(&["auto", "on"]),
@@ -90,6 +92,7 @@ pub const SPIN: Param = Param {
     help: "How long a wait polls, with nothing happening, before it sleeps.",
 };
 
+/// Whether there is a helper thread.
 pub const HELPER_THREAD: Param = Param {
     name: "COREWIRE_HELPER_THREAD",
     kind: Kind::Switch,
@@ -112,6 +115,7 @@ pub const STATS: Param = Param {
     help: "At close, print a line of counters on standard error for each transport that was used.",
 };
 
+/// The level of the log.
 pub const LOG: Param = Param {
     name: "COREWIRE_LOG",
     kind: Kind::Choice(&["off", "warn", "info", "debug"]),

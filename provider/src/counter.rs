@@ -11,7 +11,8 @@ use corewire_libfabric_sys::*;
 use crate::{
     domain::Domain,
     errno::{Errno, Result},
-    object::{Head, Object, Serializer, calls, given, guarded, only_close, output, publish, table},
+    object::{Head, Object, calls, given, guarded, only_close, output, publish, table},
+    serializer::Serializer,
     wait::Waiter,
 };
 
@@ -87,9 +88,15 @@ impl Counter {
 unsafe extern "C" fn read<const WHICH: usize>(handle: *mut fid_cntr) -> u64 {
     // SAFETY: the manual's terms.
     let counter = unsafe { &*handle.cast::<Counter>() };
-    let _guard = counter.serializer.enter();
-    guarded(|| counter.look().map(drop));
-    counter.seen.get()[WHICH]
+    let mut count = 0;
+    // It has no way to report an error.
+    guarded(|| {
+        let _guard = counter.serializer.enter();
+        let looked = counter.look();
+        count = counter.seen.get()[WHICH];
+        looked.map(drop)
+    });
+    count
 }
 
 calls! {

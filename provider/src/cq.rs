@@ -18,8 +18,9 @@ use crate::{
     domain::Domain,
     endpoint::{Endpoint, Endpoints},
     errno::{Errno, Failure, Result},
-    object::{Head, Object, Serializer, calls, copy_text, only_close, output, publish, table},
+    object::{Head, Object, calls, copy_text, only_close, output, publish, table},
     offer::ERROR_DATA_SIZE,
+    serializer::Serializer,
     wait::Waiter,
 };
 

@@ -17,17 +17,17 @@ use crate::{
     fabric::Fabric,
     info,
     mr::{self, Regions},
-    object::{
-        Head, Object, Serializer, absent3, absent4, calls, given, lock, only_close, output, publish, share,
-        table,
-    },
-    offer::{ATOMIC_SIZE, Attributes},
+    object::{Head, Object, absent3, absent4, calls, given, lock, only_close, output, publish, share, table},
+    offer::{self, ATOMIC_SIZE, Attributes},
+    serializer::Serializer,
 };
 
 #[repr(C)]
 pub struct Domain {
     head: Head<fid_domain>,
     pub serializer: Serializer,
+    pub threading: fi_threading,
+    pub mr_mode: c_int,
     pub endpoints: Endpoints,
     /// Registration is safe from any thread, whatever the threading model.
     pub regions: Mutex<Regions>,
@@ -86,7 +86,8 @@ impl Domain {
 /// It is null or valid.
 pub unsafe fn attributes(fabric: &Fabric, info: *const fi_info) -> Result<Attributes> {
     // SAFETY: the caller's promise.
-    unsafe { info::answer(given(info)?, fabric.api()) }
+    unsafe { info::read(given(info)?, fabric.api()) }
+        .and_then(|hints| offer::answer(&hints, fabric.api()))
         .inspect_err(|reason| explain(reason))
         .or(Err(Errno::INVALID))
 }
@@ -97,11 +98,14 @@ calls! {
     pub fn open(fabric, info: *mut fi_info, handle: *mut *mut fid_domain, context: *mut c_void) {
         let fi_domain_attr { threading, mr_mode, .. } = attributes(fabric, info)?.domain;
         let asked = given(info)?.domain_attr.as_ref().map_or(0, |attr| attr.mr_mode);
+        let mr_mode = mr_mode | asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
         let domain = Domain {
             head: fid_domain { fid: Domain::fid(context), ops: table(&TABLE), mr: table(&mr::TABLE) }.into(),
             serializer: Serializer::new(threading != FI_THREAD_DOMAIN),
             endpoints: Endpoints::default(),
-            regions: Regions::new(mr_mode | asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)).into(),
+            threading,
+            mr_mode,
+            regions: Regions::new(mr_mode).into(),
             eq: Mutex::default(),
             fabric: share(ptr::from_ref(fabric).cast())?,
         };

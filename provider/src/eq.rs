@@ -14,9 +14,8 @@ use crate::{
     endpoint::Endpoints,
     errno::{Errno, Result},
     fabric::Fabric,
-    object::{
-        Head, Object, Serializer, array, calls, copy_out, given, only_close, output, publish, share, table,
-    },
+    object::{Head, Object, array, calls, copy_out, given, only_close, output, publish, share, table},
+    serializer::Serializer,
     wait::Waiter,
 };
 

@@ -6,13 +6,15 @@ use std::{
     ptr,
 };
 
-use corewire::ShortAddress;
+use corewire::{Options, ShortAddress};
 use corewire_libfabric_sys::*;
 
 use crate::{
+    domain::Domain,
     errno::{Errno, explain},
+    fabric::Fabric,
     launch,
-    object::{array, guarded, output},
+    object::{array, guarded, output, share},
     offer::{self, Attributes, NAME},
 };
 
@@ -44,7 +46,7 @@ pub unsafe extern "C" fn getinfo(
         let options =
             launch::options(true).inspect_err(|error| explain(error)).map_err(|_| Errno::NO_DATA)?;
         let hints = hints.as_ref().copied().unwrap_or_default();
-        let offer = answer(&hints, Version(api));
+        let offer = answer(&hints, Version(api), &options);
         if let (Err(reason), true) = (&offer, launch::is_verbose(&options)) {
             explain(format_args!("fi_getinfo is declined: {reason}"));
         }
@@ -58,7 +60,34 @@ pub unsafe extern "C" fn getinfo(
 /// # Safety
 ///
 /// Their pointers are null, or valid in version `api`.
-pub unsafe fn answer(hints: &fi_info, api: Version) -> Result<Attributes, String> {
+unsafe fn answer(hints: &fi_info, api: Version, options: &Options) -> Result<Attributes, String> {
+    // SAFETY: the caller's promise.
+    let (mut wanted, fabric) =
+        unsafe { (read(hints, api)?, hints.fabric_attr.as_ref().map(|attr| attr.fabric)) };
+    if wanted.domain.data_progress == FI_PROGRESS_UNSPEC && !launch::allows_threads(options) {
+        wanted.domain.data_progress = FI_PROGRESS_MANUAL;
+    }
+    let mut offer = offer::answer(&wanted, api)?;
+    // SAFETY: as above.
+    unsafe {
+        if let Some(fabric) = fabric.filter(|fabric| !fabric.is_null()) {
+            share::<Fabric>(fabric.cast()).or(Err("the open fabric is another provider's"))?;
+        }
+        if !wanted.domain.domain.is_null() {
+            let open = share::<Domain>(wanted.domain.domain.cast())
+                .or(Err("the open domain is another provider's"))?;
+            offer::confine(&mut offer.domain, &wanted.domain, open.threading, open.mr_mode)?;
+        }
+    }
+    Ok(offer)
+}
+
+/// The numbers in `hints`, unless their names or addresses rule this provider out.
+///
+/// # Safety
+///
+/// As [`answer`].
+pub unsafe fn read(hints: &fi_info, api: Version) -> Result<Attributes, String> {
     // SAFETY: the caller's promise.
     unsafe {
         let attributes = Attributes {
@@ -85,7 +114,7 @@ pub unsafe fn answer(hints: &fi_info, api: Version) -> Result<Attributes, String
         {
             "it has no authorization keys or peer groups"
         } else {
-            return offer::answer(&attributes, api);
+            return Ok(attributes);
         };
         Err(refusal.to_owned())
     }

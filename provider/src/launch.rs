@@ -2,7 +2,10 @@
 
 use std::env;
 
-use corewire::{Options, Result};
+use corewire::{
+    Options, Result,
+    raw::{HELPER_THREAD, LOG, NETWORK, TRANSPORTS},
+};
 
 /// The first that is set numbers the lines of `COREWIRE_STATS`.
 const RANKS: [&str; 4] = ["COREWIRE_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -20,21 +23,22 @@ pub fn options(wants_remote: bool) -> Result<Options> {
         options = options.set("rank", &rank.to_string())?;
     }
     let is_local = !wants_remote || is_on_one_host(|name| env::var(name).ok());
-    let transports = Vec::from_iter(value(&options, "COREWIRE_TRANSPORTS").split(','));
-    if is_local && transports.contains(&"shm") && value(&options, "COREWIRE_NETWORK") != "on" {
-        let local = if transports.contains(&"self") { "self,shm" } else { "shm" };
-        return options.set("transports", local);
+    let allows = |transport| options.config().has(&TRANSPORTS, transport);
+    if is_local && allows("shm") && !options.config().has(&NETWORK, "on") {
+        let local = if allows("self") { "self,shm" } else { "shm" };
+        return options.set(TRANSPORTS.name, local);
     }
     Ok(options.for_short_address())
 }
 
 /// Whether `COREWIRE_LOG` asks for each choice to be explained.
 pub fn is_verbose(options: &Options) -> bool {
-    matches!(value(options, "COREWIRE_LOG"), "info" | "debug")
+    ["info", "debug"].iter().any(|level| options.config().has(&LOG, level))
 }
 
-fn value<'a>(options: &'a Options, name: &str) -> &'a str {
-    options.params().find(|(param, _)| param.name == name).expect("the parameter exists").1
+/// Whether a thread may be started that nobody has asked for.
+pub fn allows_threads(options: &Options) -> bool {
+    options.config().is_on(&HELPER_THREAD)
 }
 
 fn is_on_one_host(variable: impl Fn(&str) -> Option<String>) -> bool {

@@ -17,6 +17,7 @@ mod launch;
 mod mr;
 mod object;
 mod offer;
+mod serializer;
 mod wait;
 
 use corewire_libfabric_sys::{Version, fi_context, fi_provider};

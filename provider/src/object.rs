@@ -1,4 +1,4 @@
-//! The boundary with C: an object's life, its lock, and the way into a call.
+//! The boundary with C: an object's life, and the way into a call.
 //!
 //! The user's handle is one count of an [`Arc`], and each object that depends on another holds one more. So an object is
 //! busy exactly while its count is above one.
@@ -46,25 +46,6 @@ unsafe impl<T> Sync for Head<T> {}
 impl<T> From<T> for Head<T> {
     fn from(public: T) -> Self {
         Self(public.into())
-    }
-}
-
-/// Serializes the calls on a domain's endpoints, queues and counters, unless their user does.
-#[derive(Clone)]
-pub struct Serializer(Option<Arc<Mutex<()>>>);
-
-impl Serializer {
-    pub fn new(is_needed: bool) -> Self {
-        Self(is_needed.then(Arc::default))
-    }
-
-    pub fn is_needed(&self) -> bool {
-        self.0.is_some()
-    }
-
-    #[inline(always)]
-    pub fn enter(&self) -> Option<MutexGuard<'_, ()>> {
-        self.0.as_deref().map(lock)
     }
 }
 
@@ -137,7 +118,7 @@ pub fn guarded<T: Success>(call: impl FnOnce() -> Result<T>) -> isize {
 }
 
 /// Defines entries of a table. Each names its object first, and gives a [`Result`]. With `holding FIELD`, each runs inside
-/// that [`Serializer`]. The bodies are unsafe code, which relies on the manual's terms for the arguments.
+/// that [serializer](crate::serializer). The bodies are unsafe code, which relies on the manual's terms for the arguments.
 macro_rules! calls {
     (impl $object:ty as $handle:ty => $returned:ty $(, holding $lock:ident)?;) => {};
     (impl $object:ty as $handle:ty => $returned:ty $(, holding $lock:ident)?;

@@ -77,6 +77,11 @@ pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
     choose("addr_format", hints.addr_format, &[FI_FORMAT_UNSPEC])?;
     let threading =
         [FI_THREAD_SAFE, FI_THREAD_FID, FI_THREAD_DOMAIN, FI_THREAD_COMPLETION, FI_THREAD_ENDPOINT];
+    // An application that does not say may count on a target that makes no calls, as Open MPI's windows do.
+    let progress = match caps & TARGET {
+        0 => [FI_PROGRESS_MANUAL, FI_PROGRESS_AUTO],
+        _ => [FI_PROGRESS_AUTO, FI_PROGRESS_MANUAL],
+    };
     let mut offer = Attributes {
         caps,
         addr_format: FI_FORMAT_UNSPEC,
@@ -111,7 +116,7 @@ pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
             } else {
                 domain.control_progress
             },
-            data_progress: choose("data_progress", domain.data_progress, &[FI_PROGRESS_MANUAL])?,
+            data_progress: choose("data_progress", domain.data_progress, &progress)?,
             resource_mgmt: choose("resource_mgmt", domain.resource_mgmt, &[FI_RM_ENABLED, FI_RM_DISABLED])?,
             av_type: choose("av_type", domain.av_type, &[FI_AV_TABLE, FI_AV_MAP])?,
             mr_mode: registration_mode(domain.mr_mode, api),
@@ -152,6 +157,22 @@ pub fn answer(hints: &Attributes, api: Version) -> Result<Attributes, String> {
         domain.max_err_data = ERROR_DATA_SIZE;
     }
     Ok(offer)
+}
+
+/// Makes an `offer` that of a domain that is open, and has this `threading` and `mr_mode`, unless the `hints` forbid it.
+pub fn confine(
+    offer: &mut fi_domain_attr,
+    hints: &fi_domain_attr,
+    threading: fi_threading,
+    mr_mode: c_int,
+) -> Result<(), String> {
+    if threading == FI_THREAD_DOMAIN {
+        offer.threading = choose("the threading of the open domain", hints.threading, &[threading])?;
+    }
+    if offer.mr_mode != mr_mode {
+        offer.mr_mode = within("the open domain's mr_mode", mr_mode as u64, hints.mr_mode as u64)? as c_int;
+    }
+    Ok(())
 }
 
 /// The primary capabilities that are `wanted`, the modifiers that they imply, and the secondary ones that go with those.
@@ -238,10 +259,30 @@ mod tests {
         declines("addr_format", |hints| hints.addr_format = FI_SOCKADDR_IN);
         declines("msg_order", |hints| hints.tx.msg_order = FI_ORDER_SAW);
         declines("op_flags", |hints| hints.tx.op_flags = FI_MATCH_COMPLETE);
-        declines("data_progress", |hints| hints.domain.data_progress = FI_PROGRESS_AUTO);
         declines("inject_size", |hints| hints.tx.inject_size = INJECT_SIZE + 1);
         declines("size", |hints| hints.tx.size = LONGEST_QUEUE + 1);
         declines("cq_data_size", |hints| hints.domain.cq_data_size = 8);
+    }
+
+    #[test]
+    fn progress_is_automatic_for_a_target_or_on_request() {
+        let progress = |caps, hint| {
+            ask(|hints| (hints.caps, hints.domain.data_progress) = (caps, hint)).unwrap().domain.data_progress
+        };
+        assert_eq!([progress(FI_RMA, 0), progress(FI_MSG, FI_PROGRESS_AUTO)], [FI_PROGRESS_AUTO; 2]);
+        assert_eq!([progress(FI_MSG, 0), progress(FI_RMA, FI_PROGRESS_MANUAL)], [FI_PROGRESS_MANUAL; 2]);
+    }
+
+    #[test]
+    fn an_open_domain_answers_with_its_own_modes_or_declines() {
+        let confined = |threading, mr_mode| {
+            let hints = fi_domain_attr { threading, mr_mode, ..Default::default() };
+            let mut offer = ask(|all| all.domain = hints).unwrap().domain;
+            let confined = confine(&mut offer, &hints, FI_THREAD_DOMAIN, FI_MR_VIRT_ADDR);
+            confined.ok().map(|()| (offer.threading, offer.mr_mode))
+        };
+        assert_eq!(confined(0, FI_MR_VIRT_ADDR | FI_MR_LOCAL), Some((FI_THREAD_DOMAIN, FI_MR_VIRT_ADDR)));
+        assert_eq!([confined(FI_THREAD_SAFE, FI_MR_VIRT_ADDR), confined(0, FI_MR_LOCAL)], [None; 2]);
     }
 
     #[test]

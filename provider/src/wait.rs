@@ -21,7 +21,8 @@ use rustix::{
 use crate::{
     endpoint::Endpoints,
     errno::{Errno, Result},
-    object::{Serializer, output},
+    object::output,
+    serializer::Serializer,
 };
 
 /// A wait polls for this long, then yields between polls, and then sleeps, as corewire's own do.
@@ -93,10 +94,7 @@ impl Waiter {
         Errno::AGAIN.unless(self.is_armed.get() || self.sleepers.get() == 0)?;
         let _ = io::read(&descriptors.bell, &mut [0; 8]);
         self.is_armed.set(true);
-        endpoints.try_for_each(|context| {
-            descriptors.watch(context.descriptor()?)?;
-            Errno::AGAIN.unless(context.arm()?)
-        })
+        endpoints.arm(|descriptor| descriptors.watch(descriptor))
     }
 
     /// Calls `poll`, which makes progress, until it does not answer `AGAIN`, or for `timeout` milliseconds. It does not

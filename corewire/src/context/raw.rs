@@ -1,10 +1,10 @@
-//! What the C interface needs beyond the safe one: borrowed buffers, and plain numbers for handles.
+//! What the C interface and the provider need beyond the safe one: borrowed buffers, and plain numbers for handles.
 //! It is no part of the stable Rust interface.
 
 use std::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull, sync::Arc, time::Duration};
 
 pub use corewire_btl::Outgoing;
-use corewire_btl::{Peer, Result};
+use corewire_btl::{Peer, Result, params::Config};
 pub use corewire_wire::Sighting;
 
 use super::{Context, Mode, mode::sealed, receive::accept};
@@ -16,6 +16,8 @@ pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
     logging::print_line,
     memory::view::{Packer, View},
+    params::{HELPER_THREAD, LOG, NETWORK, TRANSPORTS},
+    progress::lock::{Held, Lock},
     proto::{
         am::{Arrived, Packed, Reserved},
         coll::{
@@ -42,6 +44,12 @@ impl Options {
     #[doc(hidden)]
     pub fn copy_params(&self) -> Self {
         Self { config: self.config.clone(), openers: Vec::new() }
+    }
+
+    /// The parameters, as they were parsed.
+    #[doc(hidden)]
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     /// What this machine has for each built-in network transport. It loads their libraries.

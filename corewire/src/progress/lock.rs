@@ -46,6 +46,7 @@ struct Books {
     streak: (usize, u32),
 }
 
+/// A lock that its usual caller enters with plain stores.
 #[repr(C)]
 pub struct Lock {
     bias: AtomicUsize,
@@ -204,6 +205,7 @@ impl Lock {
         self.is_wanted.load(Relaxed)
     }
 
+    /// Leaves it.
     #[inline(always)]
     pub fn leave(&self, Held(seat): Held) {
         match seat {
@@ -219,6 +221,7 @@ impl Lock {
         self.bias.fetch_or(UNBIASED, Relaxed);
     }
 
+    /// Whether it has been [closed](Self::close).
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }

@@ -8,7 +8,7 @@ pub mod closing;
 mod dump;
 pub mod helper;
 mod listener;
-mod lock;
+pub mod lock;
 mod oversubscription;
 mod pass;
 mod stand_in;

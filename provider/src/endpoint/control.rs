@@ -12,7 +12,7 @@ use std::{
 use corewire::ShortAddress;
 use corewire_libfabric_sys::*;
 
-use super::{Context, Endpoint, atomic, messages, report::Reports, rma, tagged};
+use super::{Context, Endpoint, atomic, messages, progress::ProgressThread, report::Reports, rma, tagged};
 use crate::{
     av::Av,
     counter::Counter,
@@ -73,9 +73,11 @@ static CONNECTION_TABLE: fi_ops_cm = fi_ops_cm {
 impl Endpoint {
     fn open(domain: Arc<Domain>, offer: &Attributes, user: *mut c_void) -> corewire::Result<Arc<Self>> {
         let options = launch::options(offer.caps & FI_REMOTE_COMM != 0)?;
+        let is_automatic = offer.domain.data_progress == FI_PROGRESS_AUTO;
         // Only a shared context wakes a thread that sleeps on it when another thread's call has undone its arming.
+        let is_shared = is_automatic || domain.threading != FI_THREAD_DOMAIN;
         // SAFETY: it is given no region.
-        let context = unsafe { Context::start_foreign(options, domain.serializer.is_needed(), false) }?;
+        let context = unsafe { Context::start_foreign(options, is_shared, false) }?;
         let head = fid_ep {
             fid: Self::fid(user),
             ops: table(&TABLE),
@@ -90,6 +92,7 @@ impl Endpoint {
             head: head.into(),
             serializer: domain.serializer.clone(),
             context: ManuallyDrop::new(context),
+            polls: Default::default(),
             peers: Default::default(),
             reports: Reports::new(offer.tx.op_flags, offer.rx.op_flags),
             receives: Default::default(),
@@ -101,6 +104,8 @@ impl Endpoint {
             answers: Default::default(),
             served: Default::default(),
             scratch: RefCell::default(),
+            thread: None.into(),
+            is_automatic,
             eq: Default::default(),
             domain,
         });
@@ -135,6 +140,11 @@ impl Endpoint {
     fn enable(&self) -> Result<()> {
         Errno::NO_AV.unless(self.peers.is_bound())?;
         Errno::NO_CQ.unless(self.reports.has_queues_for(self.caps))?;
+        if self.is_automatic && !self.is_enabled.get() {
+            // SAFETY: the close drops it first.
+            self.thread
+                .set(Some(unsafe { ProgressThread::start(self) }.inspect_err(|error| explain(error))?));
+        }
         self.reports.queues().for_each(|cq| cq.endpoints.add(self));
         self.domain.endpoints.add(self);
         self.is_enabled.set(true);
@@ -147,6 +157,7 @@ impl Endpoint {
     ///
     /// The endpoint is only dropped afterwards.
     unsafe fn close(&self) {
+        drop(self.thread.take());
         self.domain.endpoints.remove(self);
         self.reports.silence();
         // SAFETY: the caller's promise. Callbacks use the other copy only while this one is closing.

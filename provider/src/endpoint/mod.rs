@@ -12,6 +12,7 @@ mod holding;
 mod inbox;
 mod messages;
 mod peers;
+mod progress;
 mod report;
 mod rma;
 mod tagged;
@@ -20,6 +21,7 @@ mod wire;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    os::fd::BorrowedFd,
     ptr::{self, NonNull},
     sync::Arc,
 };
@@ -32,14 +34,21 @@ use corewire_libfabric_sys::fid_ep;
 
 pub use self::control::open;
 use self::{
-    answers::Answers, holding::Holding, inbox::Inbox, peers::Peers, report::Reports, tagged::Receives,
+    answers::Answers,
+    holding::Holding,
+    inbox::Inbox,
+    peers::Peers,
+    progress::{Polls, ProgressThread},
+    report::Reports,
+    tagged::Receives,
     target::Served,
 };
 use crate::{
     domain::Domain,
     eq::Eq,
-    errno::Result,
-    object::{Head, Serializer},
+    errno::{Errno, Result},
+    object::Head,
+    serializer::Serializer,
 };
 
 pub type Context = corewire::Context<Foreign>;
@@ -50,6 +59,7 @@ pub struct Endpoint {
     serializer: Serializer,
     /// It is closed and freed by `fi_close`.
     context: std::mem::ManuallyDrop<Context>,
+    polls: Polls,
     peers: Peers,
     reports: Reports,
     receives: Receives,
@@ -63,6 +73,9 @@ pub struct Endpoint {
     served: Served,
     /// Where an atomic's operands are gathered, or its results.
     scratch: RefCell<Vec<u8>>,
+    /// It has one from its enabling on, if its progress is automatic.
+    thread: Cell<Option<ProgressThread>>,
+    is_automatic: bool,
     eq: OnceCell<Arc<Eq>>,
     pub domain: Arc<Domain>,
 }
@@ -130,20 +143,31 @@ impl Endpoints {
         self.0.borrow_mut().retain(|other| !ptr::eq(other.as_ptr(), endpoint));
     }
 
-    #[inline(always)]
-    pub fn try_for_each(&self, mut visit: impl FnMut(&Context) -> Result<()>) -> Result<()> {
-        for endpoint in self.0.borrow().iter() {
-            // SAFETY: see the struct.
-            visit(unsafe { &endpoint.as_ref().context })?;
-        }
-        Ok(())
+    /// Arms each one's descriptor, which it gives to `watch`. It answers `AGAIN` if one has work to do.
+    pub fn arm(&self, mut watch: impl FnMut(BorrowedFd<'_>) -> Result<()>) -> Result<()> {
+        self.try_for_each(|Endpoint { context, .. }| {
+            watch(context.descriptor()?)?;
+            Errno::AGAIN.unless(context.arm()?)
+        })
     }
 
     #[inline(always)]
     pub fn progress(&self) -> Result<()> {
         self.try_for_each(
             #[inline(always)]
-            |context| Ok(context.progress().map(drop)?),
+            |endpoint| {
+                endpoint.polls.count();
+                Ok(endpoint.context.progress().map(drop)?)
+            },
         )
+    }
+
+    #[inline(always)]
+    fn try_for_each(&self, mut visit: impl FnMut(&Endpoint) -> Result<()>) -> Result<()> {
+        for endpoint in self.0.borrow().iter() {
+            // SAFETY: see the struct.
+            visit(unsafe { endpoint.as_ref() })?;
+        }
+        Ok(())
     }
 }
