@@ -9,7 +9,7 @@ use std::{
 };
 
 use corewire::{
-    Body, Context, ErrorKind, Options, Peer, RegionFlags, Status, Tag,
+    Body, Context, ErrorKind, Options, Peer, RegionFlags, ShortAddress, Status, Tag,
     btl::{Attributes, Btl, Error, Event, Identity, Outgoing, Result, Sent, error},
 };
 use corewire_conformance::{
@@ -118,7 +118,8 @@ pub fn all() -> Vec<Job> {
         all.push(job(&name, "tcp", 1, Box::new(move |_| sent_meanwhile(fault))));
     }
     type Case = fn(&Rank) -> Outcome;
-    let cases: [(_, Case); 5] = [
+    let cases: [(_, Case); 6] = [
+        ("short_addresses_lead_to_the_best_network_that_both_have", short_addresses),
         ("a_peer_that_is_slow_to_answer_keeps_the_best_network", slow_peer),
         ("a_peer_with_one_network_needs_no_agreement", one_network),
         ("a_peer_that_no_network_reaches_fails_with_each_reason", no_network),
@@ -146,6 +147,8 @@ const SIZES: [usize; 6] = [8, 20_000, 0, 1 << 20, 900, 100_000];
 /// A context that is to receive messages of [`SIZES`].
 struct Party {
     context: Context,
+    /// What others connect to.
+    address: Vec<u8>,
     /// The sender and the number of each.
     arrived: Rc<RefCell<Vec<(Peer, u8)>>>,
     /// How many are whole.
@@ -154,7 +157,9 @@ struct Party {
 
 impl Party {
     fn open(options: Options) -> Outcome<Self> {
-        let party = Self { context: options.open()?, arrived: Rc::default(), whole: Rc::default() };
+        let context: Context = options.open()?;
+        let party =
+            Self { address: context.address().into(), context, arrived: Rc::default(), whole: Rc::default() };
         let (arrived, whole) = (party.arrived.clone(), party.whole.clone());
         party.context.on(Tag(0), move |context, message| {
             let (number, whole) = (message.header[0], whole.clone());
@@ -183,7 +188,7 @@ impl Party {
     }
 
     fn call(&self, other: &Self) -> Outcome {
-        self.send_all(self.context.connect(other.context.address())?);
+        self.send_all(self.context.connect(&other.address)?);
         Ok(())
     }
 
@@ -253,6 +258,21 @@ fn slow_peer(rank: &Rank) -> Outcome {
 
 fn one_network(_: &Rank) -> Outcome {
     let (plain, rich) = (|| Party::open(Options::new()?), || Party::open(beside(Fault::Silence)?));
+    converse(&[plain()?, plain()?, rich()?, rich()?], "tcp", Duration::ZERO)?;
+    converse(&[rich()?, rich()?, plain()?, plain()?], "tcp", Duration::ZERO)
+}
+
+fn short_addresses(rank: &Rank) -> Outcome {
+    let open = |options: Options| {
+        let party = Party::open(options.for_short_address())?;
+        Ok(Party { address: ShortAddress::of(&party.address)?.expand(), ..party })
+    };
+    let all = |options: &dyn Fn() -> Result<Options>| {
+        (0..PARTIES).map(|_| open(options()?)).collect::<Outcome<Vec<_>>>()
+    };
+    converse(&all(&|| with_sockets(rank))?, Sockets::NAME, Duration::ZERO)?;
+    converse(&all(&|| Options::new()?.set("TRANSPORTS", "self,datagram"))?, "datagram", Duration::ZERO)?;
+    let (plain, rich) = (|| open(Options::new()?), || open(with_sockets(rank)?));
     converse(&[plain()?, plain()?, rich()?, rich()?], "tcp", Duration::ZERO)?;
     converse(&[rich()?, rich()?, plain()?, plain()?], "tcp", Duration::ZERO)
 }
