@@ -13,6 +13,9 @@ use super::{
 /// A peer, or [any](super::Match::ANY_PEER), and some bits.
 pub type Name = (Peer, u64);
 
+/// A queue has indexes for so many ignore masks at once, beside the empty one. An MPI on libfabric gives every receive one
+/// of two or three.
+pub const MOST_MASKS: usize = 4;
 const FEWEST_BUCKETS: usize = 64;
 
 #[derive(Default)]
@@ -24,6 +27,10 @@ pub struct Index {
 }
 
 impl Index {
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     #[inline(always)]
     pub fn find(&self, name: Name) -> Option<Number> {
         self.links.find(*self.buckets.get(self.place(name))?, |&other| other == name)

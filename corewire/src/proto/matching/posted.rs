@@ -1,8 +1,8 @@
 //! The receives that wait for a message. A message goes to the oldest that takes it.
 //!
 //! The newest stand in the order of their posting, where most messages find theirs near the front. Only when one does
-//! not are they indexed: by hash if they have no ignore mask, and otherwise in one queue. Sequence numbers keep the
-//! order among those, which are all older than any that is not indexed.
+//! not are they indexed: by a hash of the bits outside their ignore mask, or in one queue if there are too many masks.
+//! Sequence numbers keep the order among those, which are all older than any that is not indexed.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use corewire_btl::Peer;
 
 use super::{
     Match,
-    index::Index,
+    index::{Index, MOST_MASKS},
     pattern::Pattern,
     queue::{Links, Queue},
     slab::{Number, Slab},
@@ -23,14 +23,16 @@ struct Waiting<T> {
     pattern: Pattern,
     /// It is 0 until the receive is indexed.
     sequence: u64,
+    /// Which hash has it, if one does.
+    hash: Option<u8>,
     receive: T,
 }
 
 pub struct Posted<T> {
     slab: Slab<Waiting<T>>,
     unindexed: VecDeque<Number>,
-    /// A receive for any peer has a name of its own.
-    hashed: Index,
+    /// Each with its mask. The first is for the empty one. A receive for any peer has a name of its own.
+    hashed: [(u64, Index); 1 + MOST_MASKS],
     masked: Queue,
     links: Links<()>,
     indexed: usize,
@@ -61,7 +63,7 @@ impl<T> Posted<T> {
     pub fn post(&mut self, pattern: Pattern, receive: impl FnOnce() -> T) -> u64 {
         let (number, id) = self.slab.insert(
             #[inline(always)]
-            || Waiting { pattern, sequence: 0, receive: receive() },
+            || Waiting { pattern, sequence: 0, hash: None, receive: receive() },
         );
         self.unindexed.push_back(number);
         id
@@ -120,12 +122,12 @@ impl<T> Posted<T> {
                 None => self.index_all(),
             }
         }
-        let pattern = self.slab[number].pattern;
+        let Waiting { pattern, hash, .. } = self.slab[number];
         self.indexed -= 1;
         self.wild -= usize::from(pattern.is_wild());
-        match pattern.ignore {
-            0 => self.hashed.unlink(number),
-            _ => self.links.unlink(&mut self.masked, number),
+        match hash {
+            Some(hash) => self.hashed[usize::from(hash)].1.unlink(number),
+            None => self.links.unlink(&mut self.masked, number),
         }
     }
 
@@ -133,20 +135,31 @@ impl<T> Posted<T> {
     fn index_all(&mut self) {
         self.indexed += self.unindexed.len();
         for number in self.unindexed.drain(..) {
-            let Waiting { pattern, sequence, .. } = &mut self.slab[number];
+            let Waiting { pattern, sequence, hash, .. } = &mut self.slab[number];
             self.sequence += 1;
             *sequence = self.sequence;
             self.wild += usize::from(pattern.is_wild());
-            match pattern.ignore {
-                0 => self.hashed.push(number, (pattern.peer, pattern.bits)),
-                _ => self.links.push(&mut self.masked, number, ()),
+            let Pattern { peer, bits, ignore } = *pattern;
+            let free = || (1..=MOST_MASKS).find(|&place| self.hashed[place].1.is_empty());
+            *hash = self
+                .hashed
+                .iter()
+                .position(|&(mask, _)| mask == ignore)
+                .or_else(free)
+                .map(|place| place as u8);
+            match hash.map(|hash| &mut self.hashed[usize::from(hash)]) {
+                Some((mask, index)) => {
+                    *mask = ignore;
+                    index.push(number, (peer, bits & !ignore));
+                }
+                None => self.links.push(&mut self.masked, number, ()),
             }
         }
     }
 
     #[inline(always)]
     fn find_indexed(&self, peer: Peer, bits: u64) -> Option<Number> {
-        let exact = self.hashed.find((peer, bits));
+        let exact = self.hashed[0].1.find((peer, bits));
         if self.wild == 0 { exact } else { self.find_among_wild(peer, bits, exact) }
     }
 
@@ -157,6 +170,10 @@ impl<T> Posted<T> {
             _ => one.or(other),
         };
         let masked = self.links.iter(self.masked).find(|&number| self.slab[number].pattern.takes(peer, bits));
-        older(older(exact, self.hashed.find((Match::ANY_PEER, bits))), masked)
+        let hashes = self.hashed.iter().filter(|(_, index)| !index.is_empty());
+        hashes.fold(older(exact, masked), |oldest, (mask, index)| {
+            let named = (*mask != 0).then(|| index.find((peer, bits & !mask))).flatten();
+            older(older(oldest, named), index.find((Match::ANY_PEER, bits & !mask)))
+        })
     }
 }

@@ -1,14 +1,14 @@
 //! The messages that wait for a receive. A receive gets the oldest that it takes.
 //!
-//! They stand in the order of their arrival, where most receives find theirs at the front. One that does not, and has
-//! no ignore mask, uses an index: by peer and bits, or by bits alone. An index is brought up to date only then, so it
-//! costs nothing until it is needed, and each message enters it at most once.
+//! They stand in the order of their arrival, where most receives find theirs at the front. One that does not uses an index:
+//! by the bits outside its ignore mask, and by peer if it names one. An index is made or brought up to date only then, so
+//! it costs nothing until it is needed, and each message enters it at most once.
 
 use corewire_btl::Peer;
 
 use super::{
     Match, Receipt,
-    index::{Index, Name},
+    index::{Index, MOST_MASKS, Name},
     pattern::Pattern,
     queue::{Links, Queue},
     slab::{Number, Slab},
@@ -25,6 +25,8 @@ pub struct Message<T> {
 /// An index of the messages that came before some moment.
 #[derive(Default)]
 struct Lagging {
+    /// The receives that it serves have this mask, and are for any peer or not.
+    kind: (u64, bool),
     index: Index,
     /// It has the messages whose sequence numbers are below this.
     end: u64,
@@ -34,11 +36,11 @@ struct Lagging {
 
 impl Lagging {
     #[inline(never)]
-    fn catch_up(&mut self, links: &Links<Name>, arrivals: Queue, is_from_any: bool) {
-        let mut next = self.next.take();
+    fn catch_up(&mut self, links: &Links<Name>, arrivals: Queue) {
+        let ((ignore, is_from_any), mut next) = (self.kind, self.next.take());
         while let Some(number) = next {
             let (peer, bits) = links.label(number);
-            self.index.push(number, (if is_from_any { Match::ANY_PEER } else { peer }, bits));
+            self.index.push(number, (if is_from_any { Match::ANY_PEER } else { peer }, bits & !ignore));
             next = links.after(arrivals, number);
         }
     }
@@ -48,16 +50,15 @@ pub struct Unexpected<T> {
     slab: Slab<Message<T>>,
     arrivals: Queue,
     links: Links<Name>,
-    from_one: Lagging,
-    from_any: Lagging,
+    indexes: Vec<Lagging>,
     len: usize,
     sequence: u64,
 }
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        let (slab, arrivals, links, from_one, from_any, len, sequence) = Default::default();
-        Self { slab, arrivals, links, from_one, from_any, len, sequence }
+        let (slab, arrivals, links, indexes, len, sequence) = Default::default();
+        Self { slab, arrivals, links, indexes, len, sequence }
     }
 }
 
@@ -83,8 +84,7 @@ impl<T> Unexpected<T> {
         let (number, _) = self.slab.insert(|| Message { receipt, body, sequence, is_claimed: false });
         (self.sequence, self.len) = (sequence + 1, self.len + 1);
         self.links.push(&mut self.arrivals, number, (receipt.peer, receipt.bits));
-        self.from_one.next.get_or_insert(number);
-        self.from_any.next.get_or_insert(number);
+        self.indexes.iter_mut().for_each(|lagging| _ = lagging.next.get_or_insert(number));
         &mut self.slab[number].body
     }
 
@@ -105,16 +105,33 @@ impl<T> Unexpected<T> {
     /// It takes the pattern in parts, which stay in registers.
     #[inline(never)]
     fn search(&mut self, peer: Peer, bits: u64, ignore: u64) -> Option<Number> {
-        if ignore != 0 {
+        let kind = (ignore, peer == Match::ANY_PEER);
+        let place = self.indexes.iter().position(|lagging| lagging.kind == kind);
+        let Some(place) = place.or_else(|| self.begin_index(kind)) else {
             let pattern = Pattern { peer, bits, ignore };
             return self.links.find(self.arrivals, |&(peer, bits)| pattern.takes(peer, bits));
-        }
-        let lagging = if peer == Match::ANY_PEER { &mut self.from_any } else { &mut self.from_one };
+        };
+        let lagging = &mut self.indexes[place];
         if lagging.next.is_some() {
-            lagging.catch_up(&self.links, self.arrivals, peer == Match::ANY_PEER);
+            lagging.catch_up(&self.links, self.arrivals);
             lagging.end = self.sequence;
         }
-        lagging.index.find((peer, bits))
+        lagging.index.find((peer, bits & !ignore))
+    }
+
+    /// The place of a new index of this `kind`, unless too many masks have one.
+    #[inline(never)]
+    fn begin_index(&mut self, kind: (u64, bool)) -> Option<usize> {
+        let masks = self.indexes.iter().filter(|lagging| lagging.kind.0 != 0).count();
+        let place = if kind.0 == 0 || masks < MOST_MASKS {
+            self.indexes.push(Lagging::default());
+            self.indexes.len() - 1
+        } else {
+            self.indexes.iter().position(|lagging| lagging.kind.0 != 0 && lagging.index.is_empty())?
+        };
+        let lagging = &mut self.indexes[place];
+        (lagging.kind, lagging.end, lagging.next) = (kind, 0, self.arrivals.first());
+        Some(place)
     }
 
     /// Takes a message out of the queue. It is kept until it is [removed](Self::remove).
@@ -122,7 +139,7 @@ impl<T> Unexpected<T> {
     pub fn claim(&mut self, number: Number) -> &Message<T> {
         let message = &mut self.slab[number];
         message.is_claimed = true;
-        for Lagging { index, end, next } in [&mut self.from_one, &mut self.from_any] {
+        for Lagging { index, end, next, .. } in &mut self.indexes {
             if message.sequence < *end {
                 index.unlink(number);
             } else if *next == Some(number) {
