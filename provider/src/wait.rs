@@ -111,7 +111,12 @@ impl Waiter {
         loop {
             let guard = serializer.enter();
             match poll() {
-                Err(Errno::AGAIN) if !is_over() => {}
+                Err(Errno::AGAIN) if is_over() => {
+                    // It is over for the other sleepers too, whose bell this thread may have silenced.
+                    self.notify();
+                    return Err(Errno::AGAIN);
+                }
+                Err(Errno::AGAIN) => {}
                 ended => return ended,
             }
             let waited = start.get_or_insert_with(Instant::now).elapsed();
@@ -130,8 +135,6 @@ impl Waiter {
                     let slept = event::poll(&mut [PollFd::new(epoll, PollFlags::IN)], left.as_ref());
                     let _guard = serializer.enter();
                     self.sleepers.update(|count| count - 1);
-                    // What this thread's own progress brings needs no bell.
-                    self.is_armed.update(|is_armed| is_armed && self.sleepers.get() > 0);
                     slept.map_err(
                         |errno| if errno == io::Errno::INTR { Errno::AGAIN } else { errno.into() },
                     )?;

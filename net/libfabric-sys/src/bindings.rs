@@ -104,6 +104,7 @@ pub type fi_av_type = c_uint;
 pub const FI_MR_BASIC: fi_mr_mode = 1;
 pub const FI_MR_SCALABLE: fi_mr_mode = 2;
 pub type fi_mr_mode = c_uint;
+pub const FI_PROGRESS_UNSPEC: fi_progress = 0;
 pub const FI_PROGRESS_AUTO: fi_progress = 1;
 pub const FI_PROGRESS_MANUAL: fi_progress = 2;
 pub type fi_progress = c_uint;
@@ -120,9 +121,6 @@ pub type fi_resource_mgmt = c_uint;
 pub const FI_EP_DGRAM: fi_ep_type = 2;
 pub const FI_EP_RDM: fi_ep_type = 3;
 pub type fi_ep_type = c_uint;
-pub const FI_TC_UNSPEC: _bindgen_ty_5 = 0;
-pub const FI_TC_BEST_EFFORT: _bindgen_ty_5 = 512;
-pub type _bindgen_ty_5 = c_uint;
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct fi_tx_attr {

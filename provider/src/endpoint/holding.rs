@@ -28,6 +28,11 @@ impl Holding {
         self.held.get() == 0
     }
 
+    /// Whether it holds so little that a message which no credit would let go need not wait.
+    pub fn is_light(&self) -> bool {
+        self.held.get() < STEP
+    }
+
     /// Whether the endpoint may hold `len` bytes more. If so, it must [add](Self::add) them.
     pub fn admits(&self, len: usize, now: Instant) -> bool {
         let bound = self.bound.get();

@@ -8,7 +8,7 @@ use std::{
 use corewire::{ErrorKind, Peer};
 use corewire_libfabric_sys::*;
 
-use super::{Endpoint, report::Operation};
+use super::{Endpoint, report::Operation, wire::Word};
 use crate::{
     av::Av,
     errno::{Errno, Result, explain},
@@ -73,6 +73,8 @@ impl Endpoint {
             Some(peer)
         } else {
             let Some(peer) = self.connect(address, operation)? else { return Ok(()) };
+            // A network connects at the first send, and only then would learn of the peer's death.
+            self.probe(peer, Word::EMPTY);
             Some(peer)
         };
         start(source)

@@ -218,10 +218,12 @@ impl Endpoint {
             Ok(Status::Retry) => self.context.progress().and_then(|_| attempt()),
             sent => sent,
         };
-        if matches!(sent, Ok(Status::Retry))
-            || sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Limit)
-        {
-            return Errno::AGAIN.unless(self.holding.admits(payload.size(), Instant::now())).map(|()| false);
+        // A network's eager limit may be set below the size that can be injected.
+        let is_too_long = sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::Limit);
+        if is_too_long || matches!(sent, Ok(Status::Retry)) {
+            let may_hold = (is_too_long && self.holding.is_light())
+                || self.holding.admits(payload.size(), Instant::now());
+            return Errno::AGAIN.unless(may_hold).map(|()| false);
         }
         self.holding.note_progress();
         self.settle(operation, sent).map(|()| true)

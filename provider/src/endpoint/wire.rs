@@ -14,7 +14,8 @@ use crate::mr::Range;
 
 /// An untagged message. Its header is a [`Word`], or nothing if that is empty.
 pub const MESSAGE: Tag = Tag(0);
-/// Follows a tagged message whose [`Word`] asks for an answer, and has that word as its header.
+/// Follows a tagged message whose [`Word`] asks for an answer, and has that word as its header. With an empty
+/// word it only makes a connection.
 pub const PROBE: Tag = Tag(1);
 /// Its header is an [`Answer`], and its payload what was read.
 pub const ANSWER: Tag = Tag(2);
