@@ -71,7 +71,10 @@ class Outcome:
 @functools.cache
 def program(name: str, *link_flags: str) -> Path:
     """Builds one of programs/."""
-    source, built = Path(__file__).parent / "programs" / f"{name}.c", BUILD / "openmpi-tests" / name
+    source, built = (
+        Path(__file__).parent / "programs" / f"{name}.c",
+        BUILD / "openmpi-tests" / name,
+    )
     built.parent.mkdir(exist_ok=True)
     flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-pthread"]
     subprocess.run(["mpicc", *flags, source, "-o", built, *link_flags], check=True)
@@ -93,7 +96,10 @@ def run(
     seconds: int = 60,
 ) -> Outcome:
     shared_before = set(Path("/dev/shm").iterdir())
-    with tempfile.TemporaryDirectory() as temporary, tempfile.TemporaryFile("w+", errors="replace") as log:
+    with (
+        tempfile.TemporaryDirectory() as temporary,
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+    ):
         environment = os.environ | {
             "COREWIRE_STATS": "1",
             "TMPDIR": temporary,
@@ -104,7 +110,15 @@ def run(
             **(variables or {}),
         }
         job = subprocess.Popen(
-            [*launcher, "--oversubscribe", "--bind-to", "none", "-n", str(ranks), *command],
+            [
+                *launcher,
+                "--oversubscribe",
+                "--bind-to",
+                "none",
+                "-n",
+                str(ranks),
+                *command,
+            ],
             env=environment,
             cwd=directory,
             stdin=subprocess.DEVNULL,
@@ -113,7 +127,10 @@ def run(
         )
         status = wait(job, seconds)
         log.seek(0)
-        leftovers = [*Path(temporary).iterdir(), *set(Path("/dev/shm").iterdir()) - shared_before]
+        leftovers = [
+            *Path(temporary).iterdir(),
+            *set(Path("/dev/shm").iterdir()) - shared_before,
+        ]
         return Outcome(status, HARMLESS.sub("", log.read()), leftovers)
 
 

@@ -7,7 +7,18 @@ import unittest
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jobs import BTL_ALONE, BUILD, COREWIRE, EVERYTHING, NETWORKS, NO_SINGLE_COPY, SERIES, Outcome, program, run
+from jobs import (
+    BTL_ALONE,
+    BUILD,
+    COREWIRE,
+    EVERYTHING,
+    NETWORKS,
+    NO_SINGLE_COPY,
+    SERIES,
+    Outcome,
+    program,
+    run,
+)
 
 
 class Traffic:
@@ -16,9 +27,20 @@ class Traffic:
     launcher: Sequence[str]
     variants: Sequence[Mapping[str, str]] = ({}, NO_SINGLE_COPY)
 
-    def job(self, ranks: int, command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> Outcome:
+    def job(
+        self,
+        ranks: int,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str] | None = None,
+    ) -> Outcome:
         with tempfile.TemporaryDirectory() as directory:
-            return run(ranks, command, launcher=self.launcher, variables=variables, directory=Path(directory))
+            return run(
+                ranks,
+                command,
+                launcher=self.launcher,
+                variables=variables,
+                directory=Path(directory),
+            )
 
     def passes(self, name: str, ranks: int, variables: Mapping[str, str] | None = None) -> None:
         for variant in self.variants:
@@ -84,7 +106,10 @@ def plain_form(pml: str) -> list[str]:
         "osc": "rdma,sm",
         "osc_rdma_btls": "corewire",
     }
-    return ["mpirun", *(word for option in options.items() for word in ("--mca", *option))]
+    return [
+        "mpirun",
+        *(word for option in options.items() for word in ("--mca", *option)),
+    ]
 
 
 class Pml(Traffic, unittest.TestCase):
@@ -93,11 +118,16 @@ class Pml(Traffic, unittest.TestCase):
     def test_every_kind_of_send_receive_and_probe_keeps_to_the_standard(self) -> None:
         self.passes("modes", 2)
 
-    def test_unreceived_messages_take_bounded_memory_and_end_with_their_communicator(self) -> None:
+    def test_unreceived_messages_take_bounded_memory_and_end_with_their_communicator(
+        self,
+    ) -> None:
         self.passes("unreceived", 2)
 
     def test_no_rank_waits_for_one_that_computes(self) -> None:
         self.passes("computing", 2)
+
+    def test_the_context_closes_although_a_tool_holds_mpi_t(self) -> None:
+        self.passes("tool", 2)
 
     def test_a_dead_peer_ends_the_job(self) -> None:
         self.job(2, [program("death")]).check_refused("corewire: rank 0: cannot .* rank 1: .* has died")
@@ -115,13 +145,21 @@ class BtlAlone(Traffic, unittest.TestCase):
     launcher = BTL_ALONE
     variants = Traffic.variants if EVERYTHING else ({},)
 
-    def test_no_rank_waits_for_one_that_computes_while_its_sends_fit_the_backlog(self) -> None:
+    def test_no_rank_waits_for_one_that_computes_while_its_sends_fit_the_backlog(
+        self,
+    ) -> None:
         self.passes("computing", 2, {"COREWIRE_BACKLOG": "1 GiB"})
 
     def test_no_parameter_lets_a_truncated_receive_overrun(self) -> None:
-        for name, value in {"get_limit": "70000", "flags": "send,put", "min_rdma_pipeline_size": "0"}.items():
+        for name, value in {
+            "get_limit": "70000",
+            "flags": "send,put",
+            "min_rdma_pipeline_size": "0",
+        }.items():
             with self.subTest(name):
-                self.job(2, ["--mca", f"btl_corewire_{name}", value, program("truncated")]).check_carried(range(2))
+                self.job(2, ["--mca", f"btl_corewire_{name}", value, program("truncated")]).check_carried(
+                    range(2)
+                )
 
     def test_a_dead_peer_ends_the_job_through_the_error_callback(self) -> None:
         outcome = self.job(2, [program("death")])
@@ -130,7 +168,11 @@ class BtlAlone(Traffic, unittest.TestCase):
 
     def test_the_plain_mca_form_selects_it_and_so_does_naming_ob1(self) -> None:
         for launcher in (plain_form("ob1"), [*COREWIRE, "--mca", "pml", "ob1"]):
-            outcome = run(2, ["--mca", "pml_base_verbose", "10", program("one_sided")], launcher=launcher)
+            outcome = run(
+                2,
+                ["--mca", "pml_base_verbose", "10", program("one_sided")],
+                launcher=launcher,
+            )
             outcome.check_carried(range(2))
             self.assertIn("component ob1 selected", outcome.output)
 
@@ -154,16 +196,24 @@ class Failures(unittest.TestCase):
         outcome = run(2, [program("all_to_all")], variables={"COREWIRE_SHM_SINGLE_COPY": "maybe"})
         outcome.check_refused("cannot start: .*COREWIRE_SHM_SINGLE_COPY")
 
-    def test_an_external_monitor_is_refused_without_the_hooks_that_would_feed_it(self) -> None:
+    def test_an_external_monitor_is_refused_without_the_hooks_that_would_feed_it(
+        self,
+    ) -> None:
         variables = {"COREWIRE_MEMORY_MONITOR": "external", "COREWIRE_NETWORK": "on"}
-        outcome = run(2, ["--mca", "mpi_leave_pinned", "0", program("all_to_all")], variables=variables)
+        outcome = run(
+            2,
+            ["--mca", "mpi_leave_pinned", "0", program("all_to_all")],
+            variables=variables,
+        )
         outcome.check_refused("memory hooks are off or missing")
 
     def test_an_eager_limit_that_is_too_large_fails_the_job(self) -> None:
         outcome = run(2, ["--mca", "btl_corewire_eager_limit", "1000000", program("all_to_all")])
         outcome.check_refused("btl_corewire_eager_limit is 1000000: it accepts 256 to")
 
-    def test_an_unreachable_peer_fails_the_job_although_other_btls_could_reach_it(self) -> None:
+    def test_an_unreachable_peer_fails_the_job_although_other_btls_could_reach_it(
+        self,
+    ) -> None:
         variables = {
             "COREWIRE_TRANSPORTS": "self",
             "OMPI_MCA_pml": "ob1",
@@ -173,7 +223,9 @@ class Failures(unittest.TestCase):
         outcome = run(2, [program("all_to_all")], launcher=["mpirun"], variables=variables)
         outcome.check_refused(r"cannot reach rank \d: .+")
 
-    def test_corewire_mpirun_refuses_an_option_that_selects_another_transport(self) -> None:
+    def test_corewire_mpirun_refuses_an_option_that_selects_another_transport(
+        self,
+    ) -> None:
         for name, value in (("btl", "self,tcp"), ("pml", "ucx")):
             outcome = run(2, ["--mca", name, value, program("all_to_all")])
             outcome.check_refused(f"`--mca {name} {value}` would replace corewire")
@@ -192,5 +244,9 @@ if other_series := os.environ.get("TEST_OTHER_SERIES"):
 
     class OtherSeries(unittest.TestCase):
         def test_a_component_for_the_other_series_refuses_to_load(self) -> None:
-            outcome = run(2, [program("all_to_all")], launcher=[f"{other_series}/corewire", "mpirun"])
+            outcome = run(
+                2,
+                [program("all_to_all")],
+                launcher=[f"{other_series}/corewire", "mpirun"],
+            )
             outcome.check_refused(r"built for Open MPI v\d\.\d\.x and cannot run in Open MPI v\d")
