@@ -13,12 +13,14 @@
 enum { POLLS_FOR_EACH_FULL_ONE = 256 };
 
 cw_context *context;
+static bool is_shared;
 
 void context_open(bool threads) {
     if (context) return;
     cw_options *options = NULL;
     // A component that starts a thread says so through `opal_using_threads`.
-    uint32_t flags = threads || opal_using_threads() ? CW_OPEN_SHARED : 0;
+    is_shared = threads || opal_using_threads();
+    uint32_t flags = is_shared ? CW_OPEN_SHARED : 0;
     if (cw_options_create(&options) || options_adjust(options) || cw_open(options, flags, &context))
         failure_exit("cannot start: %s", cw_last_error());
     cw_options_destroy(options);
@@ -35,6 +37,11 @@ void context_close(void) {
     hooks_disconnect();
     peers_close();
     if (status != CW_OK) failure_exit("cannot close: %s", cw_last_error());
+}
+
+void context_check_threads(void) {
+    if (opal_using_threads() && !is_shared)
+        failure_exit("cannot serve several threads: ask for MPI_THREAD_MULTIPLE in the first session or MPI_Init_thread");
 }
 
 size_t context_limit(uint32_t which) {

@@ -16,6 +16,9 @@ extern cw_context *context;
 void context_open(bool threads);
 void context_close(void);
 
+// Ends the job if a later session has turned threads on, which the context was not opened for.
+void context_check_threads(void);
+
 // The value of one of `CW_LIMIT_*`.
 size_t context_limit(uint32_t which);
 

@@ -1,4 +1,4 @@
-// Makes and frees a communicator's routes. A rank is connected to only when it is first named.
+// Makes and frees a communicator's routes. A rank of this job is connected to only when it is first named.
 
 #include "communicator.h"
 
@@ -23,34 +23,44 @@ static void release(struct mca_pml_comm_t *state) {
 
 static void on_index(cw_context *from UNUSED, cw_status status, void *const *state) {
     struct route *route = state[0];
+    cw_receipt *receipt = state[1];
     if (status != CW_OK && context) failure_report("make a communicator with", peers_proc_of(route->peer));
+    route->index = (uint32_t)receipt->word;
     atomic_store_explicit(&route->is_known, true, memory_order_release);
-    release(state[1]);
+    free(receipt);
+    release(state[2]);
 }
 
 // The members of a communicator that is made from a group alone have different indexes for it, so each tells the
-// others its own. No other message has the top bit set.
+// others its own, as the word of an empty message. No other message has the top bit set.
 static void exchange_indexes(ompi_communicator_t *comm) {
     uint64_t bits = UINT64_C(1) << 63 | series_identity_of(comm);
     struct mca_pml_comm_t *state = comm->c_pml_comm;
-    uint32_t index = series_index_of(comm);
     state->holders += route_count(comm);
     for (int rank = 0; rank < route_count(comm); rank++) {
         struct route *route = &state->routes[rank];
         route->peer = peers_find(proc_at(comm, rank));
+        cw_receipt *receipt = malloc(sizeof *receipt);
+        if (!receipt) failure_exit("cannot make a communicator: out of memory");
+        *receipt = (cw_receipt){.size = sizeof *receipt};
         cw_match match = {.size = sizeof match, .peer = route->peer, .bits = bits};
-        cw_completion completion = {sizeof completion, on_index, {route, state}};
-        cw_status status;
-        while ((status = cw_match_send(context, route->peer, bits, 0, &index, sizeof index, NULL,
-                                       CW_SEND_NO_QUEUE, NULL)) == CW_RETRY)
-            context_poll();
-        if (status >= 0)
-            status = cw_match_receive(context, &match, &route->index, sizeof route->index, NULL, &completion, NULL, NULL);
-        if (status != CW_QUEUED) on_index(context, status, completion.state);
+        cw_completion done = {sizeof done, on_index, {route, receipt, state}};
+        cw_status status = cw_match_send(context, route->peer, bits, series_index_of(comm), NULL, 0, NULL, 0, NULL);
+        if (status >= 0) status = cw_match_receive(context, &match, NULL, 0, NULL, &done, receipt, NULL);
+        if (status != CW_QUEUED) on_index(context, status, done.state);
+    }
+}
+
+// No launcher tells of the death of another job's process, and it may finish before it is first named here.
+static void connect_to_other_jobs(ompi_group_t *group) {
+    for (int rank = 0; rank < ompi_group_size(group); rank++) {
+        opal_proc_t *proc = &ompi_group_peer_lookup(group, rank)->super;
+        if (proc->proc_name.jobid != OPAL_PROC_MY_NAME.jobid) peers_find(proc);
     }
 }
 
 int communicator_add(ompi_communicator_t *comm) {
+    context_check_threads();
     struct mca_pml_comm_t *state = calloc(1, sizeof *state + route_count(comm) * sizeof *state->routes);
     if (!state) return OMPI_ERR_OUT_OF_RESOURCE;
     state->comm = comm;
@@ -59,6 +69,7 @@ int communicator_add(ompi_communicator_t *comm) {
     pthread_mutex_lock(&all_lock);
     LIST_INSERT_HEAD(&all, state, link);
     pthread_mutex_unlock(&all_lock);
+    if (OMPI_COMM_IS_DYNAMIC(comm)) connect_to_other_jobs(comm->c_remote_group);
     if (!series_index_is_agreed(comm)) exchange_indexes(comm);
     return OMPI_SUCCESS;
 }

@@ -21,7 +21,9 @@ static inline int finish(cw_status status, void *const *state, const cw_receipt 
     }
     OMPI_COPY_STATUS(result, ompi_status_empty, false);
     result->_cancelled = status == CW_ERROR_CANCELLED;
-    return result->_cancelled ? MPI_SUCCESS : failure_of_call(status, "receive from", (cw_peer)(uintptr_t)state[PEER]);
+    if (result->_cancelled) return MPI_SUCCESS;
+    cw_peer named = (cw_peer)(uintptr_t)state[PEER];
+    return failure_of_call(status, "receive from", named == CW_ANY_PEER ? receipt->peer : named);
 }
 
 // The callback runs exactly once: here, if the message has come.
@@ -53,7 +55,7 @@ static void on_blocking_received(cw_context *from UNUSED, cw_status status, void
 
 static inline int receive_and_wait(const cw_match *match, void *buffer, size_t count, ompi_datatype_t *type,
                                    ompi_status_public_t *status) {
-    struct blocked blocked = {.receipt.size = sizeof(cw_receipt), .status = status};
+    struct blocked blocked = {.receipt = {.size = sizeof(cw_receipt), .peer = CW_ANY_PEER}, .status = status};
     start(match, buffer, count, type, on_blocking_received, &blocked, &blocked.receipt, NULL);
     context_wait(&blocked.is_done);
     return blocked.result;
@@ -61,11 +63,18 @@ static inline int receive_and_wait(const cw_match *match, void *buffer, size_t c
 
 static void on_request_received(cw_context *from UNUSED, cw_status status, void *const *state) {
     struct request *request = state[WAITER];
-    if (context) request_complete(request, finish(status, state, &request->receipt, &request->base.req_status));
+    if (!context) return;
+    // A rank that has finished has simply sent no more, and the program may still cancel the receive.
+    if (OPAL_UNLIKELY(status == CW_ERROR_PEER_CLOSED) && request->receipt.peer == CW_ANY_PEER) {
+        datatype_release(state[PACKER]);
+        return request_await_cancel(request);
+    }
+    request_complete(request, finish(status, state, &request->receipt, &request->base.req_status));
 }
 
 static inline ompi_request_t *receive_into(struct request *request, const cw_match *match, void *buffer,
                                            size_t count, ompi_datatype_t *type) {
+    request->receipt.peer = CW_ANY_PEER;
     start(match, buffer, count, type, on_request_received, request, &request->receipt, &request->operation);
     return &request->base;
 }
@@ -101,9 +110,7 @@ int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int source
 }
 
 static cw_match match_claimed(const ompi_message_t *message) {
-    return (cw_match){.size = sizeof(cw_match),
-                      .peer = communicator_route(message->comm, message->peer)->peer,
-                      .claim = (uintptr_t)message->req_ptr};
+    return (cw_match){.size = sizeof(cw_match), .peer = CW_ANY_PEER, .claim = (uintptr_t)message->req_ptr};
 }
 
 static void end_message(ompi_message_t **message) {

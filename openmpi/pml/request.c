@@ -38,10 +38,24 @@ static int on_free(ompi_request_t **base) {
     return OMPI_SUCCESS;
 }
 
+enum { CANCEL_ASKED = 1, ONLY_CANCEL_LEFT = 2 };
+
+// Whichever of the two comes second ends the receive.
+static void approach_cancel(struct request *request, uint8_t step) {
+    if (atomic_fetch_or(&request->cancelling, step) != (step ^ (CANCEL_ASKED | ONLY_CANCEL_LEFT))) return;
+    request->base.req_status = ompi_status_empty;
+    request->base.req_status._cancelled = true;
+    request_complete(request, MPI_SUCCESS);
+}
+
+void request_await_cancel(struct request *request) { approach_cancel(request, ONLY_CANCEL_LEFT); }
+
 // The receive's completion says whether it was in time.
 static int on_cancel(ompi_request_t *base, int complete UNUSED) {
     struct request *request = (struct request *)base;
-    if (request->operation && !REQUEST_COMPLETE(base)) cw_cancel(context, request->operation);
+    if (REQUEST_COMPLETE(base)) return OMPI_SUCCESS;
+    if (request->operation) cw_cancel(context, request->operation);
+    approach_cancel(request, CANCEL_ASKED);
     return OMPI_SUCCESS;
 }
 
@@ -94,6 +108,7 @@ static inline void add_spare(struct spares *spares, struct request *request) {
     request->base.req_status.MPI_ERROR = MPI_SUCCESS;
     request->holders = 2;
     request->operation = 0;
+    atomic_init(&request->cancelling, 0);
     request->next_spare = spares->first;
     spares->first = request;
     spares->count++;
@@ -159,6 +174,7 @@ int requests_start(size_t count, ompi_request_t **requests) {
         request->base.req_complete = REQUEST_PENDING;
         request->base.req_state = OMPI_REQUEST_ACTIVE;
         request->base.req_status.MPI_ERROR = MPI_SUCCESS;
+        atomic_init(&request->cancelling, 0);
         OPAL_THREAD_ADD_FETCH32(&request->holders, 1);
         request->start(request);
     }

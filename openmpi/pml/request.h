@@ -20,6 +20,7 @@ struct request {
     ompi_request_t base;
     // The program, until it frees the request, and the operation, until it ends. Either may be first, on any thread.
     volatile int32_t holders;
+    _Atomic uint8_t cancelling;
     // A receive's number for `cw_cancel`. A send has 0, and cannot be cancelled.
     uint64_t operation;
     cw_receipt receipt;
@@ -42,6 +43,9 @@ struct request *request_next(void);
 
 // Ends its operation. The rest of the status has been filled in.
 void request_complete(struct request *request, int error);
+
+// For a receive that the library has given up: it stays pending until it is cancelled.
+void request_await_cancel(struct request *request);
 
 ompi_request_t *request_make_persistent(ompi_communicator_t *comm, void (*start)(struct request *),
                                         struct arguments arguments);

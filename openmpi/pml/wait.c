@@ -8,7 +8,7 @@ static ompi_request_fns_t usual;
 // Returns whether the request has succeeded within a short wait.
 static inline bool soon_succeeds(const ompi_request_t *request) {
     ompi_request_type_t type = request->req_type;
-    if (type != OMPI_REQUEST_PML && type != OMPI_REQUEST_COLL && type != OMPI_REQUEST_NULL) return false;
+    if (type != OMPI_REQUEST_PML && type != OMPI_REQUEST_NULL) return false;
     for (size_t polls = 0; !REQUEST_COMPLETE(request); polls++) {
         if (polls == CONTEXT_SHORT_WAIT) return false;
         context_poll();

@@ -129,6 +129,9 @@ class Pml(Traffic, unittest.TestCase):
     def test_the_context_closes_although_a_tool_holds_mpi_t(self) -> None:
         self.passes("tool", 2)
 
+    def test_a_job_that_finishes_first_leaves_its_message_and_fails_no_receive(self) -> None:
+        self.job(1, [program("finished")]).check_carried([0, 0])
+
     def test_a_dead_peer_ends_the_job(self) -> None:
         self.job(2, [program("death")]).check_refused("corewire: rank 0: cannot .* rank 1: .* has died")
 

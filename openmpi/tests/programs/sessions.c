@@ -17,7 +17,13 @@ int main(void) {
     MPI_Comm first = from_set(session, "mpi://WORLD", "first"), spacer = MPI_COMM_NULL, copy;
     MPI_Comm_rank(first, &rank);
     if (rank == 0) spacer = from_set(session, "mpi://SELF", "spacer");
+    // These use up the credit for short messages.
+    enum { FLOOD = 40000 };
+    static MPI_Request requests[FLOOD];
+    for (int i = 0; i < FLOOD; i++) MPI_Isend(&rank, 1, MPI_INT, !rank, 0, first, &requests[i]);
     MPI_Comm second = from_set(session, "mpi://WORLD", "second");
+    for (int i = 0; i < FLOOD; i++) MPI_Recv(&(int){0}, 1, MPI_INT, !rank, 0, first, MPI_STATUS_IGNORE);
+    MPI_Waitall(FLOOD, requests, MPI_STATUSES_IGNORE);
     MPI_Comm_dup(second, &copy);
 
     MPI_Comm comms[] = {first, second, copy};
