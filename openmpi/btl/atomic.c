@@ -3,6 +3,7 @@
 
 #include "completion.h"
 #include "key.h"
+#include "regions_lock.h"
 
 enum { NO_SUCH_OP = UINT32_MAX };
 
@@ -74,6 +75,10 @@ int atomic_fetch(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
                  uint64_t operand, int flags, int order UNUSED, mca_btl_base_rdma_completion_fn_t callback,
                  void *origin, void *data) {
     cw_atomic_request request = {.peer = endpoint->peer, .remote = remote, .op = translate(op, flags), .result = local};
+    if (series_has_faulty_osc_rdma() && regions_lock_is_asked_again(endpoint, remote, op, operand) && local) {
+        *(uint64_t *)local = 0;
+        request.result = NULL;
+    }
     cw_completion completion = completion_for(callback, endpoint, local, local_handle, origin, data);
     return start(&request, remote_handle, flags, operand, 0, &completion);
 }
@@ -97,6 +102,7 @@ int atomic_compare_swap(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
         compare_swap_here((void *)remote, expected, value, flags, local);
         return completion_answer(CW_OK, &completion);
     }
+    if (series_has_faulty_osc_rdma()) regions_lock_note_compare_swap(endpoint, remote, expected, value);
     cw_atomic_request request = {.peer = endpoint->peer, .remote = remote, .op = CW_ATOMIC_COMPARE_SWAP, .result = local};
     return start(&request, remote_handle, flags, value, expected, &completion);
 }

@@ -4,6 +4,7 @@
 #include "device.h"
 #include "key.h"
 #include "ob1.h"
+#include "regions_lock.h"
 
 static cw_transfer describe(const endpoint_t *endpoint, void *local, uint64_t remote, size_t length) {
     return (cw_transfer){.size = sizeof(cw_transfer),
@@ -49,7 +50,10 @@ int transfer_get(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint, void *
                  int order UNUSED, mca_btl_base_rdma_completion_fn_t callback, void *origin, void *data) {
     cw_transfer transfer = describe(endpoint, local, remote, length);
     cw_completion completion = completion_for(callback, endpoint, local, local_handle, origin, data);
-    if (local_handle != &ob1_receive_handle) return start_in_window(get, transfer, remote_handle, &completion);
+    if (local_handle != &ob1_receive_handle) {
+        if (series_has_faulty_osc_rdma()) regions_lock_note_get(endpoint, remote, length);
+        return start_in_window(get, transfer, remote_handle, &completion);
+    }
 
     // ob1 takes the whole for done, and then reports the truncation itself.
     transfer.length = ob1_room(local, remote, remote_handle, length);

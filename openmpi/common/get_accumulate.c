@@ -59,7 +59,7 @@ static int make_window(ompi_win_t *window, void **base, size_t size, int unit, o
 }
 
 void get_accumulate_mend(void) {
-    if (series_release() < 1 || series_release() > 4) return;
+    if (!series_has_faulty_osc_rdma()) return;
     mca_base_component_list_item_t *item;
     OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t) {
         if (strcmp(item->cli_component->mca_component_name, "rdma")) continue;

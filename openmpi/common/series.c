@@ -10,7 +10,7 @@
 
 static int release;
 
-int series_release(void) { return release; }
+bool series_has_faulty_osc_rdma(void) { return OPAL_MAJOR_VERSION == 4 && release >= 1 && release <= 4; }
 
 static bool version_matches(void) {
     // Only the public interface is the same in every series.

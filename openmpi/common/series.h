@@ -29,8 +29,8 @@
 // lacks is declared weak.
 bool series_matches(void);
 
-// The last number of its version, which the headers' may not be. It is known once the series has matched.
-int series_release(void);
+// Whether it is one of 4.1.1 to 4.1.4, whatever the headers are from. That is known once the series has matched.
+bool series_has_faulty_osc_rdma(void);
 
 #if OPAL_MAJOR_VERSION == 4 && OPAL_MINOR_VERSION == 1
 

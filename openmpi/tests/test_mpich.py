@@ -13,7 +13,7 @@ SAMPLE = {
     "coll": "allred2 alltoallw_zeros coll6 iallred red_scat_block2 scatterv",
     "datatype": "getpartelm tfree",
     "comm": "cmfree probe_intercomm",
-    "rma": "compare_and_swap reqops test2 transpose1",
+    "rma": "compare_and_swap reqops test2 win_dynamic_acc",
     "threads/pt2pt": "mt_mprobe_sendrecv",
 }
 

@@ -2,7 +2,7 @@
 
 import unittest
 
-from jobs import BTL_ALONE, COREWIRE, program, run
+from jobs import BTL_ALONE, COREWIRE, across_hosts, program, run
 
 MPI_ERR_RMA_ATTACH = 69
 
@@ -12,6 +12,10 @@ class OscRdma(unittest.TestCase):
         for launcher in (COREWIRE, BTL_ALONE):
             with self.subTest(launcher):
                 run(2, [program("attached")], launcher=launcher).check_carried(range(2))
+
+    def test_a_dynamic_window_is_reached_from_another_host(self) -> None:
+        outcome = run(2, [program("attached"), "20"], launcher=across_hosts(1))
+        outcome.check_carried(range(2), transport="tcp")
 
     def test_the_user_s_limit_on_regions_stands(self) -> None:
         # mpirun may lose the message, but its status is the error's class.
