@@ -130,7 +130,9 @@ class Pml(Traffic, unittest.TestCase):
         self.passes("tool", 2)
 
     def test_a_job_that_finishes_first_leaves_its_message_and_fails_no_receive(self) -> None:
-        self.job(1, [program("finished")]).check_carried([0, 0])
+        outcome = self.job(1, [program("finished")])
+        self.assertEqual(outcome.status, 0, outcome.describe())
+        self.assertIn("shm sent=0 received=1 ", outcome.output)
 
     def test_a_dead_peer_ends_the_job(self) -> None:
         self.job(2, [program("death")]).check_refused("corewire: rank 0: cannot .* rank 1: .* has died")

@@ -37,5 +37,5 @@ int main(int argc, char **argv) {
     puts("the parent has gone on");
     fflush(stdout);
     tell("finished");
-    pause();
+    _exit(1);
 }
