@@ -152,11 +152,39 @@ static void bad_arguments_are_named_and_change_nothing(void) {
     each_kind_moves_the_right_words();
 }
 
+// The others enter the barrier only once rank 0 has seen that it has not ended.
+static void a_check_says_when_a_collective_has_ended(void) {
+    cw_group group;
+    OK(cw_group_create(context, NULL, 0, 0, &group));
+    OK(cw_group_check(context, group));
+    if (rank > 0) OK(cw_barrier(context));
+    STARTS(cw_collect(context, group, COLLECTIVE(.kind = CW_BARRIER), NULL));
+    if (rank == 0) {
+        EXPECT(cw_group_check(context, group) == (ranks > 1 ? CW_QUEUED : CW_OK));
+        OK(cw_barrier(context));
+    }
+    while (cw_group_check(context, group) == CW_QUEUED) EXPECT(cw_progress(context) >= 0);
+    OK(cw_group_check(context, group));
+    OK(cw_group_free(context, group));
+    REFUSED(cw_group_check(context, group), "`group`");
+}
+
+static void a_group_that_one_member_breaks_fails_for_all(void) {
+    cw_group group;
+    OK(cw_group_create(context, NULL, 0, 0, &group));
+    if (rank == 0) OK(cw_group_break(context, group));
+    EXPECT(cw_collect_and_wait(context, group, COLLECTIVE(.kind = CW_BARRIER)) == CW_ERROR_INVALID);
+    OK(cw_group_free(context, group));
+    REFUSED(cw_group_break(context, group), "`group`");
+}
+
 int main(void) {
     join_job();
     each_kind_moves_the_right_words();
     each_type_and_operation_has_its_number();
     two_groups_run_at_once_with_varying_parts_and_a_function();
+    a_check_says_when_a_collective_has_ended();
+    a_group_that_one_member_breaks_fails_for_all();
     bad_arguments_are_named_and_change_nothing();
     leave_job();
 }
