@@ -99,6 +99,8 @@ impl Waiter {
 
     /// Calls `poll`, which makes progress, until it does not answer `AGAIN`, or for `timeout` milliseconds. It does not
     /// sleep if the wait `is_over` for a reason that [rings](Self::ring). A signal that is caught ends it with `AGAIN`.
+    ///
+    /// With no wait object it yields. The manual forbids that call, but fabtests make it.
     pub fn block<T>(
         &self,
         (serializer, endpoints): (&Serializer, &Endpoints),
@@ -106,7 +108,6 @@ impl Waiter {
         is_over: impl Fn() -> bool,
         mut poll: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        Errno::INVALID.unless(self.kind != FI_WAIT_NONE)?;
         let (timeout, mut start) = (u64::try_from(timeout).ok().map(Duration::from_millis), None);
         loop {
             let guard = serializer.enter();
