@@ -1,8 +1,10 @@
 //! The `corewire` command. Each subcommand is a module, with its own arguments.
 
 mod check;
+mod exec;
 mod info;
 mod mpirun;
+mod plugin;
 mod run;
 
 use std::{
@@ -27,6 +29,9 @@ enum Command {
     /// Run Open MPI's mpirun, with corewire as the transport
     #[command(after_help = "Example: corewire mpirun -n 4 ./program")]
     Mpirun(mpirun::Arguments),
+    /// Run a command, such as any MPI's launcher, with corewire as its libfabric provider
+    #[command(after_help = "Example: corewire exec mpiexec -n 4 ./program")]
+    Exec(exec::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +40,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Check(arguments) => check::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Mpirun(arguments) => mpirun::main(&arguments).map(|never| match never {}),
+        Command::Exec(arguments) => exec::main(&arguments).map(|never| match never {}),
     };
     outcome.unwrap_or_else(|error| {
         complain(format_args!("{error:#}"));

@@ -1,16 +1,13 @@
 //! `corewire mpirun`: becomes Open MPI's `mpirun`, with corewire as its only transport.
 
-use std::{
-    convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command,
-};
+use std::{convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, process::Command};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+
+use crate::plugin::Plugin;
 
 /// The file that holds every component. The others beside it only refer to it.
-const COMPONENT: &str = "mca_btl_corewire.so";
-
-/// Where the component may be, from this program's directory: in a build tree, and installed.
-const PLACES: [&str; 2] = ["openmpi", "../lib/corewire/openmpi"];
+const COMPONENT: Plugin = Plugin { host: "openmpi", file: "mca_btl_corewire.so", built_by: "make openmpi" };
 
 /// With no other BTL, nothing is left to fall back on. Only osc/sm can make a shared window.
 const SELECTION: [(&str, &str); 3] = [("btl", "corewire"), ("osc", "rdma,sm"), ("osc_rdma_btls", "corewire")];
@@ -31,7 +28,7 @@ pub struct Arguments {
 
 pub fn main(Arguments { btl, arguments }: &Arguments) -> Result<Infallible> {
     refuse_other_transports(arguments)?;
-    let mut search_path = component_directory()?.into_os_string();
+    let mut search_path = COMPONENT.directory()?.into_os_string();
     search_path.push(":");
     let usual = [SEARCH_PATH, SHORT_SEARCH_PATH].into_iter().find_map(env::var_os);
     search_path.push(usual.unwrap_or_else(|| "SYSTEM_DEFAULT:USER_DEFAULT".into()));
@@ -75,14 +72,4 @@ fn refuse_other_transports(arguments: &[OsString]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn component_directory() -> Result<PathBuf> {
-    let program = env::current_exe().context("cannot find this program's own path")?;
-    let places = PLACES.map(|place| program.with_file_name(place));
-    let found = places.iter().find(|place| place.join(COMPONENT).is_file());
-    found.cloned().with_context(|| {
-        let [built, installed] = places.each_ref().map(|place| place.display());
-        format!("cannot find {COMPONENT} in {built} or {installed}: build it with `make openmpi`")
-    })
 }
