@@ -5,6 +5,7 @@
 # make test     every check and test, installing what they need
 # make test-all   that, with the long variants, and every long suite; it takes hours and needs root
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
+# make test-provider, make test-provider-all   the same for the libfabric provider
 # make test-races   the hand-over between an owner and its helper thread, under ThreadSanitizer
 # make test-verbs   the tests on Soft-RoCE, in a virtual machine; all of them with FULL_MATRIX=1
 # make test-packages   builds from the crates, from git and from the source archive, which takes minutes
@@ -36,7 +37,7 @@ LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
 .PHONY: all openmpi install dist openmpi-debug test test-all test-openmpi test-openmpi-all test-verbs
-.PHONY: test-packages test-races fuzz lint tools header parameters
+.PHONY: test-provider test-provider-all test-packages test-races fuzz lint tools header parameters
 .NOTPARALLEL:
 
 all:
@@ -69,11 +70,11 @@ test: lint
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
 	$(LOOM) test --locked -p corewire --test lock
-	$(MAKE) test-races test-openmpi test-verbs
+	$(MAKE) test-races test-openmpi test-provider test-verbs
 
 test-all:
 	FULL_MATRIX=1 $(MAKE) test
-	$(MAKE) test-openmpi-all test-packages
+	$(MAKE) test-openmpi-all test-provider-all test-packages
 
 test-races:
 	scripts/test-races
@@ -89,6 +90,14 @@ test-openmpi: openmpi-debug
 test-openmpi-all: openmpi-debug
 	scripts/test-openmpi target/debug --all
 	scripts/test-openmpi-5 target/debug --all
+
+test-provider: openmpi-debug
+	install -D target/debug/libcorewire_fi.so target/debug/libfabric/libcorewire-fi.so
+	scripts/test-provider target/debug
+
+# The MPIs' suites would take hours on a debug build.
+test-provider-all: tools all
+	scripts/test-provider $(BUILD) --all
 
 test-verbs: openmpi-debug
 	scripts/test-verbs

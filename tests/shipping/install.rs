@@ -192,6 +192,23 @@ fn an_mpi_program_runs_on_the_installed_component_whatever_libdir_is() {
 }
 
 #[test]
+fn libfabric_s_own_programs_run_on_the_installed_provider_whatever_libdir_is() {
+    let site = Site::new();
+    let prefix = site.path("prefix");
+    make_install().args([assign("PREFIX", &prefix), assign("LIBDIR", &prefix.join("lib64"))]).succeed();
+    let script = "
+        FI_PROVIDER_PATH=$PWD/prefix/lib/corewire/libfabric fi_info -p corewire
+        pingpong='prefix/bin/corewire exec fi_pingpong -p corewire -e rdm -c -I 10 -S 65536'
+        $pingpong & server=$!
+        until ss --listening --tcp --numeric | grep -q :47592; do kill -0 $server; sleep 0.05; done
+        $pingpong 127.0.0.1
+        wait $server";
+    let finished = site.shell(script).env("COREWIRE_STATS", "1").succeed();
+    assert!(finished.stdout.starts_with("provider: corewire\n"), "{}", finished.stdout);
+    assert_eq!(finished.stderr.matches(" shm sent=").count(), 2, "{}", finished.stderr);
+}
+
+#[test]
 fn without_open_mpi_the_rest_is_built_and_installed_and_a_stale_component_is_not() {
     let (site, build) = (Site::new(), TempDir::new().unwrap());
     let stale = "mkdir openmpi && touch -d 2000-01-01 openmpi/mca_btl_corewire.so";
