@@ -24,7 +24,7 @@ pub struct Counter {
     errors: Cell<u64>,
     /// Both, when the user last looked.
     seen: Cell<[u64; 2]>,
-    waiter: Waiter,
+    pub waiter: Waiter,
     pub domain: Arc<Domain>,
 }
 

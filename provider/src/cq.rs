@@ -61,7 +61,7 @@ pub struct Cq {
     queue: RefCell<Queue>,
     pub endpoints: Endpoints,
     reads: Cell<u8>,
-    waiter: Waiter,
+    pub waiter: Waiter,
     /// How many times `fi_cq_signal` has been called, and how many of those calls have ended a wait.
     signals: AtomicU64,
     signals_heard: AtomicU64,

@@ -101,7 +101,7 @@ calls! {
         let mr_mode = mr_mode | asked & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
         let domain = Domain {
             head: fid_domain { fid: Domain::fid(context), ops: table(&TABLE), mr: table(&mr::TABLE) }.into(),
-            serializer: Serializer::new(threading != FI_THREAD_DOMAIN),
+            serializer: Serializer::new(),
             endpoints: Endpoints::default(),
             threading,
             mr_mode,

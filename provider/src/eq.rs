@@ -86,7 +86,7 @@ calls! {
         Errno::BAD_FLAGS.unless(flags & !(FI_WRITE | FI_AFFINITY) == 0)?;
         let eq = Eq {
             head: fid_eq { fid: Eq::fid(context), ops: table(&TABLE) }.into(),
-            serializer: Serializer::new(true),
+            serializer: Serializer::new(),
             events: RefCell::default(),
             waiter: Waiter::new(wait_obj)?,
             is_writable: flags & FI_WRITE != 0,

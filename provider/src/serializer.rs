@@ -1,7 +1,7 @@
 //! The lock of a domain's endpoints, queues and counters.
 //!
-//! It is the kind that a context has, so its usual caller enters with plain stores. Under `FI_THREAD_DOMAIN` it keeps out
-//! only an endpoint's own progress thread.
+//! It is the kind that a context has, so its usual caller enters with plain stores. `FI_THREAD_DOMAIN` needs it too, since
+//! any thread may make a control call, and an endpoint may have a progress thread.
 
 use std::sync::Arc;
 
@@ -21,9 +21,8 @@ unsafe impl Sync for Shareable {}
 pub struct Guard<'a>(&'a Lock, Option<Held>);
 
 impl Serializer {
-    /// Unless it `is_shared`, the user makes one call at a time.
-    pub fn new(is_shared: bool) -> Self {
-        let lock = Lock::new(is_shared);
+    pub fn new() -> Self {
+        let lock = Lock::new(true);
         lock.admit_helper();
         Self(Arc::new(Shareable(lock)))
     }
@@ -33,10 +32,7 @@ impl Serializer {
         let lock = &self.0.0;
         // SAFETY: the guard borrows the lock.
         let held = lock.try_enter().or_else(|| unsafe { lock.enter() });
-        Guard(
-            lock,
-            Some(held.expect("two threads have called a domain that was opened with FI_THREAD_DOMAIN")),
-        )
+        Guard(lock, Some(held.expect("no call is made inside another")))
     }
 
     /// A progress thread's way in, which never waits. `None` means that another thread is inside.

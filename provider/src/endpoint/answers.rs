@@ -1,7 +1,7 @@
 //! Operations that end when their target answers, and the sending of such answers.
 //!
-//! A handler cannot wait for room, so what it cannot send is kept until there is some. The peer's limit on the operations
-//! that it awaits bounds that.
+//! A handler cannot wait for room, so what it cannot send is kept until there is some. The peer's limits on the operations
+//! and the bytes that it awaits bound that.
 
 use std::{
     cell::{Cell, RefCell},
@@ -52,10 +52,24 @@ struct Deferred {
 #[derive(Default)]
 pub struct Answers {
     awaited: RefCell<FxHashMap<u32, Awaited>>,
+    /// The bytes that their targets may have to keep copies of.
+    expected: Cell<usize>,
     last_id: Cell<u32>,
     deferred: RefCell<FxHashMap<Peer, VecDeque<Deferred>>>,
     /// The last tagged message that was answered as it was received. Its probe needs no answer.
     last_received: Cell<Option<(Peer, u32)>>,
+}
+
+impl Answers {
+    /// Whether it neither awaits an answer nor has one to send.
+    pub fn is_idle(&self) -> bool {
+        self.awaited.borrow().is_empty() && self.deferred.borrow().is_empty()
+    }
+}
+
+/// How much of a `result` its target copies.
+fn copied(result: &View) -> usize {
+    if result.size() <= limits::SMALL { result.size() } else { 0 }
 }
 
 /// A view of no bytes.
@@ -72,7 +86,8 @@ impl Endpoint {
     /// A name for one more operation that will await an answer.
     pub(super) fn next_id(&self) -> Result<u32> {
         let (awaited, last) = (self.answers.awaited.borrow(), &self.answers.last_id);
-        Errno::AGAIN.unless(awaited.len() < LONGEST_QUEUE)?;
+        Errno::AGAIN
+            .unless(awaited.len() < LONGEST_QUEUE && self.answers.expected.get() < limits::UNEXPECTED)?;
         loop {
             last.update(|id| id % Word::LAST_ID + 1);
             if !awaited.contains_key(&last.get()) {
@@ -90,7 +105,10 @@ impl Endpoint {
     ) -> Result<()> {
         match sent {
             Ok(Status::Retry) => return Err(Errno::AGAIN),
-            Ok(_) => _ = self.answers.awaited.borrow_mut().insert(id, Awaited { peer, operation, result }),
+            Ok(_) => {
+                self.answers.expected.update(|bytes| bytes + copied(&result));
+                self.answers.awaited.borrow_mut().insert(id, Awaited { peer, operation, result });
+            }
             Err(error) => self.fail(operation, error.into()),
         }
         Ok(())
@@ -106,6 +124,7 @@ impl Endpoint {
         };
         let Awaited { peer, operation, result } = all.remove(&id).expect("it has just been found");
         drop(all);
+        self.answers.expected.update(|bytes| bytes - copied(&result));
         if errno != 0 || message.len != result.size() {
             self.refuse(&message);
             let failure = if Errno(errno) == Errno::ACCESS {
@@ -135,6 +154,9 @@ impl Endpoint {
         self.answers.deferred.borrow_mut().remove(&peer);
         let mut failed =
             Vec::from_iter(self.answers.awaited.borrow_mut().extract_if(|_, awaited| awaited.peer == peer));
+        self.answers
+            .expected
+            .update(|bytes| bytes - failed.iter().map(|(_, awaited)| copied(&awaited.result)).sum::<usize>());
         failed.sort_by_key(|&(id, _)| id);
         failed
             .into_iter()

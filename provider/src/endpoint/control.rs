@@ -27,7 +27,7 @@ use crate::{
     offer::{ATOMIC_SIZE, Attributes, INJECT_SIZE, MESSAGE_SIZE},
 };
 
-/// How long a close waits for a silent peer, if the user has left sends unfinished. It discards those.
+/// How long a close waits for a silent peer, if only large sends are unfinished. It discards those.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(200);
 
 // SAFETY: see the struct.
@@ -99,6 +99,7 @@ impl Endpoint {
             caps: offer.caps,
             is_enabled: false.into(),
             lent: 0.into(),
+            copied: 0.into(),
             holding: Default::default(),
             inbox: RefCell::default(),
             answers: Default::default(),
@@ -147,6 +148,7 @@ impl Endpoint {
         }
         self.reports.queues().for_each(|cq| cq.endpoints.add(self));
         self.domain.endpoints.add(self);
+        self.reports.rouse();
         self.is_enabled.set(true);
         Ok(())
     }
@@ -162,7 +164,8 @@ impl Endpoint {
         self.reports.silence();
         // SAFETY: the caller's promise. Callbacks use the other copy only while this one is closing.
         let context = unsafe { ptr::read(&*self.context) };
-        if self.lent.get() > 0 && self.holding.is_empty() {
+        let owes_nothing = self.copied.get() == 0 && self.holding.is_empty() && self.answers.is_idle();
+        if self.lent.get() > 0 && owes_nothing {
             let _discarded = context.close_within(BRIEF_PATIENCE);
         } else if let Err(error) = context.close() {
             explain(format_args!("an endpoint did not close cleanly: {error}"));

@@ -1,7 +1,8 @@
 //! The receives for untagged messages, and the messages that have come before theirs. Both wait in order.
 //!
 //! Once it keeps [too much](MOST_KEPT), the inbox removes its handler. The context then keeps what comes, and holds the
-//! senders back at its own limit, until a receive finds no message here.
+//! senders back at its own limit, until a receive finds no message here. While one waits, the message for it may be
+//! behind any number of others, so there is no bound.
 
 use std::{
     collections::VecDeque,

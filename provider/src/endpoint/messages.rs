@@ -84,6 +84,24 @@ impl Endpoint {
         sent
     }
 
+    /// The same two for a send that the context copies.
+    #[inline(always)]
+    pub(super) fn on_departure(
+        &self,
+        operation: Operation,
+    ) -> Option<impl FnOnce(&Context, corewire::Result<()>) + use<>> {
+        self.callback(move |this, result| {
+            this.copied.update(|count| count - 1);
+            this.finish(operation, result);
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn note_copied(&self, sent: corewire::Result<Status>) -> corewire::Result<Status> {
+        self.copied.update(|count| count + usize::from(matches!(sent, Ok(Status::Queued))));
+        sent
+    }
+
     /// # Safety
     ///
     /// The payload is valid for as long as the manual says.
@@ -126,8 +144,10 @@ impl Endpoint {
                 let sent = self.post(to, (word.asking(id).as_bytes(), &payload), options, UNWATCHED);
                 self.await_answer((peer, id), (operation, nothing()), sent)
             } else {
-                let done = self.callback(move |this, result| this.finish(operation, result));
-                self.settle(operation, self.post(to, message, options, done))
+                self.settle(
+                    operation,
+                    self.note_copied(self.post(to, message, options, self.on_departure(operation))),
+                )
             }
         })
     }

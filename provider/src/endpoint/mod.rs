@@ -67,6 +67,8 @@ pub struct Endpoint {
     is_enabled: Cell<bool>,
     /// How many queued sends have the user's own buffer.
     lent: Cell<usize>,
+    /// How many have been copied instead. A close waits for those.
+    copied: Cell<usize>,
     holding: Holding,
     inbox: RefCell<Inbox>,
     answers: Answers,

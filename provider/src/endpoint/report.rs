@@ -124,6 +124,12 @@ impl Reports {
         [&self.tx, &self.rx].into_iter().filter_map(|side| side.queue.get())
     }
 
+    /// Has whoever sleeps on its queues and counters arm again.
+    pub fn rouse(&self) {
+        self.queues().for_each(|cq| cq.waiter.notify());
+        self.counters.iter().filter_map(OnceCell::get).for_each(|counter| counter.waiter.notify());
+    }
+
     /// `FI_GETOPSFLAG`.
     pub fn get_defaults(&self, flags: &mut u64) -> Result<()> {
         self.named_side(*flags).map(|(side, _)| *flags = side.defaults.get())

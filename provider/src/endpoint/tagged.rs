@@ -163,6 +163,11 @@ impl Endpoint {
                 {
                     return Ok(());
                 }
+                Errno::AGAIN.unless(
+                    !is_injected
+                        || self.holding.is_light()
+                        || self.holding.admits(payload.size(), Instant::now()),
+                )?;
                 options |= Flags::SYNCHRONOUS;
             } else if is_injected && self.send_at_once(envelope, &payload, options, operation)? {
                 return Ok(());
@@ -209,9 +214,11 @@ impl Endpoint {
         operation: Operation,
     ) -> Result<bool> {
         let attempt = || {
-            let done = self.callback(move |this, result| this.finish(operation, result));
+            let done = self.on_departure(operation);
             // SAFETY: the caller's promise.
-            unsafe { self.context.match_send_raw(envelope, payload.clone(), flags | Flags::NO_QUEUE, done) }
+            self.note_copied(unsafe {
+                self.context.match_send_raw(envelope, payload.clone(), flags | Flags::NO_QUEUE, done)
+            })
         };
         let sent = match attempt() {
             // Credit may have come back unseen.
