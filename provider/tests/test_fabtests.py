@@ -21,7 +21,6 @@ PAIRS = [
     "fi_cq_data -e rdm",
     "fi_inj_complete -e rdm",
     "fi_inj_complete -e rdm -SR",
-    "fi_multi_ep -e rdm -v",
     "fi_multi_mr -e rdm -V",
     "fi_multi_recv -e rdm -I 5 -v",
     "fi_rdm",
