@@ -36,6 +36,16 @@ static int dump(ompi_communicator_t *comm UNUSED, int verbose UNUSED) {
     return OMPI_SUCCESS;
 }
 
+#if OPAL_MAJOR_VERSION == 5 && OPAL_ENABLE_FT_MPI
+// A job that is not run for fault tolerance can still revoke a communicator. Open MPI then refuses this rank's calls.
+static int mark_revoked(ompi_communicator_t *comm, bool collectives_only) {
+    if (OMPI_COMM_IS_INTER(comm)) mark_revoked(comm->c_local_comm, collectives_only);
+    comm->coll_revoked = true;
+    comm->comm_revoked |= !collectives_only;
+    return OMPI_SUCCESS;
+}
+#endif
+
 static mca_pml_base_module_t module = {
     .pml_add_procs = add_procs,
     .pml_del_procs = remove_procs,
@@ -60,6 +70,9 @@ static mca_pml_base_module_t module = {
     .pml_max_tag = LARGEST_TAG,
 #if OPAL_MAJOR_VERSION == 5
     .pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID,
+#endif
+#if OPAL_MAJOR_VERSION == 5 && OPAL_ENABLE_FT_MPI
+    .pml_revoke_comm = mark_revoked,
 #endif
 };
 

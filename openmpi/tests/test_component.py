@@ -118,6 +118,10 @@ class Pml(Traffic, unittest.TestCase):
     def test_every_kind_of_send_receive_and_probe_keeps_to_the_standard(self) -> None:
         self.passes("modes", 2)
 
+    def test_ranks_that_never_yield_their_cpus_keep_all_of_open_mpi_going(self) -> None:
+        for name in ("modes", "one_sided"):
+            self.job(2, [program(name)], {"OMPI_MCA_mpi_yield_when_idle": "0"}).check_carried(range(2))
+
     def test_unreceived_messages_take_bounded_memory_and_end_with_their_communicator(
         self,
     ) -> None:
