@@ -37,6 +37,7 @@ pub fn one_side_connects_and_the_other_hears_from_a_stranger(seat: &Seat<'_>) ->
     let (inbox, events) = (Inbox::open(&context, |number| SHAPES[number])?, Events::listen(&context)?);
     context.reaches(&address)?;
     assert_eq!(context.find(&address)?, None);
+    seat.meet("strangers")?;
     if seat.index == 0 {
         assert_eq!(context.connect(&address)?, OTHER);
     } else {
