@@ -2,7 +2,7 @@
 # make openmpi  the same, but it fails unless it can build the components for the mpicc on the path
 # make install  all of that, under PREFIX; docs/installing.md has the variables
 # make dist     a source archive of the last commit, in target/dist
-# make test     every check and test, installing what they need
+# make test     the checks and tests that CI runs, installing what they need
 # make test-all   that, with the long variants, and every long suite; it takes hours and needs root
 # make test-openmpi, make test-openmpi-all   the part of the Open MPI tests that `make test` runs, and all
 # make test-provider, make test-provider-all   the same for the libfabric provider
@@ -70,11 +70,11 @@ test: lint
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
 	$(LOOM) test --locked -p corewire --test lock
-	$(MAKE) test-races test-openmpi test-provider test-verbs
+	$(MAKE) test-openmpi test-provider
 
 test-all:
-	FULL_MATRIX=1 $(MAKE) test
-	$(MAKE) test-openmpi-all test-provider-all test-packages
+	FULL_MATRIX=1 $(MAKE) test test-verbs
+	$(MAKE) test-races test-openmpi-all test-provider-all test-packages
 
 test-races:
 	scripts/test-races

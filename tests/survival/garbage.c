@@ -100,6 +100,11 @@ static void go_rogue(void) {
     }
     EXPECT(spoil(kind_of_garbage) > 0);
     reach(SPOILT);
+    // A provider may drop a spoilt connection and make another without a word. Then only this tells its peers.
+    if (is_on("ofi")) {
+        pause_for(2000 * MILLISECOND);
+        closefrom(STDERR_FILENO + 1);
+    }
     IDLE_UNTIL(kind_of_garbage == THREES);
     // Its peers cannot take their buffers back until its own library has removed the marks.
     pause_for(100 * MILLISECOND);

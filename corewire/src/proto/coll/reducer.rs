@@ -177,8 +177,9 @@ impl Reducer {
         }
     }
 
-    /// Those of the user's function and of its argument, or else 0.
-    #[inline(always)]
+    /// Those of the user's function and of its argument, or else 0. Inlined, its test would also be made on a reducer that is
+    /// absent, which valgrind reports.
+    #[inline(never)]
     pub(super) fn users_addresses(&self) -> [usize; 2] {
         match self.code {
             Code::BuiltIn(_) => [0; 2],

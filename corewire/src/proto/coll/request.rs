@@ -196,7 +196,7 @@ impl Arguments for Request<'_> {
     fn signature(&self) -> Option<Signature> {
         let (from, to) = (self.source().bytes, self.output.bytes);
         let from_start = if self.input.is_some() { from.addr().get() } else { 0 };
-        let [function, argument] = self.reducer.map_or([0; 2], |reducer| reducer.users_addresses());
+        let [function, argument] = self.reducer.as_ref().map_or([0; 2], Reducer::users_addresses);
         let mut words = [0, self.len, from_start, from.len(), to.addr().get(), to.len(), function, argument]
             .map(|word| word as u64);
         words[0] = self.shape();
