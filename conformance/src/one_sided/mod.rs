@@ -26,7 +26,6 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         transfers::an_empty_region_takes_only_empty_transfers,
         completion::a_callback_runs_once_if_queued_and_frees_the_buffer,
         completion::flush_sent_and_flush_region_free_the_source,
-        completion::nothing_is_lost_at_the_limit_and_room_follows_retry,
         layouts::every_pair_agrees_with_the_model,
         layouts::blocks_share_their_messages_or_need_none_and_count_once,
         layouts::a_count_implies_all_the_blocks,
@@ -48,6 +47,10 @@ pub(crate) fn all(subject: &Subject) -> Vec<Job> {
         refusals::a_deregistration_waits_for_the_operations_that_use_the_region,
         ending::each_operation_in_flight_completes_once_when_all_close,
         threads::four_share_one_context,
+    ]);
+    // A helper could end the puts as fast as they start, and the limit would never be reached.
+    all.extend(jobs![subject.without_helper(), if subject.alone { 1 } else { 2 };
+        completion::nothing_is_lost_at_the_limit_and_room_follows_retry,
     ]);
     all.extend(jobs![subject, if subject.alone { 1 } else { 4 };
         atomics::contenders_each_draw_different_tickets,
