@@ -38,6 +38,8 @@ pub fn a_killed_one_is_found_by_its_silence_and_the_rest_go_on(seat: &Seat<'_>) 
     if seat.index == VICTIM.0 {
         return seat.kill(VICTIM.0);
     } else if seat.index == 0 {
+        // Until then its helper thread would acknowledge them.
+        seat.await_state(VICTIM.0, 'Z')?;
         assert_eq!(post_all(&context, VICTIM)?.wait(&context, COUNT)?, [Err(ErrorKind::PeerDied); COUNT]);
     }
     events.await_failure(&context, VICTIM)?;

@@ -88,7 +88,10 @@ fn main() {
         ]);
         for single_copy in ["cma", "off"] {
             let subject = backed.clone().variant(single_copy).set("SHM_SINGLE_COPY", single_copy);
-            all.extend(jobs![subject, 3; death::in_mid_transfer_fails_only_that_peer_s_operations]);
+            // The victim's helper thread could finish the transfers before the kill.
+            all.extend(jobs![subject.without_helper(), 3;
+                death::in_mid_transfer_fails_only_that_peer_s_operations,
+            ]);
         }
     }
     all.extend(jobs![shm, 1; fork::a_child_closes_a_context_that_has_a_progress_thread]);

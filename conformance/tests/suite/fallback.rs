@@ -278,8 +278,9 @@ fn short_addresses(rank: &Rank) -> Outcome {
 }
 
 fn no_network(_: &Rank) -> Outcome {
-    let (context, gone): (Context, Context) =
-        (beside(Fault::LateRefusal)?.open()?, beside(Fault::Silence)?.open()?);
+    // A helper thread could try both networks before the first send.
+    let context: Context = beside(Fault::LateRefusal)?.set("HELPER_THREAD", "off")?.open()?;
+    let gone: Context = beside(Fault::Silence)?.open()?;
     let (address, events) = (gone.address().to_vec(), Events::listen(&context)?);
     gone.close()?;
     let peer = context.connect(&address)?;
@@ -300,7 +301,9 @@ fn unsettled_close(_: &Rank) -> Outcome {
 fn late_caller(_: &Rank) -> Outcome {
     let identity = Arc::new(OnceLock::new());
     let noted = identity.clone();
+    // A helper thread could fall back, and be turned away, before the send.
     let client: Context = Options::new()?
+        .set("HELPER_THREAD", "off")?
         .transport(move |setup| {
             noted.get_or_init(|| setup.identity);
             Ok(DeadEnd { fault: Fault::LateRefusal, calling: Vec::new(), events: VecDeque::new() })
