@@ -129,10 +129,15 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
     return result;
 }
 
+static bool is_complete(void *request) { return REQUEST_COMPLETE((ompi_request_t *)request); }
+
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
                ompi_request_t **request) {
     cw_match match = match_claimed(*message);
-    *request = receive_into(request_take((*message)->comm), &match, buffer, count, type);
+    ompi_communicator_t *comm = (*message)->comm;
+    *request = receive_into(request_take(comm), &match, buffer, count, type);
+    // A rank's message to itself waits for nobody, and programs count on one test to end its receive, as under ob1.
+    if (OMPI_COMM_IS_INTRA(comm) && (*message)->peer == comm->c_my_rank) context_wait_until(is_complete, *request);
     end_message(message);
     return MPI_SUCCESS;
 }

@@ -122,6 +122,18 @@ static void a_matched_probe_sets_its_message_aside(int length) {
     meet();
 }
 
+static void one_test_ends_the_receive_of_a_rank_s_own_probed_message(int length) {
+    MPI_Request sending, receiving;
+    MPI_Message message;
+    int done;
+    MPI_Issend(fill(out, length, 7), length, MPI_BYTE, 0, TAG, MPI_COMM_SELF, &sending);
+    MPI_Mprobe(0, TAG, MPI_COMM_SELF, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(in, length, MPI_BYTE, &message, &receiving);
+    MPI_Test(&receiving, &done, MPI_STATUS_IGNORE);
+    CHECK(done && holds(in, length, 7));
+    MPI_Wait(&sending, MPI_STATUS_IGNORE);
+}
+
 static void a_receive_is_cancelled_only_if_it_has_no_message(int length) {
     MPI_Request receiving;
     MPI_Status status;
@@ -188,6 +200,7 @@ int main(void) {
         persistent_requests_outlive_their_type_and_communicator(lengths[i]);
         a_freed_request_goes_on(lengths[i]);
         a_matched_probe_sets_its_message_aside(lengths[i]);
+        one_test_ends_the_receive_of_a_rank_s_own_probed_message(lengths[i]);
         a_receive_is_cancelled_only_if_it_has_no_message(lengths[i]);
     }
     a_buffered_send_with_no_room_fails();
