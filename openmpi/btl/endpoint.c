@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/layouts.h"
-#include "common/osc_rdma.h"
 #include "common/peers.h"
 #include "module.h"
 
@@ -17,8 +15,7 @@ static bool is_on_network(cw_peer peer) {
 
 int endpoint_add(mca_btl_base_module_t *btl UNUSED, size_t count, opal_proc_t **procs, endpoint_t **endpoints,
                  opal_bitmap_t *reachable) {
-    layouts_check_fields();
-    osc_rdma_adjust();
+    series_adapt();
     for (size_t i = 0; i < count; i++) {
         cw_peer peer = peers_find(procs[i]);
         endpoints[i] = malloc(sizeof *endpoints[i]);

@@ -1,4 +1,4 @@
-// Makes each change once.
+// Raises the limit on regions, and mends MPI_Get_accumulate.
 
 #include "osc_rdma.h"
 
@@ -19,9 +19,6 @@ static void allow_more_regions(void) {
 }
 
 void osc_rdma_adjust(void) {
-    static bool is_done;
-    if (is_done) return;
-    is_done = true;
     allow_more_regions();
     get_accumulate_mend();
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "layouts.h"
+#include "osc_rdma.h"
 
 static int release;
 
@@ -32,4 +33,12 @@ bool series_matches(void) {
     static enum { UNKNOWN, MATCHES, DIFFERS } verdict;
     if (verdict == UNKNOWN) verdict = version_matches() && layouts_sizes_match() ? MATCHES : DIFFERS;
     return verdict == MATCHES;
+}
+
+void series_adapt(void) {
+    static bool is_done;
+    if (is_done) return;
+    is_done = true;
+    layouts_check_fields();
+    osc_rdma_adjust();
 }

@@ -29,6 +29,9 @@
 // lacks is declared weak.
 bool series_matches(void);
 
+// Checks the layouts of Open MPI's live objects and adjusts osc/rdma, the first time that processes are added.
+void series_adapt(void);
+
 // Whether it is one of 4.1.1 to 4.1.4, whatever the headers are from. That is known once the series has matched.
 bool series_has_faulty_osc_rdma(void);
 

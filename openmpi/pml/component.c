@@ -1,8 +1,6 @@
 // The PML's component and module: what it offers to Open MPI, and its life.
 
 #include "common/failure.h"
-#include "common/layouts.h"
-#include "common/osc_rdma.h"
 #include "common/peers.h"
 #include "communicator.h"
 #include "request.h"
@@ -17,8 +15,7 @@
 static bool is_started;
 
 static int add_procs(ompi_proc_t **procs, size_t count) {
-    layouts_check_fields();
-    osc_rdma_adjust();
+    series_adapt();
     return mca_pml_base_pml_check_selected("corewire", procs, count);
 }
 
