@@ -188,6 +188,11 @@ fn an_abort_reaches_peers_with_its_code() {
 }
 
 #[test]
+fn a_client_connects_by_name_cancels_times_out_and_is_disconnected() {
+    assert_passes("service");
+}
+
+#[test]
 fn a_progress_thread_serves_a_target_that_makes_no_call() {
     assert_passes("progress_thread");
 }

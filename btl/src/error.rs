@@ -31,18 +31,21 @@ pub enum ErrorKind {
     System,
     /// The time allowed has passed.
     TimedOut,
-    /// This context was closed before the operation ended.
+    /// The operation was cancelled, or this context was closed before it ended.
     Cancelled,
     /// A panic has made this context unusable.
     Poisoned,
     /// The transport does not offer this operation.
     Unsupported,
-    /// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+    /// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone. Or a server has
+    /// refused this context's secret or user.
     Access,
     /// A rank has aborted the job, with this code.
     Aborted(i32),
     /// A matched message was longer than its receive, which has got as much as fits.
     Truncated,
+    /// This context has disconnected the peer, or the peer has disconnected it at once.
+    Disconnected,
 }
 
 /// An error. It is one pointer wide, and cheap to clone: one failed peer fails many operations.

@@ -1,10 +1,10 @@
 //! The [`Btl`] trait.
 
-use std::{sync::atomic::AtomicU64, time::Duration};
+use std::{net::SocketAddr, sync::atomic::AtomicU64, time::Duration};
 
 use crate::{
     Atomic, Block, Directory, Envelope, Error, Event, Exposure, Identity, Mapped, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Sleep, Slot, error, params::Config,
+    Registration, Request, Result, Sent, Sleep, Slot, error, fork::Uninherited, params::Config,
 };
 
 /// What a transport is opened with.
@@ -43,6 +43,9 @@ pub struct Attributes {
     pub eager_max: isize,
     /// The most bytes in one [`Btl::post`]. The context splits longer puts and gets.
     pub max_post: usize,
+    /// Whether requests and loans end promptly after a [`Btl::disconnect`], whatever the peer does. If not, none is made
+    /// with a peer that has come by name.
+    pub lets_go: bool,
 }
 
 impl Attributes {
@@ -58,6 +61,7 @@ impl Attributes {
             sure_message: max_message,
             eager_max: isize::MAX,
             max_post: usize::MAX,
+            lets_go: true,
         }
     }
 }
@@ -115,11 +119,30 @@ pub unsafe trait Btl: Send {
     /// `peer` may be this context itself, or one that has connected already.
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()>;
 
+    /// Whether nothing has passed between this side and `peer` yet, in a transport that connects at the first send. A
+    /// join leaves such pairs unconnected.
+    fn is_idle(&self, peer: Peer) -> bool {
+        let _ = peer;
+        false
+    }
+
+    /// Has a connection that is still idle try this TCP `port` first. Whoever listens there [admits](Self::admit) it.
+    #[doc(hidden)]
+    fn reach_through(&mut self, peer: Peer, port: SocketAddr) {
+        let _ = (peer, port);
+    }
+
+    /// Offers a TCP socket that another listener has accepted. The transport takes it if it starts with its own handshake.
+    #[doc(hidden)]
+    fn admit(&mut self, socket: &mut Option<Uninherited>) {
+        let _ = socket;
+    }
+
     /// Gives up on a peer, which must not take that for a clean close. [`Event::Failed`] follows, with `reason`.
     fn disconnect(&mut self, peer: Peer, reason: Error);
 
-    /// Frees what is left of a peer that has ended long ago, here or on another transport. The context will not name
-    /// it again, and ignores any event that does. It is called between passes.
+    /// Frees what is left of a peer that has ended, here or on another transport. The context will not name it again,
+    /// and ignores any event that does. Its identity may come back under a new number. It is called between passes.
     fn forget(&mut self, peer: Peer) {
         let _ = peer;
     }

@@ -46,6 +46,8 @@ pub const CW_LIMIT_UNEXPECTED: u32 = 7;
 pub const CW_LIMIT_REMOTE_SPANS: u32 = 8;
 /// The longest element of a reduction's own function. At least 16 KiB.
 pub const CW_LIMIT_ELEMENT: u32 = 9;
+/// The bytes in the longest reason for a disconnect. At least 160.
+pub const CW_LIMIT_REASON: u32 = 10;
 
 /// The handle that C knows a context by.
 #[inline(always)]
@@ -194,6 +196,7 @@ pub unsafe extern "C" fn cw_limit(context: *mut cw_context, limit: u32, value: *
                 CW_LIMIT_UNEXPECTED => limits::UNEXPECTED,
                 CW_LIMIT_REMOTE_SPANS => limits::REMOTE_RUNS,
                 CW_LIMIT_ELEMENT => limits::ELEMENT,
+                CW_LIMIT_REASON => limits::REASON,
                 _ => {
                     return Err(error!(
                         Invalid,

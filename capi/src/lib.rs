@@ -22,6 +22,8 @@ mod reserve;
 
 mod matching;
 
+mod service;
+
 mod progress;
 mod region;
 mod transfer;
@@ -36,5 +38,6 @@ mod status;
 
 pub use self::{
     atomic::*, collective::*, completion::*, context::*, layout::*, matching::*, options::*, peers::*,
-    progress::*, receive::*, region::*, remote::*, reserve::*, send::*, status::*, transfer::*, window::*,
+    progress::*, receive::*, region::*, remote::*, reserve::*, send::*, service::*, status::*, transfer::*,
+    window::*,
 };

@@ -10,10 +10,10 @@ use std::{
 use corewire::{Flags, Match, OperationId, Peer, Receipt, Result, Status, raw::ReceiveTarget};
 
 use crate::{
-    CW_OK, CW_SEND_MORE, CW_SEND_NO_QUEUE, Context, arguments, call, completion, cw_completion, cw_context,
-    cw_layout, cw_peer, cw_status,
+    CW_OK, CW_SEND_CANCELLABLE, CW_SEND_MORE, CW_SEND_NO_QUEUE, Context, arguments, call, completion,
+    cw_completion, cw_context, cw_layout, cw_peer, cw_status,
     layout::{self, Use},
-    structs,
+    note_operation, structs,
 };
 
 /// In a `cw_match`, stands for whichever peer has sent a message.
@@ -70,7 +70,7 @@ const _: () = assert!(
 /// of this side's messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
 ///
 /// Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have
-/// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
+/// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. The other flags are as in `cw_send`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cw_match_send(
     context: *mut cw_context,
@@ -134,9 +134,13 @@ unsafe extern "C" fn send(
     unsafe {
         call(context, |context| {
             let payload = layout::view((payload, length, "payload"), layout, Use::Source)?;
-            let flags = arguments::flags(flags, CW_SEND_NO_QUEUE | CW_SEND_MORE | CW_SEND_SYNCHRONOUS)?;
-            let done = completion::callback(completion)?;
-            context.match_send_raw((Peer(peer), bits, word), payload, Flags::from_bits_retain(flags), done)
+            let allowed = CW_SEND_NO_QUEUE | CW_SEND_MORE | CW_SEND_SYNCHRONOUS | CW_SEND_CANCELLABLE;
+            let (flags, done) = (
+                Flags::from_bits_retain(arguments::flags(flags, allowed)?),
+                completion::callback(completion)?,
+            );
+            let sent = context.match_send_named_raw((Peer(peer), bits, word), payload, flags, done)?;
+            Ok(if flags.contains(Flags::CANCELLABLE) { note_operation(sent) } else { sent.0 })
         })
     }
 }
@@ -338,15 +342,6 @@ pub unsafe extern "C" fn cw_match_probe_and_wait(
             Ok(())
         })
     }
-}
-
-/// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message,
-/// whose send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a
-/// receive.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cw_cancel(context: *mut cw_context, operation: u64) -> cw_status {
-    // SAFETY: the header's contract.
-    unsafe { call(context, |context| context.cancel(OperationId(operation)).map(drop)) }
 }
 
 // The functions below are unsafe alike: their pointers keep to the header's contract.

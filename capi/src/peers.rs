@@ -13,7 +13,7 @@ pub type cw_peer = u32;
 pub const CW_PEER_CONNECTED: u32 = 0;
 /// A call for the peer that was answered `CW_RETRY` is worth making again.
 pub const CW_PEER_ROOM: u32 = 1;
-/// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
+/// The peer has closed, died, been disconnected or broken the protocol: the status says which. All that it sent has been
 /// delivered or is kept for a handler, every operation with it has completed, and later ones fail. Other peers
 /// are not affected.
 pub const CW_PEER_FAILED: u32 = 2;

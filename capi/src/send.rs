@@ -5,7 +5,7 @@ use std::{
     hint,
     mem::ManuallyDrop,
     panic::{self, AssertUnwindSafe},
-    ptr::NonNull,
+    ptr::{self, NonNull},
     slice,
 };
 
@@ -17,6 +17,7 @@ use corewire::{
 use crate::{
     CW_OK, Context, arguments, call, completion, cw_completion, cw_context, cw_layout, cw_peer, cw_status,
     layout::{self, Use},
+    note_operation,
 };
 
 /// Answer `CW_RETRY` where the message would have to wait for room. Only for a small payload. On a network the
@@ -25,8 +26,12 @@ pub const CW_SEND_NO_QUEUE: u32 = 1;
 /// Another message or one-sided operation follows at once. A network may hold this one until the next progress call,
 /// even after `CW_OK`. Nothing is held without this flag.
 pub const CW_SEND_MORE: u32 = 2;
+/// If the send is queued, `cw_last_operation` gives its number for `cw_cancel`. A payload that waits at its sender then
+/// costs one more round trip.
+pub const CW_SEND_CANCELLABLE: u32 = 128;
 
-const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE;
+const SEND_FLAGS: u32 = CW_SEND_NO_QUEUE | CW_SEND_MORE | CW_SEND_CANCELLABLE;
+const _: () = assert!(CW_SEND_CANCELLABLE == Flags::CANCELLABLE.bits());
 const _: () = assert!(CW_SEND_NO_QUEUE == Flags::NO_QUEUE.bits() && CW_SEND_MORE == Flags::MORE.bits());
 
 /// Sends a header and a payload of any size to the handler for `tag` at `peer`, all or nothing. It never
@@ -148,6 +153,21 @@ unsafe extern "C" fn send(
 ) -> cw_status {
     // SAFETY: the header's contract.
     unsafe {
+        if flags & CW_SEND_CANCELLABLE != 0 {
+            let layout = ptr::null();
+            return cw_send_layout(
+                context,
+                peer,
+                tag,
+                header,
+                header_length,
+                payload,
+                payload_length,
+                layout,
+                flags,
+                completion,
+            );
+        }
         call(
             context,
             #[inline(always)]
@@ -187,7 +207,11 @@ pub unsafe extern "C" fn cw_send_layout(
                 Outgoing::new(arguments::tag(tag)?, arguments::bytes(header, header_length, "header")?, &[]);
             let payload = layout::view((payload, payload_length, "payload"), layout, Use::Source)?;
             let flags = Flags::from_bits_retain(arguments::flags(flags, SEND_FLAGS)?);
-            context.send_view_raw(Peer(peer), (front, payload), flags, completion::callback(completion)?)
+            let (message, done) = ((front, payload), completion::callback(completion)?);
+            match flags.contains(Flags::CANCELLABLE) {
+                true => context.send_cancellable_raw(Peer(peer), message, flags, done).map(note_operation),
+                false => context.send_view_raw(Peer(peer), message, flags, done),
+            }
         })
     }
 }

@@ -42,19 +42,22 @@ pub const CW_ERROR_LIMIT: cw_status = -9;
 pub const CW_ERROR_SYSTEM: cw_status = -10;
 /// The time allowed has passed.
 pub const CW_ERROR_TIMED_OUT: cw_status = -11;
-/// This context was closed before the operation ended.
+/// The operation was cancelled, or this context was closed before it ended.
 pub const CW_ERROR_CANCELLED: cw_status = -12;
 /// A fault inside the library has made this context unusable. It has let go of every buffer, runs no more
 /// callbacks, and can only be closed.
 pub const CW_ERROR_POISONED: cw_status = -13;
 /// The path to the peer does not offer this operation.
 pub const CW_ERROR_UNSUPPORTED: cw_status = -14;
-/// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+/// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone. Or a server has refused
+/// this context's secret or user.
 pub const CW_ERROR_ACCESS: cw_status = -15;
 /// A rank has aborted the job. `cw_last_abort_code` gives its code.
 pub const CW_ERROR_ABORTED: cw_status = -16;
 /// A matched message was longer than its receive, which has got as much as fits.
 pub const CW_ERROR_TRUNCATED: cw_status = -17;
+/// This context has disconnected the peer, or the peer has disconnected it at once.
+pub const CW_ERROR_DISCONNECTED: cw_status = -18;
 
 const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Invalid, CW_ERROR_INVALID, c"CW_ERROR_INVALID"),
@@ -74,6 +77,7 @@ const ERRORS: &[(ErrorKind, cw_status, &CStr)] = &[
     (ErrorKind::Access, CW_ERROR_ACCESS, c"CW_ERROR_ACCESS"),
     (ErrorKind::Aborted(0), CW_ERROR_ABORTED, c"CW_ERROR_ABORTED"),
     (ErrorKind::Truncated, CW_ERROR_TRUNCATED, c"CW_ERROR_TRUNCATED"),
+    (ErrorKind::Disconnected, CW_ERROR_DISCONNECTED, c"CW_ERROR_DISCONNECTED"),
 ];
 
 thread_local! {

@@ -9,7 +9,7 @@ use corewire_btl::{Identity, Result, error};
 
 const MAGIC: &[u8] = b"cw";
 /// The version of this format and of the protocol between contexts.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 /// Names an empty part, which stands for the networks that a [short address](crate::ShortAddress) has no room for.
 pub const OTHERS: &str = "";
 

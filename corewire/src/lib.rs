@@ -30,6 +30,7 @@
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod address;
+mod cm;
 mod completion;
 mod context;
 mod endpoint;
@@ -38,6 +39,7 @@ pub mod fuzzing;
 pub mod limits;
 mod logging;
 mod memory;
+mod operation;
 mod params;
 mod progress;
 mod proto;
@@ -74,7 +76,8 @@ pub use memory::{
     key::{Key, RegionFlags, Target},
     regions::Counts,
 };
+pub use operation::OperationId;
 pub use proto::coll::{reducer::ReduceOp, request::Extent};
-pub use proto::matching::{Match, OperationId, Receipt};
+pub use proto::matching::{Match, Receipt};
 pub use proto::rma::RemoteLayout;
 pub use short_address::ShortAddress;

@@ -22,3 +22,5 @@ pub const OPERATIONS: usize = 1 << 12;
 pub const REMOTE_RUNS: usize = 1 << 16;
 /// The longest element of a user's own reduction.
 pub const ELEMENT: usize = 16 << 10;
+/// The longest reason for a disconnect.
+pub const REASON: usize = 160;

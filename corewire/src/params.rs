@@ -69,6 +69,30 @@ pub const CLOSE_TIMEOUT: Param = Param {
            With auto, the job's ranks have no deadline, and other peers have 30 s.",
 };
 
+pub const SECRET: Param = Param {
+    name: "COREWIRE_SECRET",
+    kind: Kind::Secret { min: 16 },
+    default: "",
+    help: "What a server and its clients must both know. Without it, only a Unix socket can be listened at or connected \
+           to, and only by one user. It is never printed.",
+};
+
+pub const HANDSHAKE_TIMEOUT: Param = Param {
+    name: "COREWIRE_HANDSHAKE_TIMEOUT",
+    kind: Kind::Time { min: Duration::from_millis(1), max: LONGEST },
+    default: "10 s",
+    help: "How long a connect by name may take, and how long a server keeps a caller that has not proved itself.",
+};
+
+pub const PEER_WRITES: Param = Param {
+    name: "COREWIRE_PEER_WRITES",
+    kind: Kind::Choice(&["ranks", "all"]),
+    default: "ranks",
+    help: "Which local peers may write large data straight into this process. That is sometimes faster, but one that is \
+           stopped meanwhile holds up its disconnect. A runtime that connects its own job by addresses sets all. A peer \
+           that has come by name never may.",
+};
+
 pub const BACKLOG: Param = Param {
     name: "COREWIRE_BACKLOG",
     kind: Kind::Size { min: 64 << 10, max: 1 << 40 },
@@ -133,6 +157,9 @@ pub const ALL: &[Param] = &[
     PMIX_LIBRARY,
     JOIN_TIMEOUT,
     CLOSE_TIMEOUT,
+    SECRET,
+    HANDSHAKE_TIMEOUT,
+    PEER_WRITES,
     BACKLOG,
     UNCLAIMED_MAX,
     SPIN,

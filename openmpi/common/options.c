@@ -33,6 +33,7 @@ cw_status options_adjust(cw_options *options) {
     // The context has joined no job, so the library cannot tell that its peers are ranks.
     if (!status && (is_unset("COREWIRE_CLOSE_TIMEOUT") || is_set_to("COREWIRE_CLOSE_TIMEOUT", "auto")))
         status = cw_options_set(options, "close_timeout", "never");
+    if (!status && is_unset("COREWIRE_PEER_WRITES")) status = cw_options_set(options, "peer_writes", "all");
     if (status) return status;
 
     if (options_leave_out_network()) return cw_options_set(options, "transports", "self,shm");

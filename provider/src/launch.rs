@@ -18,6 +18,10 @@ const PARENTS: [&str; 2] = ["PMI_SPAWNED", "OMPI_PARENT_PORT"];
 /// The options for an endpoint. As in a join, it opens no network if shared memory should reach every peer.
 pub fn options(wants_remote: bool) -> Result<Options> {
     let mut options = Options::new()?;
+    // libfabric has no disconnect that such a write could hold up.
+    if env::var_os("COREWIRE_PEER_WRITES").is_none() {
+        options = options.set("peer_writes", "all")?;
+    }
     let number = |name: &str| env::var(name).ok()?.parse::<u32>().ok();
     if let Some(rank) = RANKS.into_iter().find_map(number) {
         options = options.set("rank", &rank.to_string())?;

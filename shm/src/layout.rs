@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The version of the segment layout and of the notes on the socket.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The first page of a segment. The rest belongs to the mpool.
 #[derive(Clone, Copy, Debug)]
@@ -109,6 +109,12 @@ impl Channel {
     /// It is stored before they do.
     pub fn pinned(self) -> Word {
         self.span().word(16)
+    }
+
+    /// From the receiver: its [`Farewell`](crate::link::Farewell), as its last write to this channel. Its own channel has
+    /// that too, but may be reused by the time that a sender which has said farewell first looks there.
+    pub fn let_go(self) -> Word {
+        self.span().word(24)
     }
 
     /// From the receiver: it polls this stream, so the sender need not ring.

@@ -38,6 +38,8 @@ pub enum Farewell {
     Abandoned,
     /// It has given up for some other reason.
     Failed,
+    /// Its user has disconnected the other side.
+    Disconnected,
 }
 
 impl Farewell {
@@ -46,6 +48,7 @@ impl Farewell {
         match reason.kind() {
             ErrorKind::Protocol => Self::Severed,
             ErrorKind::TimedOut => Self::Abandoned,
+            ErrorKind::Disconnected => Self::Disconnected,
             _ => Self::Failed,
         }
     }
@@ -53,7 +56,7 @@ impl Farewell {
     /// Any other word is a scribble, and no promise that its side has let go.
     #[inline]
     fn decode(word: u64) -> Option<Self> {
-        [Self::Closed, Self::Severed, Self::Abandoned, Self::Failed]
+        [Self::Closed, Self::Severed, Self::Abandoned, Self::Failed, Self::Disconnected]
             .into_iter()
             .find(|&farewell| farewell as u64 == word)
     }
@@ -256,6 +259,7 @@ impl Link {
                 )
             }
             Farewell::Failed => error!(PeerDied, "{peer} has given up on this context"),
+            Farewell::Disconnected => error!(Disconnected, "{peer} has disconnected this context"),
         })
     }
 
@@ -267,10 +271,25 @@ impl Link {
         }
         self.stream.own().watched().store(0, Relaxed);
         self.show_watched(false);
+        self.remote.iter().for_each(|remote| remote.channel.let_go().store(farewell as u64, Release));
         self.stream.own().farewell().store(farewell as u64, Release);
         // Pairs with the fence in `copy`: a writer sees the farewell, or this side sees its mark.
         fence(SeqCst);
         self.ring(socket);
+    }
+
+    /// After a farewell: whether the peer will not touch this side's channel again.
+    pub fn is_let_go(&self, socket: &Socket) -> bool {
+        !self.greeted
+            || Farewell::decode(self.stream.own().let_go().load(Acquire)).is_some()
+            || self.farewell(self.peer).is_some()
+            || !self.lives(socket)
+    }
+
+    /// After a farewell: whether the peer may still be writing to the buffer of a message.
+    pub fn is_message_being_written(&self, socket: &Socket) -> bool {
+        self.remote.as_ref().is_some_and(|remote| remote.channel.writing().load(Acquire) == 1)
+            && self.lives(socket)
     }
 
     /// This side holds no mark between calls, but a scribble could look like one, and the peer would wait for it.

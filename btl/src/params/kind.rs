@@ -58,7 +58,25 @@ pub enum Kind {
     Names,
     /// Any text.
     Text,
+    /// No text, or at least so many characters. It is never shown.
+    #[doc(hidden)]
+    Secret {
+        /// The fewest characters allowed.
+        min: usize,
+    },
 }
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Hidden(pub String);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+/// Stands in for a secret.
+pub(super) const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
@@ -69,6 +87,7 @@ pub(super) enum Value {
     Words(Vec<&'static str>),
     Names(String),
     Text,
+    Secret(Hidden),
 }
 
 /// A unit's size, and its spellings: the first is printed, and all are read in either case.
@@ -129,6 +148,9 @@ impl Kind {
                 Some(Value::Names(format!("{}{}", if excludes { "^" } else { "" }, words.join(","))))
             }
             Self::Text => Some(Value::Text),
+            Self::Secret { min } => {
+                (!(1..min).contains(&text.chars().count())).then(|| Value::Secret(Hidden(text.to_owned())))
+            }
         }
     }
 }
@@ -174,6 +196,7 @@ impl fmt::Display for Kind {
             Self::List(words) => write!(f, "a list from {}, or ^ and those to leave out", words.join(", ")),
             Self::Names => write!(f, "a list of names, or ^ and those to leave out"),
             Self::Text => write!(f, "any text"),
+            Self::Secret { min } => write!(f, "text of at least {min} characters"),
         }
     }
 }

@@ -4,13 +4,13 @@
 mod kind;
 mod list;
 
-use std::{ffi::OsString, time::Duration};
+use std::{ffi::OsString, fmt, time::Duration};
 
 pub use kind::Kind;
-use kind::Value;
+use kind::{HIDDEN, Hidden, Value};
 use list::unquoted;
 
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 const PREFIX: &str = "COREWIRE_";
 
@@ -27,6 +27,16 @@ pub struct Param {
     pub help: &'static str,
 }
 
+impl Param {
+    /// Refuses a `value` for a `reason`.
+    fn refuse(&self, value: &dyn fmt::Debug, reason: impl fmt::Display) -> Error {
+        match self.kind {
+            Kind::Secret { .. } => error!(Parameter, "{} is not valid: {reason}", self.name),
+            _ => error!(Parameter, "{}={value:?} is not valid: {reason}", self.name),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Setting {
     param: Param,
@@ -36,12 +46,12 @@ struct Setting {
 
 impl Setting {
     fn new(param: Param, text: &str) -> Result<Self> {
-        let value = param.kind.parse(unquoted(text)).ok_or_else(|| {
-            error!(Parameter, "{}={text:?} is not valid: it accepts {}", param.name, param.kind)
-        })?;
+        let refuse = || param.refuse(&text, format_args!("it accepts {}", param.kind));
+        let value = param.kind.parse(unquoted(text)).ok_or_else(refuse)?;
         let text = match &value {
             Value::Words(words) => words.join(","),
             Value::Names(names) => names.clone(),
+            Value::Secret(Hidden(secret)) if !secret.is_empty() => HIDDEN.to_owned(),
             _ => unquoted(text).to_owned(),
         };
         Ok(Self { param, text, value })
@@ -73,9 +83,7 @@ impl Config {
             };
             match (self.position(name), text.to_str()) {
                 (Ok(_), Some(text)) => self.set(name, text)?,
-                (Ok(_), None) => {
-                    return Err(error!(Parameter, "{name}={text:?} is not valid: it is not UTF-8"));
-                }
+                (Ok(at), None) => return Err(self.0[at].param.refuse(&text, "it is not UTF-8")),
                 (Err(unknown), _) => warnings.push(unknown.to_string()),
             }
         }
@@ -145,7 +153,16 @@ impl Config {
         }
     }
 
-    /// The value of any parameter, without quotes. A choice or a list is as it was parsed, with commas between.
+    /// The value of a [`Kind::Secret`], if it has one.
+    #[doc(hidden)]
+    pub fn secret(&self, param: &Param) -> Option<&str> {
+        match self.value(param) {
+            Value::Secret(Hidden(secret)) => Some(secret.as_str()).filter(|secret| !secret.is_empty()),
+            _ => panic!("{} is not a secret", param.name),
+        }
+    }
+
+    /// The value of any parameter but a secret, without quotes. A choice or a list is as it was parsed, with commas between.
     pub fn text(&self, param: &Param) -> &str {
         &self.setting(param).text
     }
@@ -200,6 +217,19 @@ mod tests {
             error.to_string(),
             "COREWIRE_RING=\"2M\" is not valid: it accepts a size from 64 B to 1 MiB"
         );
+    }
+
+    #[test]
+    fn a_secret_is_never_shown_and_a_short_one_is_refused() {
+        const SECRET: Param =
+            Param { name: "COREWIRE_SECRET", kind: Kind::Secret { min: 8 }, default: "", help: "" };
+        let mut config = Config::new([SECRET]).unwrap();
+        assert_eq!(config.secret(&SECRET), None);
+        let refusal = config.set("secret", "sésame!").unwrap_err().to_string();
+        assert_eq!(refusal, "COREWIRE_SECRET is not valid: it accepts text of at least 8 characters");
+        config.set("secret", " 'open sesame' ").unwrap();
+        assert_eq!((config.secret(&SECRET), config.text(&SECRET)), (Some("open sesame"), HIDDEN));
+        assert!(!format!("{config:?}").contains("sesame"));
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod network;
 mod order;
 mod pressure;
 mod reservations;
+mod service;
 mod sizes;
 
 use corewire::{AtomicOp, Context, Flags, Peer, RegionFlags, Result, Status};
@@ -86,6 +87,15 @@ pub fn all(subject: &Subject) -> Vec<Job> {
             lending::a_payload_outlasts_the_letters_behind_it,
         ]);
         all.extend(jobs![unhelped, 2; connecting::a_message_outlives_a_sender_that_was_never_answered]);
+        all.extend(jobs![unhelped, 1;
+            service::a_cancel_at_any_step_ends_both_sides_alike,
+            service::a_disconnect_in_order_at_any_step_loses_nothing,
+            service::a_disconnect_at_once_at_any_step_ends_each_operation_once,
+        ]);
+        all.extend(jobs![subject, 2;
+            service::sends_to_a_stopped_client_are_taken_back_and_the_rest_keep_their_order,
+            service::a_stopped_client_gives_every_buffer_back_and_is_told_why,
+        ]);
         // Only so large a backlog takes messages past the credit, and so is sure to be used.
         let roomy = subject.clone().set("BACKLOG", "5 MiB");
         all.extend(jobs![roomy, 2; computing::queued_messages_need_nothing_more_of_their_sender]);

@@ -47,6 +47,7 @@ impl Group {
             .env("COREWIRE_LAUNCHER_PID", std::process::id().to_string())
             .env("COREWIRE_LOG", "info")
             .env("COREWIRE_JOIN_TIMEOUT", &patience)
+            .env("COREWIRE_HANDSHAKE_TIMEOUT", &patience)
             .env("COREWIRE_CLOSE_TIMEOUT", &patience)
             .envs(job.variables.iter().cloned())
             .stdin(Stdio::null())

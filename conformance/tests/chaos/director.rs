@@ -27,6 +27,8 @@ const TIME_TO_DUMP: Duration = Duration::from_secs(3);
 enum Fate {
     Killed,
     Closed,
+    /// It has disconnected its peers at once.
+    Bolted,
 }
 
 #[derive(Debug)]
@@ -43,6 +45,7 @@ pub struct Record {
     pub work: Work,
     pub kills: u64,
     pub closes: u64,
+    pub disconnects: u64,
     /// Those of the ranks that last, each time that they have settled.
     pub footprints: BTreeMap<Name, Vec<Footprint>>,
 }
@@ -114,6 +117,12 @@ impl Director {
         self.fates.insert(name, Fate::Closed);
         self.record.closes += 1;
         self.members[&name].process.tell(&Order::Close);
+    }
+
+    pub fn disconnect(&mut self, name: Name, at_once: bool) {
+        self.fates.insert(name, if at_once { Fate::Bolted } else { Fate::Closed });
+        self.record.disconnects += 1;
+        self.members[&name].process.tell(&Order::Disconnect { at_once });
     }
 
     /// Leaves a rank's peers to its helper thread. Later orders wait until the `time` is over.
@@ -196,6 +205,8 @@ impl Director {
             Report::Lost(other, loss) => match (self.fates.get(&other), loss) {
                 (Some(_), Loss::Unmet)
                 | (Some(Fate::Killed), Loss::Died)
+                // A network that is full has no room for the reason.
+                | (Some(Fate::Bolted), Loss::Disconnected | Loss::Died)
                 | (Some(Fate::Closed), Loss::Closed) => {}
                 (fate, _) => {
                     return Err(format!("{name} saw {other} as {loss:?}, whose fate is {fate:?}").into());
@@ -232,7 +243,7 @@ impl Director {
         let (status, log) = self.members.remove(&name).ok_or("a rank has ended twice")?.process.reap()?;
         match self.fates.get(&name) {
             Some(Fate::Killed) if status.signal() == Some(Signal::KILL.as_raw()) => Ok(()),
-            Some(Fate::Closed) if status.success() => Ok(()),
+            Some(Fate::Closed | Fate::Bolted) if status.success() => Ok(()),
             _ => Err(format!("{name} ended with {status}\n--- {name}\n{log}").into()),
         }
     }

@@ -103,8 +103,8 @@ pub struct Pair {
     /// There once its hello has come.
     origin: Option<Origin>,
     has_sent_tally: bool,
-    /// How many matched messages its tally says that it has sent.
-    heard_tally: Option<u64>,
+    /// How many matched messages its tally says that it has sent, and how many letters that have not been cancelled.
+    heard_tally: Option<[u64; 2]>,
     has_heard_last_word: bool,
 }
 
@@ -158,11 +158,12 @@ impl Pair {
         match message.tag {
             HELLO => self.origin = Some(Origin::new(self.peer, Key::from_bytes(data)?, self.account.clone())),
             TALLY => {
-                let (letters, matched) = message.header.split_at(8);
+                let ([letters, matched, survivors], []) = message.header.as_chunks() else {
+                    panic!("it is no tally")
+                };
                 self.mail.check_count(letters);
                 self.plot.check(data);
-                let earlier =
-                    self.heard_tally.replace(u64::from_le_bytes(matched.try_into().expect("it is a word")));
+                let earlier = self.heard_tally.replace([*matched, *survivors].map(u64::from_le_bytes));
                 assert_eq!(earlier, None, "a tally of {} is repeated", self.name);
             }
             CUE => self.duet.follow(context, message.header),
@@ -180,11 +181,15 @@ impl Pair {
     pub fn square_up(&mut self, context: &Context) -> bool {
         let Some(origin) = self.origin.as_ref().filter(|_| self.account.pending() == 0) else { return false };
         if !self.has_sent_tally {
-            let counts = [self.mail.count(), self.matched.sent().to_le_bytes()];
+            let counts = [
+                self.mail.count(),
+                self.matched.sent().to_le_bytes(),
+                self.mail.survivors()[0].to_le_bytes(),
+            ];
             let status = context.send(self.peer, TALLY, counts.as_flattened(), &origin.summary());
             self.has_sent_tally = self.account.is_sent(status);
         }
-        self.has_sent_tally && self.heard_tally == Some(self.matched.received())
+        self.has_sent_tally && self.heard_tally == Some([self.matched.received(), self.mail.survivors()[1]])
     }
 
     /// Returns false if there is no room for it.
@@ -213,6 +218,7 @@ impl Pair {
             }
             ErrorKind::PeerClosed => Loss::CutShort,
             ErrorKind::PeerDied => Loss::Died,
+            ErrorKind::Disconnected => Loss::Disconnected,
             _ => panic!("{} has failed with {reason:?}", self.name),
         }
     }

@@ -46,6 +46,10 @@ struct Rank {
     pairs: BTreeMap<Peer, Pair>,
     /// The peers that have connected, and have yet to say who they are.
     callers: BTreeSet<Peer>,
+    /// Whether it disconnects its peers at once, if it is to disconnect them as it leaves.
+    parting: Option<bool>,
+    /// Those that it has.
+    dismissed: BTreeSet<Peer>,
     work: Work,
 }
 
@@ -53,8 +57,10 @@ struct Rank {
 pub fn play(role: Role) -> Outcome {
     let (context, mut dice) = (Context::open()?, Dice::new(&[role.seed, role.name.0.into()]));
     let pace = Duration::from_millis(dice.pick(&[4, 20, 100]));
-    let (phase, (pairs, callers, work)) = (Phase::Talking(Instant::now()), Default::default());
-    let rank = Rc::new(RefCell::new(Rank { role, dice, pace, phase, pairs, callers, work }));
+    let (phase, (pairs, callers, parting, dismissed, work)) =
+        (Phase::Talking(Instant::now()), Default::default());
+    let rank =
+        Rc::new(RefCell::new(Rank { role, dice, pace, phase, pairs, callers, parting, dismissed, work }));
     for tag in pair::TAGS {
         let rank = rank.clone();
         context.on(tag, move |context, message| rank.borrow_mut().receive(context, message).unwrap())?;
@@ -83,7 +89,7 @@ fn serve(context: &Context, rank: &RefCell<Rank>) -> Outcome {
         let mut rank = rank.borrow_mut();
         rank.advance(context)?;
         let timeout = match &rank.phase {
-            Phase::Leaving(owed) if owed.is_empty() => return Ok(()),
+            Phase::Leaving(owed) if owed.is_empty() && rank.dismissed.is_empty() => return Ok(()),
             _ if is_busy || !context.arm()? => Some(Duration::ZERO),
             Phase::Talking(next) => Some(next.saturating_duration_since(Instant::now())),
             _ => None,
@@ -121,6 +127,10 @@ impl Rank {
             Order::Resume => self.phase = Phase::Talking(Instant::now()),
             Order::Compute(time) => thread::sleep(time),
             Order::Close => self.phase = Phase::Leaving(self.pairs.keys().copied().collect()),
+            Order::Disconnect { at_once } => {
+                self.parting = Some(at_once);
+                self.obey(context, Order::Close)?;
+            }
             Order::Dump => {
                 self.dump(context);
                 println!("{}", Report::Dumped);
@@ -162,7 +172,10 @@ impl Rank {
             return assert!(self.callers.remove(&peer), "{peer} is unknown, or has failed twice: {reason:?}");
         };
         eprintln!("{} has failed: {reason:?}", pair.name);
-        println!("{}", Report::Lost(pair.name, pair.end(context, reason, &mut self.work)));
+        let report = Report::Lost(pair.name, pair.end(context, reason, &mut self.work));
+        if !self.dismissed.remove(&peer) {
+            println!("{report}");
+        }
     }
 
     fn advance(&mut self, context: &Context) -> Outcome {
@@ -176,7 +189,13 @@ impl Rank {
                 self.settle(context, &living)?;
             }
             Phase::Leaving(owed) => {
-                owed.retain(|peer| self.pairs.get(peer).is_some_and(|pair| !pair.send_last_word(context)));
+                owed.retain(|peer| self.pairs.contains_key(peer));
+                for peer in owed.extract_if(.., |peer| self.pairs[peer].send_last_word(context)) {
+                    if let Some(at_once) = self.parting {
+                        self.dismissed.insert(peer);
+                        context.disconnect(peer, at_once.then_some(Duration::ZERO), "chaos", |_, _| {});
+                    }
+                }
             }
             Phase::Talking(_) | Phase::Quiet => {}
         }

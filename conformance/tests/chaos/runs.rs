@@ -25,7 +25,7 @@ const JOBS_AT_ONCE: usize = 4;
 /// Pools grow to their busiest moment, so the second half of a run may hold this much more than the first.
 const SLACK: Footprint = Footprint { heap: 8 << 20, shared: 8 << 20, mappings: 2, descriptors: 2 };
 
-/// Eight ranks talk while one after another is killed, closed, stopped or made to compute. Between rounds they settle.
+/// Eight ranks talk while one after another is killed, closed, disconnected, stopped or made to compute. Between rounds they settle.
 pub fn chaos(network: Network) -> Outcome {
     let (seed, length) = (variable("CHAOS_SEED", 1)?, Duration::from_secs(variable("CHAOS_SECONDS", 3)?));
     let record = Director::stage(seed, network, |director| {
@@ -40,9 +40,9 @@ pub fn chaos(network: Network) -> Outcome {
         }
         Ok(())
     })?;
-    let Record { work: Work { checked, failed }, kills, closes, footprints } = record;
+    let Record { work: Work { checked, failed }, kills, closes, disconnects, footprints } = record;
     println!(
-        "{network}: {kills} kills, {closes} closes, {checked} operations checked, {failed} failed by an end"
+        "{network}: {kills} kills, {closes} closes, {disconnects} disconnects, {checked} operations checked, {failed} failed by an end"
     );
     for (name, samples) in footprints {
         // The first sample is from before the traffic.
@@ -72,9 +72,10 @@ fn strike(director: &mut Director) -> Outcome {
         }
     }
     director.pause(PAUSE)?;
-    match director.dice.one_in(3) {
-        true => director.close(victim),
-        false => director.kill(victim)?,
+    match director.dice.below(6) {
+        0 => director.close(victim),
+        way @ (1 | 2) => director.disconnect(victim, way == 1),
+        _ => director.kill(victim)?,
     }
     director.start(victim.successor())?;
     director.pause(PAUSE)?;

@@ -30,6 +30,10 @@ pub enum Order {
     Compute(Duration),
     /// Close the context with whatever is in flight, and exit.
     Close,
+    /// The same, but first disconnect each peer, at once or else in order.
+    Disconnect {
+        at_once: bool,
+    },
     Dump,
 }
 
@@ -52,6 +56,7 @@ pub enum Loss {
     Closed,
     /// As a close, without that message.
     CutShort,
+    Disconnected,
 }
 
 /// What has been done since the last report.
@@ -97,6 +102,7 @@ impl fmt::Display for Order {
             Self::Resume => f.write_str("resume"),
             Self::Compute(time) => write!(f, "compute {}", time.as_micros()),
             Self::Close => f.write_str("close"),
+            Self::Disconnect { at_once } => write!(f, "disconnect {at_once}"),
             Self::Dump => f.write_str("dump"),
         }
     }
@@ -114,6 +120,7 @@ impl FromStr for Order {
             ["resume"] => Self::Resume,
             ["compute", micros] => Self::Compute(Duration::from_micros(micros.parse()?)),
             ["close"] => Self::Close,
+            ["disconnect", at_once] => Self::Disconnect { at_once: at_once.parse()? },
             ["dump"] => Self::Dump,
             _ => return Err(format!("no order: {line}").into()),
         })
@@ -137,7 +144,7 @@ impl FromStr for Report {
     type Err = Box<dyn Error>;
 
     fn from_str(line: &str) -> Outcome<Self> {
-        const LOSSES: [Loss; 4] = [Loss::Unmet, Loss::Died, Loss::Closed, Loss::CutShort];
+        const LOSSES: [Loss; 5] = [Loss::Unmet, Loss::Died, Loss::Closed, Loss::CutShort, Loss::Disconnected];
         Ok(match words(line)[..] {
             ["open", address] => Self::Open(address.to_owned()),
             ["lost", name, loss] => Self::Lost(Name(name.parse()?), LOSSES[loss.parse::<usize>()?]),

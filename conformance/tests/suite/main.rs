@@ -1,11 +1,14 @@
 //! The conformance suite on every built-in transport, and on one that is added from outside.
 
+mod crowd;
 mod fallback;
 mod groups;
 mod laggard;
 mod lateness;
 mod mixed;
+mod names;
 mod sockets;
+mod sparse;
 
 use corewire::Options;
 use corewire_conformance::{
@@ -100,7 +103,7 @@ fn main() {
         lateness::a_close_ends_each_atomic_that_awaits_its_turn_once,
     ]);
     all.extend(layouts_on_each_size());
-    all.extend(fallback::all());
+    all.extend([crowd::all(), fallback::all(), names::all(), sparse::all()].into_iter().flatten());
     all.extend(groups::all(&with_sockets));
     run(all)
 }

@@ -126,6 +126,9 @@ impl<M: Mode> Context<M> {
 
     fn present_patience(&self) -> Patience {
         let mut patience = if thread::panicking() { NO_PATIENCE } else { self.state().patience };
+        if let Some(timeout) = self.core().timeout().filter(|_| !thread::panicking()) {
+            patience = Patience { exempt: Exempt::Nobody, timeout, courtesy: timeout.min(COURTESY) };
+        }
         // The awaited rank may be that other context, or be waiting for it.
         if patience.exempt == Exempt::Ranks && !census::RANKS.is_empty() {
             patience.exempt = Exempt::Nobody;

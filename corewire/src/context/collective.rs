@@ -325,8 +325,8 @@ impl<M: Mode> Context<M> {
     #[inline(always)]
     fn await_collective(&self, started: Option<Started>) -> Result<Result<()>> {
         let (mut failure, mut is_behind) = (None, true);
-        if let Some(started) = started {
-            self.core().wait_for_answers(
+        while let Some(started) = started
+            && !self.core().wait_for_answers(
                 #[inline(always)]
                 || {
                     self.core().quietly(
@@ -341,7 +341,11 @@ impl<M: Mode> Context<M> {
                         },
                     )
                 },
-            )?;
+            )?
+        {
+            let reason = self.timed_out();
+            self.core()
+                .with(|worker| Ok(worker.coll.give_up(&mut worker.stack.endpoints, started, reason)))?;
         }
         Ok(match failure {
             None if is_behind => self.catch_up(),

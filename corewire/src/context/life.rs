@@ -8,7 +8,6 @@ use super::{Context, Mode, Single, State, close};
 use crate::{
     Options, logging, params,
     progress::{Core, Worker, helper::HelperThread},
-    proto::coll::job::Job,
     start::{Launch, Newcomer},
 };
 
@@ -78,19 +77,15 @@ impl<M: Mode> Context<M> {
         unsafe { self.state.as_mut() }
     }
 
-    /// Connects to every rank, and waits until they have all done so: only then do they all have its address.
+    /// Makes every rank a peer, and waits until they have all done so: only then do they all have its address.
     fn meet(&mut self, mut job: Launch) -> Result<()> {
         let addresses = job.addresses(self.core())?;
         self.state_mut().address = addresses[job.rank as usize].clone();
         self.core().with(|worker| {
-            worker.job = Job::new(job.rank, job.size);
-            worker
-                .stack
-                .endpoints
-                .form_job(job.rank, &addresses)
-                .map(|()| worker.job.announce_join(&mut worker.stack.endpoints))
+            let endpoints = &mut worker.stack.endpoints;
+            endpoints.form_job(job.rank, &addresses).map(|()| worker.job.begin_join(endpoints))
         })?;
-        let awaited = |worker: &mut Worker| worker.job.awaited_rank(&mut worker.stack.endpoints);
+        let awaited = |worker: &mut Worker| worker.job.advance_join(&mut worker.stack.endpoints);
         self.wait_for_peers(Some(job.timeout), awaited)?.map_or(Ok(()), |Peer(rank)| {
             Err(error!(
                 TimedOut,

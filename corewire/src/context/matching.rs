@@ -14,15 +14,16 @@ use super::{
     mode::sealed::Fits as Crosses,
     raw::Foreign,
     send::Pinned,
+    timeout::Stake,
     verdict::Verdict,
 };
 use crate::{
-    Flags, Status,
+    Flags, OperationId, Status,
     completion::Completion,
     limits,
     memory::view::View,
     progress::Worker,
-    proto::matching::{Match, OperationId, Receipt, Target, wire::Envelope},
+    proto::matching::{Match, Receipt, Target, wire::Envelope},
 };
 
 /// Why a receive has failed.
@@ -57,7 +58,16 @@ impl<M: Mode> Context<M> {
     ///
     /// A payload waits here until its receive is posted if it is above [`limits::SMALL`], if `peer` keeps
     /// [too much](limits::UNEXPECTED) of this context's, or with [`Flags::SYNCHRONOUS`]. [`Flags::MORE`] counts too.
-    pub fn match_send<B, F>(&self, peer: Peer, bits: u64, word: u64, payload: B, flags: Flags, done: F)
+    /// With [`Flags::CANCELLABLE`], the id is for [`cancel`](Self::cancel).
+    pub fn match_send<B, F>(
+        &self,
+        peer: Peer,
+        bits: u64,
+        word: u64,
+        payload: B,
+        flags: Flags,
+        done: F,
+    ) -> OperationId
     where
         B: Source + Fits<M>,
         F: FnOnce(&Self, B, Result<()>) + Fits<M>,
@@ -71,9 +81,10 @@ impl<M: Mode> Context<M> {
         // SAFETY: as above.
         let send = |view| unsafe { self.send_matched(peer, (&envelope, view), flags, &mut completion) };
         match view.and_then(send) {
-            Ok(Status::Queued) => {}
+            Ok((Status::Queued, id)) => return id,
             sent => self.settle(completion, sent.map(drop)),
         }
+        OperationId::NONE
     }
 
     /// As [`match_send`](Self::match_send), but sends a copy. It answers [retry](Status::Retry) if the payload would
@@ -96,7 +107,9 @@ impl<M: Mode> Context<M> {
             match self.push_matched(peer, &envelope, &view, flags) {
                 true => Ok(Status::Done),
                 false => {
-                    self.send_matched(peer, (&envelope, view), (flags | Flags::NO_QUEUE, false), &mut None)
+                    let flags = (flags - Flags::CANCELLABLE) | Flags::NO_QUEUE;
+                    self.send_matched(peer, (&envelope, view), (flags, false), &mut None)
+                        .map(|(status, _)| status)
                 }
             }
         }
@@ -199,14 +212,6 @@ impl<M: Mode> Context<M> {
         self.probe_and_wait(wanted, true, timeout)
     }
 
-    /// Has a receive that has no message yet complete with [`Cancelled`](crate::ErrorKind::Cancelled), or discards a
-    /// claimed message, whose send succeeds. Returns false if it is too late for that.
-    pub fn cancel(&self, operation: OperationId) -> Result<bool> {
-        operation.check()?;
-        let reason = || error!(Cancelled, "the receive was cancelled");
-        self.core().with(|worker| Ok(worker.matching.cancel(&mut worker.stack, operation, reason)))
-    }
-
     /// The fast path. Returns whether the message has been sent.
     ///
     /// # Safety
@@ -237,11 +242,13 @@ impl<M: Mode> Context<M> {
         message: (&Envelope, View),
         flags: (Flags, bool),
         completion: &mut Option<Completion>,
-    ) -> Result<Status> {
+    ) -> Result<(Status, OperationId)> {
         self.core().with(|worker| {
             worker.rma.regions.check_host_view(&message.1)?;
             // SAFETY: the caller's promise.
-            unsafe { worker.matching.send(&mut worker.stack, peer, message, flags, completion) }
+            worker.name_send((peer, flags.0), |worker| unsafe {
+                worker.matching.send(&mut worker.stack, peer, message, flags, completion)
+            })
         })
     }
 
@@ -266,9 +273,12 @@ impl<M: Mode> Context<M> {
             if self.core().quietly(|worker| worker.matching.lacks_credit(peer, payload.size()))? {
                 self.flush_received()?;
             }
-            let (verdict, flags) = (Verdict::default(), (flags & Flags::SYNCHRONOUS, true));
+            let (verdict, flags) =
+                (Verdict::default(), (flags & Flags::SYNCHRONOUS | self.cancellable_if_timed(), true));
             match self.send_matched(peer, (&envelope, payload), flags, &mut Some(verdict.completion()))? {
-                Status::Queued => self.await_verdict(&verdict, || Ok(())),
+                (Status::Queued, operation) => {
+                    self.await_verdict(&verdict, || Ok(()), || Ok(Stake { peer: Some(peer), operation }))
+                }
                 _ => Ok(()),
             }
         }
@@ -281,23 +291,42 @@ impl<M: Mode> Context<M> {
     unsafe fn receive_and_wait(
         &self,
         wanted: Match,
-        target: Target,
+        mut target: Target,
         timeout: Option<Duration>,
     ) -> Result<()> {
         self.core().check_not_in_callback()?;
-        let verdict = Verdict::default();
+        let (verdict, is_timed, mut own) =
+            (Verdict::default(), self.core().timeout().is_some(), Receipt::BLANK);
+        // With a time-out, it has to know who is sending. The caller's receipt may hold anything until then.
+        let receipt = NonNull::from(&mut own);
+        let callers = is_timed.then(|| target.receipt.replace(receipt)).flatten();
         // SAFETY: the caller's promise, and the wait does not return or unwind while the context holds either.
         let posted =
             self.core().with(|worker| unsafe { post(worker, wanted, target, || Some(verdict.completion())) });
-        let (Status::Queued, id) = posted? else { return Ok(()) };
-        self.await_verdict(&verdict, || {
-            self.wait_for_match(
-                wanted,
-                timeout,
-                || Ok(verdict.is_in()),
-                |worker, reason| worker.matching.cancel(&mut worker.stack, id, || reason.clone()),
-            )
-        })
+        let (status, id) = posted?;
+        let first = || {
+            // A transfer that has been matched has the context's time-out, if there is one.
+            let has_come = || Ok(verdict.is_in() || (is_timed && self.sender_in(receipt)?.is_some()));
+            self.wait_for_match(wanted, timeout, has_come, |worker, reason| {
+                worker.matching.cancel(&mut worker.stack, id, || reason.clone())
+            })
+        };
+        let stake = || Ok(Stake { peer: self.sender_in(receipt)?, operation: id });
+        let result =
+            if status == Status::Queued { self.await_verdict(&verdict, first, stake) } else { Ok(()) };
+        if let Some(callers) = callers.filter(|_| own != Receipt::BLANK) {
+            // SAFETY: the caller's promise.
+            unsafe { callers.write(own) };
+        }
+        result
+    }
+
+    /// The sender of the message that a receive has been given, if any.
+    #[cold]
+    fn sender_in(&self, receipt: NonNull<Receipt>) -> Result<Option<Peer>> {
+        // SAFETY: it was blank, and is filled only under the lock.
+        self.core()
+            .quietly(|_| Some(unsafe { receipt.read() }.peer).filter(|&peer| peer != Receipt::BLANK.peer))
     }
 
     fn probe(&self, wanted: Match, claim: bool) -> Result<Option<(Receipt, OperationId)>> {
@@ -386,6 +415,24 @@ impl Context<Foreign> {
         flags: Flags,
         done: Option<F>,
     ) -> Result<Status> {
+        // SAFETY: the caller's promise.
+        unsafe { self.match_send_named_raw((peer, bits, word), payload, flags, done) }
+            .map(|(status, _)| status)
+    }
+
+    /// The same, and with [`Flags::CANCELLABLE`] it names the send.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    #[inline(always)]
+    pub unsafe fn match_send_named_raw<F: FnOnce(&Self, Result<()>) + 'static>(
+        &self,
+        (peer, bits, word): (Peer, u64, u64),
+        payload: View,
+        flags: Flags,
+        done: Option<F>,
+    ) -> Result<(Status, OperationId)> {
         let (envelope, mut completion) = (Envelope { bits, word }, done.map(Self::completion));
         // SAFETY: the caller's promise.
         unsafe { self.send_matched(peer, (&envelope, payload), (flags, false), &mut completion) }

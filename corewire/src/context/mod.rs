@@ -17,9 +17,11 @@ pub mod remote;
 pub mod reserve;
 mod scattered;
 pub mod send;
+mod service;
 #[cfg(test)]
 mod tests;
 pub mod thread;
+mod timeout;
 mod verdict;
 mod wait;
 pub mod window;
@@ -56,9 +58,10 @@ use crate::{
 /// | To | Use |
 /// |---|---|
 /// | start and end | [`join`](Context::join), or [`open`](Context::open) and [`connect`](Self::connect); [`close`](Self::close) |
+/// | serve clients, or be one | [`listen`](Self::listen), [`connect_to`](Self::connect_to), [`disconnect`](Self::disconnect), [`cancel`](Self::cancel), [`set_timeout`](Self::set_timeout) |
 /// | send | [`send`](Self::send), [`post`](Self::post), [`send_and_wait`](Self::send_and_wait), [`reserve`](Self::reserve) |
 /// | receive | [`on`](Self::on), [`accept`](Self::accept) |
-/// | send and receive by matching | [`match_send`](Self::match_send), [`match_receive`](Self::match_receive), [`match_probe`](Self::match_probe), [`cancel`](Self::cancel) |
+/// | send and receive by matching | [`match_send`](Self::match_send), [`match_receive`](Self::match_receive), [`match_probe`](Self::match_probe) |
 /// | wait | [`progress`](Self::progress), [`wait_until`](Self::wait_until), [`descriptor`](Self::descriptor) |
 /// | expose memory | [`allocate`](Self::allocate), [`register`](Self::register), [`allocate_window`](Self::allocate_window) |
 /// | reach a peer's | [`import`](Self::import), [`put`](Self::put), [`get`](Self::get), [`atomic`](Self::atomic), [`flush`](Self::flush) |

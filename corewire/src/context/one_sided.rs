@@ -7,7 +7,7 @@ use std::{
 
 use corewire_btl::{Access, Atomic, AtomicOp, Error, Peer, Result, Scalar, error};
 
-use super::{Context, Fits, Mode, region::Slice, send::Pinned};
+use super::{Context, Fits, Mode, region::Slice, send::Pinned, timeout::Stake};
 use crate::{
     Flags, Key, Status, Target,
     completion::{Caller, Completion},
@@ -391,7 +391,9 @@ impl<M: Mode> Context<M> {
     pub(super) unsafe fn operate_and_wait(&self, operation: &Operation<'_>) -> Result<()> {
         let start = |completion: &mut _| {
             // SAFETY: `block_on` does not return or unwind while the context holds the buffers.
-            self.core().with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })
+            self.core()
+                .with(|worker| unsafe { worker.rma.operate(&mut worker.stack, operation, completion) })
+                .map(|status| (status, Stake::with(operation.target.peer)))
         };
         self.block_on(start)
     }
@@ -420,8 +422,9 @@ impl<M: Mode> Context<M> {
             },
         );
         match flushed {
-            Ok(()) if settled => Ok(()),
-            Ok(()) => self.await_callbacks(),
+            Ok(true) if settled => Ok(()),
+            Ok(true) => self.await_callbacks(),
+            Ok(false) => Err(self.timed_out()),
             Err(error) => self.fail_after_callbacks(error),
         }
     }

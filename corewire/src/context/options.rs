@@ -89,7 +89,7 @@ impl Options {
 
     /// Opens a context as one rank of the job that `COREWIRE_RANK`, `COREWIRE_SIZE` and
     /// `COREWIRE_RENDEZVOUS` describe, or else of the one that mpirun or srun has started, and waits until every
-    /// rank is connected to every other. Under such a launcher PMIx runs a thread from then on. With neither,
+    /// rank has joined. Under such a launcher PMIx runs a thread from then on. With neither,
     /// the job has one rank.
     pub fn join<M: Mode>(self) -> Result<Context<M>> {
         Context::start(self, M::SHARED, false, true)

@@ -9,8 +9,8 @@ pub use corewire_wire::Sighting;
 
 use super::{Context, Mode, mode::sealed, receive::accept};
 use crate::{
-    Counts, Flags, Group, Key, Options, ProgressThread, Region, RegionFlags, Signal, Status, Tag, Target,
-    Window, endpoint::network, proto::rma::Memory,
+    Counts, Flags, Group, Key, OperationId, Options, ProgressThread, Region, RegionFlags, Signal, Status,
+    Tag, Target, Window, endpoint::network, progress::Worker, proto::rma::Memory,
 };
 pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
@@ -90,12 +90,10 @@ impl<M: Mode> Context<M> {
     /// [`flush_region`](Self::flush_region), by [`Region::id`].
     #[doc(hidden)]
     pub fn flush_region_by_id(&self, id: u64) -> Result<()> {
-        self.core()
-            .wait_until(None, &mut || {
-                self.core()
-                    .with(|worker| Ok(worker.rma.regions[worker.rma.regions.named(id)?].outstanding == 0))
-            })
-            .map(drop)
+        let core = self.core();
+        let mut is_flushed =
+            || core.with(|worker| Ok(worker.rma.regions[worker.rma.regions.named(id)?].outstanding == 0));
+        core.wait_until(core.timeout(), &mut is_flushed)?.then_some(()).ok_or_else(|| self.timed_out())
     }
 
     /// The common case of a send: a message that [a sender takes](Sender::LONGEST), which cannot panic, or with `LONG`
@@ -245,6 +243,24 @@ impl Context<Foreign> {
         let mut completion = done.map(Self::completion);
         // SAFETY: the caller's promise.
         self.core().with(|worker| unsafe { worker.send_view(peer, message, flags, &mut completion) })
+    }
+
+    /// The same with [`Flags::CANCELLABLE`], which the others do not take.
+    ///
+    /// # Safety
+    ///
+    /// As that.
+    pub unsafe fn send_cancellable_raw(
+        &self,
+        peer: Peer,
+        message: (Outgoing<'_>, View),
+        flags: Flags,
+        done: Option<impl FnOnce(&Self, Result<()>) + 'static>,
+    ) -> Result<(Status, OperationId)> {
+        let (flags, mut completion) = (flags | Flags::CANCELLABLE, done.map(Self::completion));
+        // SAFETY: the caller's promise.
+        let send = |worker: &mut Worker| unsafe { worker.send_view(peer, message, flags, &mut completion) };
+        self.core().with(|worker| worker.name_send((peer, flags), send))
     }
 
     /// Accepts an offer, or the `part` of it from an offset. `done` runs only on success.

@@ -4,9 +4,9 @@ use std::{ptr::NonNull, slice, sync::Arc};
 
 use corewire_btl::{Peer, Result, error};
 
-use super::{Context, Fits, Mode, layout::Sink, send::Pinned};
+use super::{Context, Fits, Mode, layout::Sink, send::Pinned, timeout::Stake};
 use crate::{
-    Status, Tag,
+    OperationId, Status, Tag,
     completion::Completion,
     memory::view::View,
     progress::Worker,
@@ -56,6 +56,7 @@ impl<'a> Message<'a> {
 pub struct Offer {
     id: u64,
     len: usize,
+    peer: Peer,
     /// `None` once it has been answered.
     dropped: Option<Arc<DroppedOffers>>,
 }
@@ -64,6 +65,11 @@ impl Offer {
     /// The length of the payload.
     pub fn size(&self) -> usize {
         self.len
+    }
+
+    /// Names its accept, for [`cancel`](Context::cancel).
+    pub fn id(&self) -> OperationId {
+        OperationId(self.id)
     }
 
     fn into_id(mut self) -> u64 {
@@ -149,12 +155,13 @@ impl<M: Mode> Context<M> {
 
     /// Receives an offer into the start of `buffer`, and makes progress until it is all there.
     pub fn accept_and_wait(&self, offer: Offer, buffer: &mut [u8]) -> Result<()> {
+        let stake = Stake { peer: Some(offer.peer), operation: offer.id() };
         let (mut offer, bytes) = (Some(offer), NonNull::from(buffer));
         self.block_on(|completion| {
             let offer = offer.take().expect("an accept is never retried");
             // SAFETY: `block_on` does not return or unwind while the context holds the buffer.
             self.answer(offer, |worker, id| unsafe { accept(worker, id, (None, bytes.into()), completion) })
-                .map(|()| Status::Queued)
+                .map(|()| (Status::Queued, stake))
         })
     }
 
@@ -172,7 +179,7 @@ impl<M: Mode> Context<M> {
         let bytes = |start: u8, len| unsafe { slice::from_raw_parts(data.as_ptr().add(start.into()), len) };
         let body = match offer {
             0 => Body::Data(bytes(header_len, len)),
-            id => Body::Offer(Offer { id, len, dropped: Some(self.state().dropped_offers.clone()) }),
+            id => Body::Offer(Offer { id, len, peer, dropped: Some(self.state().dropped_offers.clone()) }),
         };
         Message { peer, tag: Tag(tag), header: bytes(0, header_len.into()), body }
     }

@@ -9,8 +9,8 @@ use std::{
 
 use corewire_btl::{Block, Device, Result, racy};
 
-use super::{Context, Fits, Mode};
-use crate::{Counts, Key, RegionFlags, Status, Word, proto::rma::Memory};
+use super::{Context, Fits, Mode, timeout::Stake};
+use crate::{Counts, Key, OperationId, RegionFlags, Status, Word, proto::rma::Memory};
 
 /// Memory that peers can reach. Clones are handles on the same memory, which lasts until it is
 /// [deregistered](Context::deregister), or its context closes, and every handle has gone.
@@ -197,11 +197,9 @@ impl<M: Mode> Context<M> {
     pub fn deregister_and_wait(&self, region: &Region) -> Result<()> {
         self.block_on(|completion| {
             self.core().with(|worker| {
-                worker.rma.deregister(
-                    &mut worker.stack.endpoints,
-                    worker.rma.own_id(&region.key)?,
-                    completion,
-                )
+                let id = worker.rma.own_id(&region.key)?;
+                let status = worker.rma.deregister(&mut worker.stack.endpoints, id, completion)?;
+                Ok((status, Stake { peer: None, operation: OperationId::NONE }))
             })
         })
     }

@@ -8,8 +8,8 @@ use std::{
 
 use corewire_btl::{Outgoing, Peer, Result, error};
 
-use super::{Context, Fits, Mode, layout::Source};
-use crate::{Flags, Status, completion::Completion, endpoint::Pushed, limits};
+use super::{Context, Fits, Mode, layout::Source, timeout::Stake};
+use crate::{Flags, OperationId, Status, completion::Completion, endpoint::Pushed, limits, progress::Worker};
 
 /// Chooses the handler at the receiver. It is below [`limits::TAGS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,7 +87,24 @@ impl<M: Mode> Context<M> {
         B: Source + Fits<M>,
         F: FnOnce(&Self, B, Result<()>) + Fits<M>,
     {
-        let payload = Pinned::new(payload);
+        self.post_with(peer, tag, header, payload, Flags::empty(), done).map(drop)
+    }
+
+    /// [`post`](Self::post), with `flags`. With [`Flags::CANCELLABLE`], the id is for [`cancel`](Self::cancel).
+    pub fn post_with<B, F>(
+        &self,
+        peer: Peer,
+        tag: Tag,
+        header: &[u8],
+        payload: B,
+        flags: Flags,
+        done: F,
+    ) -> Result<OperationId, Retry<B>>
+    where
+        B: Source + Fits<M>,
+        F: FnOnce(&Self, B, Result<()>) + Fits<M>,
+    {
+        let (payload, flags) = (Pinned::new(payload), flags - Flags::KEEP_SCRATCH);
         let spare = payload.alias();
         let mut completion =
             Some(Self::completion(move |context, result| done(context, payload.into_inner(), result)));
@@ -95,15 +112,19 @@ impl<M: Mode> Context<M> {
         let sent = unsafe {
             spare.get().as_ref().source().and_then(|payload| {
                 let message = (Outgoing::new(tag.0, header, &[]), payload);
-                self.core().with(|worker| worker.send_view(peer, message, Flags::empty(), &mut completion))
+                self.core().with(|worker| {
+                    worker.name_send((peer, flags), |worker| {
+                        worker.send_view(peer, message, flags, &mut completion)
+                    })
+                })
             })
         };
         match sent {
-            Ok(Status::Retry) => return Err(Retry(spare.into_inner())),
-            Ok(Status::Queued) => {}
+            Ok((Status::Retry, _)) => return Err(Retry(spare.into_inner())),
+            Ok((Status::Queued, id)) => return Ok(id),
             sent => self.settle(completion, sent.map(drop)),
         }
-        Ok(())
+        Ok(OperationId::NONE)
     }
 
     /// Sends a payload of any size, and makes progress until it has left. A large one has left when the
@@ -116,44 +137,35 @@ impl<M: Mode> Context<M> {
             Pushed::Unheard => return self.alert(peer).map(drop),
             Pushed::No => {}
         }
+        let flags = self.cancellable_if_timed();
         self.block_on(|completion| {
             // SAFETY: `block_on` does not return or unwind while the context holds the payload.
-            self.core().with(|worker| unsafe { worker.send(peer, message, Flags::empty(), completion) })
+            let send = |worker: &mut Worker| unsafe { worker.send(peer, message, flags, completion) };
+            let (status, operation) = self.core().with(|worker| worker.name_send((peer, flags), send))?;
+            Ok((status, Stake { peer: Some(peer), operation }))
         })
     }
 
-    /// Calls `start` until it does not answer retry, and waits for its completion.
+    /// Calls `start` until it does not answer retry, and waits for its completion. If the wait is cut short, the context is
+    /// poisoned, which takes the caller's memory back.
     pub(super) fn block_on(
         &self,
-        mut start: impl FnMut(&mut Option<Completion>) -> Result<Status>,
+        mut start: impl FnMut(&mut Option<Completion>) -> Result<(Status, Stake)>,
     ) -> Result<()> {
-        let outcome = Arc::new(OnceLock::new());
+        let (core, outcome) = (self.core(), Arc::new(OnceLock::new()));
         let reported = outcome.clone();
-        let mut completion = Some(Completion::new(move |_, result| _ = reported.set(result)));
-        let mut status = Status::Retry;
-        self.core().wait_until(None, &mut || {
-            status = start(&mut completion)?;
-            Ok(status != Status::Retry)
+        let (mut completion, mut started) =
+            (Some(Completion::new(move |_, result| _ = reported.set(result))), None);
+        core.wait_until(core.timeout(), &mut || {
+            started = Some(start(&mut completion)?).filter(|&(status, _)| status != Status::Retry);
+            Ok(started.is_some())
         })?;
-        match status {
-            Status::Queued => self.wait_lending(|| {
-                Ok(outcome.get().cloned().map_or(Ok(false), |result| result.map(|()| true)))
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Waits for the end, good or bad, of an operation that borrows the caller's memory. If the wait is cut
-    /// short, the context is poisoned, which takes that memory back.
-    pub(super) fn wait_lending(&self, mut has_ended: impl FnMut() -> Result<Result<bool>>) -> Result<()> {
-        let (core, mut ended) = (self.core(), Ok(false));
-        core.lending(|| {
-            core.wait_until(None, &mut || {
-                ended = has_ended()?;
-                Ok(!matches!(ended, Ok(false)))
-            })
-        })?;
-        ended.map(drop)
+        let (Status::Queued, stake) = started.ok_or_else(|| self.timed_out())? else { return Ok(()) };
+        core.lending(|| match core.wait_until(core.timeout(), &mut || Ok(outcome.get().is_some()))? {
+            true => Ok(outcome.wait().clone()),
+            false if stake.peer.is_none() => Ok(Err(self.timed_out())),
+            false => self.take_back(stake, || outcome.get().cloned()),
+        })?
     }
 
     #[inline(never)]
@@ -165,6 +177,7 @@ impl<M: Mode> Context<M> {
                 "send copies at most {limit} bytes, not {len}: use post or send_and_wait"
             ));
         }
+        let flags = flags - Flags::CANCELLABLE;
         // SAFETY: the payload is small, so the context does not keep it.
         self.core().with(|worker| unsafe { worker.send(peer, message, flags, &mut None) })
     }

@@ -29,7 +29,7 @@ fn a_wait_that_is_cut_short_lets_no_peer_reuse_a_message_that_a_handler_is_readi
     thread::scope(|scope| {
         scope.spawn(|| context.wait_for(Duration::from_secs(60), || false));
         gate.wait();
-        scope.spawn(|| context.wait_lending(|| Err(error!(System, "the sleep has failed"))));
+        scope.spawn(|| context.core().lending(|| Err::<(), _>(error!(System, "the sleep has failed"))));
         sender.wait_for(Duration::from_secs(60), || sender.check_peer(peer).is_err())?;
         assert!(has_returned.load(SeqCst), "the sender has its memory back, while the handler runs");
         assert_eq!(context.progress().unwrap_err().kind(), ErrorKind::Poisoned);

@@ -10,7 +10,7 @@ use std::{
 
 use corewire_btl::{Error, Result};
 
-use super::{Context, Mode};
+use super::{Context, Mode, timeout::Stake};
 use crate::completion::Completion;
 
 #[derive(Default)]
@@ -39,18 +39,31 @@ impl Verdict {
     pub fn is_in(&self) -> bool {
         self.is_in.load(Acquire)
     }
+
+    /// The outcome, once it is in. It is given once.
+    #[inline(always)]
+    fn take(&self) -> Option<Result<()>> {
+        // SAFETY: the completion has done with it.
+        self.is_in().then(|| unsafe { (*self.error.get()).take() }.map_or(Ok(()), Err))
+    }
 }
 
 impl<M: Mode> Context<M> {
     /// Does what comes `first`, and waits for the `verdict` on an operation that borrows the caller's memory. If
     /// either is cut short, the context is poisoned, which takes that memory back.
     #[inline(always)]
-    pub(super) fn await_verdict(&self, verdict: &Verdict, first: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) fn await_verdict(
+        &self,
+        verdict: &Verdict,
+        first: impl FnOnce() -> Result<()>,
+        stake: impl FnOnce() -> Result<Stake>,
+    ) -> Result<()> {
         self.core().lending(
             #[inline(always)]
-            || first().and_then(|()| self.core().wait_for_answers(|| Ok(verdict.is_in()))),
-        )?;
-        // SAFETY: the verdict is in.
-        unsafe { (*verdict.error.get()).take() }.map_or(Ok(()), Err)
+            || {
+                first().and_then(|()| self.core().wait_for_answers(|| Ok(verdict.is_in())))?;
+                verdict.take().map_or_else(|| self.take_back(stake()?, || verdict.take()), Ok)
+            },
+        )?
     }
 }

@@ -64,7 +64,10 @@ impl<M: Mode> Context<M> {
     /// Waits until every send, put, get and atomic is locally complete. A large send is so only when its
     /// receiver has answered.
     pub fn flush_sent(&self) -> Result<()> {
-        self.wait_for_peers(None, |worker| Ok(worker.awaited_peer())).map(drop)
+        let awaited = self.wait_for_peers(self.core().timeout(), |worker| Ok(worker.awaited_peer()))?;
+        awaited.map_or(Ok(()), |peer| {
+            Err(self.timed_out().within(format_args!("{peer} has not taken everything")))
+        })
     }
 
     /// Makes progress until all that had arrived has been taken in. It waits for no peer.
@@ -80,8 +83,9 @@ impl<M: Mode> Context<M> {
         core.wait_until(None, &mut || {
             core.end_nap();
             Ok(done())
-        })
-        .map(drop)
+        })?;
+        // A pass that the helper has cut short counts as idle.
+        self.catch_up()
     }
 
     /// Runs the handlers of the messages that the helper has kept, which came before whatever has just ended a wait.

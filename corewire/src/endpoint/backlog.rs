@@ -5,13 +5,17 @@
 use std::{collections::VecDeque, ptr::NonNull, slice};
 
 use corewire_btl::{Envelope, Error, Outgoing, Peer, Result, Sent, Slot};
+use slotmap::DefaultKey;
 
 use super::{
     Endpoints, Sender,
     in_transit::Then,
-    wire::{Piece, Record, is_users},
+    wire::{Nop, Piece, Record, is_users},
 };
-use crate::memory::buffers::{Buffer, Buffers};
+use crate::{
+    memory::buffers::{Buffer, Buffers},
+    table::{id_of, key_of},
+};
 
 /// Where a message is before it is sent.
 #[derive(Debug)]
@@ -46,6 +50,8 @@ pub(super) struct Backlog {
     pub charged: usize,
     /// How many entries have left.
     gone: u64,
+    /// The entries that can be cancelled, in order: how many came before each, and its name.
+    cancellable: VecDeque<(u64, DefaultKey)>,
 }
 
 impl Backlog {
@@ -126,6 +132,42 @@ impl Endpoints {
         self.activate(peer);
     }
 
+    /// How many entries there have ever been for `peer`.
+    pub fn backlog_end(&self, peer: Peer) -> u64 {
+        self.peers[peer].backlog.end()
+    }
+
+    /// Names the user's message that has just been queued for `peer`, if the backlog has grown past `before` by one.
+    pub fn name_last_queued(&mut self, peer: Peer, before: u64) -> Option<u64> {
+        let backlog = &mut self.peers[peer].backlog;
+        let is_users = matches!(backlog.entries.back()?.then, Then::Sent(_)) && backlog.end() > before;
+        let key = is_users.then(|| self.cancellable.insert(peer))?;
+        backlog.cancellable.push_back((backlog.end() - 1, key));
+        Some(id_of(key))
+    }
+
+    /// Fails the queued message with this `id` for `reason`, unless it has begun to leave. Returns its peer and envelope.
+    pub fn withdraw_queued(&mut self, id: u64, reason: Error) -> Option<(Peer, Envelope)> {
+        let peer = self.cancellable.remove(key_of(id))?;
+        let Backlog { entries, sent_bytes, gone, cancellable, .. } = &mut self.peers[peer].backlog;
+        let (number, _) = cancellable.remove(cancellable.iter().position(|&(_, key)| id_of(key) == id)?)?;
+        let entry =
+            entries.get_mut((number - *gone) as usize).filter(|_| number > *gone || *sent_bytes == 0)?;
+        // Tickets count the entries, so one that means nothing keeps its place.
+        let envelope = std::mem::replace(&mut entry.envelope, Nop {}.with(&[]).envelope());
+        let then = std::mem::replace(&mut entry.then, Then::Sent(None));
+        self.conclude(then, Err(reason));
+        Some((peer, envelope))
+    }
+
+    fn pop_queued(&mut self, peer: Peer) -> Option<Entry> {
+        let backlog = &mut self.peers[peer].backlog;
+        if let Some((_, key)) = backlog.cancellable.pop_front_if(|&mut (number, _)| number == backlog.gone) {
+            self.cancellable.remove(key);
+        }
+        backlog.pop()
+    }
+
     /// Whether it is the backlog's turn to go first, which is so every other time.
     pub fn take_turn(&mut self, peer: Peer) -> bool {
         self.peers[peer].went_first ^= true;
@@ -180,7 +222,7 @@ impl Endpoints {
             self.peers[peer].backlog.sent_bytes = gone;
         }
         if sent.is_accepted()
-            && let Some(Entry { storage, then, .. }) = self.peers[peer].backlog.pop()
+            && let Some(Entry { storage, then, .. }) = self.pop_queued(peer)
         {
             if !is_slot_used {
                 self.release_storage(peer, storage);
@@ -193,7 +235,7 @@ impl Endpoints {
     }
 
     pub(super) fn fail_backlog(&mut self, peer: Peer, reason: &Error) {
-        while let Some(Entry { storage, then, .. }) = self.peers[peer].backlog.pop() {
+        while let Some(Entry { storage, then, .. }) = self.pop_queued(peer) {
             self.release_storage(peer, storage);
             self.conclude(then, Err(reason.clone()));
         }

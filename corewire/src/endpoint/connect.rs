@@ -1,13 +1,13 @@
 //! How an endpoint comes to be: by this side's connect, or by the peer's.
 
-use corewire_btl::{Identity, Peer, Result, error};
+use corewire_btl::{ErrorKind, Identity, Peer, Result, error};
 use corewire_shm::Shm;
 
 use super::{
     Endpoint, Endpoints,
     credit::quantum,
     mark_of,
-    table::Health,
+    table::{Health, NO_TRANSPORT},
     transports::{Choice, Route},
 };
 use crate::{
@@ -162,13 +162,37 @@ impl Endpoints {
         self.note_connection(route);
         let sender =
             self.transports.shm.as_ref().filter(|_| route.is_local()).and_then(|shm| shm.sender(peer));
-        let (mark, transport_mark) =
-            (self.directory.identity(peer).map_or(0, mark_of), self.transports.mark(route));
+        let identity = self.directory.identity(peer);
+        let (mark, is_named) =
+            (identity.map_or(0, mark_of), identity.is_some_and(|it| self.named.contains(&it)));
+        let transport_mark = self.transport_mark(route, is_named);
         self.peers.add(
             peer,
-            Endpoint { route, sender, mark, transport_mark, ..Endpoint::default() },
+            Endpoint { route, sender, mark, transport_mark, is_named, ..Endpoint::default() },
             quantum(self.backlog_limit),
         );
+    }
+
+    /// A peer that has come by name gets no access that a disconnect could not take back.
+    pub(super) fn transport_mark(&self, route: Route, is_named: bool) -> u64 {
+        if is_named && !self.transports.attributes(route).lets_go {
+            NO_TRANSPORT
+        } else {
+            self.transports.mark(route)
+        }
+    }
+
+    /// Whether `peer` is on a network, and nothing has passed between the two yet.
+    pub fn is_idle(&mut self, peer: Peer) -> bool {
+        let networks = Vec::from_iter(self.transports.networks());
+        self.peers[peer].route.is_network()
+            && self.peers[peer].backlog.is_empty()
+            && networks.into_iter().all(|route| self.transports.get(route).is_idle(peer))
+    }
+
+    /// Has `peer` fail with this `kind` of error, if it turns out that no connection to it can be made.
+    pub fn presume(&mut self, peer: Peer, kind: ErrorKind) {
+        self.peers[peer].presumed = Some(kind);
     }
 
     pub(super) fn hear_connected(&mut self, peer: Peer, route: Route) {

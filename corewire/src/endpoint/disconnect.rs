@@ -4,6 +4,7 @@ use corewire_btl::{Attributes, Error, ErrorKind, Peer, error};
 
 use super::{
     Endpoints, Pending, Stage,
+    leave::disconnected_by,
     table::{Endpoint, Health},
     transports::Route,
     wire::{Cutoff, Record},
@@ -20,6 +21,10 @@ const LOST: u64 = 1;
 const BREACH: u64 = 2;
 /// The sender has a fault of its own. The payload says which.
 const FAULT: u64 = 3;
+/// The sender's user has disconnected the receiver at once. The payload says why.
+pub(super) const DISCONNECTED: u64 = 4;
+/// Both have [left](super::leave), and the sender has read all that came before.
+pub(super) const LEFT: u64 = 5;
 
 /// What has become of a peer's requests once a close refuses them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +44,11 @@ impl Endpoints {
             ErrorKind::Protocol => self.send_last_word(peer, BREACH, &reason.to_string()),
             _ => self.send_last_word(peer, FAULT, &reason.to_string()),
         }
+        self.disconnect(peer, &reason, reason.clone());
+    }
+
+    /// Ends a peer for `reason`, with no word to it.
+    pub fn write_off(&mut self, peer: Peer, reason: Error) {
         self.disconnect(peer, &reason, reason.clone());
     }
 
@@ -113,7 +123,10 @@ impl Endpoints {
             }
             Some(state) => {
                 let aborted = self.halt.clone().filter(|halt| matches!(halt.kind(), ErrorKind::Aborted(_)));
-                let reason = state.check().err().or(aborted).unwrap_or_else(|| match reason.kind() {
+                let left = state.leave.as_ref().filter(|leaving| leaving.is_complete());
+                let known = state.check().err().or(aborted).or(left.map(|leaving| leaving.reason.clone()));
+                let has_closed = known.is_none() && reason.kind() == ErrorKind::PeerClosed;
+                let reason = known.unwrap_or_else(|| match reason.kind() {
                     _ if state.dismissal == Dismissal::Sent => {
                         error!(PeerClosed, "{peer} has hung up, as this context is closing")
                     }
@@ -121,12 +134,12 @@ impl Endpoints {
                     ErrorKind::PeerDied if route.is_network() => {
                         error!(PeerDied, "{reason}; messages from it may have been lost")
                     }
-                    _ => reason,
+                    _ => state.explain(peer, reason),
                 });
                 for &aside in &state.asides {
                     self.transports.get(aside).disconnect(peer, reason.clone());
                 }
-                self.peers[peer].health = Health::Gone(reason);
+                (self.peers[peer].health, self.peers[peer].has_closed) = (Health::Gone(reason), has_closed);
                 self.peers.review(peer);
                 self.wake_network();
                 self.gone.push(peer);
@@ -149,6 +162,7 @@ impl Endpoints {
         self.fail_in_transit(peer, reason);
         self.fail_backlog(peer, reason);
         self.gone.retain(|&other| other != peer);
+        self.drop_reminders(peer);
         let Endpoint { address, asides, dead_ends, is_stalled, requests, assembly, .. } =
             &mut self.peers[peer];
         (*address, *asides, *dead_ends, *is_stalled, *requests) = Default::default();
@@ -186,15 +200,24 @@ impl Endpoints {
         }
         for &peer in &forgotten {
             self.peers.remove(peer);
-            self.directory.forget(peer);
-            self.transports.routes().into_iter().for_each(|route| self.transports.get(route).forget(peer));
+            self.release_identity(peer);
         }
         forgotten
     }
 
-    pub(super) fn hear_cutoff(&mut self, peer: Peer, cutoff: Cutoff, text: &[u8]) {
-        let text = String::from_utf8_lossy(text).replace(char::is_control, " ");
+    /// Has the directory and the transports forget a peer that has failed, unless they have.
+    pub(super) fn release_identity(&mut self, peer: Peer) {
+        if self.directory.identity(peer).is_some() {
+            self.directory.forget(peer);
+            self.transports.routes().into_iter().for_each(|route| self.transports.get(route).forget(peer));
+        }
+    }
+
+    pub(super) fn hear_cutoff(&mut self, peer: Peer, cutoff: Cutoff, words: &[u8]) {
+        let text = printable(words);
         let reason = match cutoff.cause {
+            DISCONNECTED => disconnected_by(peer, words),
+            LEFT if let Some(leaving) = &self.peers[peer].leave => leaving.reason.clone(),
             CLOSED => error!(PeerClosed, "{peer} has closed its context"),
             LOST => error!(
                 PeerDied,
@@ -207,7 +230,7 @@ impl Endpoints {
     }
 
     /// It passes the backlog. If the transport has no room, the peer has only the transport's own account.
-    fn send_last_word(&mut self, peer: Peer, cause: u64, text: &str) {
+    pub(super) fn send_last_word(&mut self, peer: Peer, cause: u64, text: &str) {
         if self.peers[peer].check().is_ok() {
             let text = &text[..text.floor_char_boundary(Attributes::MIN_MESSAGE - size_of::<Cutoff>())];
             let _ = self.transmit(peer, Cutoff { cause }.with(text.as_bytes()));
@@ -224,4 +247,9 @@ impl Endpoints {
             self.pending |= Pending::LOOPBACK;
         }
     }
+}
+
+/// A peer's `words`, as they may be shown.
+pub(super) fn printable(words: &[u8]) -> String {
+    String::from_utf8_lossy(words).replace(char::is_control, " ")
 }

@@ -99,6 +99,7 @@ impl Endpoints {
             _ => {
                 self.pending |= Pending::NETWORK_WORK;
                 endpoint.in_transit.taken += u64::from(matches!(sent, Ok(Sent::Taken)));
+                return sent.map_err(|error| endpoint.explain(peer, error));
             }
         }
         sent

@@ -9,11 +9,15 @@ pub mod credit;
 mod disconnect;
 mod helper;
 mod in_transit;
+mod introduction;
+mod leave;
 mod loopback;
+mod naming;
 pub mod network;
 mod packing;
 mod polling;
 mod reassembly;
+mod reminders;
 mod requests;
 mod routing;
 mod send;
@@ -22,14 +26,19 @@ mod table;
 pub mod transports;
 pub mod wire;
 
-use std::collections::VecDeque;
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Instant,
+};
 
 use corewire_btl::{Directory, Error, Identity, Peer, Result, Setup, params::Config};
+use slotmap::DefaultKey;
 
 pub use self::{
     backlog::Storage,
     disconnect::REMEMBERED,
     in_transit::Ticket,
+    leave::disconnected_by,
     loopback::Loopback,
     packing::Unpacked,
     polling::Polled,
@@ -117,6 +126,17 @@ pub struct Endpoints {
     departed: VecDeque<Peer>,
     /// The peers for which the helper thread has left work that runs the user's code.
     left_to_owner: Vec<Peer>,
+    /// The peers that either side is disconnecting in order.
+    leavers: Vec<Peer>,
+    reminders: BTreeSet<(Peer, Instant)>,
+    /// Whether the context listens, or has connected by name.
+    pub has_manager: bool,
+    /// The contexts that have come by name, whether or not they are peers yet.
+    pub named: BTreeSet<Identity>,
+    /// Whether local peers that are no ranks may write to this process.
+    admits_writes: bool,
+    /// The peers of the queued messages that can be cancelled.
+    cancellable: crate::table::Table<DefaultKey, Peer>,
     requests: Requests,
     routing: Routing,
     rest: NetworkRest,
@@ -127,7 +147,7 @@ pub struct Endpoints {
     backlog_limit: usize,
     pub identity: Identity,
     directory: Directory,
-    config: Config,
+    pub config: Config,
 }
 
 impl Endpoints {
@@ -151,6 +171,12 @@ impl Endpoints {
             gone: Vec::new(),
             departed: VecDeque::new(),
             left_to_owner: Vec::new(),
+            leavers: Vec::new(),
+            reminders: BTreeSet::new(),
+            has_manager: false,
+            named: BTreeSet::new(),
+            admits_writes: config.has(&params::PEER_WRITES, "all"),
+            cancellable: Default::default(),
             requests: Requests::default(),
             routing: Routing::new(config),
             rest: NetworkRest::default(),
@@ -165,7 +191,7 @@ impl Endpoints {
         Ok(endpoints)
     }
 
-    /// Opens the network transports, unless they are open. It changes the address, so it comes before any peer.
+    /// Opens the network transports, unless they are open. Only peers that are given the address afterwards can use them.
     pub fn open_network(&mut self) -> Result<()> {
         self.transports.open_network(&Setup::new(self.identity, &self.directory, &self.config))?;
         self.wake_network();
@@ -197,6 +223,11 @@ impl Endpoints {
         peer.0 < self.job_size
     }
 
+    /// Whether a local `peer` may write straight to this process. The kernel cannot cut such a write short.
+    pub fn admits_writes_by(&self, peer: Peer) -> bool {
+        self.is_rank(peer) || (self.admits_writes && !self.peers[peer].is_named)
+    }
+
     /// Succeeds if operations may start.
     #[inline(always)]
     pub fn check_running(&self) -> Result<()> {
@@ -208,7 +239,7 @@ impl Endpoints {
     pub fn check_destination(&self, peer: Peer) -> Result<&Endpoint> {
         self.check_running()?;
         let endpoint = self.peers.known(peer)?;
-        endpoint.check().map(|()| endpoint)
+        endpoint.check_welcome().map(|()| endpoint)
     }
 
     /// Has every later operation fail for `reason`.

@@ -11,7 +11,7 @@ use corewire_btl::{Btl, Event, Incoming, Peer, Result, Sleep};
 use super::{
     Endpoints, Pending,
     transports::Route,
-    wire::{Ask, Call, Cutoff, Grant, Hold, Nop, Piece, Received, Record, parse, unknown},
+    wire::{Ask, Call, Cutoff, Grant, Hold, Leave, Nop, Piece, Received, Record, parse, unknown},
 };
 use crate::completion::Outcome;
 
@@ -153,6 +153,7 @@ impl Endpoints {
             Hold::TAG => self.hear_hold(peer, parse(header)?),
             Cutoff::TAG => self.hear_cutoff(peer, parse(header)?, payload),
             Call::TAG => self.hear_call(peer, route, payload),
+            Leave::TAG => self.hear_leave(peer, payload),
             Nop::TAG => {}
             _ => return Err(unknown(tag)),
         }
@@ -188,7 +189,7 @@ impl Endpoints {
 
     /// Has the next pass poll the networks.
     pub(super) fn wake_network(&mut self) {
-        self.pending.set(Pending::NETWORK_AWAKE, !self.transports.added.is_empty());
+        self.pending.set(Pending::NETWORK_AWAKE, !self.transports.added.is_empty() || self.has_chores());
     }
 
     /// Notes that the transport on `route` has a connection.

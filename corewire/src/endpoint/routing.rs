@@ -8,7 +8,7 @@
 //!
 //! A side with only one candidate is settled from the start. It answers a call with a [`Nop`].
 //!
-//! A side that has only [part](address::is_partial) of its peer's address puts its own in its calls. The peer then does
+//! A side that has only [part](address::is_partial) of its peer's address [puts its own](super::introduction) in its calls. The peer then does
 //! the same, and each connects the best network that reaches the other.
 
 use std::time::{Duration, Instant};
@@ -17,14 +17,13 @@ use corewire_btl::{Error, ErrorKind, Peer, Sent, Sleep, error, params::Config};
 use corewire_wire::params::SILENCE;
 
 use super::{
-    Endpoint, Endpoints, Pending, Stage,
+    Endpoint, Endpoints, Pending, Stage, introduction,
+    table::NO_TRANSPORT,
     transports::Route,
     wire::{Call, Nop, Record},
 };
 use crate::address::{self, Address};
 
-/// The mark of no transport, so that a peer's keys name no registration until its route is settled.
-const UNSETTLED: u64 = u64::MAX;
 /// A network's time is counted in this many steps. Time in which this side did not poll counts as one.
 const STEPS: u32 = 8;
 
@@ -105,7 +104,7 @@ impl Endpoints {
             refused.into_iter().for_each(|(other, why)| negotiation.attempt(other).failure = Some(why));
             negotiation.attempt(route);
             let endpoint = &mut self.peers[peer];
-            (endpoint.negotiation, endpoint.transport_mark) = (Some(Box::new(negotiation)), UNSETTLED);
+            (endpoint.negotiation, endpoint.transport_mark) = (Some(Box::new(negotiation)), NO_TRANSPORT);
         }
     }
 
@@ -126,7 +125,9 @@ impl Endpoints {
         self.negotiate(peer);
     }
 
-    pub(super) fn hear_call(&mut self, peer: Peer, route: Route, address: &[u8]) {
+    pub(super) fn hear_call(&mut self, peer: Peer, route: Route, sealed: &[u8]) {
+        let address =
+            &introduction::open(sealed, &self.transports.get(route).address()).unwrap_or_default()[..];
         let Some(negotiation) = &mut self.peers[peer].negotiation else {
             return self.send_record(peer, &Nop {});
         };
@@ -245,7 +246,12 @@ impl Endpoints {
         let is_due = |attempt: &&mut Attempt| attempt.call.is_none() && attempt.failure.is_none();
         for attempt in negotiation.attempts.iter_mut().filter(is_due) {
             let own = (negotiation.is_introduced || address::is_partial(address))
-                .then(|| self.transports.address(self.identity))
+                .then(|| {
+                    let part =
+                        Address::parse(address).ok()?.part(self.transports.attributes(attempt.route).name)?;
+                    introduction::seal(&self.transports.address(self.identity), part)
+                })
+                .flatten()
                 .filter(|own| own.len() <= self.transports.attributes(attempt.route).sure_message);
             // A transport that refuses it ends a sleep when it has room, or reports its failure.
             let sent = self.transports.send(
@@ -306,9 +312,8 @@ impl Endpoints {
                 self.peers[peer].dead_ends.push(better);
             }
         }
-        let endpoint = &mut self.peers[peer];
-        (endpoint.route, endpoint.transport_mark, endpoint.is_stalled) =
-            (route, self.transports.mark(route), false);
+        let (mark, endpoint) = (self.transport_mark(route, self.peers[peer].is_named), &mut self.peers[peer]);
+        (endpoint.route, endpoint.transport_mark, endpoint.is_stalled) = (route, mark, false);
         if negotiation.find(route).is_some_and(|attempt| attempt.call == Some(Sent::Taken)) {
             let _ = self.note_sent(peer, Ok(Sent::Taken));
         }

@@ -30,6 +30,8 @@ bitflags::bitflags! {
         const REMOTE = 8;
         /// A matched send is done only when a receive has taken it.
         const SYNCHRONOUS = 64;
+        /// A send can be [cancelled](crate::Context::cancel). If its payload waits here, that costs one more round trip.
+        const CANCELLABLE = 128;
     }
 }
 

@@ -2,13 +2,16 @@
 
 use std::ops::{Index, IndexMut};
 
-use corewire_btl::{Error, Identity, Peer, PeerMap, Result, error};
+use corewire_btl::{Error, ErrorKind, Identity, Peer, PeerMap, Result, error};
 use corewire_shm::Sender;
 
 use super::{
-    backlog::Backlog, credit::Credit, disconnect::Dismissal, in_transit::InTransit, reassembly::Assembly,
-    requests::Outstanding, routing::Negotiation, transports::Route,
+    backlog::Backlog, credit::Credit, disconnect::Dismissal, in_transit::InTransit, leave::Leaving,
+    reassembly::Assembly, requests::Outstanding, routing::Negotiation, transports::Route,
 };
+
+/// The mark of no transport. It keeps a peer from loans and native operations.
+pub(super) const NO_TRANSPORT: u64 = u64::MAX;
 
 /// Where a peer is in its life.
 #[derive(Debug, Default)]
@@ -29,8 +32,16 @@ pub struct Endpoint {
     pub route: Route,
     /// Names the peer in its keys.
     pub mark: u64,
-    /// Names its route in keys.
+    /// Names its route in keys, or is [`NO_TRANSPORT`].
     pub transport_mark: u64,
+    /// It has come through the connection manager.
+    pub(super) is_named: bool,
+    /// Its transport has seen it close.
+    pub has_closed: bool,
+    /// What has become of it, if it turns out that no connection can be made.
+    pub(super) presumed: Option<ErrorKind>,
+    /// Set once either side has begun to disconnect.
+    pub(super) leave: Option<Box<Leaving>>,
     /// Is there if its route is shm.
     pub(super) sender: Option<Sender>,
     pub(super) backlog: Backlog,
@@ -66,6 +77,40 @@ impl Endpoint {
         match &self.health {
             Health::Open => Ok(()),
             Health::Failing(error) | Health::Gone(error) | Health::Failed(error) => Err(error.clone()),
+        }
+    }
+
+    /// The same, or why no new operation may start with it.
+    #[inline(always)]
+    pub fn check_welcome(&self) -> Result<()> {
+        self.check().and_then(|()| self.leave.as_ref().map_or(Ok(()), |leaving| Err(leaving.reason.clone())))
+    }
+
+    /// Whether either side has begun to disconnect it.
+    pub fn is_leaving(&self) -> bool {
+        self.leave.is_some()
+    }
+
+    /// Whether this side's user has.
+    pub fn is_dismissed(&self) -> bool {
+        self.leave.as_ref().is_some_and(|leaving| leaving.is_own())
+    }
+
+    /// Whether its network may lend it memory.
+    pub fn takes_loans(&self) -> bool {
+        self.route.is_network() && self.transport_mark != NO_TRANSPORT
+    }
+
+    /// A transport's `error`, with what is presumed of a peer that it could not connect to.
+    #[cold]
+    pub(super) fn explain(&self, peer: Peer, error: Error) -> Error {
+        match self.presumed.filter(|_| error.kind() == ErrorKind::Unreachable) {
+            None => error,
+            Some(ErrorKind::PeerClosed) => error!(PeerClosed, "{peer} has closed its context"),
+            Some(kind @ ErrorKind::Aborted(code)) => {
+                Error::new(kind, format_args!("the job was aborted with code {code}"))
+            }
+            Some(kind) => Error::new(kind, format_args!("{peer} has died, or is out of reach: {error}")),
         }
     }
 
@@ -106,7 +151,7 @@ impl Endpoint {
     }
 
     /// For people: where it is in its life, given its `path`, and then what it is waiting for.
-    pub fn dump(&self, path: &str) -> (String, [Option<String>; 5]) {
+    pub fn dump(&self, path: &str) -> (String, [Option<String>; 6]) {
         let health = match &self.health {
             Health::Open => format!("open, on {path}"),
             Health::Failing(reason) | Health::Gone(reason) => format!("failing, on {path}: {reason}"),
@@ -115,6 +160,7 @@ impl Endpoint {
         let count = |count: usize, what| (count > 0).then(|| format!("{count} {what}"));
         let waits = [
             self.backlog.dump(),
+            (self.is_open() && self.is_leaving()).then(|| "it is being disconnected in order".to_owned()),
             self.credit.dump(),
             self.is_stalled.then(|| "its transport is full".to_owned()),
             count(self.in_transit.count(), "messages need progress to arrive"),
@@ -194,8 +240,8 @@ impl Table {
     #[inline]
     pub fn review(&mut self, peer: Peer) {
         let Some(Entry { floor, sender, endpoint, .. }) = self.entries.get_mut(peer) else { return };
-        *sender =
-            endpoint.sender.filter(|_| !self.is_halted && endpoint.backlog.is_empty() && endpoint.is_open());
+        let is_usable = !self.is_halted && endpoint.is_open() && endpoint.leave.is_none();
+        *sender = endpoint.sender.filter(|_| is_usable && endpoint.backlog.is_empty());
         let is_clear = endpoint.credit.held.is_empty() && endpoint.credit.postponed == 0;
         *floor = if sender.is_some() && is_clear { 0 } else { isize::MAX };
     }

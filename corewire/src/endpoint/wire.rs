@@ -131,8 +131,10 @@ records! {
     Cutoff = 4 {
         cause: u64,
     }
-    /// The sender could take the network that this came by for its route. The payload, if any, is its whole address.
+    /// The sender could take the network that this came by for its route. The payload, if any, is its whole address, encrypted.
     Call = 5 {}
     /// Means nothing itself. It settles a route, as any message does, and takes along what a network holds for packing.
     Nop = 6 {}
+    /// The sender disconnects in order, and has finished all that it had started. The payload is its reason in words.
+    Leave = 7 {}
 }

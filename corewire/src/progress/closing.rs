@@ -58,6 +58,9 @@ impl Worker {
         let Stack { endpoints, rendezvous } = &mut self.stack;
         endpoints.stage = Stage::Serving;
         endpoints.halt(error!(Cancelled, "the context is closing"));
+        if let Some(manager) = &mut self.manager {
+            manager.begin_close(endpoints, &error!(Cancelled, "the context was closed"));
+        }
         self.am.begin_close(endpoints);
         self.coll.begin_close(endpoints);
         self.rma.close_imports(None);

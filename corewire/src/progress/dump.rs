@@ -57,6 +57,7 @@ impl Worker {
             .into_iter()
             .map(|route| (transports.attributes(route).name, transports.counters(route)))
             .chain(own)
+            .chain(self.manager.as_ref().map(|manager| ("listen", manager.counters())))
             .collect()
     }
 }

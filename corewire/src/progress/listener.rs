@@ -66,7 +66,8 @@ impl Worker {
         if listener.is_none() {
             missed.push((peer, error.clone()));
             let has_room = endpoints.is_rank(peer) || unheard.len() < REMEMBERED;
-            unheard.extend((has_room && error.kind() != ErrorKind::PeerClosed).then(|| error.clone()));
+            let is_expected = error.kind() == ErrorKind::PeerClosed || endpoints[peer].is_dismissed();
+            unheard.extend((has_room && !is_expected).then(|| error.clone()));
         }
         endpoints.note_departure(peer);
         listener

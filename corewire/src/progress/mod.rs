@@ -11,6 +11,7 @@ mod listener;
 pub mod lock;
 mod oversubscription;
 mod pass;
+mod service;
 mod stand_in;
 mod sync;
 pub mod wait;
@@ -20,7 +21,10 @@ use std::{
     cell::UnsafeCell,
     mem::{self, ManuallyDrop},
     panic::{self, AssertUnwindSafe},
-    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Acquire},
+    sync::atomic::{
+        AtomicBool, AtomicU64, AtomicUsize,
+        Ordering::{Acquire, Relaxed},
+    },
     thread,
     time::Duration,
 };
@@ -57,6 +61,8 @@ pub struct Core {
     worker: UnsafeCell<ManuallyDrop<Worker>>,
     /// How many notices have been run to their end.
     notices_run: AtomicU64,
+    /// That of the blocking calls, in nanoseconds, or else `u64::MAX`.
+    pub timeout: AtomicU64,
     waiting: Waiting,
     pub alarm: Alarm,
     pub standby: Standby,
@@ -90,11 +96,20 @@ impl Core {
             is_shared,
             worker: UnsafeCell::new(ManuallyDrop::new(worker)),
             notices_run,
+            timeout: u64::MAX.into(),
             waiting: Waiting::new(spin),
             alarm,
             standby: Standby::default(),
             origin: Origin::here(),
         })
+    }
+
+    /// See [`Context::set_timeout`](crate::Context::set_timeout).
+    #[inline]
+    pub fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout.load(Relaxed))
+            .filter(|&nanoseconds| nanoseconds != u64::MAX)
+            .map(Duration::from_nanos)
     }
 
     /// Runs `work` on the worker, and wakes whoever sleeps on this context if that leaves a pass something to do.

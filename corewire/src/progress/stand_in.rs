@@ -82,6 +82,7 @@ impl Worker {
     pub(super) fn arm_for_helper(&mut self, networks: bool) -> Sleep {
         let mut sleep = Sleep::default();
         if networks {
+            self.arm_chores(&mut sleep);
             self.stack.endpoints.arm_networks(&mut sleep);
         }
         self.wake_helpers().inspect(|&due| sleep.wake_after(due - Instant::now()));

@@ -117,17 +117,17 @@ impl Core {
         }
     }
 
-    /// The same with no timeout, for a condition that is likely to change with the next message.
+    /// The same with the [context's timeout](Self::timeout), for a condition that is likely to change with the next message.
     #[inline(always)]
-    pub fn wait_for_answers(&self, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+    pub fn wait_for_answers(&self, mut done: impl FnMut() -> Result<bool>) -> Result<bool> {
         let mut events = 1;
         for _ in 0..if self.waiting.cpu.has_waiters() { 0 } else { 2 * STRIDE } {
             if events > 0 && done()? {
-                return Ok(());
+                return Ok(true);
             }
             events = self.progress()?;
         }
-        self.wait_until(None, &mut done).map(drop)
+        self.wait_until(self.timeout(), &mut done)
     }
 
     #[cold]

@@ -13,11 +13,12 @@ use corewire_btl::{
 
 use super::{backoff::Backoff, closing::Close, listener::Listening};
 use crate::{
+    cm::Manager,
     completion::{Completion, Notice, PeerEvent, Status},
     endpoint::{
         self, Endpoints, Flags, Pending, Pushed, mark_of,
         transports::{Opener, Route},
-        wire::{Received, family_of, is_users, unknown},
+        wire::{Received, Record, family_of, is_users, parse, unknown},
     },
     limits,
     memory::{staging::Staging, view::View},
@@ -25,12 +26,13 @@ use crate::{
     proto::{
         Protocol, Stack,
         am::{self, Am, Delivery},
-        coll::{
-            self, Collectives,
-            job::{self, Job},
-        },
+        coll::{self, Collectives},
+        job::{self, Job},
         matching::{self, Matching},
-        rendezvous::{self, Offered, Rendezvous, wire::DECLINED},
+        rendezvous::{
+            self, Offered, Rendezvous,
+            wire::{DECLINED, Revoke},
+        },
         rma::{self, Rma},
     },
 };
@@ -59,6 +61,7 @@ pub struct Worker {
     pub job: Job,
     pub coll: Collectives,
     pub listening: Listening,
+    pub(super) manager: Option<Box<Manager>>,
     pub(super) close: Close,
     /// The tags of the questions that wait until the owner has seen their senders' earlier messages.
     pub(super) deferred: BTreeSet<(Peer, u16)>,
@@ -90,7 +93,7 @@ impl Worker {
         is_race_free: bool,
     ) -> Result<Self> {
         let endpoints = Endpoints::open(identity, config, openers)?;
-        let (sleepers, backoff, job, coll, listening, close, deferred) = Default::default();
+        let (sleepers, backoff, job, coll, listening, manager, close, deferred) = Default::default();
         Ok(Self {
             sleepers,
             backoff,
@@ -101,6 +104,7 @@ impl Worker {
             job,
             coll,
             listening,
+            manager,
             close,
             deferred,
         })
@@ -210,6 +214,11 @@ impl Worker {
             endpoint::wire::FAMILY => {
                 Ok(endpoints.receive(message, route)?.and_then(|whole| self.dispatch(whole, route)))
             }
+            _ if message.tag == Revoke::TAG => {
+                let unanswered = rendezvous.hear_revoke(endpoints, message.peer, parse(message.header)?);
+                unanswered.into_iter().for_each(|key| self.matching.withdraw(&mut self.stack, key));
+                Ok(None)
+            }
             rendezvous::wire::FAMILY => rendezvous
                 .receive(endpoints, message, route)?
                 .map_or(Ok(None), |offer| self.receive_offer(offer)),
@@ -248,6 +257,9 @@ impl Worker {
         // Another thread may have set a handler since this pass last looked.
         self.stack.endpoints.pending.set(Pending::PROTOCOL, self.am.has_claimed());
         self.stack.rendezvous.decline_dropped_offers(&mut self.stack.endpoints);
+        if self.stack.endpoints.has_chores() {
+            self.do_chores();
+        }
         self.stack.endpoints.pump();
         self.hand_back_finished();
         self.rma.pump_retiring(&mut self.stack.endpoints);
@@ -260,8 +272,13 @@ impl Worker {
         }
         self.hand_back_finished();
         while let Some((peer, reason)) = self.stack.endpoints.take_gone() {
+            let reason = self.hang_up(peer, reason);
             self.fail(peer, &reason);
             self.report_end(peer, reason);
+            // A new connection may have been waiting for this.
+            if self.manager.is_some() {
+                self.do_chores();
+            }
         }
         for peer in self.stack.endpoints.forget_departed() {
             self.protocols().1.for_each(|protocol| protocol.forget(peer));
@@ -288,12 +305,14 @@ impl Worker {
         self.hand_back_finished();
         let (stack, protocols) = self.protocols();
         protocols.for_each(|protocol| protocol.fail(stack, peer, reason));
+        stack.endpoints.end_leave(peer, reason);
     }
 
     fn report_end(&mut self, peer: Peer, reason: Error) {
         match reason.kind() {
             _ if self.stack.endpoints.is_own_end(&reason) => return,
             ErrorKind::PeerClosed => log::debug!("{peer} has closed"),
+            _ if self.stack.endpoints[peer].is_dismissed() => log::debug!("{reason}"),
             _ => log::warn!("{peer} has failed: {reason}"),
         }
         self.stack.endpoints.notify(Notice::Peer(peer, PeerEvent::Failed(reason)));
@@ -348,6 +367,7 @@ impl Worker {
     /// The terms on which a thread may sleep until the next pass.
     pub(super) fn arm(&mut self) -> Sleep {
         let mut sleep = Sleep::default();
+        self.arm_chores(&mut sleep);
         if self.needs_pass() {
             sleep.wake_after(Duration::ZERO);
         }

@@ -4,6 +4,7 @@
 
 pub mod am;
 pub mod coll;
+pub mod job;
 mod lane;
 pub mod matching;
 pub mod rendezvous;

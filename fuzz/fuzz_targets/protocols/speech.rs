@@ -126,6 +126,13 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
                 front(Finish { outbound, outcome: input.mostly(0) as u32, advice: input.below(6) as u32 });
             [pull, finish].into_iter().filter(|_| input.flag()).map(|front| (front, Vec::new())).collect()
         }
+        Claim::TAG => {
+            let Claim { outbound, inbound } = parse(header).unwrap();
+            let release =
+                Release { inbound, source: input.pick(&[0, 1]), flags: input.pick(&[0, 1]), loan: [1; 4] };
+            let answers = [front(Revoke { outbound }), front(release)];
+            answers.into_iter().filter(|_| input.flag()).map(|front| (front, Vec::new())).collect()
+        }
         Pull::TAG => {
             let Pull { inbound, middle: start, end, target, .. } = parse(header).unwrap();
             let mut payload = zeroes(end - start);
@@ -155,7 +162,7 @@ pub fn replies(tag: u16, header: &[u8], input: &mut Input<'_>) -> Vec<Message> {
 
 fn offer(len: usize, (tag, header): Front, input: &mut Input<'_>) -> Message {
     let (len, tag) = (input.mostly(len as u64), input.mostly(tag.into()) as u16);
-    let (source, flags) = (input.pick(&[0, 1, 2]), input.pick(&[0, 1, 2]));
+    let (source, flags) = (input.pick(&[0, 1, 2]), input.pick(&[0, 1, 2, 4, 6]));
     let (method, eager) = (input.mostly(0) as u8, input.pick(&[0, 0, len as u32, len as u32 / 2]));
     (front(Offer { outbound: 0, len, source, tag, flags, method, eager, loan: [1; 4] }), header)
 }
@@ -223,7 +230,7 @@ fn any_front(input: &mut Input<'_>) -> Front {
             }
         }
         13 => front(Whole { label: label(input) }),
-        14 => match input.below(9) {
+        14 => match input.below(15) {
             0 | 1 => front(Joined { size: input.number() }),
             2 => front(Ask {}),
             3 => front(Grant {}),
@@ -231,6 +238,12 @@ fn any_front(input: &mut Input<'_>) -> Front {
             5 => front(Inquiry {}),
             6 => front(Neglect { neglected: input.number() }),
             7 => front(Cutoff { cause: input.number() }),
+            8 => front(Leave {}),
+            9 => front(Revoke { outbound: input.mostly(0) }),
+            10 => front(Claim { outbound: name(input), inbound: input.number() }),
+            11 => front(Release { inbound: name(input), source: 0, flags: 0, loan: [1; 4] }),
+            12 => front(Round { round: input.number() as u32, is_sparse: 1 }),
+            13 => front(Endings {}),
             _ => front(Abort { code: input.number() as i32 }),
         },
         _ => {

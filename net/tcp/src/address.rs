@@ -38,7 +38,7 @@ pub struct Card {
 
 impl corewire_wire::Card for Card {
     const PROTOCOL: &str = "tcp";
-    const VERSION: u8 = 2;
+    const VERSION: u8 = 3;
 
     fn encode(&self) -> Vec<u8> {
         let (endpoints, buffer) = (self.endpoints.len() as u8, U32::new(self.buffer as u32));

@@ -77,6 +77,11 @@ impl Connector {
         Self { peer, secret, silence, untried, attempts: Vec::new(), failures: Vec::new() }
     }
 
+    /// Has `endpoint` tried next.
+    pub fn prefer(&mut self, endpoint: SocketAddr) {
+        self.untried.push_front((endpoint, ATTEMPTS));
+    }
+
     /// Whether the peer may have taken one of these attempts already.
     pub fn has_sent_request(&self) -> bool {
         self.attempts.iter().any(|attempt| attempt.awaiting == Awaiting::Reply)

@@ -10,13 +10,14 @@
 //!
 //! A stream has no token in its packets, so each message is bound to the nonces so far, and only the first can be
 //! replayed. The caller names itself only to a listener that has proved itself: one reached by mistake learns nothing.
+//! An identity is half of what `shm` needs to connect, so it is masked.
 
 use std::{
     io::{self, ErrorKind::InvalidData},
     ptr::NonNull,
 };
 
-use corewire_wire::{Card as _, Control, Secret, handshake, random};
+use corewire_wire::{Card as _, Control, Proof, Secret, handshake, random};
 
 use crate::{address::Card, socket::Socket};
 
@@ -41,7 +42,7 @@ impl Transcript {
     }
 
     pub fn write(&mut self, control: Control, body: Body) -> Vec<u8> {
-        let message = handshake::seal::<Card>(control, &body, &self.secret, &self.nonces);
+        let message = handshake::seal::<Card>(control, &self.mask(control, body), &self.secret, &self.nonces);
         self.nonces.extend(body.iter().filter(|_| control == Control::Probe));
         message
     }
@@ -51,7 +52,7 @@ impl Transcript {
         match handshake::unseal::<Card>(message, &self.secret, &self.nonces) {
             Some((control, body)) if control == expected => {
                 self.nonces.extend(body.iter().filter(|_| control == Control::Probe));
-                Ok(body.try_into().expect("a message has one size"))
+                Ok(self.mask(control, body.try_into().expect("a message has one size")))
             }
             Some((Control::Reset, _)) => Err(io::Error::new(InvalidData, "it has given up on this context")),
             None if message[0] == Card::VERSION => {
@@ -59,6 +60,12 @@ impl Transcript {
             }
             _ => Err(io::Error::new(InvalidData, "something else is there")),
         }
+    }
+
+    /// Hides an identity from whoever lacks the secret, or shows it again.
+    fn mask(&self, control: Control, body: Body) -> Body {
+        let Proof(pad) = self.secret.prove(&[b"mask", &[control as u8], &self.nonces]);
+        if control == Control::Probe { body } else { std::array::from_fn(|at| body[at] ^ pad[at]) }
     }
 }
 

@@ -101,7 +101,7 @@ impl Listener {
         }
     }
 
-    fn admit(&mut self, socket: Socket, poller: &mut Poller) {
+    pub fn admit(&mut self, socket: Socket, poller: &mut Poller) {
         self.serial = self.serial.wrapping_add(1);
         let watch = |()| poller.add(&socket, Token::Caller(self.serial), READ);
         if keepalive::begin_handshake(&socket, self.silence).and_then(watch).is_ok() {

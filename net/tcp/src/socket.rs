@@ -12,7 +12,7 @@ use corewire_btl::fork::Uninherited;
 use libc::c_int;
 use rustix::{
     io::Errno,
-    net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
+    net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType, sockopt},
 };
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -65,6 +65,15 @@ impl Socket {
         let socket = Self(Uninherited::new(|| Ok(net::accept_with(self, FLAGS)?))?);
         sockopt::set_tcp_nodelay(&socket, true)?;
         Ok(socket)
+    }
+
+    /// Takes over an `accepted` one, if at least `LEN` bytes have come.
+    pub fn adopt<const LEN: usize>(accepted: &mut Option<Uninherited>) -> Option<Self> {
+        let is_ready = |socket: &mut Uninherited| {
+            net::recv(&*socket, &mut [0; LEN], RecvFlags::PEEK).is_ok_and(|(len, _)| len == LEN)
+                && sockopt::set_tcp_nodelay(&*socket, true).is_ok()
+        };
+        accepted.take_if(is_ready).map(Self)
     }
 
     /// Whether a dial has got through.

@@ -28,6 +28,13 @@ pub struct Address<C> {
     pub card: C,
 }
 
+impl Secret {
+    /// The one in an address on any network.
+    pub fn in_address(bytes: &[u8]) -> Option<Self> {
+        Some(Self::read_from_prefix(bytes.get(1..)?).ok()?.0)
+    }
+}
+
 impl<C: Card> Address<C> {
     /// Its bytes.
     pub fn encode(&self) -> Vec<u8> {

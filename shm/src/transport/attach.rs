@@ -42,6 +42,12 @@ impl Shm {
         })
     }
 
+    /// Whether it could take a crowd of new peers.
+    pub fn has_room(&self) -> bool {
+        const CROWD: usize = 512;
+        self.links.free_button().is_ok_and(|button| button + CROWD < BUTTONS)
+    }
+
     /// Starts to listen in /dev/shm, if the context at `address` is out of reach and seems to share that. Returns
     /// whether it has. That context must do the same. The address of this one stays as it is.
     pub fn reach_for(&mut self, identity: Identity, address: &[u8]) -> Result<bool> {

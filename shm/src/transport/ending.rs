@@ -2,7 +2,7 @@
 
 use std::{mem, sync::atomic::Ordering::Relaxed, thread, time::Duration};
 
-use corewire_btl::{Error, Event, Peer, error};
+use corewire_btl::{Error, ErrorKind, Event, Peer, error};
 
 use super::Shm;
 use crate::link::{Attention, Farewell, State};
@@ -13,6 +13,13 @@ impl Shm {
     pub(super) fn heed_farewell(&mut self, peer: Peer) {
         if let Some(error) = self.links.get(peer).and_then(|link| link.farewell(peer)) {
             self.drain(peer, error);
+        }
+    }
+
+    /// Tests now, and not at the next tick, whether `peer` has died.
+    pub fn check_on(&mut self, peer: Peer) {
+        if self.links.get(peer).is_some_and(|link| link.check_open().is_ok() && !link.lives(&self.socket)) {
+            self.mourn(peer);
         }
     }
 
@@ -93,6 +100,10 @@ impl Shm {
     /// Frees a link that is not polled, and whose peer will not touch it again.
     pub(super) fn release(&mut self, peer: Peer) {
         if let Some(link) = self.links.remove(peer) {
+            // A peer that has given up on this side keeps its channel until it hears this.
+            if link.farewell(peer).is_some_and(|reason| reason.kind() != ErrorKind::PeerClosed) {
+                link.say_farewell(Farewell::Failed, &self.socket);
+            }
             self.doorbell.reset(link.button);
             self.supplies.pool.give(link.stream.own().span());
             link.imports.release(&self.supplies.pool);

@@ -219,7 +219,7 @@ impl Shm {
             _ if self.pinned == Some(peer) => true,
             State::Severed(reason) => {
                 link.say_farewell(Farewell::after(reason), &self.socket);
-                link.is_being_written_by_peer(&self.socket)
+                link.is_message_being_written(&self.socket)
             }
             State::Draining(_) | State::Ended(_) | State::Quarantined(_) => false,
         };

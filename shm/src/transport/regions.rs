@@ -114,9 +114,13 @@ impl Shm {
         if self.links.all().any(|link| link.remote.is_none()) {
             self.read_socket_unasked();
         }
-        let marks = |remote: &Remote| remote.channel.writing().load(Acquire) == offset;
-        let in_use =
-            self.links.all().any(|link| link.remote.as_ref().is_some_and(marks) && link.lives(&self.socket));
+        // One that has been given up on may stay stopped for ever. It distrusts what it reads from private memory after
+        // the farewell, and is taken for an importer of any other.
+        let in_use = self.links.all().any(|link| {
+            link.remote.as_ref().is_some_and(|remote| remote.marks(offset))
+                && !matches!(link.state, State::Quarantined(_))
+                && link.lives(&self.socket)
+        });
         if !in_use {
             // A peer that marks or imports it from now on finds no grant.
             let lease = is_mapped(registration).then(|| self.heap.lease(Entry::from(registration).start));
@@ -253,6 +257,8 @@ impl Shm {
         } else if let Access::Get(local) = access {
             // SAFETY: the caller's promise. The owner allows the access, and the mark holds the region.
             unsafe { remote.cma.copy(Direction::Read, local.as_ptr(), entry.start.wrapping_add(offset)) }
+                .ok()
+                .filter(|()| remote.channel.farewell().load(SeqCst) == 0)
                 .map_or(Ok(Posted::Declined), |()| Ok(Posted::Done(0)))
         } else {
             Ok(Posted::Declined)
@@ -278,10 +284,14 @@ fn is_imported(links: &Links, cell: u64) -> bool {
     links
         .all()
         .filter_map(|link| link.remote.as_ref())
-        .any(|remote| imports::contain(remote.channel, remote.mapping.span(), cell))
+        .any(|remote| remote.marks(cell) || imports::contain(remote.channel, remote.mapping.span(), cell))
 }
 
 impl Remote {
+    fn marks(&self, cell: u64) -> bool {
+        self.channel.writing().load(Acquire) == cell
+    }
+
     /// Describes a region of `len` bytes, all by a mapping that outlasts the link.
     fn map(&mut self, entry: Entry, len: usize, token: u64) -> Option<Mapped> {
         let (first, mapping) = (self.reach(entry.start, len)?, self.heap.clone()?);

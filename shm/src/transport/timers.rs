@@ -193,7 +193,7 @@ impl Shm {
                 if link.attention == Attention::None
                     // A sender to it may be used until its failure has been taken.
                     && self.events.is_empty()
-                    && (link.farewell(peer).is_some() || !link.lives(&self.socket)) =>
+                    && link.is_let_go(&self.socket) =>
             {
                 return self.release(peer);
             }

@@ -24,7 +24,10 @@ pub use self::{
     requested::wire,
     reservations::{Packed, Reserved},
 };
-use super::{Protocol, Stack, rendezvous::Offered};
+use super::{
+    Protocol, Stack,
+    rendezvous::{Offered, Source},
+};
 use crate::{
     completion::{Completion, Finished, Status},
     endpoint::{Flags, wire::is_users},
@@ -159,7 +162,8 @@ impl Am {
         }
         check_label(front.tag, header.len())?;
         let endpoint = stack.endpoints.check_destination(peer)?;
-        if flags.contains(Flags::NO_QUEUE) && endpoint.has_queued() {
+        let must_not_wait = flags.contains(Flags::NO_QUEUE) && endpoint.has_queued();
+        if must_not_wait || (flags.contains(Flags::CANCELLABLE) && stack.endpoints.must_postpone(peer)) {
             stack.endpoints.owe_room(peer);
             return Ok(Status::Retry);
         }
@@ -201,10 +205,10 @@ impl Am {
         if stack.endpoints.must_postpone(peer) {
             return self.postpone_copy(stack, peer, (front, Some(payload)), flags, completion);
         }
+        let source = Source { is_revocable: flags.contains(Flags::CANCELLABLE), ..payload.into() };
         // SAFETY: the caller's promise.
-        let status = unsafe {
-            stack.rendezvous.offer(&mut stack.endpoints, peer, (front, payload.into()), completion)
-        }?;
+        let status =
+            unsafe { stack.rendezvous.offer(&mut stack.endpoints, peer, (front, source), completion) }?;
         if status != Status::Retry {
             stack.endpoints.spend_credit(peer, front.tag, front.header.len());
         }

@@ -47,7 +47,9 @@ impl Am {
         completion: &mut Option<Completion>,
     ) -> Result<Status> {
         let offers = rendezvous.sending(peer) + self.postponed.get(peer).map_or(0, |queue| queue.large);
-        let may_wait = !flags.contains(Flags::NO_QUEUE) && (large.is_none() || offers < limits::OFFERS);
+        // Nothing is cancelled out of this queue.
+        let may_wait = !flags.intersects(Flags::NO_QUEUE | Flags::CANCELLABLE)
+            && (large.is_none() || offers < limits::OFFERS);
         let Some(charge) = may_wait.then(|| endpoints.charge(peer, copied.size())).flatten() else {
             endpoints.owe_room(peer);
             return Ok(Status::Retry);

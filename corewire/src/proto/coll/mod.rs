@@ -1,11 +1,10 @@
-//! Groups and their collectives, and the [job](job) that a context belongs to.
+//! Groups and their collectives.
 //!
 //! A [request](request) is turned by an [algorithm](algorithms) into a [plan](plan), which a [run](run) carries out with
 //! ordinary messages. So a group needs no memory that is shared or registered, and works over any mix of transports.
 
 mod algorithms;
 mod group;
-pub mod job;
 mod opening;
 mod plan;
 pub mod reducer;
@@ -135,6 +134,13 @@ impl Collectives {
         // Another thread may sleep in a wait for one of them.
         endpoints.activate(endpoints.own);
         Ok(())
+    }
+
+    /// Breaks the group of an awaited collective for `reason`.
+    pub fn give_up(&mut self, endpoints: &mut Endpoints, Started(key, _): Started, reason: Error) {
+        let group = &mut self.groups[key];
+        group.break_up(Failure::of(group.own(), reason), endpoints, &mut self.common);
+        endpoints.activate(endpoints.own);
     }
 
     /// This member's index in a group, and its size.

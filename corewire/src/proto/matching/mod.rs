@@ -28,12 +28,12 @@ use self::{
     wire::{Credit, Envelope},
 };
 pub use self::{
-    pattern::{Match, OperationId, Receipt},
+    pattern::{Match, Receipt},
     receive::Target,
 };
 use super::{
     Protocol, Stack,
-    rendezvous::{Offered, wire::DECLINED},
+    rendezvous::{InboundKey, Offered, wire::DECLINED},
 };
 use crate::{
     endpoint::wire::{Received, Record, parse, unknown},
@@ -67,6 +67,23 @@ impl Matching {
         }
         for number in Vec::from_iter(self.unexpected.claimed()) {
             self.discard(stack, number, DECLINED);
+        }
+    }
+
+    /// Drops an offer that its sender has taken back, unless it has been claimed.
+    pub fn withdraw(&mut self, stack: &mut Stack, key: InboundKey) {
+        if let Some(number) = self.unexpected.position(|body| matches!(body, &Body::Offer(its) if its == key))
+        {
+            self.claim(&mut stack.endpoints, number);
+            self.discard(stack, number, DECLINED);
+        }
+    }
+
+    /// Takes back the credit of a message that has been cancelled before it left, if it was a matched one.
+    pub fn refund(&mut self, peer: Peer, message: corewire_btl::Envelope) {
+        if message.tag == Envelope::TAG {
+            let amount = credit::cost(message.len as usize - size_of::<Envelope>()) as u64;
+            let _ = self.accounts.hear_credit(peer, Credit { amount });
         }
     }
 

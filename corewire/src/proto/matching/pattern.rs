@@ -1,8 +1,8 @@
 //! What a receive asks for, and what it is told.
 
-use corewire_btl::{Peer, Result, error};
+use corewire_btl::Peer;
 
-use super::slab::NUMBERS;
+use crate::OperationId;
 
 /// Which messages a receive or a probe takes: those from one peer or from any, with certain bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,42 +93,4 @@ pub struct Receipt {
 impl Receipt {
     /// Stands in for one that has yet to be filled.
     pub(crate) const BLANK: Self = Self { peer: Match::ANY_PEER, bits: 0, word: 0, len: 0 };
-}
-
-/// Names a posted receive or a claimed message to its context. No name is given out twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct OperationId(#[doc(hidden)] pub u64);
-
-/// What an [`OperationId`] names. It stands in bits that a slab's ids leave free, and in which an offer's has 0.
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Receive = 1,
-    Claim = 2,
-}
-
-impl OperationId {
-    /// Names a receive that had its message at once.
-    pub(crate) const NONE: Self = Self(0);
-    const KIND_SHIFT: u32 = NUMBERS.ilog2();
-    const KIND_MASK: u64 = 7 << Self::KIND_SHIFT;
-
-    #[inline(always)]
-    pub(super) fn new(kind: Kind, id: u64) -> Self {
-        Self(id | (kind as u64) << Self::KIND_SHIFT)
-    }
-
-    /// Fails if it cannot be one that a context has given out.
-    pub(crate) fn check(self) -> Result<()> {
-        match self == Self::NONE || self.of(Kind::Receive).or(self.of(Kind::Claim)).is_some() {
-            true => Ok(()),
-            false => {
-                Err(error!(Invalid, "`operation` {:#x} is not the number of a receive or a claim", self.0))
-            }
-        }
-    }
-
-    /// Its id in the slab for that `kind`, if it is of that kind.
-    pub(super) fn of(self, kind: Kind) -> Option<u64> {
-        (self.0 & Self::KIND_MASK == (kind as u64) << Self::KIND_SHIFT).then_some(self.0 & !Self::KIND_MASK)
-    }
 }

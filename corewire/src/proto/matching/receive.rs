@@ -4,13 +4,7 @@ use std::{mem, ptr::NonNull};
 
 use corewire_btl::{Error, Outgoing, Peer, Result, error, racy};
 
-use super::{
-    Match, Matching, OperationId, Receipt,
-    pattern::{Kind, Pattern},
-    slab::Number,
-    unexpected::Message,
-    wire::Envelope,
-};
+use super::{Match, Matching, Receipt, pattern::Pattern, slab::Number, unexpected::Message, wire::Envelope};
 use crate::{
     completion::{Completion, Notice, Status},
     endpoint::{
@@ -18,6 +12,7 @@ use crate::{
         wire::{Received, parse},
     },
     memory::{buffers::Buffer, view::View},
+    operation::{Kind, OperationId},
     proto::{
         Stack,
         rendezvous::{InboundKey, Offered, Owner, Part, wire::DECLINED},

@@ -76,6 +76,7 @@ impl Matching {
         let source = Source {
             is_for_messages_only: len <= limits::SMALL,
             is_expected: is_short && is_synchronous,
+            is_revocable: flags.contains(Flags::CANCELLABLE),
             ..payload.into()
         };
         self.held_back += u64::from(is_short && !is_synchronous);

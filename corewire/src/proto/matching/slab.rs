@@ -6,7 +6,7 @@
 pub type Number = u32;
 
 /// Numbers are below this, so an id has bits to spare.
-pub const NUMBERS: Number = 1 << 29;
+pub const NUMBERS: Number = crate::OperationId::ENTRIES;
 
 struct Slot<T> {
     /// How many entries it has had before. A slot whose count has run out is not used again.

@@ -73,6 +73,11 @@ impl<T> Unexpected<T> {
         self.links.iter(self.arrivals).map(|number| (number, &self.slab[number].receipt))
     }
 
+    /// The oldest whose body `is_wanted`.
+    pub fn position(&self, is_wanted: impl Fn(&T) -> bool) -> Option<Number> {
+        self.links.iter(self.arrivals).find(|&number| is_wanted(&self.slab[number].body))
+    }
+
     /// Those that have been claimed, and not removed.
     pub fn claimed(&self) -> impl Iterator<Item = Number> {
         self.slab.iter().filter_map(|(number, message)| message.is_claimed.then_some(number))

@@ -21,11 +21,12 @@ mod apart;
 mod chooser;
 mod neglect;
 mod receiver;
+mod revocation;
 mod sender;
 pub mod wire;
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     ops::Range,
     sync::{
         Arc,
@@ -42,7 +43,7 @@ use self::{
     chooser::{CLASSES, Chooser, Method},
     receiver::Inbound,
     sender::{Outbound, Pulled, Push},
-    wire::{Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Written},
+    wire::{Claim, Data, Eager, Finish, Inquiry, Neglect, Offer, Pull, Release, Written},
 };
 pub use self::{receiver::Part, sender::Source};
 use super::lane::{Kind, Lane};
@@ -112,6 +113,8 @@ pub struct Rendezvous {
     peers: PerPeer<Transfers>,
     outbound: Table<OutboundKey, Outbound>,
     inbound: Table<InboundKey, Inbound>,
+    /// A revocable offer that has just been made, until it has been named to the user.
+    last_revocable: Option<OutboundKey>,
     staging: Staging,
     /// How many transfers were received by each method.
     received: [u64; Method::ALL.len()],
@@ -147,7 +150,9 @@ struct Transfers {
     eager: Option<InboundKey>,
     /// Accepted ones that wait for their turn.
     waiting: VecDeque<InboundKey>,
-    /// How many are being fetched, or run [apart].
+    /// Those that the peer may take back, by its names for them.
+    revocable: BTreeMap<u64, InboundKey>,
+    /// How many are being claimed or fetched, or run [apart].
     untimed: usize,
     /// How many others have started, and the method of the last.
     running: (usize, Method),
@@ -197,8 +202,18 @@ impl Transfers {
 
 impl Rendezvous {
     pub fn new(staging: Staging) -> Self {
-        let (dropped, peers, outbound, inbound, received) = Default::default();
-        Self { dropped, peers, outbound, inbound, staging, received, fetched: 0, taken_over: 0 }
+        let (dropped, peers, outbound, inbound, last_revocable, received) = Default::default();
+        Self {
+            dropped,
+            peers,
+            outbound,
+            inbound,
+            last_revocable,
+            staging,
+            received,
+            fetched: 0,
+            taken_over: 0,
+        }
     }
 
     /// Acts on a message of its family that has come by `route`. An offer is for the protocol of its own tag.
@@ -217,6 +232,8 @@ impl Rendezvous {
             Eager::TAG => self.hear_eager(endpoints, peer, payload)?,
             Written::TAG => self.hear_written(endpoints, peer, parse(header)?)?,
             Finish::TAG => self.hear_finish(endpoints, peer, parse(header)?)?,
+            Claim::TAG => self.hear_claim(endpoints, peer, parse(header)?),
+            Release::TAG => self.hear_release(endpoints, peer, parse(header)?)?,
             Inquiry::TAG => self.hear_inquiry(endpoints, peer),
             Neglect::TAG => self.hear_neglect(peer, parse(header)?),
             _ => return Err(unknown(tag)),

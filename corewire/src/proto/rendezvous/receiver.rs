@@ -11,7 +11,11 @@ use corewire_btl::{Access, Error, Peer, Registration, Request, Result, SingleCop
 use super::{
     BUDGET, InboundKey, Lanes, Offered, Owner, Rendezvous,
     chooser::Method,
-    wire::{DECLINED, Data, FAMILY, Finish, LENT, NO_ADVICE, Offer, Pull, SCATTERED, Written},
+    revocation::Standing,
+    wire::{
+        DECLINED, Data, FAMILY, Finish, LENT, MAY_BE_REVOKED, NO_ADVICE, Offer, Pull, REVOCABLE, SCATTERED,
+        Written,
+    },
 };
 use crate::{
     completion::{Completion, Finished, Outcome, Token},
@@ -35,13 +39,14 @@ pub(super) struct Inbound {
     pub peer: Peer,
     /// The sender's name for it.
     pub outbound: u64,
-    source: u64,
+    pub source: u64,
+    pub standing: Standing,
     /// It is for a handler, so the user may name it.
-    is_users: bool,
+    pub is_users: bool,
     /// Its sender has to pack it.
     is_scattered: bool,
     /// Where to fetch it from, until that has been tried.
-    loan: Option<Registration>,
+    pub loan: Option<Registration>,
     len: usize,
     /// The eager bytes that are still to come. Once one has been dropped there are none, and the end is 0.
     eager: Range<usize>,
@@ -66,7 +71,7 @@ pub(super) struct Sink {
     pub unasked: Option<Range<usize>>,
     /// It came alone, and was accepted as it arrived, so eager bytes would have been of use.
     is_prompt: bool,
-    owner: Owner,
+    pub owner: Owner,
 }
 
 impl Sink {
@@ -89,13 +94,16 @@ impl Rendezvous {
         let (len, transfers) = (offer.len as usize, self.peers.of(peer));
         let is_sound = offer.len <= isize::MAX as u64
             && u64::from(offer.eager) <= offer.len
-            && (offer.eager == 0 || offer.flags & LENT == 0)
+            && (offer.eager == 0 || offer.flags & (LENT | REVOCABLE) == 0)
             && header.len() <= limits::HEADER;
+        let is_revocable = offer.flags & REVOCABLE != 0;
+        let is_sound = is_sound && !(is_revocable && transfers.revocable.contains_key(&offer.outbound));
         let method = Method::of_messages(offer.method.into()).filter(|_| is_sound);
         let key = self.inbound.insert(Inbound {
             peer,
             outbound: offer.outbound,
             source: offer.source,
+            standing: if is_revocable { Standing::Revocable } else { Standing::Firm },
             is_users: is_users(offer.tag),
             is_scattered: offer.flags & SCATTERED != 0,
             // A loan means something only to the transport that it came by.
@@ -106,7 +114,9 @@ impl Rendezvous {
             sink: None,
         });
         (transfers.offered, transfers.fresh) = (transfers.offered + 1, Some(key));
-        if offer.eager > 0 {
+        if is_revocable {
+            transfers.revocable.insert(offer.outbound, key);
+        } else if offer.eager > 0 {
             transfers.eager = Some(key);
         }
         if len > limits::SMALL {
@@ -219,8 +229,6 @@ impl Rendezvous {
     ) {
         let inbound = &mut self.inbound[key];
         let (peer, range) = (inbound.peer, part.range.clone());
-        let bytes =
-            part.view.as_contiguous().map(|bytes| NonNull::slice_from_raw_parts(bytes.cast(), range.len()));
         if range.len() < inbound.len {
             inbound.eager = 0..0;
         }
@@ -230,15 +238,31 @@ impl Rendezvous {
             transfers.report_neglect(endpoints, peer);
         }
         let is_prompt = transfers.fresh == Some(key) && transfers.offered == 1;
-        let sink = Sink { part, missing: range.len(), pulled: 0, unasked: None, is_prompt, owner };
-        let sink = inbound.sink.insert(sink);
+        inbound.sink = Some(Sink { part, missing: range.len(), pulled: 0, unasked: None, is_prompt, owner });
+        match inbound.standing {
+            Standing::Firm => self.begin(endpoints, key),
+            Standing::Revocable | Standing::Revoked => self.claim(endpoints, key),
+        }
+    }
+
+    /// Sets the data of an accepted offer moving.
+    #[inline]
+    pub(super) fn begin(&mut self, endpoints: &mut Endpoints, key: InboundKey) {
+        let inbound = &mut self.inbound[key];
+        let sink = inbound.sink.as_mut().expect("it has been accepted");
+        let (peer, range, transfers) = (inbound.peer, sink.part.range.clone(), self.peers.of(inbound.peer));
+        let bytes = sink
+            .part
+            .view
+            .as_contiguous()
+            .map(|bytes| NonNull::slice_from_raw_parts(bytes.cast(), range.len()));
         bytes.into_iter().for_each(memcheck::written_from_outside);
         if range.is_empty() {
             self.finish(endpoints, key, 0);
         } else if let (Some(loan), Some(bytes)) = (inbound.loan.take(), bytes) {
             let mut fetch = Request::new(0, loan, range.start as u64, Access::Get(bytes));
             (fetch.lent, transfers.untimed) = (true, transfers.untimed + 1);
-            // SAFETY: the caller's promise, and the peer has lent so many bytes.
+            // SAFETY: the promise given with the part, and the peer has lent so many bytes.
             unsafe {
                 endpoints.start_request(
                     peer,
@@ -404,7 +428,7 @@ impl Rendezvous {
             let (own, names) = (start..middle, (*outbound, key));
             let mut pull =
                 Pull { method: *method as u32, is_shared: is_shared.into(), ..pull(names, own.clone(), end) };
-            if is_shared || *method == Method::Split {
+            if (is_shared || *method == Method::Split) && endpoints.admits_writes_by(peer) {
                 pull.target = sink.origin().expose_provenance() as u64;
             }
             if is_shared {
@@ -491,10 +515,22 @@ impl Rendezvous {
     }
 
     fn finish(&mut self, endpoints: &mut Endpoints, key: InboundKey, outcome: u32) {
-        let Some(Inbound { peer, outbound, len, sink, .. }) = self.inbound.remove(key) else { return };
+        let Some(Inbound { peer, outbound, len, standing, sink, .. }) = self.inbound.remove(key) else {
+            return;
+        };
         // The peer may have failed, and have been forgotten.
         let Some(transfers) = self.peers.get_mut(peer) else { return };
         transfers.offered -= 1;
+        if standing != Standing::Firm {
+            if transfers.revocable.remove(&outbound).is_some() {
+                endpoints.send_control(
+                    peer,
+                    Finish { outbound, outcome, advice: MAY_BE_REVOKED }.with(&[]).urgent(true),
+                    None,
+                );
+            }
+            return;
+        }
         let advice = match (&sink, &mut transfers.chooser) {
             (Some(Sink { is_prompt: true, unasked: Some(_), .. }), _) => Some(Method::Pipeline),
             (Some(Sink { is_prompt: true, .. }), Some(chooser)) => {

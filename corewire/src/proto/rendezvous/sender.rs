@@ -12,7 +12,7 @@ use super::{
     BUDGET, Lanes, OutboundKey, Owner, Rendezvous, Transfers,
     chooser::{Method, class_of},
     refusal,
-    wire::{Data, Eager, Finish, LENT, Offer, Pull, SCATTERED, Written},
+    wire::{Data, Eager, Finish, LENT, MAY_BE_REVOKED, Offer, Pull, REVOCABLE, SCATTERED, Written},
 };
 use crate::{
     completion::{Completion, Status, Token},
@@ -49,23 +49,26 @@ pub struct Source {
     pub is_reply: bool,
     /// It is small, and likely to be accepted as it arrives.
     pub is_expected: bool,
+    /// It may be [taken back](super::revocation), and has yet to be claimed.
+    pub is_revocable: bool,
 }
 
 impl<T: Into<View>> From<T> for Source {
     fn from(view: T) -> Self {
         let view = view.into();
-        Self { view, is_in_region: false, is_for_messages_only: false, is_reply: false, is_expected: false }
+        let (is_in_region, is_for_messages_only, is_reply, is_expected, is_revocable) = Default::default();
+        Self { view, is_in_region, is_for_messages_only, is_reply, is_expected, is_revocable }
     }
 }
 
 pub(super) struct Outbound {
-    peer: Peer,
-    source: Source,
+    pub peer: Peer,
+    pub source: Source,
     /// How the peer's transport has lent the data.
-    loan: Option<Registration>,
+    pub loan: Option<Registration>,
     pulls: usize,
     /// The receiver's library answers it, and no handler.
-    is_for_library: bool,
+    pub is_for_library: bool,
     owner: Owner,
 }
 
@@ -75,7 +78,7 @@ impl Outbound {
         matches!(self.owner, Owner::User(_)).then_some(self.peer)
     }
 
-    fn awaits_library(&self) -> bool {
+    pub fn awaits_library(&self) -> bool {
         self.pulls > 0 || self.is_for_library
     }
 }
@@ -239,11 +242,9 @@ impl Rendezvous {
         let is_prompt = len <= limits::SMALL && source.is_expected;
         // Bytes that follow unasked are not lent as well.
         let (address, loan) =
-            match source.view.as_contiguous().filter(|_| !source.is_for_messages_only && !is_prompt) {
-                None => (0, None),
-                Some(bytes) => (bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, bytes)),
-            };
+            if is_prompt || source.is_revocable { (0, None) } else { expose(endpoints, peer, &source) };
         let advice = match () {
+            () if source.is_revocable => None,
             // The helper could not send them, and they would then hold up the next offer's.
             () if source.view.needs_owner() || !transfers.pushes.is_empty() => None,
             () if is_prompt => Some(Method::Pipeline),
@@ -254,6 +255,7 @@ impl Rendezvous {
             () => (source.is_reply && loan.is_none() && route.is_network()).then_some(Method::Pipeline),
         };
         let flags = if source.view.as_contiguous().is_none() { SCATTERED } else { loan.map_or(0, |_| LENT) };
+        let flags = flags | if source.is_revocable { REVOCABLE } else { 0 };
         let key = self.outbound.insert(Outbound {
             peer,
             source,
@@ -280,6 +282,9 @@ impl Rendezvous {
         let peer = self.outbound[key].peer;
         let transfers = self.peers.of(peer);
         transfers.sending += 1;
+        if self.outbound[key].source.is_revocable {
+            self.last_revocable = Some(key);
+        }
         transfers.awaiting_library += usize::from(self.outbound[key].awaits_library());
         if let Some(method) = Method::of_messages(offer.method.into()).filter(|_| offer.eager > 0) {
             let range = 0..offer.eager as usize;
@@ -314,7 +319,8 @@ impl Rendezvous {
         let (Pull { inbound, start, middle, end, target, .. }, len) = (pull, outbound.source.view.size());
         let is_sound = outbound.pulls < SHORT_PULLS + len / LEAST_CLAIM
             && [start, middle, end, len as u64].is_sorted()
-            && start < end;
+            && start < end
+            && !outbound.source.is_revocable;
         let method = Method::numbered(pull.method).filter(|_| is_sound);
         let method = method.ok_or_else(|| error!(Protocol, "it asks for bytes that it was not offered"))?;
         transfers.awaiting_library += usize::from(!outbound.awaits_library());
@@ -337,25 +343,35 @@ impl Rendezvous {
         peer: Peer,
         finish: Finish,
     ) -> Result<()> {
-        let key = self.outbound_key(peer, finish.outbound)?;
+        let key = match self.outbound_key(peer, finish.outbound) {
+            Err(_) if finish.advice == MAY_BE_REVOKED => return Ok(()),
+            key => key?,
+        };
         if !self.end_loan(endpoints, key) {
             return Err(error!(Protocol, "it has finished a transfer that it is still fetching"));
         }
-        self.peers.of(peer).awaiting_library -= usize::from(self.outbound[key].awaits_library());
-        let Outbound { owner, source, .. } = self.outbound.remove(key).expect("it has just been found");
-        owner.report(
+        let (len, transfers) = (self.outbound[key].source.view.size(), self.peers.of(peer));
+        if len > limits::SMALL {
+            transfers.two_way = transfers.two_way.saturating_sub(1);
+            transfers.advice[class_of(len)] = Method::of_messages(finish.advice);
+        }
+        self.end_outbound(
             endpoints,
-            peer,
+            key,
             if finish.outcome == 0 { Ok(()) } else { Err(refusal(peer, finish.outcome)) },
         );
-        let transfers = self.peers.of(peer);
-        if source.view.size() > limits::SMALL {
-            transfers.two_way = transfers.two_way.saturating_sub(1);
-            transfers.advice[class_of(source.view.size())] = Method::of_messages(finish.advice);
-        }
-        (transfers.sending, transfers.progress) = (transfers.sending - 1, transfers.progress + 1);
-        endpoints.announce_room(peer);
         Ok(())
+    }
+
+    /// Ends a transfer that has no loan.
+    #[inline]
+    pub(super) fn end_outbound(&mut self, endpoints: &mut Endpoints, key: OutboundKey, result: Result<()>) {
+        let outbound = self.outbound.remove(key).expect("it has just been found");
+        let (peer, transfers) = (outbound.peer, self.peers.of(outbound.peer));
+        transfers.awaiting_library -= usize::from(outbound.awaits_library());
+        (transfers.sending, transfers.progress) = (transfers.sending - 1, transfers.progress + 1);
+        outbound.owner.report(endpoints, peer, result);
+        endpoints.announce_room(peer);
     }
 
     /// Moves what the peer is to be sent. Returns whether more could be moved at once.
@@ -477,10 +493,17 @@ impl Rendezvous {
     }
 }
 
+/// Where `peer` can read a `source` by itself, or else 0, and its loan if it has one.
+pub(super) fn expose(endpoints: &mut Endpoints, peer: Peer, source: &Source) -> (u64, Option<Registration>) {
+    match source.view.as_contiguous().filter(|_| !source.is_for_messages_only) {
+        None => (0, None),
+        Some(bytes) => (bytes.as_ptr().expose_provenance() as u64, lend(endpoints, peer, bytes)),
+    }
+}
+
 /// Has a network lend `data` to `peer`. What cannot be lent, perhaps for want of memory to pin, goes in messages.
 fn lend(endpoints: &mut Endpoints, peer: Peer, data: NonNull<[u8]>) -> Option<Registration> {
-    let route =
-        Some(endpoints[peer].route).filter(|route| route.is_network() && endpoints[peer].is_settled())?;
+    let route = endpoints[peer].takes_loans().then(|| endpoints[peer].route)?;
     let mut exposure = Exposure::new(data);
     (exposure.writable, exposure.atomics, exposure.reusable, exposure.lent_to) =
         (false, false, true, Some(peer));

@@ -15,7 +15,7 @@ records! {
         source: u64,
         /// The message's own tag.
         tag: u16,
-        /// [`LENT`] and [`SCATTERED`].
+        /// [`LENT`], [`SCATTERED`] and [`REVOCABLE`].
         flags: u8,
         /// The method by which the `eager` bytes come.
         method: u8,
@@ -65,14 +65,34 @@ records! {
         /// Not 0 while some offers are unanswered, and none is being received.
         neglected: u64,
     }
+    /// Accepts an offer that is revocable.
+    Claim = 8 {
+        outbound: u64,
+        inbound: u64,
+    }
+    /// Answers a claim with what its offer has left out.
+    Release = 9 {
+        inbound: u64,
+        source: u64,
+        flags: u64,
+        loan: Registration,
+    }
+    /// Takes back an offer that is revocable.
+    Revoke = 10 {
+        outbound: u64,
+    }
 }
 
 /// The receiver may get the data from the offer's loan.
 pub const LENT: u8 = 1;
 /// The sender has to pack the data.
 pub const SCATTERED: u8 = 2;
+/// The sender may [take it back](super::revocation).
+pub const REVOCABLE: u8 = 4;
 
 pub const DECLINED: u32 = 1;
 pub const STALE: u32 = 2;
 pub const FORBIDDEN: u32 = 3;
 pub const NO_ADVICE: u32 = u32::MAX;
+/// In place of advice: the offer was still revocable, so it may be gone.
+pub const MAY_BE_REVOKED: u32 = NO_ADVICE - 1;

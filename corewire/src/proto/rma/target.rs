@@ -159,7 +159,7 @@ impl Rma {
             is_for_messages_only: self.emulate,
             is_reply: true,
             is_expected: true,
-            view,
+            ..view.into()
         };
         self.regions[region].serving += 1;
         let token = self.delegate(Delegated::Service { region, is_put: false });

@@ -165,6 +165,8 @@ impl Ofi {
         let max_message = record::longest_in(packet_size - HEADER);
         let mut attributes = Attributes::new(Self::NAME, provider::priority(config, &info), max_message);
         attributes.eager_max = config.signed(&EAGER_MAX);
+        // libfabric cannot take back a request that a peer has yet to serve.
+        attributes.lets_go = false;
         // Providers that claim no limit still count in 32 bits here and there.
         attributes.max_post = info.endpoint().max_msg_size.min(1 << 30);
         log::debug!("ofi uses {provider} on {}", info.device());

@@ -6,11 +6,11 @@ mod connect;
 mod poll;
 mod send;
 
-use std::{os::fd::AsFd, time::Duration};
+use std::{net::SocketAddr, os::fd::AsFd, time::Duration};
 
 use corewire_btl::{
     Atomic, Attributes, Btl, Directory, Error, Event, Exposure, Identity, Outgoing, Peer, Posted,
-    Registration, Request, Result, Sent, Setup, Sleep, error,
+    Registration, Request, Result, Sent, Setup, Sleep, error, fork::Uninherited,
 };
 use corewire_wire::{
     Address, EventQueue, Pool, Secret, State, Table,
@@ -20,8 +20,8 @@ use corewire_wire::{
 
 use self::{busy_poll::BusyPoll, poll::Pass};
 use crate::{
-    address::Card, connection::Connection, listener::Listener, loans::Loans, poller::Poller,
-    reader::ReadBuffer, writer::Written,
+    address::Card, connection::Connection, handshake, listener::Listener, loans::Loans, poller::Poller,
+    reader::ReadBuffer, socket::Socket, writer::Written,
 };
 
 const PRIORITY: u8 = 50;
@@ -122,6 +122,24 @@ unsafe impl Btl for Tcp {
 
     fn connect(&mut self, peer: Peer, identity: Identity, address: &[u8]) -> Result<()> {
         self.add_peer(peer, identity, address)
+    }
+
+    fn is_idle(&self, peer: Peer) -> bool {
+        self.connections.get(peer).is_none_or(|connection| matches!(connection.life.state(), State::Idle))
+    }
+
+    fn reach_through(&mut self, peer: Peer, port: SocketAddr) {
+        if self.is_idle(peer)
+            && let Some(Connection { connector: Some(connector), .. }) = self.connections.get_mut(peer)
+        {
+            connector.prefer(port);
+        }
+    }
+
+    fn admit(&mut self, socket: &mut Option<Uninherited>) {
+        if let Some(socket) = Socket::adopt::<{ handshake::MESSAGE }>(socket) {
+            self.listener.admit(socket, &mut self.poller);
+        }
     }
 
     fn disconnect(&mut self, peer: Peer, reason: Error) {

@@ -17,7 +17,7 @@ use corewire_btl::{
 };
 use corewire_ibverbs_sys::ibv_qp_attr;
 use corewire_wire::{
-    Address, EventQueue, Pool, Table,
+    Address, EventQueue, Pool, State, Table,
     handshake::Handshaker,
     params::{CONTROL_BUFFER, EAGER_MAX, PACKING, SILENCE},
     record,
@@ -188,6 +188,10 @@ unsafe impl Btl for Verbs {
         let Address { secret, card } = Address::parse(address)?;
         self.add_peer(peer, identity, card).life.learn_secret(secret);
         Ok(())
+    }
+
+    fn is_idle(&self, peer: Peer) -> bool {
+        self.connections.get(peer).is_none_or(|connection| matches!(connection.life.state(), State::Idle))
     }
 
     fn forget(&mut self, peer: Peer) {
