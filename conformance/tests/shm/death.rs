@@ -1,13 +1,15 @@
 //! Rank 1 is killed, or only stopped. Rank 0 watches, and rank 2 is a bystander.
 
-use std::time::Duration;
+use std::{
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
 
 use corewire::{Body, Context, ErrorKind, Peer, Tag};
 use corewire_conformance::{
-    Events, Outcome, Seat,
-    letters::{Inbox, Letter, Receipts, Shape, TAG, persist},
+    Events, Outcome, Rank, Seat,
+    letters::{Inbox, Letter, Receipts, Shape, TAG},
 };
-use rustix::time::{ClockId, clock_gettime};
 
 pub const VICTIM: Peer = Peer(1);
 const BYSTANDER: Peer = Peer(2);
@@ -17,20 +19,23 @@ fn plan(number: usize) -> Shape {
     (8, [8, 5000, 200_000][number % 3])
 }
 
-/// The time on a clock that all ranks share.
-fn now() -> Outcome<Duration> {
-    Ok(clock_gettime(ClockId::Monotonic).try_into()?)
-}
+/// Runs from the end of the victim's process. That may be long after the kill, since it needs a CPU to die on.
+pub struct Stopwatch(JoinHandle<Instant>);
 
-pub fn kill_victim(seat: &Seat<'_>) -> Outcome {
-    seat.publish("time-of-death", now()?.as_nanos().to_string())?;
-    seat.kill(VICTIM.0)
-}
+impl Stopwatch {
+    pub fn start_at_death(seat: &Seat<'_>) -> Self {
+        let rank = Rank::clone(seat);
+        Self(thread::spawn(move || {
+            rank.await_state(VICTIM.0, 'Z').expect("the victim can be watched");
+            Instant::now()
+        }))
+    }
 
-pub fn check_reported_in_time(seat: &Seat<'_>) -> Outcome {
-    let delay = now()? - Duration::from_nanos(String::from_utf8(seat.fetch("time-of-death")?)?.parse()?);
-    assert!(delay < Duration::from_secs(1), "the death was reported after {delay:?}");
-    Ok(())
+    pub fn check_reported_in_time(self) {
+        let (reported, died) = (Instant::now(), self.0.join().expect("the watch has not panicked"));
+        let delay = reported.saturating_duration_since(died);
+        assert!(delay < Duration::from_secs(1), "the death was reported after {delay:?}");
+    }
 }
 
 fn post_letters(context: &Context, peer: Peer) -> Outcome<Receipts> {
@@ -48,12 +53,14 @@ pub fn is_reported_within_a_second_to_a_sleeper(seat: &Seat<'_>) -> Outcome {
     if context.rank() == BYSTANDER {
         seat.fetch("waiting")?;
         [0, VICTIM.0].into_iter().try_for_each(|rank| seat.await_state(rank, 'S'))?;
-        return kill_victim(seat);
-    } else if seat.index == 0 {
-        seat.publish("waiting", [])?;
+        return seat.kill(VICTIM.0);
+    } else if context.rank() == VICTIM {
+        return Ok(context.wait_until(|| false)?);
     }
+    let stopwatch = Stopwatch::start_at_death(seat);
+    seat.publish("waiting", [])?;
     let error = context.wait_until(|| false).unwrap_err();
-    check_reported_in_time(seat)?;
+    stopwatch.check_reported_in_time();
     assert_eq!(error.kind(), ErrorKind::PeerDied);
     assert!(error.to_string().contains("peer 1"), "{error}");
     assert_eq!(context.send(VICTIM, TAG, &[], &[]).unwrap_err().kind(), ErrorKind::PeerDied);
@@ -79,13 +86,20 @@ pub fn in_mid_transfer_fails_only_that_peer_s_operations(seat: &Seat<'_>) -> Out
         let receiving = receiving.clone();
         context.accept(offer, vec![0; HUGE], move |_, _, result| receiving.record(1, result));
     })?;
+    let moved = || context.counter("shm.bytes").expect("shm is open") as usize;
     if context.rank() == VICTIM {
-        persist(&context, || Ok((context.counter("shm.bytes")? > 2 << 20).then_some(())))?;
-        return kill_victim(seat);
+        while moved() <= 2 << 20 && !seat.has_note("paused") {
+            context.wait(Some(Duration::from_millis(1)))?;
+        }
+        return seat.kill(VICTIM.0);
     }
-    let spared = post_letters(&context, BYSTANDER)?;
+    let (stopwatch, spared) = (Stopwatch::start_at_death(seat), post_letters(&context, BYSTANDER)?);
+    // With CMA this side could read all of a slow victim's payload by itself, so it goes only part of the way.
+    context.wait_until(|| moved() > HUGE / 2 || !events.failures().is_empty())?;
+    seat.publish("paused", [])?;
+    seat.await_state(VICTIM.0, 'Z')?;
     assert_eq!(events.await_failure(&context, VICTIM)?, ErrorKind::PeerDied);
-    check_reported_in_time(seat)?;
+    stopwatch.check_reported_in_time();
     assert_eq!(doomed.outcomes(), [Err(ErrorKind::PeerDied); 2]);
     assert_eq!(events.failures().len(), 1);
     seat.publish("mourned", [])?;
@@ -117,7 +131,7 @@ pub fn before_a_connect_loses_nothing_that_the_dead_peer_sent(seat: &Seat<'_>) -
     let address = seat.fetch(&format!("address-{}", seat.partner().0))?;
     if seat.index == VICTIM.0 {
         Letter::new(VICTIM, 0, SHAPE).send(&context, context.connect(&address)?)?;
-        return kill_victim(seat);
+        return seat.kill(VICTIM.0);
     }
     let (inbox, events) = (Inbox::open(&context, |_| SHAPE)?, Events::listen(&context)?);
     seat.await_state(VICTIM.0, 'Z')?;

@@ -9,7 +9,7 @@ use corewire_conformance::{
 };
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use crate::death::{VICTIM, check_reported_in_time, kill_victim};
+use crate::death::{Stopwatch, VICTIM};
 
 /// Returns the child in the parent, and `None` in the child.
 fn fork() -> io::Result<Option<Pid>> {
@@ -31,8 +31,10 @@ pub fn a_child_does_not_keep_a_dead_rank_alive(seat: &Seat<'_>) -> Outcome {
     let events = Events::listen(&context)?;
     seat.meet("joined")?;
     if context.rank() != VICTIM {
+        let stopwatch = Stopwatch::start_at_death(seat);
         assert_eq!(events.await_failure(&context, VICTIM)?, ErrorKind::PeerDied);
-        return check_reported_in_time(seat);
+        stopwatch.check_reported_in_time();
+        return Ok(());
     }
     if fork()?.is_none() {
         seat.publish("forked", [])?;
@@ -42,7 +44,7 @@ pub fn a_child_does_not_keep_a_dead_rank_alive(seat: &Seat<'_>) -> Outcome {
         }
     }
     seat.fetch("forked")?;
-    kill_victim(seat)
+    seat.kill(VICTIM.0)
 }
 
 pub fn a_child_does_not_close_a_live_rank(seat: &Seat<'_>) -> Outcome {

@@ -22,10 +22,12 @@ use corewire_conformance::{
 
 fn main() {
     let shm = Subject::new("shm");
+    // These count rings. A helper's tick could take one back early, and a message that it pins costs a spare one for good.
+    let unhelped = shm.without_helper();
     let mut all =
-        Vec::from(jobs![shm, 65; promotion::peers_that_are_busy_in_turn_share_rings_in_flat_memory]);
+        Vec::from(jobs![unhelped, 65; promotion::peers_that_are_busy_in_turn_share_rings_in_flat_memory]);
+    all.extend(jobs![unhelped, 2; promotion::order_holds_through_each_promotion_and_demotion]);
     all.extend(jobs![shm, 2;
-        promotion::order_holds_through_each_promotion_and_demotion,
         pieces::a_tiny_segment_carries_one_message_in_many,
         two_way::fragments_change_hands_and_all_come_home,
         two_way::eager_bytes_are_used_or_dropped_whatever_the_answer_to_their_offer,
@@ -40,8 +42,9 @@ fn main() {
         runs::order_holds_through_a_seeded_mix_of_sizes_and_deeds,
         runs::a_flush_takes_in_a_queue_of_answers,
         waking::a_flush_takes_in_what_a_stranger_has_sent,
-        waking::a_wake_just_before_arming_is_not_lost,
     ]);
+    // A helper's pass leaves the owner one to make, and until then the context cannot be armed.
+    all.extend(jobs![tickless.without_helper(), 1; waking::a_wake_just_before_arming_is_not_lost]);
     // These say what one pass finds in the streams, so no helper may have read them.
     all.extend(jobs![tickless.without_helper(), 1;
         runs::a_flood_leaves_another_stream_its_share_of_a_pass,
@@ -54,6 +57,9 @@ fn main() {
             waking::a_wait_misses_no_message,
             waking::a_wait_misses_no_room,
             threads::four_share_one_context,
+        ]);
+        // The receiver's helper could keep up until the credit ends, and no letter would be queued.
+        all.extend(jobs![subject.without_helper(), 2;
             threads::a_send_from_one_thread_leaves_while_another_sleeps,
         ]);
     }

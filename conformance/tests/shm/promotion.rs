@@ -26,9 +26,7 @@ pub fn peers_that_are_busy_in_turn_share_rings_in_flat_memory(seat: &Seat<'_>) -
         assert_eq!(inbox.count(), BURST);
         return Ok(());
     }
-    // A helper thread's ticks could take a ring back before it has been counted.
-    let options = seat.options()?.set("HELPER_THREAD", "off")?;
-    let hub: Context = options.set("SHM_TICK", TICK)?.set("SHM_RINGS", "2")?.open()?;
+    let hub: Context = seat.options()?.set("SHM_TICK", TICK)?.set("SHM_RINGS", "2")?.open()?;
     let events = Events::listen(&hub)?;
     seat.publish("hub", hub.address())?;
     hub.wait_until(|| events.connected().len() == seat.size as usize - 1)?;

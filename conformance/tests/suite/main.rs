@@ -91,15 +91,15 @@ fn main() {
         lateness::a_barrier_does_not_wait_for_what_a_handler_sends_meanwhile,
     ]);
     all.extend(jobs![laggard, 1;
-        lateness::atomics_that_are_built_on_compare_and_swap_do_not_compete,
         lateness::a_long_put_goes_in_parts_and_counts_once,
         lateness::nothing_is_posted_once_a_transport_lingers,
         lateness::an_owner_that_sleeps_sees_the_nic_atomic_of_a_local_peer,
         lateness::a_local_peer_whose_nic_connects_first_is_still_on_shm,
         lateness::a_sleeper_sees_a_nic_write_to_a_region_that_another_thread_makes,
     ]);
-    // The helper thread could run them all before the close.
+    // These need a line of atomics that await their turn, which the helper thread could empty between two calls.
     all.extend(jobs![laggard.without_helper(), 1;
+        lateness::atomics_that_are_built_on_compare_and_swap_do_not_compete,
         lateness::a_close_ends_each_atomic_that_awaits_its_turn_once,
     ]);
     all.extend(layouts_on_each_size());
