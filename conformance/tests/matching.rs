@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, rc::Rc, thread, time::Duration};
 
-use corewire::{Context, ErrorKind, Flags, Match, Options, Peer, Shared, limits};
+use corewire::{Context, ErrorKind, Flags, Match, Options, Peer, Shared};
 use corewire_conformance::{Events, Job, Outcome, Rank, check_matching, run};
 
 const NONE: Flags = Flags::empty();
@@ -94,10 +94,10 @@ fn flat_memory(rank: &Rank) -> Outcome {
         if rank.index == 0 {
             context.match_send_and_wait(Peer(1), 1, number, &number.to_le_bytes(), NONE)?;
         } else {
-            while number % SPELL == 0
-                && context.counter("matching.bytes")? < limits::UNEXPECTED as u64 * 3 / 4
-            {
-                context.wait(Some(Duration::from_millis(1)))?;
+            // A send that lacks credit is an offer, and nothing follows that until it has been received.
+            while number % SPELL == 0 && !context.dump()?.contains("1 of its offers unanswered") {
+                let waited = context.wait_for(Duration::from_millis(1), || false);
+                assert_eq!(waited.map_err(|error| error.kind()), Err(ErrorKind::TimedOut));
             }
             let mut bytes = [0; 8];
             let receipt = context.match_receive_and_wait(Match::new(Peer(0), 1), &mut bytes, None)?;
