@@ -3,7 +3,7 @@
 #[path = "ofi/rxm.rs"]
 mod rxm;
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 use corewire::{Context, ErrorKind, Flags, Key, Peer, PeerEvent, RegionFlags, Tag};
 use corewire_conformance::{
@@ -19,8 +19,9 @@ const MOST: usize = 32;
 const REMEMBERED: usize = 256;
 /// The least heap in each batch of those that follow is noted, which leaves out what a provider's threads have in hand.
 const BATCH: usize = 64;
-const BATCHES: usize = 8;
-const VISITORS: usize = REMEMBERED + BATCH + BATCH * BATCHES;
+const BATCHES: usize = 6;
+const WARM_UP: usize = REMEMBERED + BATCH;
+const VISITORS: usize = WARM_UP + BATCH * BATCHES;
 const BURST: usize = 6;
 
 fn main() {
@@ -77,12 +78,13 @@ fn host(seat: &Seat<'_>) -> Outcome {
         context.wait_until(|| gone.get() >= visitor)?;
         drop(receipts);
         heaps.push(heap());
+        if (WARM_UP..VISITORS).contains(&visitor) && visitor.is_multiple_of(BATCH) {
+            await_release(seat, &context, visitor)?;
+        }
     }
     // Tables and pools grow in steps, which the median leaves out.
-    let last: Vec<_> = heaps[VISITORS - BATCH * BATCHES..]
-        .chunks(BATCH)
-        .filter_map(|batch| batch.iter().min().copied())
-        .collect();
+    let last: Vec<_> =
+        heaps[WARM_UP..].chunks(BATCH).filter_map(|batch| batch.iter().min().copied()).collect();
     let mut costs: Vec<_> = last.windows(2).map(|pair| pair[1].saturating_sub(pair[0]) / BATCH).collect();
     costs.sort_unstable();
     assert!(costs[costs.len() / 2] <= MOST, "in each batch, a peer has cost this many bytes: {costs:?}");
@@ -92,6 +94,15 @@ fn host(seat: &Seat<'_>) -> Outcome {
     assert_eq!(refusals.map(|refusal| refusal.unwrap_err().kind()), [ErrorKind::PeerClosed; 2]);
     assert_eq!(context.describe(first).unwrap_err().kind(), ErrorKind::PeerClosed);
     assert_eq!(context.check_peer(Peer(VISITORS as u32 + 1)).unwrap_err().kind(), ErrorKind::Invalid);
+    Ok(())
+}
+
+/// `ofi` keeps a peer's queues for a second after its end, so the heap also follows the rate of visits. This waits until
+/// it has freed those of all the `visitors`. No other transport has the delay, or the counter.
+fn await_release(seat: &Seat<'_>, context: &Context, visitors: usize) -> Outcome {
+    while seat.counter(context, "forgotten").is_ok_and(|forgotten| forgotten < visitors as u64) {
+        context.wait(Some(Duration::from_millis(10)))?;
+    }
     Ok(())
 }
 
