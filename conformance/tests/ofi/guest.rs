@@ -41,8 +41,19 @@ pub fn libfabric_keeps_its_own_monitor_if_there_is_no_other(seat: &Seat<'_>) -> 
     libfabric_has_taken_the_memory_monitor(seat)
 }
 
+/// A thread that has been joined is listed until it has finished exiting, so those that have begun to are left out.
+fn threads() -> Outcome<usize> {
+    const PF_EXITING: u32 = 4;
+    let flags = |task: fs::DirEntry| -> Option<u32> {
+        let stat = fs::read_to_string(task.path().join("stat")).ok()?;
+        stat.rsplit_once(") ")?.1.split(' ').nth(6)?.parse().ok()
+    };
+    let tasks = fs::read_dir("/proc/self/task")?.flatten();
+    Ok(tasks.filter_map(flags).filter(|&flags| flags & PF_EXITING == 0).count())
+}
+
 pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) -> Outcome {
-    let rounds = |count: usize| -> Outcome<(usize, u64, usize)> {
+    let rounds = |count: usize| -> Outcome<(usize, usize, usize)> {
         for _ in 0..count {
             let context: Context = seat.options()?.set("TRANSPORTS", "ofi")?.open()?;
             let inbox = Inbox::open(&context, |_| SHAPE)?;
@@ -53,7 +64,7 @@ pub fn rounds_of_open_connect_and_close_leave_nothing_behind(seat: &Seat<'_>) ->
         // SAFETY: it only reads. The size of the heap would also count free blocks that malloc cannot give back.
         let heap = unsafe { libc::mallinfo2() };
         let in_use = (heap.uordblks + heap.hblkhd) >> 10;
-        Ok((fs::read_dir("/proc/self/fd")?.count(), seat.status("Threads")?, in_use))
+        Ok((fs::read_dir("/proc/self/fd")?.count(), threads()?, in_use))
     };
     let (warm, later) = (rounds(5)?, rounds(20)?);
     assert_eq!((later.0, later.1), (warm.0, warm.1), "descriptors and threads");
@@ -68,6 +79,7 @@ pub fn an_idle_rank_sleeps(seat: &Seat<'_>, has_descriptor: bool) -> Outcome {
     context.barrier()?;
     if seat.index == 0 {
         seat.fetch("waiting")?;
+        seat.await_state(1, 'S')?;
         thread::sleep(Duration::from_millis(500));
         context.barrier()?;
     } else {

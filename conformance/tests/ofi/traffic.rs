@@ -53,12 +53,20 @@ pub fn a_send_behind_a_stalled_put_is_not_done(seat: &Seat<'_>) -> Outcome {
     arena.finish()
 }
 
-/// Collective: the ranks make a pass each in turn, until one of rank 0's `requests` has its grant and has started.
+/// Collective: the ranks take turns, until one of rank 0's `requests` has its grant and has started.
 pub fn start_in_turns(seat: &Seat<'_>, context: &Context, requests: &str) -> Outcome {
-    for turn in 0.. {
-        context.progress()?;
-        if seat.counter(context, requests)? > 0 {
-            seat.publish(&format!("started-{turn}"), [])?;
+    take_turns(seat, context, || Ok(seat.counter(context, requests)? > 0))
+}
+
+/// Collective: the ranks make a pass each in turn, until a transfer `has_started` at one of them. Two passes at once
+/// could run it to its end, with one draining the socket as the other fills it.
+fn take_turns(seat: &Seat<'_>, context: &Context, has_started: impl Fn() -> Outcome<bool>) -> Outcome {
+    for turn in 0u32.. {
+        if turn % seat.size == seat.index {
+            context.progress()?;
+            if has_started()? {
+                seat.publish(&format!("started-{turn}"), [])?;
+            }
         }
         seat.meet(&format!("turn-{turn}"))?;
         if seat.has_note(&format!("started-{turn}")) {
@@ -90,23 +98,17 @@ fn close_half_way(seat: &Seat<'_>, origin: u32) -> Outcome {
         let status = if origin == 0 { arena.get(own, other)? } else { arena.put(own, other)? };
         assert_eq!(status, Status::Queued);
     }
+    take_turns(seat, &arena, || {
+        let mut first = [0];
+        regions.own.read(0, &mut first);
+        Ok(first != [seat.index as u8])
+    })?;
     if seat.index == 1 {
-        while !seat.has_note("begun") {
-            arena.progress()?;
-        }
-        seat.meet("still")?;
         seat.meet("closed")?;
         // Its own close may time out too, on a peer that has left in the middle.
         drop(arena);
         return Ok(());
     }
-    let mut first = [0];
-    while first == [0] {
-        arena.progress()?;
-        regions.own.read(0, &mut first);
-    }
-    seat.publish("begun", [])?;
-    seat.meet("still")?;
     // A peer's put is no loss of the closer's.
     let expected = if origin == 0 { Err(ErrorKind::TimedOut) } else { Ok(()) };
     assert_eq!(arena.context.close().map_err(|error| error.kind()), expected);
