@@ -7,7 +7,7 @@ mod deserted;
 mod rxm;
 mod unclaimed;
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, env, rc::Rc, time::Duration};
 
 use corewire::{Context, Error, Flags, Peer, PeerEvent, Result, Status};
 use corewire_conformance::{
@@ -24,14 +24,16 @@ fn main() {
     let shm = Subject::new("shm").set("TRANSPORTS", "self,shm");
     let mut all = Vec::new();
     // The first cases take over 30 s each, asleep, so they run side by side. Most are about a rank that takes nothing
-    // for that long, which only one with no helper does.
-    for subject in [&shm, &tcp, &ofi, &datagram] {
+    // for that long, which only one with no helper does. Unless `FULL_MATRIX` is set there are eight, which is how many
+    // tests `make test` runs at once.
+    let is_full = env::var_os("FULL_MATRIX").is_some();
+    for subject in [&shm, &tcp, &ofi].into_iter().chain(is_full.then_some(&datagram)) {
         let defaults = subject.without_helper().set("CLOSE_TIMEOUT", "auto");
         all.extend(jobs![defaults, 2; closing::a_rank_that_is_busy_for_longer_than_any_deadline_gets_all]);
     }
     let asking = tcp.without_helper().set("CLOSE_TIMEOUT", "auto").set("EAGER_MAX", "0");
     all.extend(jobs![asking, 2; closing::an_offer_that_no_handler_has_seen_has_no_deadline]);
-    for subject in [&shm, &tcp] {
+    for subject in [&shm].into_iter().chain(is_full.then_some(&tcp)) {
         let defaults = subject.clone().set("CLOSE_TIMEOUT", "auto");
         all.extend(jobs![defaults, 2; closing::an_offer_that_only_the_helper_has_seen_has_no_deadline]);
     }
@@ -57,9 +59,10 @@ fn main() {
         all.extend(jobs![tight, 2;
             unclaimed::two_ranks_flood_each_other_and_then_meet_and_close,
             unclaimed::a_sender_that_never_polls_is_stopped_too,
-            unclaimed::reservations_are_held_back_too,
             unclaimed::what_departed_clients_leave_is_bounded,
         ]);
+        // A helper could hear a grant of credit between two reservations that must both be refused.
+        all.extend(jobs![tight.without_helper(), 2; unclaimed::reservations_are_held_back_too]);
         all.extend(jobs![tight, 3; unclaimed::only_the_sender_that_is_over_its_share_waits]);
     }
     all.extend(jobs![shm, 1; closing::a_drop_prints_the_loss]);
