@@ -45,9 +45,11 @@ static void a_target_that_makes_no_call_is_served_until_it_closes(void) {
     cw_transfer put = {sizeof put, peer, 0, region.key, (uintptr_t)memory, source, LARGE, 0};
     EXPECT(cw_put(origin, &put, NULL) >= 0);
     OK(cw_flush(origin, peer));
-    EXPECT(!memcmp(memory, source, LARGE) && progress_threads() == 1);
+    EXPECT(!memcmp(memory, source, LARGE));
     OK(cw_send_and_wait(origin, peer, TAG, NULL, 0, NULL, 0));
     while (pthread_equal(handler, pthread_self())) sched_yield();
+    // A thread names itself once it runs. Only the handler shows that it has, since the helper may serve the put.
+    EXPECT(progress_threads() == 1);
 
     OK(cw_close(target));
     OK(cw_close(origin));
