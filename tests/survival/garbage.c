@@ -89,8 +89,6 @@ static enum garbage kind_of_garbage;
 
 // It stays alive, so that its peers have only the garbage to go by.
 static void go_rogue(void) {
-    // A helper would come upon the garbage first, and end the connections.
-    setenv("COREWIRE_HELPER_THREAD", "off", 1);
     open_rank();
     for (int other = 0; other < SOUND; other++) meet(other, 0);
     WORK_UNTIL(has_reached(0, LISTENING) && has_reached(1, LISTENING));
@@ -159,6 +157,9 @@ static void run(enum garbage kind) {
 
 int main(void) {
     closefrom(STDERR_FILENO + 1);
+    // The rogue's helper would come upon the garbage first, and end the connections. A sound rank's would read the
+    // rogue's last message before it is spoilt.
+    setenv("COREWIRE_HELPER_THREAD", "off", 1);
     // A datagram shows who sent it only by its bytes, so there a peer's garbage is a stranger's.
     if (is_on("datagram")) run(ZEROES);
     else run(ONES);
