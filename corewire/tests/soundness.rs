@@ -160,7 +160,8 @@ fn a_logger_cannot_enter_the_call_that_logs() -> Result<()> {
     log::set_logger(&Forwarder).unwrap();
     log::set_max_level(log::LevelFilter::Info);
     watched(|| {
-        let context: &Context = Box::leak(Box::new(options()?.open()?));
+        // A helper could answer the caller, and log that on its own thread.
+        let context: &Context = Box::leak(Box::new(options()?.set("helper_thread", "off")?.open()?));
         let (callee, caller): (Context, Context) = (options()?.open()?, options()?.open()?);
         caller.connect(context.address())?;
         LOGGED_ON.with(|logged_on| _ = logged_on.set(context));

@@ -194,12 +194,19 @@ fn a_peer_that_has_failed_is_refused_when_it_connects() {
     assert!(error.to_string().contains("an earlier connection"), "{error}");
 }
 
+/// The kernel's own files are left out: the C library may have one open as another test's thread starts.
+fn descriptors() -> usize {
+    let targets =
+        fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    targets.filter(|target| !target.starts_with("/proc") && !target.starts_with("/sys")).count()
+}
+
 #[test]
 fn a_thousand_peers_that_come_and_go_leave_no_descriptor_mapping_or_memory() {
     let _turn = alone();
     let holdings = |host: &Rank| {
         let mappings = fs::read_to_string("/proc/self/maps").unwrap().matches("corewire-").count();
-        (fs::read_dir("/proc/self/fd").unwrap().count(), mappings, host.used())
+        (descriptors(), mappings, host.used())
     };
     for backing in ["memfd", "named"] {
         let mut host = Rank::open(backing);
