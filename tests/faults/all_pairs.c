@@ -1,4 +1,4 @@
-// Usage: all_pairs [EVENT ROUND]
+// Usage: all_pairs [ROUNDS | EVENT ROUND]
 // Every pair of ranks exchanges letters of many sizes, and each rank puts to and gets from the next. EVENT befalls
 // the last rank before ROUND. In the end each prints its paths, as `corewire check` does.
 
@@ -57,9 +57,9 @@ static void undergo(const char *event) {
     }
 }
 
-static void run(const char *event, int moment) {
+static void run(int rounds, const char *event, int moment) {
     struct regions regions = expose(REGISTERED, REGION, CW_REGION_ALL_RIGHTS);
-    for (int round = 0; round < ROUNDS; round++) {
+    for (int round = 0; round < rounds; round++) {
         if (event && round == moment && rank == ranks - 1) undergo(event);
         OK(cw_barrier(context));
         exchange(&regions, round);
@@ -70,7 +70,7 @@ static void run(const char *event, int moment) {
 int main(int count, char **words) {
     join_job();
     OK(cw_on_message(context, LETTER, read_letter, NULL));
-    run(count > 2 ? words[1] : NULL, count > 2 ? atoi(words[2]) : 0);
+    run(count == 2 ? atoi(words[1]) : ROUNDS, count > 2 ? words[1] : NULL, count > 2 ? atoi(words[2]) : 0);
     for (cw_peer peer = 0; peer < ranks; peer++) {
         char path[256];
         OK(cw_describe_peer(context, peer, path, sizeof path));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::programs::{UNPRIVILEGED, beside_shm, build, name, pairs, path, shell, total};
 use crate::{
-    harness::{Run, Transport, command, on_every_transport},
+    harness::{Run, Transport, command, is_full_matrix, on_every_transport},
     launch::on_head,
 };
 
@@ -139,7 +139,7 @@ fn a_death_is_seen_through_dev_shm_and_the_next_start_removes_the_socket() {
         COREWIRE_RANK=0 unshare --net corewire check --seconds 1000 >/dev/shm/job/report & survivor=$!
         COREWIRE_RANK=1 unshare --net corewire check --seconds 1000 & victim=$!
         until grep -qs window /dev/shm/job/report; do sleep 0.02; done
-        kill -KILL $victim; wait $survivor && exit 9
+        kill -KILL $victim; wait $victim || true; wait $survivor && exit 9
         ls /dev/shm/corewire-*.socket
         COREWIRE_SIZE=1 corewire check; test "$(ls /dev/shm)" = job"#;
     let complaints = with_dev_shm("", script).succeed().stderr;
@@ -192,11 +192,11 @@ fn without_memfd_segments_are_named_and_a_useless_dev_shm_is_an_error_at_open() 
 
 #[test]
 fn named_segments_in_a_dev_shm_of_any_size_work_or_give_an_error() {
-    let program = build("all_pairs");
-    // Each size has a watchdog of its own: with room for small rings alone, a job is 50,000 fragments a rank.
+    // With room for small rings alone, a round is 6,000 fragments a rank. So each size has a watchdog of its own.
+    let (program, rounds) = (build("all_pairs"), if is_full_matrix() { 8 } else { 2 });
     let outcome = |kib: u32| {
         let script = format!(
-            r#"corewire run -n 3 "$1" >/dev/null 2>&1 && echo {kib} works || echo {kib} fails with $?"#
+            r#"corewire run -n 3 "$1" {rounds} >/dev/null 2>&1 && echo {kib} works || echo {kib} fails with $?"#
         );
         let mut job = with_dev_shm(&format!("mount -o remount,size={kib}k /dev/shm"), &script);
         job.arg(program.path()).env("COREWIRE_SHM_BACKING", "named").succeed().stdout
