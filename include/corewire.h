@@ -68,7 +68,7 @@ typedef int32_t cw_status;
 // The time allowed has passed.
 #define CW_ERROR_TIMED_OUT (-11)
 
-// This context was closed before the operation ended.
+// The operation was cancelled, or this context was closed before it ended.
 #define CW_ERROR_CANCELLED (-12)
 
 // A fault inside the library has made this context unusable. It has let go of every buffer, runs no more
@@ -78,7 +78,8 @@ typedef int32_t cw_status;
 // The path to the peer does not offer this operation.
 #define CW_ERROR_UNSUPPORTED (-14)
 
-// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone.
+// A one-sided operation is outside its region, misaligned or not permitted, or the region has gone. Or a server has refused
+// this context's secret or user.
 #define CW_ERROR_ACCESS (-15)
 
 // A rank has aborted the job. `cw_last_abort_code` gives its code.
@@ -86,6 +87,9 @@ typedef int32_t cw_status;
 
 // A matched message was longer than its receive, which has got as much as fits.
 #define CW_ERROR_TRUNCATED (-17)
+
+// This context has disconnected the peer, or the peer has disconnected it at once.
+#define CW_ERROR_DISCONNECTED (-18)
 
 // How many words of the caller's own a completion carries.
 #define CW_COMPLETION_WORDS 6
@@ -129,13 +133,16 @@ typedef int32_t cw_status;
 // The longest element of a reduction's own function. At least 16 KiB.
 #define CW_LIMIT_ELEMENT 9
 
+// The bytes in the longest reason for a disconnect. At least 160.
+#define CW_LIMIT_REASON 10
+
 // A context that this one did not know has connected to it. This comes before any of its messages.
 #define CW_PEER_CONNECTED 0
 
 // A call for the peer that was answered `CW_RETRY` is worth making again.
 #define CW_PEER_ROOM 1
 
-// The peer has closed, died or broken the protocol: the status says which. All that it sent has been
+// The peer has closed, died, been disconnected or broken the protocol: the status says which. All that it sent has been
 // delivered or is kept for a handler, every operation with it has completed, and later ones fail. Other peers
 // are not affected.
 #define CW_PEER_FAILED 2
@@ -158,11 +165,18 @@ typedef int32_t cw_status;
 // even after `CW_OK`. Nothing is held without this flag.
 #define CW_SEND_MORE 2
 
+// If the send is queued, `cw_last_operation` gives its number for `cw_cancel`. A payload that waits at its sender then
+// costs one more round trip.
+#define CW_SEND_CANCELLABLE 128
+
 // The reservation's scratch outlives the commit, until `cw_unreserve` is called with its id.
 #define CW_COMMIT_KEEP_SCRATCH 4
 
 // A matched send completes only once a receive has taken it.
 #define CW_SEND_SYNCHRONOUS 64
+
+// Room for any name that `cw_listen` gives, with its terminator.
+#define CW_NAME_SIZE 128
 
 // As a timeout: wait for as long as it takes.
 #define CW_FOREVER (-1)
@@ -849,7 +863,7 @@ cw_status cw_unreserve(struct cw_context *context, uint64_t reservation);
 // of this side's messages already, or with `CW_SEND_SYNCHRONOUS`. A receive that is too short is no error here.
 //
 // Only with `CW_SEND_NO_QUEUE` is the payload the caller's again on return, whatever the status. One that would have
-// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. `CW_SEND_MORE` is as in `cw_send`.
+// to wait then gets `CW_RETRY`, or `CW_ERROR_LIMIT` if it always would. The other flags are as in `cw_send`.
 cw_status cw_match_send(struct cw_context *context,
                         cw_peer peer,
                         uint64_t bits,
@@ -916,11 +930,73 @@ cw_status cw_match_probe_and_wait(struct cw_context *context,
                                   struct cw_receipt *receipt,
                                   uint64_t *claim);
 
-// Has a receive that has no message yet complete with `CW_ERROR_CANCELLED`. Given a claim, it discards that message,
-// whose send succeeds. It also answers `CW_OK` when it is too late, so only the completion says what became of a
-// receive.
+// Lets clients `cw_connect_to` this context at `name`, until it closes. Each is announced as `CW_PEER_CONNECTED`.
+//
+// A name is "HOST:PORT", "[IPV6]:PORT", or the path of a Unix socket, which has a slash in it. Port 0 asks for a free
+// one. Unless `bound` is null, it gets the name as it is bound, and `capacity` is at least `CW_NAME_SIZE`. Both sides
+// need the same `COREWIRE_SECRET`. Without one, only a path is allowed, and only for the same user.
+cw_status cw_listen(struct cw_context *context,
+                    const char *name,
+                    char *bound,
+                    size_t capacity);
+
+// Connects to the server that listens at `name`, by the best transport between the two. It never blocks, and answers
+// `CW_QUEUED`. `peer` is the library's until `completion` runs, and on success then has the server's number.
+//
+// A server that is a live peer already gives that peer. One that has restarted, or has been disconnected, is a new one.
+// It completes with `CW_ERROR_UNREACHABLE` if nobody listens, `CW_ERROR_ACCESS` for a wrong secret or user, and
+// `CW_ERROR_TIMED_OUT` after `COREWIRE_HANDSHAKE_TIMEOUT`. `cw_last_operation` gives its number.
+cw_status cw_connect_to(struct cw_context *context,
+                        const char *name,
+                        cw_peer *peer,
+                        const struct cw_completion *completion);
+
+// As `cw_connect_to`, but makes progress until it has connected or failed. Not for handlers or callbacks.
+cw_status cw_connect_to_and_wait(struct cw_context *context,
+                                 const char *name,
+                                 int64_t timeout_ns,
+                                 cw_peer *peer);
+
+// Ends one peer, and tells it the `reason`, which may be null (`CW_LIMIT_REASON`). It never blocks.
+//
+// It goes in order for up to `timeout_ns`: neither side may start anything, and all that either has started is finished.
+// The peer then sees `CW_ERROR_PEER_CLOSED`. After that time, which may be 0, it ends at once whatever the peer does, and
+// messages may be lost. The peer and the unfinished operations then get `CW_ERROR_DISCONNECTED`, as this side's listener does
+// either way.
+// - `CW_OK`: the peer had ended already.
+// - `CW_QUEUED`: `completion`, which may be null, runs when every operation with that peer has completed. It gets
+//   `CW_ERROR_TIMED_OUT` if a time above 0 has run out.
+cw_status cw_disconnect(struct cw_context *context,
+                        cw_peer peer,
+                        int64_t timeout_ns,
+                        const char *reason,
+                        const struct cw_completion *completion);
+
+// The number, for `cw_cancel`, of this thread's last connect or send with `CW_SEND_CANCELLABLE` that was answered
+// `CW_QUEUED`.
+uint64_t cw_last_operation(void);
+
+// Has an operation complete with `CW_ERROR_CANCELLED`, with no help from any peer. It also answers `CW_OK` when it is too
+// late, so only the completion says what became of the operation.
+// - A send with `CW_SEND_CANCELLABLE`, until it hears of an accept or a receive. One that comes later fails with the same
+//   error. A small send, until it has left this context's backlog.
+// - An accept, by its offer's number, until its data begins to move. The send is declined.
+// - A matched receive, until it has a message.
+// - A connect by name.
+//
+// Given a claim, it discards that message, whose send succeeds.
 cw_status cw_cancel(struct cw_context *context,
                     uint64_t operation);
+
+// Has every later call that blocks, and has no time-out of its own, fail with `CW_ERROR_TIMED_OUT` once it has waited for
+// `timeout_ns`. At first that is `CW_FOREVER`. Its buffers are the caller's again by then:
+// - A send, a receive that has its message, a put, a get or an atomic is cancelled. If it is too late for that, the
+//   peer is disconnected at once.
+// - A collective, a barrier, or a call on a window or a channel breaks its group.
+// - A flush leaves its operations to go on, and they keep their buffers. So does a deregistration.
+// - `cw_close` gives up on any peer that has shown no progress for so long.
+cw_status cw_set_timeout(struct cw_context *context,
+                         int64_t timeout_ns);
 
 // Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.
 // Returns how many things happened, or an error. It returns 0 at once if another thread is making progress.

@@ -261,7 +261,7 @@ fn a_relay_sees_no_secret_and_its_recording_is_refused(seat: &Seat<'_>) -> Outco
             let far = TcpStream::connect(&target).unwrap();
             for (mut from, mut to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
                 let (tapes, mut bytes) = (recorder.clone(), [0; 4096]);
-                let track = (recorder.lock().unwrap().push(Vec::new()), recorder.lock().unwrap().len() - 1).1;
+                let track = recorder.lock().map(|mut all| (all.len(), all.push(Vec::new())).0).unwrap();
                 thread::spawn(move || {
                     while let Ok(len @ 1..) = from.read(&mut bytes) {
                         tapes.lock().unwrap()[track].extend_from_slice(&bytes[..len]);

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use corewire_btl::{Error, ErrorKind, Peer, Result, Sleep, error};
+use corewire_btl::{Error, Peer, Result, Sleep, error};
 
 use super::Worker;
 use crate::{
@@ -127,9 +127,7 @@ impl Worker {
         let endpoints = &mut self.stack.endpoints;
         let line = self.manager.as_mut().zip(endpoints.identity_of(peer));
         match line.and_then(|(manager, identity)| manager.hang_up(endpoints, identity)) {
-            Some(words) if reason.kind() != ErrorKind::PeerClosed && !endpoints[peer].is_dismissed() => {
-                disconnected_by(peer, words.as_bytes())
-            }
+            Some(words) if !endpoints[peer].is_dismissed() => disconnected_by(peer, words.as_bytes()),
             _ => reason,
         }
     }
