@@ -25,6 +25,8 @@ use crate::plugin::Plugin;
 const PROVIDER: Plugin = Plugin { host: "libfabric", file: "libcorewire-fi.so", built_by: "make" };
 
 const SEARCH_PATH: &str = "FI_PROVIDER_PATH";
+/// Lets a job that is all on one host open no network. `COREWIRE_NETWORK=on` undoes it.
+const JOB_ONLY: &str = "FI_COREWIRE_JOB_ONLY";
 
 /// Each MPI is left with nothing to fall back on, and ignores the others' variables.
 const SELECTION: [(&str, &str); 14] = [
@@ -65,6 +67,7 @@ pub fn main(Arguments { command }: &Arguments) -> Result<Infallible> {
     let cause = Command::new(&command[0])
         .args(&command[1..])
         .env(SEARCH_PATH, search_path(provider_directory()?)?)
+        .env(JOB_ONLY, "1")
         .envs(SELECTION)
         .envs(open_mpi_exports(&words))
         .exec();
@@ -128,10 +131,12 @@ fn open_mpi_exports(words: &[String]) -> Vec<(&'static str, String)> {
     const USER_S_LIST: &str = "OMPI_MCA_mca_base_env_list";
     let inherited = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     let ours = inherited.filter(|name| name.starts_with("COREWIRE_"));
-    let names = ours.fold(format!("FI_PROVIDER;{SEARCH_PATH}"), |names, name| names + ";" + &name);
+    let names = ours.fold(format!("FI_PROVIDER;{SEARCH_PATH};{JOB_ONLY}"), |names, name| names + ";" + &name);
 
-    let mut exports =
-        vec![("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*,FI_PROVIDER*,COREWIRE_*".into())];
+    let mut exports = vec![(
+        "PMIX_MCA_pmdl_ompi_include_envars",
+        "OMPI_*,OPAL_*,FI_PROVIDER*,FI_COREWIRE_*,COREWIRE_*".into(),
+    )];
     // That serves 5.0. 4.1 has two lists, and refuses a job that uses both. The user's is refused beside `-x` too.
     if let Ok(listed) = env::var(USER_S_LIST) {
         exports.push((USER_S_LIST, format!("{listed};{names}")));

@@ -61,6 +61,7 @@ pub const JOIN_TIMEOUT: Param = Param {
     help: "How long a rank waits for the others to start.",
 };
 
+/// How long a close waits for a silent peer.
 pub const CLOSE_TIMEOUT: Param = Param {
     name: "COREWIRE_CLOSE_TIMEOUT",
     kind: Kind::TimeOr { max: LONGEST, words: &["auto", "never"] },

@@ -24,7 +24,7 @@ pub struct Counter {
     errors: Cell<u64>,
     /// Both, when the user last looked.
     seen: Cell<[u64; 2]>,
-    pub waiter: Waiter,
+    waiter: Waiter,
     pub domain: Arc<Domain>,
 }
 

@@ -61,7 +61,7 @@ pub struct Cq {
     queue: RefCell<Queue>,
     pub endpoints: Endpoints,
     reads: Cell<u8>,
-    pub waiter: Waiter,
+    waiter: Waiter,
     /// How many times `fi_cq_signal` has been called, and how many of those calls have ended a wait.
     signals: AtomicU64,
     signals_heard: AtomicU64,
@@ -203,8 +203,12 @@ impl Cq {
             let given =
                 (has_size && (*place).err_data_size > 0).then(|| ((*place).err_data, (*place).err_data_size));
             let (buffer, room) = given.unwrap_or((self.error_data.as_ptr().cast(), ERROR_DATA_SIZE));
-            let len = cause.map(|cause| copy_text(cause.to_string().as_bytes(), buffer.cast(), room));
-            // The user's pointer is not kept for an error with no text, since `fi_cq_strerror` would read it.
+            let len = match cause {
+                Some(cause) => Some(copy_text(cause.to_string().as_bytes(), buffer.cast(), room)),
+                // `fi_cq_strerror` will read the user's buffer.
+                None => given
+                    .map(|_| copy_text(CStr::from_ptr(Errno(errno).text()).to_bytes(), buffer.cast(), room)),
+            };
             (*place).err_data = len.map_or(ptr::null_mut(), |_| buffer);
             if has_size {
                 (*place).err_data_size = len.unwrap_or(0);
@@ -317,7 +321,7 @@ calls! {
     }
 }
 
-/// For either kind of queue. An error's data, if it has any, is corewire's own account of it.
+/// For either kind of queue. An error's data, if it has any, is its text.
 pub unsafe extern "C" fn strerror<Q>(
     _: *mut Q,
     errno: c_int,
@@ -327,12 +331,7 @@ pub unsafe extern "C" fn strerror<Q>(
 ) -> *const c_char {
     // SAFETY: the manual's terms.
     unsafe {
-        let text = match Errno(errno) {
-            _ if !data.is_null() => data.cast(),
-            Errno::TRUNCATED => c"the message was longer than its receive".as_ptr(),
-            Errno::NO_MESSAGE => c"no message matches".as_ptr(),
-            _ => libc::strerror(errno).cast_const(),
-        };
+        let text = if data.is_null() { Errno(errno).text() } else { data.cast() };
         if copy_text(CStr::from_ptr(text).to_bytes(), buffer, room) > 0 { buffer } else { text }
     }
 }

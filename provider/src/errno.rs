@@ -1,6 +1,9 @@
 //! libfabric's error numbers, and which one stands for each of corewire's errors.
 
-use std::{ffi::c_int, fmt, process};
+use std::{
+    ffi::{c_char, c_int},
+    fmt, process,
+};
 
 use corewire::{Error, ErrorKind};
 use corewire_libfabric_sys::{
@@ -38,6 +41,16 @@ impl Errno {
     pub const TIMED_OUT: Self = Self(libc::ETIMEDOUT);
     pub const TOO_SMALL: Self = Self(FI_ETOOSMALL as c_int);
     pub const TRUNCATED: Self = Self(FI_ETRUNC as c_int);
+
+    /// It lasts as the result of `strerror` does.
+    pub fn text(self) -> *const c_char {
+        match self {
+            Self::TRUNCATED => c"the message was longer than its receive".as_ptr(),
+            Self::NO_MESSAGE => c"no message matches".as_ptr(),
+            // SAFETY: it takes any number.
+            Self(errno) => unsafe { libc::strerror(errno) },
+        }
+    }
 
     /// Fails with this unless `condition` holds.
     #[inline(always)]

@@ -67,6 +67,10 @@ unsafe fn answer(hints: &fi_info, api: Version, options: &Options) -> Result<Att
     if wanted.domain.data_progress == FI_PROGRESS_UNSPEC && !launch::allows_threads(options) {
         wanted.domain.data_progress = FI_PROGRESS_MANUAL;
     }
+    // Open MPI asks for `FI_REMOTE_COMM` in any job, and the user has promised that it will not be used.
+    if launch::is_confined(options) && (wanted.caps | wanted.domain.caps) & FI_REMOTE_COMM == 0 {
+        wanted.caps |= FI_LOCAL_COMM;
+    }
     let mut offer = offer::answer(&wanted, api)?;
     // SAFETY: as above.
     unsafe {

@@ -3,7 +3,10 @@
 use std::{
     ffi::{c_int, c_void},
     ptr::{self, NonNull},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -41,6 +44,8 @@ pub struct Region {
     start: usize,
     len: usize,
     access: u64,
+    /// No access begins, but the key is still its own.
+    is_closing: AtomicBool,
     pub counter: OnceLock<Arc<Counter>>,
 }
 
@@ -74,6 +79,29 @@ impl Regions {
         Ok(key)
     }
 
+    /// Removes the `region` that has this `key`, and calls `wait` until no access is under way. If that fails, it stays.
+    fn remove(
+        this: &Mutex<Self>,
+        key: u64,
+        region: &Arc<Region>,
+        mut wait: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        if region.access & REMOTE == 0 {
+            return Ok(());
+        }
+        loop {
+            let mut regions = lock(this);
+            // The caller has one count, and the table another.
+            if Arc::strong_count(region) == 2 {
+                regions.table.remove(&key);
+                return Ok(());
+            }
+            region.is_closing.store(true, Relaxed);
+            drop(regions);
+            wait().inspect_err(|_| region.is_closing.store(false, Relaxed))?;
+        }
+    }
+
     /// The memory of `ranges`, if their regions have all these `rights`.
     #[inline]
     pub fn view(&self, ranges: &[Range], rights: u64) -> Result<View> {
@@ -98,8 +126,9 @@ impl Regions {
         if len == 0 {
             return Ok(NonNull::from(&[][..]));
         }
-        let region =
-            self.table.get(&key).filter(|region| region.access & rights == rights).ok_or(Errno::ACCESS)?;
+        let allows =
+            |region: &&Arc<Region>| region.access & rights == rights && !region.is_closing.load(Relaxed);
+        let region = self.table.get(&key).filter(allows).ok_or(Errno::ACCESS)?;
         let offset = address.checked_sub(if self.is_by_address { region.start as u64 } else { 0 });
         let fits = |offset: &u64| offset.checked_add(len).is_some_and(|end| end <= region.len as u64);
         let offset = offset.filter(fits).filter(|_| isize::try_from(len).is_ok()).ok_or(Errno::ACCESS)?;
@@ -139,27 +168,20 @@ impl Mr {
         Errno::BAD_FLAGS.unless(flags & !FI_RMA_EVENT == 0)?;
         let start = iov_base.expose_provenance();
         Errno::INVALID.unless(start.checked_add(len).is_some())?;
-        let region = Arc::new(Region { start, len, access: attr.access, counter: OnceLock::new() });
+        let region = Arc::new(Region { start, len, access: attr.access, ..Region::default() });
         let key = lock(&domain.regions).insert(&region, attr.requested_key)?;
         let head = fid_mr { fid: Self::fid(attr.context), mem_desc: ptr::null_mut(), key }.into();
         Ok(Self { head, key, region, domain: domain.share()? })
     }
 
-    /// Makes the key stale, and waits until no access is under way.
     fn withdraw(&self) -> Result<()> {
-        let mut regions = lock(&self.domain.regions);
-        if regions.table.get(&self.key).is_some_and(|region| Arc::ptr_eq(region, &self.region)) {
-            regions.table.remove(&self.key);
-        }
-        drop(regions);
         let mut start = None;
-        while Arc::strong_count(&self.region) > 1 {
+        Regions::remove(&self.domain.regions, self.key, &self.region, || {
             Errno::BUSY.unless(start.get_or_insert_with(Instant::now).elapsed() < PATIENCE)?;
             thread::yield_now();
             let _guard = self.domain.serializer.enter();
-            self.domain.endpoints.progress()?;
-        }
-        Ok(())
+            self.domain.endpoints.progress()
+        })
     }
 }
 
@@ -256,6 +278,25 @@ mod tests {
                 [Err(Errno::ACCESS); 5]
             );
         }
+    }
+
+    #[test]
+    fn a_closing_region_keeps_its_key_and_serves_again_if_the_close_fails() {
+        let (regions, busy) = (Mutex::new(Regions::new(0)), region(8, 8, REMOTE));
+        lock(&regions).insert(&busy, 7).unwrap();
+        let mut access = Some(busy.clone());
+        let give_up = || {
+            assert_eq!(reach(&lock(&regions), 7, 0, 8), Err(Errno::ACCESS));
+            assert_eq!(lock(&regions).insert(&region(8, 8, REMOTE), 7), Err(Errno::NO_KEY));
+            Err(Errno::BUSY)
+        };
+        assert_eq!(Regions::remove(&regions, 7, &busy, give_up), Err(Errno::BUSY));
+        assert_eq!(reach(&lock(&regions), 7, 0, 8), Ok(8));
+        assert_eq!(
+            Regions::remove(&regions, 7, &busy, || access.take().map(drop).ok_or(Errno::BUSY)),
+            Ok(())
+        );
+        assert_eq!(reach(&lock(&regions), 7, 0, 8), Err(Errno::ACCESS));
     }
 
     #[test]

@@ -226,8 +226,11 @@ pub unsafe fn copy_out(bytes: &[u8], buffer: *mut c_void, room: usize) -> usize 
 ///
 /// As [`copy_out`].
 pub unsafe fn copy_text(text: &[u8], buffer: *mut c_char, room: usize) -> usize {
+    let Some(last) = room.checked_sub(1).filter(|_| !buffer.is_null()) else { return 0 };
     // SAFETY: the caller's promise.
     unsafe {
-        copy_out(&[&text[..text.len().min(room.saturating_sub(1))], &[0]].concat(), buffer.cast(), room)
+        let len = copy_out(text, buffer.cast(), last);
+        buffer.add(len).write(0);
+        len + 1
     }
 }

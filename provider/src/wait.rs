@@ -7,6 +7,7 @@ use std::{
     cell::Cell,
     ffi::{c_int, c_void},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -31,14 +32,14 @@ const SLEEP_AFTER: Duration = Duration::from_micros(100);
 
 pub struct Waiter {
     kind: fi_wait_obj,
-    descriptors: Option<Descriptors>,
+    descriptors: Option<Arc<Descriptors>>,
     /// Somebody may be asleep, and the bell has not been rung for them.
     is_armed: Cell<bool>,
     /// The threads that are in a blocking call, and have yet to wake.
     sleepers: Cell<usize>,
 }
 
-struct Descriptors {
+pub struct Descriptors {
     epoll: OwnedFd,
     bell: OwnedFd,
 }
@@ -51,11 +52,20 @@ impl Descriptors {
         descriptors.watch(descriptors.bell.as_fd()).map(|()| descriptors)
     }
 
-    fn watch(&self, descriptor: BorrowedFd<'_>) -> Result<()> {
+    pub fn watch(&self, descriptor: BorrowedFd<'_>) -> Result<()> {
         match epoll::add(&self.epoll, descriptor, epoll::EventData::new_u64(0), epoll::EventFlags::IN) {
             Ok(()) | Err(io::Errno::EXIST) => Ok(()),
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// It need not have been watched.
+    pub fn unwatch(&self, descriptor: BorrowedFd<'_>) {
+        let _ = epoll::delete(&self.epoll, descriptor);
+    }
+
+    pub fn ring(&self) {
+        let _ = io::write(&self.bell, &1u64.to_ne_bytes());
     }
 }
 
@@ -63,7 +73,7 @@ impl Waiter {
     pub fn new(kind: fi_wait_obj) -> Result<Self> {
         let descriptors = match kind {
             FI_WAIT_NONE | FI_WAIT_YIELD => None,
-            FI_WAIT_UNSPEC | FI_WAIT_FD => Some(Descriptors::new()?),
+            FI_WAIT_UNSPEC | FI_WAIT_FD => Some(Descriptors::new()?.into()),
             _ => return Err(Errno::NOT_IMPLEMENTED),
         };
         let kind = if descriptors.is_some() { FI_WAIT_FD } else { kind };
@@ -82,9 +92,7 @@ impl Waiter {
     /// Any thread may call it at any time.
     #[cold]
     pub fn ring(&self) {
-        if let Some(Descriptors { bell, .. }) = &self.descriptors {
-            let _ = io::write(bell, &1u64.to_ne_bytes());
-        }
+        self.descriptors.iter().for_each(|descriptors| descriptors.ring());
     }
 
     /// Makes the descriptor readable at the next event. It answers `AGAIN` if there must be no sleep.
@@ -94,7 +102,7 @@ impl Waiter {
         Errno::AGAIN.unless(self.is_armed.get() || self.sleepers.get() == 0)?;
         let _ = io::read(&descriptors.bell, &mut [0; 8]);
         self.is_armed.set(true);
-        endpoints.arm(|descriptor| descriptors.watch(descriptor))
+        endpoints.arm(descriptors)
     }
 
     /// Calls `poll`, which makes progress, until it does not answer `AGAIN`, or for `timeout` milliseconds. It does not
@@ -125,7 +133,7 @@ impl Waiter {
                 timeout.map(|timeout| timeout.checked_sub(waited).ok_or(Errno::TIMED_OUT)).transpose()?;
             match self
                 .descriptors
-                .as_ref()
+                .as_deref()
                 .filter(|_| waited >= SLEEP_AFTER)
                 .map(|all| (all, self.arm(endpoints)))
             {

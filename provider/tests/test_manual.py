@@ -23,7 +23,7 @@ from processes import (
 from variants import Variants
 
 # Most of a case's time is spent asleep, while libfabric loads.
-AT_ONCE = 4
+AT_ONCE = 6
 TRAFFIC = "a_message_of_any_size_arrives_whole"
 
 

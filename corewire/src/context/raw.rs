@@ -16,7 +16,7 @@ pub use crate::{
     endpoint::{Pushed, Sender, network::Survey},
     logging::print_line,
     memory::view::{Packer, View},
-    params::{HELPER_THREAD, LOG, NETWORK, TRANSPORTS},
+    params::{CLOSE_TIMEOUT, HELPER_THREAD, LOG, NETWORK, TRANSPORTS},
     progress::lock::{Held, Lock},
     proto::{
         am::{Arrived, Packed, Reserved},

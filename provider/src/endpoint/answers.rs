@@ -22,7 +22,7 @@ use zerocopy::IntoBytes;
 use super::{
     Endpoint,
     report::Operation,
-    wire::{self, Answer, UNWATCHED, Word},
+    wire::{self, Answer, Word},
 };
 use crate::{
     errno::{Errno, Failure, Result},
@@ -35,6 +35,8 @@ struct Awaited {
     operation: Operation,
     /// For what the answer brings.
     result: View,
+    /// It is a large write that has been declined, and any answer says only that its target is not closing.
+    is_declined: bool,
 }
 
 enum Payload {
@@ -61,9 +63,20 @@ pub struct Answers {
 }
 
 impl Answers {
-    /// Whether it neither awaits an answer nor has one to send.
-    pub fn is_idle(&self) -> bool {
-        self.awaited.borrow().is_empty() && self.deferred.borrow().is_empty()
+    /// How many wait for room.
+    pub fn deferred(&self) -> usize {
+        self.deferred.borrow().values().map(VecDeque::len).sum()
+    }
+
+    #[inline]
+    fn fresh_id(&self) -> u32 {
+        let awaited = self.awaited.borrow();
+        loop {
+            self.last_id.update(|id| id % Word::LAST_ID + 1);
+            if !awaited.contains_key(&self.last_id.get()) {
+                return self.last_id.get();
+            }
+        }
     }
 }
 
@@ -78,25 +91,19 @@ pub fn nothing() -> View {
 }
 
 /// Why a target has refused an operation.
-pub fn refusal(peer: Peer) -> Error {
+fn refusal(peer: Peer) -> Error {
     Error::new(ErrorKind::Access, format_args!("{peer} has no region with that key, range and right"))
 }
 
 impl Endpoint {
     /// A name for one more operation that will await an answer.
     pub(super) fn next_id(&self) -> Result<u32> {
-        let (awaited, last) = (self.answers.awaited.borrow(), &self.answers.last_id);
-        Errno::AGAIN
-            .unless(awaited.len() < LONGEST_QUEUE && self.answers.expected.get() < limits::UNEXPECTED)?;
-        loop {
-            last.update(|id| id % Word::LAST_ID + 1);
-            if !awaited.contains_key(&last.get()) {
-                return Ok(last.get());
-            }
-        }
+        let Answers { awaited, expected, .. } = &self.answers;
+        Errno::AGAIN.unless(awaited.borrow().len() < LONGEST_QUEUE && expected.get() < limits::UNEXPECTED)?;
+        Ok(self.answers.fresh_id())
     }
 
-    /// Acts on the context's answer to the send of a small request, which has no callback.
+    /// Acts on the context's answer to the send of a small request.
     pub(super) fn await_answer(
         &self,
         (peer, id): (Peer, u32),
@@ -107,11 +114,25 @@ impl Endpoint {
             Ok(Status::Retry) => return Err(Errno::AGAIN),
             Ok(_) => {
                 self.answers.expected.update(|bytes| bytes + copied(&result));
-                self.answers.awaited.borrow_mut().insert(id, Awaited { peer, operation, result });
+                let awaited = Awaited { peer, operation, result, is_declined: false };
+                self.answers.awaited.borrow_mut().insert(id, awaited);
             }
             Err(error) => self.fail(operation, error.into()),
         }
         Ok(())
+    }
+
+    /// Fails a large write that `peer` has declined. It has either refused the access or begun to close, and only in the
+    /// first case will it answer a probe.
+    #[cold]
+    pub(super) fn fail_declined(&self, peer: Peer, operation: Operation) {
+        if let Err(reason) = self.context.check_peer(peer) {
+            return self.fail(operation, reason.into());
+        }
+        let (id, awaited) =
+            (self.answers.fresh_id(), Awaited { peer, operation, result: nothing(), is_declined: true });
+        self.answers.awaited.borrow_mut().insert(id, awaited);
+        self.probe(peer, Word::EMPTY.asking(id));
     }
 
     pub(super) fn hear_answer(&self, message: Arrived) {
@@ -122,12 +143,13 @@ impl Endpoint {
         let Some(Answer { id, errno }) = wire::header(&message).filter(is_due) else {
             return self.refuse(&message);
         };
-        let Awaited { peer, operation, result } = all.remove(&id).expect("it has just been found");
+        let Awaited { peer, operation, result, is_declined } =
+            all.remove(&id).expect("it has just been found");
         drop(all);
         self.answers.expected.update(|bytes| bytes - copied(&result));
-        if errno != 0 || message.len != result.size() {
+        if is_declined || errno != 0 || message.len != result.size() {
             self.refuse(&message);
-            let failure = if Errno(errno) == Errno::ACCESS {
+            let failure = if is_declined || Errno(errno) == Errno::ACCESS {
                 refusal(peer).into()
             } else {
                 Errno(libc::EREMOTEIO).into()
@@ -163,8 +185,8 @@ impl Endpoint {
             .for_each(|(_, awaited)| self.fail(awaited.operation, Failure::from(reason.clone())));
     }
 
-    /// Asks `peer` whether it has the tagged message with this `word`. No handler sees that message, but it has been
-    /// matched or kept before one sees the probe.
+    /// Has `peer` answer this `word`. No handler sees a tagged message, but one has been matched or kept before a handler
+    /// sees the probe behind it.
     pub(super) fn probe(&self, peer: Peer, word: Word) {
         self.send_or_defer(peer, wire::PROBE, word.as_bytes(), &[]);
     }
@@ -200,6 +222,12 @@ impl Endpoint {
         }
     }
 
+    /// Gives `peer` a quantum of [credit](super::credit) back.
+    #[cold]
+    pub(super) fn grant(&self, peer: Peer) {
+        self.send_or_defer(peer, wire::GRANT, Word::EMPTY.as_bytes(), &[]);
+    }
+
     pub(super) fn send_deferred(&self, peer: Peer) {
         let mut all = self.answers.deferred.borrow_mut();
         let Some(queue) = all.get_mut(&peer) else { return };
@@ -212,8 +240,10 @@ impl Endpoint {
     /// An error here is the peer's failure, which is reported by itself.
     #[inline]
     fn send_or_defer(&self, peer: Peer, tag: Tag, header: &[u8], payload: &[u8]) {
-        if matches!(self.context.send(peer, tag, header, payload), Ok(Status::Retry)) {
-            let header = header.try_into().expect("both headers are one word");
+        let message = (header, &NonNull::from(payload).into());
+        // SAFETY: the payload is borrowed.
+        if matches!(unsafe { self.post_copy((peer, tag), message, Flags::empty()) }, Ok(Status::Retry)) {
+            let header = header.try_into().expect("each header is one word");
             self.defer(peer, Deferred { tag, header, payload: Payload::Copy(payload.into()) });
         }
     }
@@ -229,9 +259,7 @@ impl Endpoint {
         // SAFETY: a copy is small, and the callback keeps the regions.
         let sent = unsafe {
             match payload {
-                Payload::Copy(bytes) => {
-                    self.post(to, (header, &NonNull::from(&**bytes).into()), flags, UNWATCHED)
-                }
+                Payload::Copy(bytes) => self.post_copy(to, (header, &NonNull::from(&**bytes).into()), flags),
                 Payload::Lent(memory, regions) => {
                     let regions = regions.clone();
                     let done = self.callback(move |this, result| {

@@ -1,4 +1,4 @@
-//! An endpoint's life: opening, binding, options, cancelling and closing.
+//! An endpoint's life: opening, binding, options and cancelling.
 
 use std::{
     cell::RefCell,
@@ -6,13 +6,14 @@ use std::{
     mem::ManuallyDrop,
     ptr,
     sync::Arc,
-    time::Duration,
 };
 
-use corewire::ShortAddress;
+use corewire::{ShortAddress, btl::fork::Origin};
 use corewire_libfabric_sys::*;
 
-use super::{Context, Endpoint, atomic, messages, progress::ProgressThread, report::Reports, rma, tagged};
+use super::{
+    Context, Endpoint, atomic, closing, messages, progress::ProgressThread, report::Reports, rma, tagged,
+};
 use crate::{
     av::Av,
     counter::Counter,
@@ -21,14 +22,11 @@ use crate::{
     errno::{Errno, Result, explain},
     launch,
     object::{
-        Object, absent1, absent2, absent3, absent4, absent5, calls, copy_out, given, guarded, only_close,
-        output, publish, share, table,
+        Object, absent1, absent2, absent3, absent4, absent5, calls, copy_out, given, only_close, output,
+        publish, share, table,
     },
     offer::{ATOMIC_SIZE, Attributes, INJECT_SIZE, MESSAGE_SIZE},
 };
-
-/// How long a close waits for a silent peer, if only large sends are unfinished. It discards those.
-const BRIEF_PATIENCE: Duration = Duration::from_millis(200);
 
 // SAFETY: see the struct.
 unsafe impl Object for Endpoint {
@@ -37,7 +35,7 @@ unsafe impl Object for Endpoint {
 
     fn operations() -> &'static fi_ops {
         static OPERATIONS: fi_ops = fi_ops {
-            close: Some(close),
+            close: Some(closing::close),
             bind: Some(bind),
             control: Some(control),
             ..only_close::<Endpoint>()
@@ -76,6 +74,7 @@ impl Endpoint {
         let is_automatic = offer.domain.data_progress == FI_PROGRESS_AUTO;
         // Only a shared context wakes a thread that sleeps on it when another thread's call has undone its arming.
         let is_shared = is_automatic || domain.threading != FI_THREAD_DOMAIN;
+        let patience = launch::patience(&options);
         // SAFETY: it is given no region.
         let context = unsafe { Context::start_foreign(options, is_shared, false) }?;
         let head = fid_ep {
@@ -100,6 +99,9 @@ impl Endpoint {
             is_enabled: false.into(),
             lent: 0.into(),
             copied: 0.into(),
+            patience,
+            origin: Origin::here(),
+            credit: Default::default(),
             holding: Default::default(),
             inbox: RefCell::default(),
             answers: Default::default(),
@@ -148,29 +150,8 @@ impl Endpoint {
         }
         self.reports.queues().for_each(|cq| cq.endpoints.add(self));
         self.domain.endpoints.add(self);
-        self.reports.rouse();
         self.is_enabled.set(true);
         Ok(())
-    }
-
-    /// Waits for what has been reported as sent, and discards every other operation.
-    ///
-    /// # Safety
-    ///
-    /// The endpoint is only dropped afterwards.
-    unsafe fn close(&self) {
-        drop(self.thread.take());
-        self.domain.endpoints.remove(self);
-        self.reports.silence();
-        // SAFETY: the caller's promise. Callbacks use the other copy only while this one is closing.
-        let context = unsafe { ptr::read(&*self.context) };
-        let owes_nothing = self.copied.get() == 0 && self.holding.is_empty() && self.answers.is_idle();
-        if self.lent.get() > 0 && owes_nothing {
-            let _discarded = context.close_within(BRIEF_PATIENCE);
-        } else if let Err(error) = context.close() {
-            explain(format_args!("an endpoint did not close cleanly: {error}"));
-        }
-        self.reports.queues().for_each(|cq| cq.detach(self));
     }
 
     fn option(&self, level: c_int, name: c_int) -> Result<usize> {
@@ -183,19 +164,6 @@ impl Endpoint {
             _ => Err(Errno::NO_OPTION),
         }
     }
-}
-
-unsafe extern "C" fn close(handle: *mut fid) -> c_int {
-    // SAFETY: the user gives up their count, which is the only one.
-    guarded(|| unsafe {
-        let endpoint = ManuallyDrop::new(Arc::from_raw(handle.cast::<Endpoint>()));
-        let serializer = endpoint.serializer.clone();
-        let _guard = serializer.enter();
-        endpoint.close();
-        // After a panic it is leaked instead, since its queues may still point to it.
-        drop(ManuallyDrop::into_inner(endpoint));
-        Ok(())
-    }) as c_int
 }
 
 calls! {

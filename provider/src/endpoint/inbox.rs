@@ -1,8 +1,6 @@
 //! The receives for untagged messages, and the messages that have come before theirs. Both wait in order.
 //!
-//! Once it keeps [too much](MOST_KEPT), the inbox removes its handler. The context then keeps what comes, and holds the
-//! senders back at its own limit, until a receive finds no message here. While one waits, the message for it may be
-//! behind any number of others, so there is no bound.
+//! The senders' [credit](super::credit) bounds those messages.
 
 use std::{
     collections::VecDeque,
@@ -12,7 +10,7 @@ use std::{
 };
 
 use corewire::{
-    Error, Peer, limits,
+    Error, Peer,
     raw::{Arrived, View},
 };
 use corewire_libfabric_sys::*;
@@ -24,28 +22,19 @@ use super::{
 };
 use crate::errno::{Errno, Failure, Result};
 
-const MOST_KEPT: usize = limits::UNEXPECTED;
 /// The default of `FI_OPT_MIN_MULTI_RECV`.
 const LEAST_ROOM: usize = 16 << 10;
 
 pub struct Inbox {
     posted: VecDeque<Posted>,
     kept: VecDeque<Message<Box<[u8]>>>,
-    kept_bytes: usize,
-    is_deaf: bool,
     /// For the multi-receive buffers that are posted from now on.
     pub least_room: usize,
 }
 
 impl Default for Inbox {
     fn default() -> Self {
-        Self {
-            posted: VecDeque::new(),
-            kept: VecDeque::new(),
-            kept_bytes: 0,
-            is_deaf: false,
-            least_room: LEAST_ROOM,
-        }
+        Self { posted: VecDeque::new(), kept: VecDeque::new(), least_room: LEAST_ROOM }
     }
 }
 
@@ -67,18 +56,13 @@ struct Message<B> {
     peer: Peer,
     word: Word,
     len: usize,
+    is_marked: bool,
     body: Body<B>,
 }
 
 enum Body<B> {
     Bytes(B),
     Offer(u64),
-}
-
-impl Message<Box<[u8]>> {
-    fn cost(&self) -> usize {
-        size_of::<Self>() + if matches!(self.body, Body::Bytes(_)) { self.len } else { 0 }
-    }
 }
 
 impl Posted {
@@ -129,7 +113,6 @@ impl Endpoint {
             let mut receive = Posted { source, place: Place { operation, view, share } };
             while let Some(index) = inbox.kept.iter().position(|message| receive.takes(message.peer)) {
                 let message = inbox.kept.remove(index).expect("it has just been found");
-                inbox.kept_bytes -= message.cost();
                 match receive.place.split(message.len) {
                     Some(place) => self.deliver(message, place),
                     None => {
@@ -137,9 +120,6 @@ impl Endpoint {
                         return Ok(());
                     }
                 }
-            }
-            if std::mem::take(&mut inbox.is_deaf) {
-                self.handle(wire::MESSAGE, Self::hear_message)?;
             }
             match source.map_or(Ok(()), |peer| self.context.check_peer(peer)) {
                 Ok(()) => inbox.posted.push_back(receive),
@@ -152,20 +132,16 @@ impl Endpoint {
     pub(super) fn hear_message(&self, arrived: Arrived) {
         let (Arrived { peer, len, .. }, word) = (arrived, wire::header(&arrived).unwrap_or(Word::EMPTY));
         let (inbox, bytes) = (&mut *self.inbox.borrow_mut(), wire::payload(&arrived));
+        let is_marked = arrived.tag == wire::MARKED_MESSAGE.0;
         if let Some(index) = inbox.posted.iter().position(|receive| receive.takes(peer)) {
             let place = inbox.posted[index].place.split(len);
             let place =
                 place.unwrap_or_else(|| inbox.posted.remove(index).expect("it has just been found").place);
-            self.deliver(
-                Message { peer, word, len, body: bytes.map_or(Body::Offer(arrived.offer), Body::Bytes) },
-                place,
-            );
+            let body = bytes.map_or(Body::Offer(arrived.offer), Body::Bytes);
+            self.deliver(Message { peer, word, len, is_marked, body }, place);
         } else {
             let body = bytes.map_or(Body::Offer(arrived.offer), |bytes| Body::Bytes(bytes.into()));
-            inbox.kept_bytes += inbox.kept.push_back_mut(Message { peer, word, len, body }).cost();
-            if inbox.kept_bytes > MOST_KEPT && inbox.posted.is_empty() {
-                inbox.is_deaf = self.context.off(wire::MESSAGE).is_ok();
-            }
+            inbox.kept.push_back(Message { peer, word, len, is_marked, body });
         }
         if let Some(id) = word.id() {
             self.answer(peer, id, Ok(&[]));
@@ -199,8 +175,11 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn deliver(&self, Message { peer, word, len, body }: Message<impl AsRef<[u8]>>, place: Place) {
-        let Place { operation, view, share } = place;
+    fn deliver(&self, message: Message<impl AsRef<[u8]>>, Place { operation, view, share }: Place) {
+        let Message { peer, word, len, is_marked, body } = message;
+        if is_marked {
+            self.grant(peer);
+        }
         let start =
             share.as_ref().and(view.as_contiguous()).map_or(ptr::null_mut(), |bytes| bytes.as_ptr().cast());
         let (arrival, room) = (Arrival { source: Some(peer), len, place: start, word, tag: 0 }, view.size());

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, ptr};
 
 use corewire::{
-    Status, limits,
+    Status, Tag, limits,
     raw::{Outgoing, Pushed, View},
 };
 use corewire_libfabric_sys::*;
@@ -14,7 +14,7 @@ use super::{
     answers::nothing,
     buffer::{single, vector},
     report::{Arrival, Operation},
-    wire::{self, UNWATCHED, Word},
+    wire::{self, Word},
 };
 use crate::{
     errno::{Errno, Result},
@@ -110,14 +110,16 @@ impl Endpoint {
         let Send { to, flags, word, context } = send;
         if flags & CONFIRMED == 0
             && let (Some(peer), Some(bytes)) = (self.peers.known(to), payload.as_contiguous())
+            && let Some(Tag(tag)) = self.credit.tag(peer, bytes.len())
         {
             // SAFETY: the caller's promise.
-            let message = Outgoing::new(wire::MESSAGE.0, header(&word), unsafe { bytes.as_ref() });
+            let message = Outgoing::new(tag, header(&word), unsafe { bytes.as_ref() });
             let pushed = self.context.push::<false>(peer, message);
             if pushed == Pushed::Unheard {
                 self.context.alert(peer).map(drop)?;
             }
             if pushed != Pushed::No {
+                self.credit.spend(peer, bytes.len());
                 self.succeed(Operation::new(context, SENT, flags), Arrival::NOTHING);
                 return Ok(());
             }
@@ -133,21 +135,24 @@ impl Endpoint {
         Errno::MESSAGE_SIZE.unless(flags & FI_INJECT == 0 || payload.size() <= INJECT_SIZE)?;
         // SAFETY: the caller's promise.
         self.with_peer(to, operation, |peer| unsafe {
-            let (to, message) = ((peer, wire::MESSAGE), (header(&word), &payload));
-            if payload.size() > limits::SMALL {
-                self.settle(
-                    operation,
-                    self.note_lent(self.post(to, message, options, self.on_return(operation))),
-                )
+            let (len, message) = (payload.size(), (header(&word), &payload));
+            let to = (peer, self.credit.tag(peer, len).ok_or(Errno::AGAIN)?);
+            let spend = |sent: corewire::Result<Status>| {
+                if matches!(sent, Ok(Status::Done | Status::Queued)) {
+                    self.credit.spend(peer, len);
+                }
+                sent
+            };
+            if len > limits::SMALL {
+                let sent = self.note_lent(self.post(to, message, options, self.on_return(operation)));
+                self.settle(operation, spend(sent))
             } else if flags & CONFIRMED != 0 {
                 let id = self.next_id()?;
-                let sent = self.post(to, (word.asking(id).as_bytes(), &payload), options, UNWATCHED);
-                self.await_answer((peer, id), (operation, nothing()), sent)
+                let sent = self.post_copy(to, (word.asking(id).as_bytes(), &payload), options);
+                self.await_answer((peer, id), (operation, nothing()), spend(sent))
             } else {
-                self.settle(
-                    operation,
-                    self.note_copied(self.post(to, message, options, self.on_departure(operation))),
-                )
+                let sent = self.note_copied(self.post(to, message, options, self.on_departure(operation)));
+                self.settle(operation, spend(sent))
             }
         })
     }

@@ -2,14 +2,17 @@
 //!
 //! [`tagged`] messages are the context's matched messages. Untagged [`messages`], [`rma`] and [`atomic`]s are its active
 //! messages, in the formats of [`wire`]. Handlers and callbacks run only inside a call that holds the domain's
-//! serializer, so all state is in plain cells. None is borrowed while the context makes progress.
+//! serializer, or in the [close](closing), so all state is in plain cells. None is borrowed while the context makes progress.
 
 mod answers;
 mod atomic;
 mod buffer;
+mod closing;
 mod control;
+mod credit;
 mod holding;
 mod inbox;
+mod list;
 mod messages;
 mod peers;
 mod progress;
@@ -21,20 +24,21 @@ mod wire;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
-    os::fd::BorrowedFd,
-    ptr::{self, NonNull},
+    ptr::NonNull,
     sync::Arc,
+    time::Duration,
 };
 
 use corewire::{
     Peer, PeerEvent, Tag,
+    btl::fork::Origin,
     raw::{Arrived, Foreign},
 };
 use corewire_libfabric_sys::fid_ep;
 
-pub use self::control::open;
 use self::{
     answers::Answers,
+    credit::Credit,
     holding::Holding,
     inbox::Inbox,
     peers::Peers,
@@ -43,13 +47,8 @@ use self::{
     tagged::Receives,
     target::Served,
 };
-use crate::{
-    domain::Domain,
-    eq::Eq,
-    errno::{Errno, Result},
-    object::Head,
-    serializer::Serializer,
-};
+pub use self::{control::open, list::Endpoints};
+use crate::{domain::Domain, eq::Eq, object::Head, serializer::Serializer};
 
 pub type Context = corewire::Context<Foreign>;
 
@@ -69,6 +68,10 @@ pub struct Endpoint {
     lent: Cell<usize>,
     /// How many have been copied instead. A close waits for those.
     copied: Cell<usize>,
+    /// For so long with no progress.
+    patience: Duration,
+    origin: Origin,
+    credit: Credit,
     holding: Holding,
     inbox: RefCell<Inbox>,
     answers: Answers,
@@ -107,6 +110,11 @@ impl Endpoint {
 
     fn listen(&self) -> corewire::Result<()> {
         self.handle(wire::MESSAGE, Self::hear_message)?;
+        self.handle(wire::MARKED_MESSAGE, Self::hear_message)?;
+        self.handle(wire::GRANT, |this, message| {
+            this.refuse(&message);
+            this.credit.hear_grant(message.peer);
+        })?;
         self.handle(wire::PROBE, Self::hear_probe)?;
         self.handle(wire::ANSWER, Self::hear_answer)?;
         self.handle(wire::RANGES, Self::hear_ranges)?;
@@ -125,51 +133,9 @@ impl Endpoint {
                 self.fail_awaited(peer, &reason);
                 self.fail_posted(peer, &reason);
                 self.served.forget(peer);
+                self.credit.forget(peer);
             }
             _ => {}
         }
-    }
-}
-
-/// The endpoints on which a queue, a counter or a domain makes progress. Each leaves before it is freed.
-#[derive(Default)]
-pub struct Endpoints(RefCell<Vec<NonNull<Endpoint>>>);
-
-impl Endpoints {
-    fn add(&self, endpoint: &Endpoint) {
-        self.remove(endpoint);
-        self.0.borrow_mut().push(endpoint.into());
-    }
-
-    pub fn remove(&self, endpoint: &Endpoint) {
-        self.0.borrow_mut().retain(|other| !ptr::eq(other.as_ptr(), endpoint));
-    }
-
-    /// Arms each one's descriptor, which it gives to `watch`. It answers `AGAIN` if one has work to do.
-    pub fn arm(&self, mut watch: impl FnMut(BorrowedFd<'_>) -> Result<()>) -> Result<()> {
-        self.try_for_each(|Endpoint { context, .. }| {
-            watch(context.descriptor()?)?;
-            Errno::AGAIN.unless(context.arm()?)
-        })
-    }
-
-    #[inline(always)]
-    pub fn progress(&self) -> Result<()> {
-        self.try_for_each(
-            #[inline(always)]
-            |endpoint| {
-                endpoint.polls.count();
-                Ok(endpoint.context.progress().map(drop)?)
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn try_for_each(&self, mut visit: impl FnMut(&Endpoint) -> Result<()>) -> Result<()> {
-        for endpoint in self.0.borrow().iter() {
-            // SAFETY: see the struct.
-            visit(unsafe { endpoint.as_ref() })?;
-        }
-        Ok(())
     }
 }

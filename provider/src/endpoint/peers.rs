@@ -98,7 +98,7 @@ impl Endpoint {
             Err(error) => {
                 if error.kind() == ErrorKind::Unreachable && !self.peers.has_explained.replace(true) {
                     explain(format_args!(
-                        "address {address}: {error}. A job on one host opens a network only with COREWIRE_NETWORK=on"
+                        "address {address}: {error}. Under `corewire exec`, a job on one host opens a network only with COREWIRE_NETWORK=on"
                     ));
                 }
                 self.fail(operation, error.into());

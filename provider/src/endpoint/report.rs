@@ -124,12 +124,6 @@ impl Reports {
         [&self.tx, &self.rx].into_iter().filter_map(|side| side.queue.get())
     }
 
-    /// Has whoever sleeps on its queues and counters arm again.
-    pub fn rouse(&self) {
-        self.queues().for_each(|cq| cq.waiter.notify());
-        self.counters.iter().filter_map(OnceCell::get).for_each(|counter| counter.waiter.notify());
-    }
-
     /// `FI_GETOPSFLAG`.
     pub fn get_defaults(&self, flags: &mut u64) -> Result<()> {
         self.named_side(*flags).map(|(side, _)| *flags = side.defaults.get())
@@ -141,9 +135,14 @@ impl Reports {
         Errno::BAD_FLAGS.unless(flags & !allowed == 0).map(|()| side.defaults.set(flags))
     }
 
-    /// Reports no more errors, since a close discards what is unfinished.
+    /// Reports nothing more. A close discards what is unfinished, and is outside the lock of the queues and counters.
     pub fn silence(&self) {
         self.is_silent.set(true);
+    }
+
+    #[inline(always)]
+    pub fn is_silent(&self) -> bool {
+        self.is_silent.get()
     }
 
     fn named_side(&self, flags: u64) -> Result<(&Side, u64)> {
@@ -168,13 +167,16 @@ impl Reports {
 impl Endpoint {
     #[inline(always)]
     pub(super) fn succeed(&self, operation: Operation, arrival: Arrival) {
+        if self.reports.is_silent() {
+            return;
+        }
         self.announce(operation, arrival);
         if let Some(counter) = self.reports.counter(operation.flags).get() {
             counter.count_success();
         }
     }
 
-    /// The same for what no counter counts.
+    /// The same for what no counter counts. It is for a call, and not for a callback.
     #[inline(always)]
     pub(super) fn announce(&self, operation: Operation, arrival: Arrival) {
         if operation.flags & FI_COMPLETION != 0
@@ -220,7 +222,7 @@ impl Endpoint {
     }
 
     fn fail_with(&self, operation: Operation, arrival: Arrival, failure: Failure, overflow: usize) {
-        if self.reports.is_silent.get() {
+        if self.reports.is_silent() {
             return;
         }
         // A peek that finds nothing is no receive that has failed.

@@ -9,11 +9,11 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::{
     Endpoint,
-    answers::{nothing, refusal},
+    answers::nothing,
     buffer::{single, vector},
     messages::{SEND_FLAGS, Send},
     report::Operation,
-    wire::{self, Request, UNWATCHED, Word},
+    wire::{self, Request, Word},
 };
 use crate::{
     errno::{Errno, Result},
@@ -87,7 +87,7 @@ impl Endpoint {
             request.word = request.word.asking(id);
             // SAFETY: the caller's promise.
             let sent = self.after_ranges(peer, ranges, || unsafe {
-                self.post((peer, tag), (request.as_bytes(), payload), wire::packing(send.flags), UNWATCHED)
+                self.post_copy((peer, tag), (request.as_bytes(), payload), wire::packing(send.flags))
             });
             self.await_answer((peer, id), (operation, result), sent)
         })
@@ -137,14 +137,11 @@ impl Endpoint {
         // A large send ends when its target has it all, or has declined it. So it needs no answer.
         let operation = Operation::new(send.context, kind, send.flags);
         self.with_peer(send.to, operation, |peer| {
-            let done = self.on_return(operation).map(|done| {
-                move |context: &_, result: corewire::Result<()>| {
-                    done(
-                        context,
-                        result.map_err(|error| {
-                            if error.kind() == ErrorKind::Declined { refusal(peer) } else { error }
-                        }),
-                    )
+            let done = self.callback(move |this, result| {
+                this.lent.update(|count| count - 1);
+                match result {
+                    Err(error) if error.kind() == ErrorKind::Declined => this.fail_declined(peer, operation),
+                    result => this.finish(operation, result),
                 }
             });
             // SAFETY: the caller's promise.

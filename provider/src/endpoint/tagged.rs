@@ -17,12 +17,12 @@ use corewire_libfabric_sys::*;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Endpoint,
+    Context, Endpoint,
     answers::nothing,
     buffer::{self, single, vector},
     messages::{CONFIRMED, SEND_FLAGS, Send},
     report::{Arrival, Operation},
-    wire::{self, UNWATCHED, Word},
+    wire::{self, Word},
 };
 use crate::{
     errno::{Errno, Result},
@@ -194,8 +194,10 @@ impl Endpoint {
     ) -> Result<bool> {
         let id = self.next_id()?;
         let (envelope, flags) = ((peer, tag, word.asking(id).0), Flags::NO_QUEUE | Flags::MORE);
+        // A close waits for the probe, which is behind it.
+        let unwatched = None::<fn(&Context, corewire::Result<()>)>;
         // SAFETY: the caller's promise.
-        match unsafe { self.context.match_send_raw(envelope, payload.clone(), flags, UNWATCHED) } {
+        match unsafe { self.context.match_send_raw(envelope, payload.clone(), flags, unwatched) } {
             Ok(Status::Retry) => Ok(false),
             Err(error) if error.kind() == ErrorKind::Limit => Ok(false),
             sent => {

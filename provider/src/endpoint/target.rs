@@ -165,7 +165,7 @@ impl Endpoint {
         let operation =
             Operation::new(ptr::null_mut(), kind, if word.flags() == 0 { 0 } else { FI_COMPLETION });
         self.succeed(operation, Arrival { source: Some(peer), len, word, ..Arrival::NOTHING });
-        if kind & FI_REMOTE_WRITE != 0 {
+        if kind & FI_REMOTE_WRITE != 0 && !self.reports.is_silent() {
             count_writes(regions);
         }
     }

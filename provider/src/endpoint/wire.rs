@@ -14,8 +14,8 @@ use crate::mr::Range;
 
 /// An untagged message. Its header is a [`Word`], or nothing if that is empty.
 pub const MESSAGE: Tag = Tag(0);
-/// Follows a tagged message whose [`Word`] asks for an answer, and has that word as its header. With an empty
-/// word it only makes a connection.
+/// Asks for an answer to the [`Word`] in its header, as after a tagged message. With an empty word it only makes a
+/// connection.
 pub const PROBE: Tag = Tag(1);
 /// Its header is an [`Answer`], and its payload what was read.
 pub const ANSWER: Tag = Tag(2);
@@ -26,6 +26,13 @@ pub const WRITE: Tag = Tag(4);
 pub const READ: Tag = Tag(5);
 /// Its payload is the operands, and then what they are compared with.
 pub const ATOMIC: Tag = Tag(6);
+/// A [`MESSAGE`] that ends a quantum of [credit](super::credit).
+pub const MARKED_MESSAGE: Tag = Tag(7);
+/// Says that a receive has taken one of those. Its header is an empty [`Word`].
+pub const GRANT: Tag = Tag(8);
+
+/// Those that ask something of their receiver.
+pub const REQUESTS: [Tag; 7] = [MESSAGE, MARKED_MESSAGE, PROBE, RANGES, WRITE, READ, ATOMIC];
 
 /// Travels with a message: 32 bits of completion data, whether it has any, and 31 bits that ask for an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -113,9 +120,6 @@ pub fn packing(flags: u64) -> Flags {
     if flags & FI_MORE != 0 { Flags::MORE } else { Flags::empty() }
 }
 
-/// For a send whose end is of no interest.
-pub const UNWATCHED: Option<fn(&Context, corewire::Result<()>)> = None;
-
 impl Endpoint {
     /// Sends an active message. `done` runs only if it is queued.
     ///
@@ -144,6 +148,23 @@ impl Endpoint {
                 ),
             }
         }
+    }
+
+    /// The same for a small message that ends no operation.
+    ///
+    /// # Safety
+    ///
+    /// The payload is valid for the call.
+    #[inline(always)]
+    pub(super) unsafe fn post_copy(
+        &self,
+        to: (Peer, Tag),
+        message: (&[u8], &View),
+        flags: Flags,
+    ) -> corewire::Result<Status> {
+        let done = self.callback(|this, _| this.copied.update(|count| count - 1));
+        // SAFETY: the caller's promise.
+        self.note_copied(unsafe { self.post(to, message, flags, done) })
     }
 
     /// Leaves a `message` alone. If it is an offer, its send fails.

@@ -135,3 +135,29 @@ PAIR(peers_that_remove_each_other_can_insert_each_other_again) {
         leave(&node);
     }
 }
+
+// As in a rank of a job that is all on one host.
+static void be_launched_alone(const char *job_only) {
+    OK(setenv("MPI_LOCALNRANKS", "1", true));
+    OK(setenv("PMI_SIZE", "1", true));
+    OK(setenv("FI_COREWIRE_JOB_ONLY", job_only, true));
+}
+
+PAIR(a_rank_of_a_job_on_one_host_reaches_an_endpoint_outside_it) {
+    be_launched_alone("");
+    struct node node = join((struct options){.caps = FI_REMOTE_COMM});
+    (rank == 0 ? send_pattern : receive_pattern)(&node, SMALL, 1);
+    leave(&node);
+}
+
+ALONE(a_job_that_keeps_to_its_one_host_is_not_offered_other_hosts) {
+    be_launched_alone("1");
+    for (int has_network = 0; has_network < 2; has_network++) {
+        OK(setenv("COREWIRE_NETWORK", has_network ? "on" : "auto", true));
+        struct fi_info *info;
+        OK(fi_getinfo(API, NULL, NULL, 0, NULL, &info));
+        EQUAL(info->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM),
+              FI_LOCAL_COMM | (has_network ? FI_REMOTE_COMM : 0));
+        fi_freeinfo(info);
+    }
+}

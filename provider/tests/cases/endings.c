@@ -1,6 +1,7 @@
 // fi_endpoint(3): opening and closing, and peers that die.
 
 #include <dirent.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -92,6 +93,90 @@ PAIR(a_send_that_has_completed_arrives_after_its_sender_has_closed) {
         for (unsigned tag = 0; tag < MESSAGES; tag++) receive_pattern(&node, SMALL, tag);
     }
     close_node(&node);
+}
+
+static void *close_endpoint(void *ep) {
+    OK(fi_close(&((struct fid_ep *)ep)->fid));
+    return NULL;
+}
+
+PAIR(a_close_waits_for_injected_messages_but_for_no_large_send_and_holds_up_no_sibling) {
+    // Well past the time that a close gives a large send.
+    enum { LONG_NAP_US = 400000 };
+    OK(setenv("COREWIRE_HELPER_THREAD", "off", true));
+    struct node node = join((struct options){.threading = FI_THREAD_SAFE});
+    (rank == 0 ? send_pattern : receive_pattern)(&node, SMALL, 0);
+    meet(&node);
+    size_t size = node.info->tx_attr->inject_size, count = 0;
+    char *bytes = rank == 0 ? patterned(size, 1) : malloc(size);
+    if (rank == 0) {
+        struct fid_ep *closing = node.ep;
+        node.ep = open_sibling(&node);
+        fi_addr_t sibling = insert(&node, name_of(node.ep));
+        POST(&node, fi_tsend(closing, mapped(LARGE), LARGE, NULL, sibling, 1, NULL));
+        while (fi_inject(closing, bytes, size, node.peer) == 0) count++;
+        pthread_t thread;
+        OK(pthread_create(&thread, NULL, close_endpoint, closing));
+        usleep(LONG_NAP_US);
+        node.peer = sibling;
+        send_pattern(&node, SMALL, 2);
+        receive_pattern(&node, SMALL, 2);
+        tell(&count, sizeof count);
+        OK(pthread_join(thread, NULL));
+    } else {
+        for (hear(&count, sizeof count); count > 0; count--) {
+            POST(&node, fi_recv(node.ep, memset(bytes, 0, size), size, NULL, FI_ADDR_UNSPEC, bytes));
+            EXPECT(DONE(node.rx, bytes).len == size && has_pattern(bytes, size, 1));
+        }
+    }
+    leave(&node);
+}
+
+PAIR(a_target_that_closes_answers_all_that_it_has_served) {
+    // The credit of an origin that reads no queue covers the requests, and not their answers.
+    enum { READS = 15000, SIZE = 256 };
+    struct node node = join(
+        (struct options){.caps = FI_RMA | FI_RMA_EVENT, .progress = FI_PROGRESS_MANUAL, .counters = true});
+    char *bytes = patterned(SIZE, rank), byte = 0;
+    struct fid_mr *region = expose(&node, bytes, SIZE, FI_REMOTE_READ, 1);
+    meet(&node);
+    if (rank == 0) {
+        for (int i = 0; i < READS; i++) {
+            ssize_t status;
+            // The helper thread sends what is queued.
+            while ((status = fi_read(node.ep, bytes, SIZE, NULL, node.peer, 0, 1, NULL)) == -FI_EAGAIN)
+                usleep(100);
+            OK(status);
+        }
+        hear(&byte, 1);
+        usleep(NAP_US);
+        for (int i = 0; i < READS; i++) DONE(node.tx, NULL);
+    } else {
+        while (fi_cntr_read(node.remote_reads) < READS) progress(&node);
+        tell(&byte, 1);
+    }
+    OK(fi_close(&region->fid));
+    close_node(&node);
+}
+
+PAIR(a_large_write_to_a_target_that_closes_is_not_blamed_on_its_key) {
+    struct node node = join((struct options){.caps = FI_RMA, .progress = FI_PROGRESS_MANUAL});
+    char *bytes = mapped(LARGE), byte = 0;
+    expose(&node, bytes, LARGE, FI_REMOTE_WRITE, 1);
+    flush_to_rank_1(&node);
+    if (rank == 0) {
+        hear(&byte, 1);
+        POST(&node, fi_write(node.ep, bytes, LARGE, NULL, node.peer, 0, 1, bytes));
+        tell(&byte, 1);
+        int error = FAILED(node.tx, bytes).err;
+        EXPECT(error == FI_ENOTCONN || error == FI_ECONNRESET);
+    } else {
+        tell(&byte, 1);
+        hear(&byte, 1);
+        // The helper thread takes the offer, and serves nothing.
+        usleep(NAP_US);
+    }
+    OK(fi_close(&node.ep->fid));
 }
 
 // Rank 1 dies, with no chance to say so. Rank 0 returns once it has.

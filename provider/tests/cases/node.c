@@ -41,6 +41,7 @@ struct node open_node(struct options options) {
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS | options.order;
     hints->domain_attr->av_type = options.av_type;
     hints->domain_attr->threading = options.threading;
+    hints->domain_attr->data_progress = options.progress;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->mr_mode = options.mr_mode;
     OK(fi_getinfo(API, NULL, NULL, 0, hints, &node.info));

@@ -46,6 +46,7 @@ struct options {
     enum fi_wait_obj wait;
     enum fi_av_type av_type;
     enum fi_threading threading;
+    enum fi_progress progress;
     int mr_mode; // used whether the provider needs it or not
     size_t min_multi_recv;
     bool counters;

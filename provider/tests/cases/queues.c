@@ -96,7 +96,7 @@ PAIR(an_error_waits_to_be_read_and_can_be_put_in_words) {
         error = (struct fi_cq_err_entry){.err_data = details, .err_data_size = 16};
         EQUAL(fi_cq_readerr(node.rx, &error, 0), 1);
         EXPECT(error.err == FI_ETRUNC && error.err_data_size <= 16 && !details[16]);
-        EXPECT(!error.err_data_size || error.err_data == details);
+        EQUAL(error.err_data, details);
         EXPECT(strlen(fi_cq_strerror(node.rx, error.prov_errno, error.err_data, NULL, 0)) > 0);
         EXPECT(strlen(fi_cq_strerror(node.rx, error.prov_errno, error.err_data, words, 8)) > 0);
         EXPECT(strlen(words) < 8);
@@ -207,6 +207,24 @@ PAIR(a_blocking_read_is_woken_by_an_entry_that_another_thread_causes) {
     EQUAL(answer_of(&receiver), -FI_EAVAIL);
     FAILED(node.rx, received);
     leave(&node);
+}
+
+ALONE(a_blocking_read_is_woken_by_an_endpoint_that_is_enabled_later) {
+    struct node node = open_node((struct options){.threading = FI_THREAD_SAFE}), late = node;
+    struct fi_cq_attr queue = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+    OK(fi_cq_open(node.domain, &queue, &late.rx, NULL));
+    late.tx = late.rx;
+    struct sleeper sleeper;
+    start_sleeper(&sleeper, late.rx);
+    late.ep = open_sibling(&late);
+    char byte;
+    OK(fi_recv(late.ep, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+    POST(&node, fi_inject(node.ep, "x", 1, insert(&node, name_of(late.ep))));
+    while (!sleeper.answer) progress(&node);
+    EXPECT(answer_of(&sleeper) == 1 && byte == 'x');
+    OK(fi_close(&late.ep->fid));
+    OK(fi_close(&late.rx->fid));
+    close_node(&node);
 }
 
 static struct pollfd descriptor_of(struct fid_cq *queue) {

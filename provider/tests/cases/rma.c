@@ -69,7 +69,9 @@ static void expect_refused(const struct node *node, uint64_t direction, size_t s
     if (direction == FI_WRITE)
         POST(node, fi_write(node->ep, bytes, size, NULL, node->peer, offset, key, bytes));
     else POST(node, fi_read(node->ep, bytes, size, NULL, node->peer, offset, key, bytes));
-    EQUAL(FAILED(node->tx, bytes).flags, FI_RMA | direction);
+    struct fi_cq_err_entry error = FAILED(node->tx, bytes);
+    EQUAL(error.err, FI_EACCES);
+    EQUAL(error.flags, FI_RMA | direction);
     EXPECT(has_pattern(bytes, size, 9));
     free(bytes);
 }

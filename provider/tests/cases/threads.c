@@ -90,3 +90,24 @@ PAIR(threads_with_their_own_domains_need_no_lock) {
     run(workers);
     for (unsigned i = 0; i < THREADS; i++) leave(&workers[i].node);
 }
+
+static atomic_bool has_finished;
+
+static void *read_queue(void *queue) {
+    while (!has_finished) EXPECT_EMPTY(queue);
+    return NULL;
+}
+
+ALONE(control_calls_are_safe_beside_a_thread_that_has_the_domain_to_itself) {
+    struct node node = open_node((struct options){.threading = FI_THREAD_DOMAIN});
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, read_queue, node.rx));
+    for (int round = 0; round < 5; round++) {
+        struct fid_ep *ep = open_sibling(&node);
+        for (int i = 0; i < 1000; i++) name_of(ep);
+        OK(fi_close(&ep->fid));
+    }
+    has_finished = true;
+    OK(pthread_join(thread, NULL));
+    close_node(&node);
+}
