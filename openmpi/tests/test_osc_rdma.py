@@ -1,4 +1,4 @@
-"""One-sided programs that osc/rdma gets wrong unless the components step in."""
+"""One-sided programs that osc/rdma or osc/sm gets wrong unless the components step in."""
 
 import unittest
 
@@ -22,5 +22,11 @@ class OscRdma(unittest.TestCase):
         outcome = run(2, ["--mca", "osc_rdma_max_attach", "64", program("attached")])
         self.assertEqual(outcome.status, MPI_ERR_RMA_ATTACH, outcome.describe())
 
-    def test_a_get_accumulate_of_any_shape_fetches_what_was_there(self) -> None:
+    def test_a_get_accumulate_of_any_shape_fetches_what_was_there_and_no_accumulate_leaks(self) -> None:
         run(2, [program("fetched")]).check_carried(range(2))
+
+    def test_pairs_are_accumulated_and_their_padding_is_spared(self) -> None:
+        run(2, [program("pairs")]).check_carried(range(2))
+
+    def test_pairs_are_accumulated_across_hosts(self) -> None:
+        run(3, [program("pairs")], launcher=across_hosts(2)).check_carried(range(3), transport="tcp")

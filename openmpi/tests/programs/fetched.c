@@ -1,8 +1,11 @@
 // MPI_Get_accumulate with a derived datatype, and with a count that ends in a short piece, gives what was there.
+// An accumulate for which there is no atomic keeps no memory.
+
+#include <malloc.h>
 
 #include "check.h"
 
-enum { ITEMS = 1030, FEW = 5 };
+enum { ITEMS = 1030, FEW = 5, REPEATS = 2000 };
 
 static int memory[ITEMS], given[ITEMS], found[2 * ITEMS];
 
@@ -24,6 +27,19 @@ static void fetch(int count, int spacing, MPI_Op op, MPI_Win window) {
     MPI_Type_free(&spaced);
 }
 
+static size_t heap_after_accumulates(int count, MPI_Datatype type, MPI_Win window) {
+    for (int i = 0; i < REPEATS; i++)
+        MPI_Accumulate(given, count, type, (rank + 1) % ranks, 0, count, type, MPI_MAX, window);
+    MPI_Win_fence(0, window);
+    return mallinfo2().uordblks;
+}
+
+// A leak would be of 128 bytes a call, or more.
+static void keep_nothing(int count, MPI_Datatype type, MPI_Win window) {
+    size_t before = heap_after_accumulates(count, type, window);
+    CHECK(heap_after_accumulates(count, type, window) < before + REPEATS * 64);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     MPI_Win window;
@@ -33,6 +49,12 @@ int main(void) {
         fetch(FEW, 2, ops[i], window);
         fetch(ITEMS, 1, ops[i], window);
     }
+    MPI_Datatype two;
+    MPI_Type_contiguous(2, MPI_INT, &two);
+    MPI_Type_commit(&two);
+    keep_nothing(1, MPI_INT, window);
+    keep_nothing(1, two, window);
+    MPI_Type_free(&two);
     MPI_Win_free(&window);
     MPI_Finalize();
 }
