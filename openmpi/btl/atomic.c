@@ -4,6 +4,7 @@
 #include "completion.h"
 #include "key.h"
 #include "regions_lock.h"
+#include "retry.h"
 
 enum { NO_SUCH_OP = UINT32_MAX };
 
@@ -42,6 +43,31 @@ static const void *value_in(const uint64_t *word, int flags) {
     return (const char *)word + (second_half ? sizeof(uint32_t) : 0);
 }
 
+// `request` points to the copies that follow it.
+struct late_atomic {
+    struct retry retry;
+    cw_atomic_request request;
+    uint8_t key[CW_KEY_SIZE];
+    uint64_t operand, expected;
+};
+
+static cw_status start_late_atomic(const struct retry *retry) {
+    return cw_atomic(context, &((const struct late_atomic *)retry)->request, &retry->completion);
+}
+
+// osc/rdma releases a lock from the callback of a put, and if that is refused it makes progress until it is not.
+// There can be no progress inside a callback, so such an atomic has to be kept.
+__attribute__((cold)) static int start_later(const cw_atomic_request *request, size_t width,
+                                             const cw_completion *completion) {
+    struct late_atomic *atomic = retry_make(sizeof *atomic, start_late_atomic, completion);
+    atomic->request = *request;
+    atomic->request.key = memcpy(atomic->key, request->key, sizeof atomic->key);
+    atomic->request.operand = memcpy(&atomic->operand, request->operand, width);
+    atomic->request.expected = memcpy(&atomic->expected, request->expected, width);
+    retry_add(&retry_atomics, &atomic->retry);
+    return OPAL_SUCCESS;
+}
+
 // `request` has all but what follows from the other arguments.
 static inline int start(cw_atomic_request *request, const handle_t *handle, int flags, uint64_t operand,
                         uint64_t expected, const cw_completion *completion) {
@@ -59,7 +85,7 @@ static inline int start(cw_atomic_request *request, const handle_t *handle, int 
     while (key_take_another(&key, status, request->remote, width(flags)));
     // After a refusal the caller would make progress. That is invalid only inside a callback.
     if (OPAL_UNLIKELY(status == CW_RETRY) && cw_progress(context) == CW_ERROR_INVALID)
-        return deferred_add(request, width(flags), completion);
+        return start_later(request, width(flags), completion);
     return completion_answer(status, completion);
 }
 

@@ -4,6 +4,8 @@
 
 #include <limits.h>
 
+#include "retry.h"
+
 // With room for ob1's header on top, a message whose length is a power of two needs no odd last fragment.
 enum { PAYLOAD = 32 << 10, HEADER_ROOM = 64 };
 
@@ -90,8 +92,8 @@ void module_open(bool threads) {
 
 // The context makes its own progress. This only starts what has been waiting for room.
 int module_progress(void) {
-    if (OPAL_UNLIKELY(deferred_count > 0)) deferred_start_all();
-    if (OPAL_UNLIKELY(overflow_count > 0)) send_overflow();
+    if (OPAL_UNLIKELY(retry_is_pending(&retry_atomics))) retry_start_all(&retry_atomics);
+    if (OPAL_UNLIKELY(retry_is_pending(&retry_messages))) retry_start_all(&retry_messages);
     return 0;
 }
 

@@ -59,9 +59,6 @@ int send_commit(mca_btl_base_module_t *btl, endpoint_t *endpoint, mca_btl_base_d
 int send_immediate(mca_btl_base_module_t *btl, endpoint_t *endpoint, opal_convertor_t *convertor,
                    void *header, size_t header_length, size_t length, uint8_t order, uint32_t flags,
                    mca_btl_base_tag_t tag, mca_btl_base_descriptor_t **descriptor);
-// How many control messages have found no room, and the call that tries them again.
-extern atomic_size_t overflow_count;
-void send_overflow(void);
 
 // memory.c
 handle_t *memory_register(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *base, size_t length,
@@ -89,11 +86,5 @@ int atomic_compare_swap(mca_btl_base_module_t *btl, endpoint_t *endpoint, void *
                         handle_t *local_handle, handle_t *remote_handle, uint64_t expected, uint64_t value,
                         int flags, int order, mca_btl_base_rdma_completion_fn_t callback, void *origin,
                         void *data);
-
-// deferred.c
-extern atomic_size_t deferred_count;
-// `width` is that of the operand, in bytes.
-int deferred_add(const cw_atomic_request *request, size_t width, const cw_completion *completion);
-void deferred_start_all(void);
 
 #endif

@@ -4,27 +4,19 @@
 // When a peer's backlog is full, ob1 keeps a send and tries it again. It does not reliably do so for a control
 // message, so one of those overflows to the heap. The operations under way bound their number.
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/queue.h>
 
 #include "module.h"
+#include "retry.h"
 
 struct fragment {
     mca_btl_base_descriptor_t descriptor;
     mca_btl_base_segment_t segment;
     // The reservation in whose scratch it lies. If it is 0, the fragment and then its bytes are on the heap.
     uint64_t reservation;
-    endpoint_t *endpoint;
-    mca_btl_base_tag_t tag;
-    STAILQ_ENTRY(fragment) link;
 };
 
 _Static_assert(sizeof(struct fragment) <= 256, "a fragment must fit the least CW_LIMIT_SCRATCH");
-
-static STAILQ_HEAD(, fragment) overflow = STAILQ_HEAD_INITIALIZER(overflow);
-static pthread_mutex_t overflow_lock = PTHREAD_MUTEX_INITIALIZER;
-atomic_size_t overflow_count;
 
 // What btl_send returns for a message that has gone.
 enum { SENT = 1 };
@@ -102,49 +94,35 @@ static void on_sent(cw_context *from UNUSED, cw_status status, void *const *stat
     finish(endpoint, state[1], true, status == CW_OK ? OPAL_SUCCESS : failure_report("send to", endpoint->proc));
 }
 
-static int add_to_overflow(struct fragment *fragment, endpoint_t *endpoint, mca_btl_base_tag_t tag) {
-    fragment->endpoint = endpoint;
-    fragment->tag = tag;
-    pthread_mutex_lock(&overflow_lock);
-    STAILQ_INSERT_TAIL(&overflow, fragment, link);
-    overflow_count++;
-    pthread_mutex_unlock(&overflow_lock);
+// The send of a fragment that is on the heap.
+struct late_send {
+    struct retry retry;
+    cw_peer peer;
+    mca_btl_base_tag_t tag;
+    mca_btl_base_segment_t bytes;
+};
+
+static cw_status start_late_send(const struct retry *retry) {
+    const struct late_send *send = (const struct late_send *)retry;
+    return cw_send(context, send->peer, send->tag, NULL, 0, send->bytes.seg_addr.pval, send->bytes.seg_len, 0,
+                   &retry->completion);
+}
+
+static int send_later(const struct fragment *fragment, cw_peer peer, mca_btl_base_tag_t tag,
+                      const cw_completion *completion) {
+    struct late_send *send = retry_make(sizeof *send, start_late_send, completion);
+    send->peer = peer;
+    send->tag = tag;
+    send->bytes = fragment->segment;
+    retry_add(&retry_messages, &send->retry);
     return OPAL_SUCCESS;
-}
-
-// Takes the first fragment off the overflow and sends it, unless there is none or it still finds no room.
-static struct fragment *send_first(cw_status *status) {
-    pthread_mutex_lock(&overflow_lock);
-    struct fragment *fragment = STAILQ_FIRST(&overflow);
-    if (fragment) {
-        // Its completion may free it on another thread before the call returns.
-        STAILQ_REMOVE_HEAD(&overflow, link);
-        cw_completion completion = {sizeof completion, on_sent, {fragment->endpoint, fragment}};
-        *status = cw_send(context, fragment->endpoint->peer, fragment->tag, NULL, 0, fragment->segment.seg_addr.pval,
-                          fragment->segment.seg_len, 0, &completion);
-        if (*status == CW_RETRY) {
-            STAILQ_INSERT_HEAD(&overflow, fragment, link);
-            fragment = NULL;
-        } else {
-            overflow_count--;
-        }
-    }
-    pthread_mutex_unlock(&overflow_lock);
-    return fragment;
-}
-
-void send_overflow(void) {
-    cw_status status;
-    for (struct fragment *fragment; (fragment = send_first(&status));) {
-        if (status != CW_QUEUED) on_sent(context, status, (void *[]){fragment->endpoint, fragment});
-    }
 }
 
 int send_commit(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint,
                 mca_btl_base_descriptor_t *descriptor, mca_btl_base_tag_t tag) {
     struct fragment *fragment = (struct fragment *)descriptor;
-    if (OPAL_UNLIKELY(!fragment->reservation)) return add_to_overflow(fragment, endpoint, tag);
     cw_completion completion = {sizeof completion, on_sent, {endpoint, descriptor}};
+    if (OPAL_UNLIKELY(!fragment->reservation)) return send_later(fragment, endpoint->peer, tag, &completion);
     cw_status status = cw_commit(context, fragment->reservation, tag, 0, fragment->segment.seg_len,
                                  CW_COMMIT_KEEP_SCRATCH, &completion);
     if (status == CW_QUEUED) return OPAL_SUCCESS;

@@ -5,6 +5,7 @@
 #include "key.h"
 #include "ob1.h"
 #include "regions_lock.h"
+#include "retry.h"
 
 static cw_transfer describe(const endpoint_t *endpoint, void *local, uint64_t remote, size_t length) {
     return (cw_transfer){.size = sizeof(cw_transfer),
@@ -66,7 +67,7 @@ int transfer_flush(mca_btl_base_module_t *btl UNUSED, endpoint_t *endpoint) {
     do {
         context_progress();
         module_progress();
-    } while (deferred_count > 0 || device_gets > 0);
+    } while (retry_is_pending(&retry_atomics) || device_gets > 0);
     cw_status status = cw_flush(context, endpoint ? endpoint->peer : CW_ALL_PEERS);
     return status == CW_OK ? OPAL_SUCCESS : failure_report("flush", NULL);
 }
