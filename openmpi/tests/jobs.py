@@ -17,6 +17,9 @@ BUILD = Path(os.environ["TEST_BUILD"])
 EVERYTHING = os.environ["TEST_EVERYTHING"] == "true"
 SERIES = 5 if " 5." in subprocess.check_output(["mpirun", "--version"], text=True) else 4
 
+# A job is taken to hang after this long. Its ranks yield as they wait, which on a busy machine slows it many times over.
+SECONDS = 300
+
 COREWIRE = [str(BUILD / "corewire"), "mpirun"]
 BTL_ALONE = [*COREWIRE, "--btl"]
 TWO_HOSTS = [str(Path(__file__).parents[2] / "scripts/hosts"), "2"]
@@ -93,7 +96,7 @@ def run(
     launcher: Sequence[str] = COREWIRE,
     variables: Mapping[str, str] | None = None,
     directory: Path | None = None,
-    seconds: int = 60,
+    seconds: int = SECONDS,
 ) -> Outcome:
     shared_before = set(Path("/dev/shm").iterdir())
     with (

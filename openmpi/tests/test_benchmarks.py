@@ -24,18 +24,16 @@ class Benchmark(unittest.TestCase):
     def setUp(self) -> None:
         self.directory = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def run_job(self, ranks: int, command: Sequence[str], seconds: int) -> Outcome:
+    def run_job(self, ranks: int, command: Sequence[str]) -> Outcome:
         launcher, variables = self.setup.launcher(), self.setup.variables()
-        return run(
-            ranks, command, launcher=launcher, variables=variables, directory=self.directory, seconds=seconds
-        )
+        return run(ranks, command, launcher=launcher, variables=variables, directory=self.directory)
 
     def hpc_challenge_passes_its_checks(self) -> None:
         rows = 2 if EVERYTHING else 1
         ranks = 2 * rows
         settings = re.sub(r"\d+(?= +Ps\n)", str(rows), HPCC_EXAMPLE.read_text())
         (self.directory / "hpccinf.txt").write_text(settings)
-        outcome = self.run_job(ranks, ["hpcc"], seconds=300)
+        outcome = self.run_job(ranks, ["hpcc"])
         outcome.check_carried(range(ranks), least_bytes=1 << 20, transport=self.setup.transport)
         outcome.check_tidy()
         report = (self.directory / "hpccoutf.txt").read_text()
@@ -50,7 +48,7 @@ class Benchmark(unittest.TestCase):
     def netpipe_finds_every_size_intact(self) -> None:
         largest = 8 << 20 if EVERYTHING else 1 << 20
         command = [*SEPARATE_LOGS, "NPopenmpi", "-i", "-n", "20", "-u", str(largest)]
-        outcome = self.run_job(2, command, seconds=60)
+        outcome = self.run_job(2, command)
         outcome = replace(outcome, output=outcome.output + "".join(take_logs(self.directory)))
         outcome.check_carried(range(2), least_bytes=1 << 20, transport=self.setup.transport)
         verdicts = re.findall(r"(\d+) bytes +\d+ times --> +(.*)", outcome.output)

@@ -13,7 +13,7 @@ def buffers() -> Path:
 
 class Collectives(unittest.TestCase):
     def passes(self, ranks: int, *command: str | Path) -> None:
-        outcome = run(ranks, command, seconds=300)
+        outcome = run(ranks, command)
         outcome.check_carried(range(ranks))
         outcome.check_tidy()
 
@@ -23,13 +23,13 @@ class Collectives(unittest.TestCase):
                 self.passes(ranks, buffers())
 
     def test_they_cross_hosts(self) -> None:
-        run(4, [buffers()], launcher=across_hosts(2), seconds=300).check_carried([0, 2], transport="tcp")
+        run(4, [buffers()], launcher=across_hosts(2)).check_carried([0, 2], transport="tcp")
 
     def test_predefined_reductions_run_on_corewire_and_the_others_elsewhere(self) -> None:
         self.passes(3, program("coll_reductions"))
 
     def test_groups_come_and_go_with_their_communicators(self) -> None:
-        self.passes(3, program("coll_communicators"), "100000" if EVERYTHING else "3000")
+        self.passes(3, program("coll_communicators"), "25000" if EVERYTHING else "750")
 
     def test_lengths_that_differ_are_an_error_and_no_rank_hangs(self) -> None:
         outcome = run(3, [program("coll_failures")])

@@ -37,7 +37,6 @@ class OverTcp(unittest.TestCase):
                 launcher=across_hosts(slots, self.launcher),
                 variables={**NETWORKS[self.network], **(variables or {})},
                 directory=Path(directory),
-                seconds=60,
             )
         outcome.check_carried(range(2 * slots), transport=self.network)
         return outcome

@@ -19,6 +19,9 @@ class Part(unittest.TestCase):
 
     def fails_nothing_that_the_control_passes(self) -> None:
         arguments = [self.part, f"--ranks={self.ranks}"]
+        # These assert how long a task takes, and so fail now and then on a busy machine, on any transport.
+        if not EVERYTHING:
+            arguments.append("--without=test_util_pool.*")
         self.setup.run_suite("mpi4py-suite", arguments, one_sided=self.part == "one_sided")
 
 

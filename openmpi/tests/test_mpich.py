@@ -45,7 +45,7 @@ def sample(*directories: str) -> str:
 
 
 def load_tests(loader: unittest.TestLoader, _found: unittest.TestSuite, _pattern: str) -> unittest.TestSuite:
-    quickly = ("--cases-each=1", "--jobs=2", "--seconds=60")
+    quickly = ("--cases-each=1", "--jobs=2")
     tests = [
         Cases("sample", Setup(), sample(*SAMPLE), *quickly),
         Cases("sample", Setup("tcp"), sample("datatype", "comm", "rma"), *quickly),

@@ -1,5 +1,7 @@
 // What the MPI test programs share: start-up, a check that ends the job, and data that names its own origin.
 
+#include <limits.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -54,6 +56,18 @@ static inline long peak_kib(void) {
     struct rusage usage;
     CHECK(!getrusage(RUSAGE_SELF, &usage));
     return usage.ru_maxrss;
+}
+
+// The least that the heap grows in any of a few calls of `work`. A leak shows in each, and a pool that fills does not.
+static inline long steady_growth(void (*work)(void *argument), void *argument) {
+    long least = LONG_MAX;
+    for (int call = 0; call < 4; call++) {
+        long before = (long)mallinfo2().uordblks;
+        work(argument);
+        long growth = (long)mallinfo2().uordblks - before;
+        if (growth < least) least = growth;
+    }
+    return least;
 }
 
 // Swaps a message of each protocol with `peer`, which does the same.

@@ -1,6 +1,5 @@
 // Collectives on communicators that come and go. The argument is how many are made and freed in a row.
 
-#include <malloc.h>
 #include <pthread.h>
 
 #include "coll.h"
@@ -15,19 +14,18 @@ static void a_communicator_has_a_group_only_between_its_first_collective_and_its
     CHECK(groups() == 0);
 }
 
-static size_t heap_after(int copies) {
-    for (int i = 0; i < copies; i++) {
+static void make_and_free(void *copies) {
+    for (int i = 0; i < *(int *)copies; i++) {
         MPI_Comm copy;
         MPI_Comm_dup(MPI_COMM_WORLD, &copy);
         if (i % 3) check_sum_of_ranks(copy, i % 3 == 1);
         MPI_Comm_free(&copy);
     }
-    return mallinfo2().uordblks;
 }
 
+// A leak would take a block of 32 bytes or more, for at least every third.
 static void many_copies_leave_nothing(int copies) {
-    size_t warm = heap_after(300);
-    CHECK(heap_after(copies) < warm + (64 << 10) && groups() == 0 && ran_on_corewire());
+    CHECK(steady_growth(make_and_free, &copies) < 8L * copies && groups() == 0 && ran_on_corewire());
 }
 
 // The others start only once rank 0 has freed all that it may, and used its arrays for something else.

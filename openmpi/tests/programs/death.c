@@ -12,8 +12,9 @@ int main(void) {
 
     start(MPI_THREAD_SINGLE);
     exchange(MPI_COMM_WORLD, !rank, 0);
-    MPI_Barrier(MPI_COMM_WORLD);
+    // Rank 1 dies only once rank 0 needs nothing more from it but the message that never comes.
+    if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+    MPI_Recv(NULL, 0, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (rank == 1) raise(SIGKILL);
-    MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     CHECK(!"a dead rank sent a message");
 }
