@@ -27,6 +27,7 @@ use super::{
     Core, Sleepers,
     alarm::{self, Timer, WakeUp},
     stand_in::Helped,
+    sync::register_for_heavy_fences,
 };
 use crate::{logging, params};
 
@@ -128,6 +129,7 @@ struct Helper {
     passes: u64,
     /// When it last had anything to serve.
     last_served: Instant,
+    has_visited: bool,
 }
 
 // SAFETY: it reaches the worker only under the lock, and runs and drops nothing of the user's but transports, which are
@@ -139,7 +141,8 @@ impl Helper {
         let bell = Timer::new().map_err(|cause| Error::system("create the helper thread's timer", cause))?;
         let socket = core.quietly(|worker| worker.stack.endpoints.helper_socket())?.transpose()?;
         core.standby.bell.get_or_init(|| bell);
-        Ok(Self { core: core.into(), socket, passes: core.passes(), last_served: Instant::now() })
+        let (passes, last_served) = (core.passes(), Instant::now());
+        Ok(Self { core: core.into(), socket, passes, last_served, has_visited: false })
     }
 
     fn spawn(mut self) -> Result<JoinHandle<()>> {
@@ -195,6 +198,10 @@ impl Helper {
     /// Makes passes until one finds nothing. Returns the terms for its sleep, or `None` if the owner is there.
     fn visit(&mut self) -> Option<Sleep> {
         let (core, mut total) = (self.core(), Helped::default());
+        if !mem::replace(&mut self.has_visited, true) {
+            // Its first fence might otherwise wait for this, with the owner locked out.
+            register_for_heavy_fences();
+        }
         loop {
             let (helped, terms) = fork::undisturbed(|| self.pass(total))??;
             (total.kept, total.served) = (total.kept + helped.kept, total.served + helped.served);

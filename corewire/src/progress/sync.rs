@@ -12,7 +12,7 @@ pub use std::{
     thread::yield_now,
 };
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::{MembarrierCommand, membarrier, membarrier_query};
 
 /// A thread earns the bias by taking the mutex so many times in a row, which takes far longer than a heavy fence.
 pub const STREAK: u32 = 4096;
@@ -43,14 +43,25 @@ pub fn light_fence() {
     compiler_fence(SeqCst);
 }
 
-/// Returns whether the system has heavy fences for this process.
+/// Returns whether the system has heavy fences for this process. It registers for them only if that takes no time.
 pub fn allow_heavy_fences() -> bool {
+    // A directory has two links, and one for each directory in it.
+    let is_only_thread = rustix::fs::stat("/proc/self/task").is_ok_and(|threads| threads.st_nlink == 3);
+    match is_only_thread {
+        true => register_for_heavy_fences(),
+        false => membarrier_query().contains_command(MembarrierCommand::PrivateExpedited),
+    }
+}
+
+/// The first call in a process that has several threads waits for an RCU grace period, which is some 10 ms.
+pub fn register_for_heavy_fences() -> bool {
     membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok()
 }
 
 /// Has every running thread of the process pass a full fence. Returns false if there must be no other.
 pub fn heavy_fence() -> bool {
-    let is_allowed = membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+    let fence = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+    let is_allowed = fence() || (register_for_heavy_fences() && fence());
     if !is_allowed {
         // A filter that came after the open has denied it. A store lands within microseconds in any case.
         std::thread::sleep(Duration::from_millis(10));
