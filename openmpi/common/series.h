@@ -22,6 +22,7 @@
 #include <opal/util/proc.h>
 
 #define UNUSED __attribute__((unused))
+#define FLATTENED __attribute__((flatten))
 #define EXPORTED __attribute__((visibility("default")))
 
 // Whether the Open MPI in this process is of the series that the components were built for, with structs of the

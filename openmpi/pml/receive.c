@@ -61,7 +61,7 @@ static inline int receive_and_wait(const cw_match *match, void *buffer, size_t c
     return blocked.result;
 }
 
-static void on_request_received(cw_context *from UNUSED, cw_status status, void *const *state) {
+FLATTENED static void on_request_received(cw_context *from UNUSED, cw_status status, void *const *state) {
     struct request *request = state[WAITER];
     if (!context) return;
     // A rank that has finished has simply sent no more, and the program may still cancel the receive.
@@ -89,7 +89,7 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int source, int 
     return result;
 }
 
-int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
+FLATTENED int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int source, int tag, ompi_communicator_t *comm,
               ompi_request_t **request) {
     cw_match match = communicator_match(comm, source, tag);
     *request = receive_into(request_take(comm), &match, buffer, count, type);

@@ -26,7 +26,7 @@ static void release(struct request *request) {
     if (OPAL_THREAD_ADD_FETCH32(&request->holders, -1) == 0) unmake(request);
 }
 
-static int on_free(ompi_request_t **base) {
+int request_free(ompi_request_t **base) {
     struct request *request = (struct request *)*base;
     *base = MPI_REQUEST_NULL;
     OMPI_REQUEST_FINI(&request->base);
@@ -62,7 +62,7 @@ static int on_cancel(ompi_request_t *base, int complete UNUSED) {
 static void construct(struct request *request) {
     request->base.req_type = OMPI_REQUEST_PML;
     request->base.req_start = requests_start;
-    request->base.req_free = on_free;
+    request->base.req_free = request_free;
     request->base.req_cancel = on_cancel;
     request->receipt.size = sizeof request->receipt;
 }

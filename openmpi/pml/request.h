@@ -44,6 +44,9 @@ struct request *request_next(void);
 // Ends its operation. The rest of the status has been filled in.
 void request_complete(struct request *request, int error);
 
+// What MPI_Request_free does.
+int request_free(ompi_request_t **request);
+
 // For a receive that the library has given up: it stays pending until it is cancelled.
 void request_await_cancel(struct request *request);
 

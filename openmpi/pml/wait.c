@@ -1,7 +1,7 @@
 // MPI_Wait and MPI_Waitall. Open MPI's own set up a hand-over between threads, and poll every component.
 // These first poll the context for a short while, which is usually enough, and leave the rest to those.
 
-#include "pml.h"
+#include "request.h"
 
 static ompi_request_fns_t usual;
 
@@ -24,16 +24,19 @@ static inline void finish(ompi_request_t **request, ompi_status_public_t *status
         return;
     }
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, (*request)->req_status, false);
-    ompi_request_free(request);
+    if ((*request)->req_type == OMPI_REQUEST_PML)
+        request_free(request);
+    else
+        ompi_request_free(request);
 }
 
-static int wait_one(ompi_request_t **request, ompi_status_public_t *status) {
+FLATTENED static int wait_one(ompi_request_t **request, ompi_status_public_t *status) {
     if (!soon_succeeds(*request)) return usual.req_wait(request, status);
     finish(request, status);
     return MPI_SUCCESS;
 }
 
-static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses) {
+FLATTENED static int wait_all(size_t count, ompi_request_t **requests, ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++) {
         if (!soon_succeeds(requests[i])) return usual.req_wait_all(count, requests, statuses);
     }
