@@ -119,7 +119,11 @@ fn serve<T: Serialize>(
     set_parent_process_death_signal(Some(Signal::KILL))?;
     ensure!(getppid() == Some(launcher), "the launcher has already ended");
     // SAFETY: a rank has one thread so far.
-    unsafe { env::set_var("COREWIRE_LAUNCHER_PID", launcher.to_string()) };
+    unsafe {
+        env::set_var("COREWIRE_LAUNCHER_PID", launcher.to_string());
+        // The ranks are one job, though they connect by addresses.
+        env::set_var("COREWIRE_PEER_WRITES", env::var_os("COREWIRE_PEER_WRITES").unwrap_or("all".into()));
+    }
     let outcome: Outcome<T> =
         work(seat).map_err(|error| (epoch.elapsed(), format!("rank {}: {error:#}", seat.rank)));
     seat.board.post(seat.rank, Topic::Outcome, &serde_json::to_vec(&outcome)?)
