@@ -67,6 +67,12 @@ impl Directory {
         self.entries().identities.get(&peer).copied()
     }
 
+    /// The number that the next new identity gets.
+    #[doc(hidden)]
+    pub fn next_number(&self) -> Peer {
+        Peer(self.entries().next)
+    }
+
     /// Frees the entry of `peer`.
     #[doc(hidden)]
     pub fn forget(&self, peer: Peer) {

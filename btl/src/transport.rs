@@ -132,10 +132,11 @@ pub unsafe trait Btl: Send {
         let _ = (peer, port);
     }
 
-    /// Offers a TCP socket that another listener has accepted. The transport takes it if it starts with its own handshake.
+    /// Offers a TCP socket that another listener has accepted. The transport takes it if it starts with its own handshake,
+    /// and gives that so much `time`.
     #[doc(hidden)]
-    fn admit(&mut self, socket: &mut Option<Uninherited>) {
-        let _ = socket;
+    fn admit(&mut self, socket: &mut Option<Uninherited>, time: Duration) {
+        let _ = (socket, time);
     }
 
     /// Gives up on a peer, which must not take that for a clean close. [`Event::Failed`] follows, with `reason`.

@@ -30,8 +30,7 @@ struct Fields {
 /// trusted.
 ///
 /// It has what `shm` needs, and `tcp`'s best three endpoints on IPv4, or else its best on IPv6. Two contexts that have a
-/// better network meet on `tcp`, send each other their whole addresses there, in the clear, and go on to that network.
-/// Whoever can read that traffic can then connect to either.
+/// better network meet on `tcp`, send each other their whole addresses there, encrypted, and go on to that network.
 /// So open the context with [`Options::for_short_address`](crate::Options::for_short_address).
 #[derive(Clone, Copy)]
 pub struct ShortAddress(Fields);

@@ -301,6 +301,18 @@ pub fn sends_to_a_stopped_client_are_taken_back_and_the_rest_keep_their_order(se
         expected.push(if is_cancelled { Err(ErrorKind::Cancelled) } else { Ok(()) });
         kept += &if is_cancelled { String::new() } else { format!("{number} ") };
     }
+    let (dump, held) = (context.dump()?, Receipts::default());
+    for number in 0..1000 {
+        let held = held.clone();
+        let done = move |_: &Context, _, result| held.record(number, result);
+        assert!(context.cancel(context.match_send(peer, 2, 0, vec![0; 40_000], Flags::CANCELLABLE, done))?);
+    }
+    let queued =
+        |dump: &str| dump.split_once("backlog: ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    assert!(
+        queued(&context.dump()?).unwrap_or(0) <= queued(&dump).unwrap_or(0usize) + 1,
+        "cancelled sends pile up"
+    );
     seat.resume(1)?;
     seat.publish("cancelled", kept)?;
     context.match_send_and_wait(peer, u64::MAX, 0, &[0; 8], Flags::empty())?;

@@ -57,6 +57,8 @@ impl Network {
         let mut all = vec![("COREWIRE_SPIN", "0 us"), ("COREWIRE_INTERFACES", "127.0.0.1")];
         // By default rxm spends most of a small job on filling its buffers.
         all.push(("FI_OFI_RXM_MSG_RX_SIZE", "128"));
+        // A busy size of fragment spreads over this much of a segment, which would look like growth.
+        all.push(("COREWIRE_SHM_ROTATION", "512 KiB"));
         // The others learn of a death from the kernel, and must not need a silence.
         all.extend((self.0 == "datagram").then_some(("COREWIRE_SILENCE", "3 s")));
         all

@@ -134,7 +134,8 @@ fn call((context, server): &(Context, Peer), seed: u64, len: usize) -> Outcome {
     let (request, mut reply) = (noise(seed, len), vec![0; len]);
     context.send_and_wait(*server, CALL, &seed.to_le_bytes(), &request)?;
     context.match_receive_and_wait(Match::new(*server, seed), &mut reply, None)?;
-    Ok(assert!(reply.iter().eq(request.iter().rev()), "the reply to call {seed} is wrong"))
+    assert!(reply.iter().eq(request.iter().rev()), "the reply to call {seed} is wrong");
+    Ok(())
 }
 
 /// The clients that are all there at once.
@@ -196,7 +197,8 @@ fn be_killed(name: &str, seed: u64) -> Outcome {
     // SAFETY: this process has one thread.
     if let Some(child) = process::Pid::from_raw(unsafe { libc::fork() }) {
         let (_, status) = process::waitpid(Some(child), WaitOptions::empty())?.ok_or("it has not ended")?;
-        return Ok(assert_eq!(status.terminating_signal(), Some(Signal::KILL.as_raw())));
+        assert_eq!(status.terminating_signal(), Some(Signal::KILL.as_raw()));
+        return Ok(());
     }
     let context: Context = Options::new()?.set("helper_thread", "off")?.open()?;
     match seed / 8 % 3 {

@@ -24,6 +24,7 @@ pub fn all() -> Vec<Job> {
         names::a_wrong_secret_or_none_is_refused,
         names::strangers_are_dropped_and_hold_up_no_client,
         names::a_relay_sees_no_secret_and_its_recording_is_refused,
+        names::a_client_that_reconnects_at_once_and_twice_over_gets_one_live_peer,
         names::two_that_dial_each_other_have_one_connection,
     ]);
     all.extend(jobs![subject, 3; names::a_name_works_again_after_its_server_is_killed]);
@@ -100,7 +101,8 @@ fn each_form_of_name_leads_to_shared_memory(seat: &Seat<'_>) -> Outcome {
         serve_until(seat, &context, "done")?;
         assert_eq!(events.connected().len(), 6);
         context.close()?;
-        return Ok(assert!(!fs::exists(file)?));
+        assert!(!fs::exists(file)?);
+        return Ok(());
     }
     let mut names = fetch_names(seat, "names")?;
     names.push(names[0].replace("127.0.0.1", "LocalHost"));
@@ -163,7 +165,8 @@ fn a_wrong_secret_or_none_is_refused(seat: &Seat<'_>) -> Outcome {
         let events = open_server(seat, &context, ("names", &["127.0.0.1:0", &guarded]))?;
         serve_until(seat, &plain, "done")?;
         context.flush_received()?;
-        return Ok(assert_eq!((events.connected(), context.counter("listen.turned_away")?), (vec![], 3)));
+        assert_eq!((events.connected(), context.counter("listen.turned_away")?), (vec![], 3));
+        return Ok(());
     }
     let (names, wrong, plain) =
         (fetch_names(seat, "names")?, with("secret", &SECRET.to_uppercase())?, with("secret", "")?);
@@ -250,7 +253,8 @@ fn a_relay_sees_no_secret_and_its_recording_is_refused(seat: &Seat<'_>) -> Outco
         seat.publish("address", context.address())?;
         let events = open_server(seat, &context, ("names", &["127.0.0.1:0"]))?;
         serve_until(seat, &context, "done")?;
-        return Ok(assert_eq!(events.connected().len(), 1));
+        assert_eq!(events.connected().len(), 1);
+        return Ok(());
     }
     let (server, relay) = (fetch_names(seat, "names")?.remove(0), TcpListener::bind("127.0.0.1:0")?);
     let (name, target, tapes) =
@@ -281,9 +285,12 @@ fn a_relay_sees_no_secret_and_its_recording_is_refused(seat: &Seat<'_>) -> Outco
     for private in [SECRET.as_bytes(), &seat.fetch("address")?, context.address()] {
         assert!(!private.windows(8).filter(is_telling).any(has));
     }
-    let mut replay = TcpStream::connect(&server)?;
-    replay.write_all(&tapes[0])?;
-    await_hang_up(replay);
+    // The first socket has had the handshake, and the second the messages.
+    for tape in [&tapes[0], &tapes[2]] {
+        let mut replay = TcpStream::connect(&server)?;
+        replay.write_all(tape)?;
+        await_hang_up(replay);
+    }
     seat.publish("done", [])
 }
 
@@ -298,5 +305,36 @@ fn two_that_dial_each_other_have_one_connection(seat: &Seat<'_>) -> Outcome {
         context.disconnect(peer, None, "goodbye", |_, result| result.unwrap());
     }
     let expected = [ErrorKind::Disconnected, ErrorKind::PeerClosed][seat.index as usize];
-    Ok(assert_eq!(events.await_failure(&context, peer)?, expected))
+    assert_eq!(events.await_failure(&context, peer)?, expected);
+    Ok(())
+}
+
+fn a_client_that_reconnects_at_once_and_twice_over_gets_one_live_peer(seat: &Seat<'_>) -> Outcome {
+    let (context, name) = (Context::open()?, path(seat, "server.sock"));
+    if seat.index == 0 {
+        context.on(ECHO, |context, message| _ = context.send(message.peer, ECHO, message.header, &[]))?;
+        let _events = Events::listen(&context)?;
+        seat.publish("name", context.listen(&name)?)?;
+        // A context that never sleeps is the slowest to read a hello.
+        while !seat.has_note("done") {
+            context.progress()?;
+            thread::yield_now();
+        }
+        return Ok(());
+    }
+    seat.fetch("name")?;
+    for round in 0..30 {
+        let peers = Arc::new(Mutex::new(Vec::new()));
+        for peers in [peers.clone(), peers.clone()] {
+            context.connect_to(&name, move |_, peer| peers.lock().unwrap().push(peer.unwrap()));
+        }
+        context.wait_until(|| peers.lock().unwrap().len() == 2)?;
+        let peers = peers.lock().unwrap().clone();
+        assert_eq!((peers[1], context.peers()?), (peers[0], vec![peers[0]]));
+        if round % 3 == 2 {
+            assert_eq!(call(&context, &name)?.0, peers[0]);
+        }
+        context.disconnect(peers[0], Some(Default::default()), "", |_, result| result.unwrap());
+    }
+    seat.publish("done", [])
 }

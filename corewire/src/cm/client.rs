@@ -16,12 +16,20 @@ use super::{
 };
 use crate::{completion::Completion, endpoint::Endpoints};
 
+/// A server with a crowd of callers may hang up on a true client before its greeting, which then calls again so often.
+const REDIALS: u8 = 3;
+
 /// One call of `connect_to`.
 pub(super) struct Dial {
     pub name: Name,
     stage: Stage,
     /// The addresses to try if this one does not connect.
     untried: VecDeque<SocketAddrAny>,
+    /// The one that is being tried.
+    address: Option<SocketAddrAny>,
+    redials: u8,
+    /// Any earlier connection to the server has a lower number than this.
+    before: Peer,
     /// Where the server's number goes.
     pub peer: NonNull<Peer>,
     pub completion: Option<Completion>,
@@ -41,7 +49,16 @@ enum Stage {
 
 impl Dial {
     pub fn new(name: Name, peer: NonNull<Peer>, completion: Option<Completion>) -> Self {
-        Self { name, stage: Stage::New, untried: VecDeque::new(), peer, completion }
+        Self {
+            name,
+            stage: Stage::New,
+            untried: VecDeque::new(),
+            address: None,
+            redials: 0,
+            before: Peer(0),
+            peer,
+            completion,
+        }
     }
 
     /// Whether it waits for something other than its socket.
@@ -58,9 +75,9 @@ impl Dial {
         while self.step(endpoints, (common, key)).map_err(explain)? {}
         match mem::replace(&mut self.stage, Stage::New) {
             Stage::Welcomed(line, Welcome { is_anew }, address)
-                if is_anew == 0 || endpoints.renew(line.identity)? =>
+                if is_anew == 0 || endpoints.renew(line.identity, self.before)? =>
             {
-                let peer = endpoints.connect_by_name((line.identity, &address), line.stream.far_end())?;
+                let peer = endpoints.connect_by_name(&address, line.stream.far_end())?;
                 return Ok(Some((line, peer)));
             }
             stage => self.stage = stage,
@@ -82,7 +99,7 @@ impl Dial {
                 None => (Stage::Resolving(lookup), false),
             },
             Stage::Dialling(failure) => {
-                let dialled = Stream::dial(&self.untried.pop_front().ok_or(failure)?);
+                let dialled = Stream::dial(self.address.insert(self.untried.pop_front().ok_or(failure)?));
                 let watched = dialled.and_then(|stream| common.watch(&stream, key).map(|()| stream));
                 (watched.map_or_else(Stage::Dialling, Stage::Connecting), true)
             }
@@ -90,15 +107,23 @@ impl Dial {
                 Ok(true) if !common.has_secret && !stream.is_same_user() => return Err(Refusal::User.into()),
                 Ok(true) => {
                     let (initiator, greeting) = Initiator::greet(&common.key)?;
-                    stream.send(Ok(&greeting))?;
-                    (Stage::Greeting(stream, initiator), true)
+                    let sent = stream.send(Ok(&greeting));
+                    (
+                        sent.map(|()| Stage::Greeting(stream, initiator))
+                            .or_else(|cause| self.redial(cause))?,
+                        true,
+                    )
                 }
                 Ok(false) => (Stage::Connecting(stream), false),
                 Err(failure) => (Stage::Dialling(failure), true),
             },
-            Stage::Greeting(mut stream, initiator) => match stream.receive(frame::LONGEST)? {
-                Some(answer) => (request(endpoints, common, stream, initiator.finish(&answer)?)?, true),
-                None => (Stage::Greeting(stream, initiator), false),
+            Stage::Greeting(mut stream, initiator) => match stream.receive(frame::LONGEST) {
+                Ok(Some(answer)) => {
+                    self.before = endpoints.next_number();
+                    (request(endpoints, common, stream, initiator.finish(&answer)?)?, true)
+                }
+                Ok(None) => (Stage::Greeting(stream, initiator), false),
+                Err(cause) => (self.redial(cause)?, true),
             },
             Stage::Requesting(mut line) => match line.receive()? {
                 Some(message) => {
@@ -112,6 +137,16 @@ impl Dial {
         };
         self.stage = stage;
         Ok(has_moved)
+    }
+
+    fn redial(&mut self, cause: io::Error) -> io::Result<Stage> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        if self.redials == REDIALS || !matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
+            return Err(cause);
+        }
+        self.redials += 1;
+        self.address.take().into_iter().for_each(|address| self.untried.push_front(address));
+        Ok(Stage::Dialling(cause))
     }
 
     fn begin_dialling(&mut self, addresses: Vec<SocketAddrAny>) -> Stage {

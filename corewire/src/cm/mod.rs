@@ -46,6 +46,8 @@ use crate::{
 const MOST_STRANGERS: usize = 256;
 /// How many may wait that have made a greeting with the secret, or have replayed one.
 const MOST_ANSWERED: usize = 4096;
+/// When descriptors run out, one of those makes way if it has been silent for so long.
+const STALE: Duration = Duration::from_secs(1);
 /// The most sockets that one poll serves, and the most callers that it accepts at each.
 const BATCH: usize = 16;
 /// A context that does not sleep polls this often, unless the last poll has found something.
@@ -100,6 +102,7 @@ struct Common {
     epoll: Uninherited,
     key: Key,
     has_secret: bool,
+    timeout: Duration,
     /// This process's user, and the namespace that numbers it so.
     user: [u64; 2],
 }
@@ -121,7 +124,6 @@ impl Common {
 
 pub struct Manager {
     common: Common,
-    timeout: Duration,
     links: Table<LinkKey, Link>,
     /// The links that have a deadline: those in a handshake, and lines whose client has yet to connect.
     timed: Queue,
@@ -148,9 +150,9 @@ impl Manager {
                 epoll,
                 key: Key::of(secret.unwrap_or_default()),
                 has_secret: secret.is_some(),
+                timeout: config.time(&params::HANDSHAKE_TIMEOUT),
                 user,
             },
-            timeout: config.time(&params::HANDSHAKE_TIMEOUT),
             links,
             timed,
             strangers,
@@ -234,7 +236,7 @@ impl Manager {
         self.next_poll = if ready.is_empty() { now + INTERVAL } else { now };
         // A context that has been away has its backlog to read first, where the answers may be.
         while let Some(&(since, key)) = self.timed.first().filter(|_| ready.len() < BATCH)
-            && now.saturating_duration_since(since) >= self.timeout
+            && now.saturating_duration_since(since) >= self.common.timeout
         {
             self.timed.pop_first();
             self.expire(endpoints, key);
@@ -244,7 +246,9 @@ impl Manager {
     pub fn arm(&mut self, sleep: &mut Sleep) {
         self.next_poll = Instant::now();
         sleep.wake_on(self.common.epoll.as_fd());
-        self.timed.first().inspect(|&&(since, _)| sleep.wake_after(since + self.timeout - self.next_poll));
+        self.timed
+            .first()
+            .inspect(|&&(since, _)| sleep.wake_after(since + self.common.timeout - self.next_poll));
     }
 
     /// Tells a peer that has come by name why it is being disconnected.
@@ -261,7 +265,7 @@ impl Manager {
         let mut last_word = None;
         for key in self.lines_to(identity) {
             self.advance(endpoints, key);
-            if let Some(State::HungUp(_, reason)) = self.remove_line(endpoints, identity, key) {
+            if let Some(State::HungUp(_, reason)) = self.remove_line(identity, key) {
                 last_word = Some(reason);
             }
         }
@@ -315,7 +319,7 @@ impl Manager {
                     *state = State::HungUp(line.identity, String::from_utf8_lossy(&reason).into_owned());
                 }
                 _ => {
-                    self.remove_line(endpoints, line.identity, key);
+                    self.remove_line(line.identity, key);
                     endpoints.check_on(line.identity);
                 }
             },
@@ -335,7 +339,10 @@ impl Manager {
                     }
                 }
                 Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    if let Some(&(_, oldest)) = self.strangers.first() {
+                    let is_stale = |&&(since, _): &&(Instant, LinkKey)| since.elapsed() >= STALE;
+                    if let Some(&(_, oldest)) =
+                        self.strangers.first().or(self.answered.first().filter(is_stale))
+                    {
                         self.turn_away(oldest, cause);
                         continue;
                     }
@@ -409,7 +416,6 @@ impl Manager {
 
     fn open_line(&mut self, endpoints: &mut Endpoints, key: LinkKey, line: Line, is_dialled: bool) {
         line.stream.keep_alive();
-        endpoints.named.insert(line.identity);
         self.lines.insert((line.identity, key));
         self.links[key].state = State::Open { line, is_dialled };
         // Its end may have come already, and is reported only once.
@@ -421,20 +427,17 @@ impl Manager {
         later.map_while(|&(other, key)| (other == identity).then_some(key)).collect()
     }
 
-    fn remove_line(&mut self, endpoints: &mut Endpoints, identity: Identity, key: LinkKey) -> Option<State> {
+    fn remove_line(&mut self, identity: Identity, key: LinkKey) -> Option<State> {
         self.lines.remove(&(identity, key));
-        if self.lines_to(identity).is_empty() {
-            endpoints.named.remove(&identity);
-        }
         self.remove(key)
     }
 
     fn expire(&mut self, endpoints: &mut Endpoints, key: LinkKey) {
-        let (timeout, name) = (self.timeout, params::HANDSHAKE_TIMEOUT.name);
+        let (timeout, name) = (self.common.timeout, params::HANDSHAKE_TIMEOUT.name);
         match self.links[key].state {
             State::Open { line: Line { identity, .. }, .. } | State::HungUp(identity, _) => {
                 if !endpoints.is_peer(identity) {
-                    self.remove_line(endpoints, identity, key);
+                    self.remove_line(identity, key);
                 }
             }
             State::Called(_) => self.turn_away(key, "its time is up"),

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use corewire_btl::Identity;
+use corewire_btl::{Identity, Peer};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
@@ -17,10 +17,10 @@ use crate::endpoint::Endpoints;
 pub(super) enum Caller {
     /// It has shown nothing yet.
     Stranger(Stream),
-    /// Its greeting was made with the secret, but may be a recording.
-    Answered(Stream, Session),
+    /// Its greeting was made with the secret, but may be a recording. Its earlier connections have lower numbers than this.
+    Answered(Stream, Session, Peer),
     /// It is a client, and waits for its earlier connection to end.
-    Proven(Line, Request, Welcome),
+    Proven(Line, Request, Welcome, Peer),
 }
 
 /// What has become of one.
@@ -38,7 +38,8 @@ impl Caller {
         match self {
             Self::Stranger(stream) if !stream.has_begun() && stream.is_foreign() => {
                 common.unwatch(&stream);
-                let is_taken = stream.far_end().is_some() && endpoints.admit(stream.into_socket());
+                let is_taken =
+                    stream.far_end().is_some() && endpoints.admit(stream.into_socket(), common.timeout);
                 is_taken.then_some(Fate::HandedOver).ok_or_else(|| invalid("it is not corewire"))
             }
             Self::Stranger(mut stream) => {
@@ -51,24 +52,26 @@ impl Caller {
                 }
                 let (session, answer) = Session::answer(&common.key, &greeting, endpoints.identity)
                     .map_err(|_| refuse(&stream, Refusal::Secret))?;
+                let before = endpoints.next_number();
                 stream.send(Ok(&answer))?;
-                Self::Answered(stream, session).advance(endpoints, common)
+                Self::Answered(stream, session, before).advance(endpoints, common)
             }
-            Self::Answered(mut stream, mut session) => {
+            Self::Answered(mut stream, mut session, before) => {
                 let Some(message) = stream.receive(2 * size_of::<Request>())? else {
-                    return Ok(Fate::Waiting(Self::Answered(stream, session)));
+                    return Ok(Fate::Waiting(Self::Answered(stream, session, before)));
                 };
                 let request = Request::read_from_bytes(&session.open(&message)?)
                     .map_err(|_| invalid("its request has the wrong length"))?;
                 let identity = Identity(request.identity);
                 let welcome =
                     Welcome { is_anew: (request.has_ended != 0 || endpoints.has_ended(identity)).into() };
-                Self::Proven(Line { stream, session, identity }, request, welcome).advance(endpoints, common)
+                Self::Proven(Line { stream, session, identity }, request, welcome, before)
+                    .advance(endpoints, common)
             }
-            Self::Proven(mut line, request, welcome) => {
+            Self::Proven(mut line, request, welcome, before) => {
                 // A rank that has ended cannot come back, and the client is the one to say so.
-                if welcome.is_anew != 0 && matches!(endpoints.renew(line.identity), Ok(false)) {
-                    return Ok(Fate::Waiting(Self::Proven(line, request, welcome)));
+                if welcome.is_anew != 0 && matches!(endpoints.renew(line.identity, before), Ok(false)) {
+                    return Ok(Fate::Waiting(Self::Proven(line, request, welcome, before)));
                 }
                 let is_same_user = request.user == common.user || line.stream.is_same_user();
                 line.send(&[welcome.as_bytes(), &endpoints.address_for_client(is_same_user)].concat())?;

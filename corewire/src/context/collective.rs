@@ -344,8 +344,10 @@ impl<M: Mode> Context<M> {
             )?
         {
             let reason = self.timed_out();
-            self.core()
-                .with(|worker| Ok(worker.coll.give_up(&mut worker.stack.endpoints, started, reason)))?;
+            self.core().with(|worker| {
+                worker.coll.give_up(&mut worker.stack.endpoints, started, reason);
+                Ok(())
+            })?;
         }
         Ok(match failure {
             None if is_behind => self.catch_up(),

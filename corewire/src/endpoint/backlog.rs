@@ -10,7 +10,7 @@ use slotmap::DefaultKey;
 use super::{
     Endpoints, Sender,
     in_transit::Then,
-    wire::{Nop, Piece, Record, is_users},
+    wire::{Piece, Record, is_users},
 };
 use crate::{
     memory::buffers::{Buffer, Buffers},
@@ -41,17 +41,30 @@ pub(super) struct Entry {
     pub then: Then,
 }
 
+impl Entry {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the storage holds the message.
+        unsafe { slice::from_raw_parts(self.storage.data().as_ptr(), self.envelope.len as usize) }
+    }
+}
+
+struct Queued {
+    entry: Entry,
+    /// How many entries there have been up to it, and those behind it that were withdrawn.
+    end: u64,
+    /// Is there if it can be cancelled.
+    name: Option<DefaultKey>,
+}
+
 #[derive(Default)]
 pub(super) struct Backlog {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<Queued>,
     /// How many bytes of the oldest have gone as pieces.
     sent_bytes: usize,
     /// For queued messages and open reservations.
     pub charged: usize,
     /// How many entries have left.
     gone: u64,
-    /// The entries that can be cancelled, in order: how many came before each, and its name.
-    cancellable: VecDeque<(u64, DefaultKey)>,
 }
 
 impl Backlog {
@@ -66,20 +79,24 @@ impl Backlog {
 
     /// What [`gone`](Self::gone) will be once the present entries have left.
     pub fn end(&self) -> u64 {
-        self.gone + self.entries.len() as u64
+        self.entries.back().map_or(self.gone, |last| last.end)
     }
 
     pub fn dump(&self) -> Option<String> {
-        let (count, Envelope { tag, len, .. }) = (self.entries.len(), self.entries.front()?.envelope);
+        let (count, Envelope { tag, len, .. }) = (self.entries.len(), self.entries.front()?.entry.envelope);
         let kind =
             if is_users(tag) { format!("has tag {tag}") } else { "has one of the library's tags".to_owned() };
         Some(format!("backlog: {count} messages, charged {} B; the oldest {kind} and {len} B", self.charged))
     }
 
-    fn pop(&mut self) -> Option<Entry> {
-        let entry = self.entries.pop_front()?;
-        (self.gone, self.sent_bytes, self.charged) = (self.gone + 1, 0, self.charged - entry.charge);
-        Some(entry)
+    fn remove(&mut self, place: usize) -> Option<Queued> {
+        let queued = self.entries.remove(place)?;
+        match place {
+            0 => (self.gone, self.sent_bytes) = (queued.end, 0),
+            _ => self.entries[place - 1].end = queued.end,
+        }
+        self.charged -= queued.entry.charge;
+        Some(queued)
     }
 }
 
@@ -127,7 +144,8 @@ impl Endpoints {
     }
 
     pub(super) fn enqueue(&mut self, peer: Peer, entry: Entry) {
-        self.peers[peer].backlog.entries.push_back(entry);
+        let backlog = &mut self.peers[peer].backlog;
+        backlog.entries.push_back(Queued { entry, end: backlog.end() + 1, name: None });
         self.peers.review(peer);
         self.activate(peer);
     }
@@ -139,33 +157,39 @@ impl Endpoints {
 
     /// Names the user's message that has just been queued for `peer`, if the backlog has grown past `before` by one.
     pub fn name_last_queued(&mut self, peer: Peer, before: u64) -> Option<u64> {
-        let backlog = &mut self.peers[peer].backlog;
-        let is_users = matches!(backlog.entries.back()?.then, Then::Sent(_)) && backlog.end() > before;
-        let key = is_users.then(|| self.cancellable.insert(peer))?;
-        backlog.cancellable.push_back((backlog.end() - 1, key));
-        Some(id_of(key))
+        let last = self.peers[peer].backlog.entries.back_mut()?;
+        let is_users = matches!(last.entry.then, Then::Sent(_)) && last.end > before;
+        is_users.then(|| id_of(*last.name.insert(self.cancellable.insert(peer))))
     }
 
     /// Fails the queued message with this `id` for `reason`, unless it has begun to leave. Returns its peer and envelope.
-    pub fn withdraw_queued(&mut self, id: u64, reason: Error) -> Option<(Peer, Envelope)> {
-        let peer = self.cancellable.remove(key_of(id))?;
-        let Backlog { entries, sent_bytes, gone, cancellable, .. } = &mut self.peers[peer].backlog;
-        let (number, _) = cancellable.remove(cancellable.iter().position(|&(_, key)| id_of(key) == id)?)?;
-        let entry =
-            entries.get_mut((number - *gone) as usize).filter(|_| number > *gone || *sent_bytes == 0)?;
-        // Tickets count the entries, so one that means nothing keeps its place.
-        let envelope = std::mem::replace(&mut entry.envelope, Nop {}.with(&[]).envelope());
-        let then = std::mem::replace(&mut entry.then, Then::Sent(None));
-        self.conclude(then, Err(reason));
-        Some((peer, envelope))
+    pub fn withdraw_named(&mut self, id: u64, reason: Error) -> Option<(Peer, Envelope)> {
+        let &peer = self.cancellable.get(key_of(id))?;
+        Some((peer, self.withdraw(peer, reason, |queued| queued.name == Some(key_of(id)))?))
     }
 
-    fn pop_queued(&mut self, peer: Peer) -> Option<Entry> {
-        let backlog = &mut self.peers[peer].backlog;
-        if let Some((_, key)) = backlog.cancellable.pop_front_if(|&mut (number, _)| number == backlog.gone) {
-            self.cancellable.remove(key);
-        }
-        backlog.pop()
+    /// The same for the library's own record with this `tag`, whose header has this `start`. Returns whether it has.
+    pub fn withdraw_record(&mut self, peer: Peer, (tag, start): (u16, &[u8]), reason: Error) -> bool {
+        let is_it =
+            |Queued { entry, .. }: &Queued| entry.envelope.tag == tag && entry.bytes().starts_with(start);
+        self.withdraw(peer, reason, is_it).is_some()
+    }
+
+    fn withdraw(&mut self, peer: Peer, reason: Error, is_it: impl Fn(&Queued) -> bool) -> Option<Envelope> {
+        let Backlog { entries, sent_bytes, .. } = &self.peers[peer].backlog;
+        let place = entries.iter().position(is_it).filter(|&place| place > 0 || *sent_bytes == 0)?;
+        let Entry { envelope, storage, then, .. } = self.dequeue(peer, place)?;
+        self.release_storage(peer, storage);
+        self.conclude(then, Err(reason));
+        self.announce_room(peer);
+        self.activate(peer);
+        Some(envelope)
+    }
+
+    fn dequeue(&mut self, peer: Peer, place: usize) -> Option<Entry> {
+        let Queued { entry, name, .. } = self.peers[peer].backlog.remove(place)?;
+        name.into_iter().for_each(|name| _ = self.cancellable.remove(name));
+        Some(entry)
     }
 
     /// Whether it is the backlog's turn to go first, which is so every other time.
@@ -194,7 +218,7 @@ impl Endpoints {
             return Ok(false);
         }
         let (limits, more, mut gone) = (*self.transports.attributes(route), entries.len() > 1, *sent_bytes);
-        let &Entry { envelope, ref storage, .. } = &entries[0];
+        let &Entry { envelope, ref storage, .. } = &entries[0].entry;
         // SAFETY: the storage holds the message, and outlives this borrow.
         let bytes = unsafe { slice::from_raw_parts(storage.data().as_ptr(), envelope.len as usize) };
         let (mut sent, is_slot_used) = match storage {
@@ -222,7 +246,7 @@ impl Endpoints {
             self.peers[peer].backlog.sent_bytes = gone;
         }
         if sent.is_accepted()
-            && let Some(Entry { storage, then, .. }) = self.pop_queued(peer)
+            && let Some(Entry { storage, then, .. }) = self.dequeue(peer, 0)
         {
             if !is_slot_used {
                 self.release_storage(peer, storage);
@@ -235,7 +259,7 @@ impl Endpoints {
     }
 
     pub(super) fn fail_backlog(&mut self, peer: Peer, reason: &Error) {
-        while let Some(Entry { storage, then, .. }) = self.pop_queued(peer) {
+        while let Some(Entry { storage, then, .. }) = self.dequeue(peer, 0) {
             self.release_storage(peer, storage);
             self.conclude(then, Err(reason.clone()));
         }

@@ -162,18 +162,15 @@ impl Endpoints {
         self.note_connection(route);
         let sender =
             self.transports.shm.as_ref().filter(|_| route.is_local()).and_then(|shm| shm.sender(peer));
-        let identity = self.directory.identity(peer);
-        let (mark, is_named) =
-            (identity.map_or(0, mark_of), identity.is_some_and(|it| self.named.contains(&it)));
-        let transport_mark = self.transport_mark(route, is_named);
+        let (mark, transport_mark) =
+            (self.directory.identity(peer).map_or(0, mark_of), self.transports.mark(route));
         self.peers.add(
             peer,
-            Endpoint { route, sender, mark, transport_mark, is_named, ..Endpoint::default() },
+            Endpoint { route, sender, mark, transport_mark, ..Endpoint::default() },
             quantum(self.backlog_limit),
         );
     }
 
-    /// A peer that has come by name gets no access that a disconnect could not take back.
     pub(super) fn transport_mark(&self, route: Route, is_named: bool) -> u64 {
         if is_named && !self.transports.attributes(route).lets_go {
             NO_TRANSPORT
@@ -203,6 +200,10 @@ impl Endpoints {
             let is_local = |shm: &mut Shm| route.is_network() && shm.has_heard_from(peer);
             let route = if self.transports.shm.as_mut().is_some_and(is_local) { Route::LOCAL } else { route };
             self.add_peer(peer, route);
+            // A client has this context's address, and may have kept it.
+            if self.has_manager {
+                self.mark_named(peer);
+            }
             log::info!("{peer} is on {}, by which it has connected", self.transports.attributes(route).name);
             self.notify(Notice::Peer(peer, PeerEvent::Connected));
             self.begin_negotiation(peer, Vec::new());

@@ -141,10 +141,16 @@ impl Endpoints {
     }
 
     pub(super) fn fail_in_transit(&mut self, peer: Peer, reason: &Error) {
-        let in_transit = &mut self.peers[peer].in_transit;
+        let Endpoint { in_transit, leave, .. } = &mut self.peers[peer];
+        // A peer that has been disconnected in order has read them all, and may have hung up before it said so.
+        let result = if leave.as_ref().is_some_and(|leaving| leaving.is_complete()) {
+            Ok(())
+        } else {
+            Err(reason.clone())
+        };
         in_transit.departed = in_transit.taken;
         for (_, then) in std::mem::take(&mut in_transit.awaited) {
-            self.conclude(then, Err(reason.clone()));
+            self.conclude(then, result.clone());
         }
     }
 }

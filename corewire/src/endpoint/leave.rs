@@ -41,7 +41,7 @@ impl Leaving {
 
     /// Whether nothing is left but to hang up.
     pub(super) fn is_complete(&self) -> bool {
-        self.has_sent && self.has_heard
+        self.has_sent && self.has_heard && self.outcome.is_none()
     }
 }
 

@@ -131,8 +131,6 @@ pub struct Endpoints {
     reminders: BTreeSet<(Peer, Instant)>,
     /// Whether the context listens, or has connected by name.
     pub has_manager: bool,
-    /// The contexts that have come by name, whether or not they are peers yet.
-    pub named: BTreeSet<Identity>,
     /// Whether local peers that are no ranks may write to this process.
     admits_writes: bool,
     /// The peers of the queued messages that can be cancelled.
@@ -174,7 +172,6 @@ impl Endpoints {
             leavers: Vec::new(),
             reminders: BTreeSet::new(),
             has_manager: false,
-            named: BTreeSet::new(),
             admits_writes: config.has(&params::PEER_WRITES, "all"),
             cancellable: Default::default(),
             requests: Requests::default(),

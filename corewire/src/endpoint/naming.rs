@@ -1,6 +1,6 @@
 //! What the [connection manager](crate::cm) asks of the endpoints. It knows its peers by their identities.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use corewire_btl::{Identity, Peer, Result, error, fork::Uninherited};
 use corewire_shm::Shm;
@@ -23,10 +23,23 @@ impl Endpoints {
         self.directory.identity(peer)
     }
 
-    /// Ends the earlier connection to `identity`, so that the next gets a new number. Returns false until it has ended.
+    /// Every context that has connected so far has a lower number than this.
+    pub fn next_number(&mut self) -> Peer {
+        self.transports.shm.iter_mut().for_each(Shm::read_socket_unasked);
+        self.directory.next_number()
+    }
+
+    /// Ends the earlier connection to `identity`, so that the next gets a new number. Returns false until it has ended. A live
+    /// one that is not numbered `before` is that next one, which another handshake has made.
+    ///
     /// It is called between the transports' passes.
-    pub fn renew(&mut self, identity: Identity) -> Result<bool> {
-        let Some(peer) = self.numbered(identity) else { return Ok(true) };
+    pub fn renew(&mut self, identity: Identity, before: Peer) -> Result<bool> {
+        // A hello of the earlier one that is read later would be taken for the new one's.
+        let caller = self.transports.shm.as_mut().and_then(|shm| shm.find_caller(identity));
+        let Some(peer) = self.numbered(identity) else { return Ok(caller.is_none()) };
+        if peer >= before && !self.has_ended(identity) {
+            return Ok(true);
+        }
         if self.is_rank(peer) {
             return Err(error!(Invalid, "it is rank {}, and a rank that has ended cannot come back", peer.0));
         } else if self.peers[peer].has_failed() {
@@ -54,13 +67,9 @@ impl Endpoints {
     }
 
     /// Connects to a server that has given its address, and listens at `port` if that is TCP.
-    pub fn connect_by_name(
-        &mut self,
-        (identity, address): (Identity, &[u8]),
-        port: Option<SocketAddr>,
-    ) -> Result<Peer> {
-        let is_new = self.named.insert(identity);
-        let peer = self.connect(address).inspect_err(|_| _ = is_new && self.named.remove(&identity))?;
+    pub fn connect_by_name(&mut self, address: &[u8], port: Option<SocketAddr>) -> Result<Peer> {
+        let peer = self.connect(address)?;
+        self.mark_named(peer);
         if let Some(port) = port {
             let networks = Vec::from_iter(self.transports.networks());
             networks.into_iter().for_each(|route| self.transports.get(route).reach_through(peer, port));
@@ -71,9 +80,9 @@ impl Endpoints {
     }
 
     /// Offers the networks a socket that has called at a server's port. Returns whether one has taken it.
-    pub fn admit(&mut self, socket: Uninherited) -> bool {
+    pub fn admit(&mut self, socket: Uninherited, time: Duration) -> bool {
         let (networks, mut socket) = (Vec::from_iter(self.transports.networks()), Some(socket));
-        networks.into_iter().for_each(|route| self.transports.get(route).admit(&mut socket));
+        networks.into_iter().for_each(|route| self.transports.get(route).admit(&mut socket, time));
         self.wake_network();
         socket.is_none()
     }
@@ -83,6 +92,15 @@ impl Endpoints {
         let peer = self.numbered(identity).filter(|&peer| self.peers[peer].route == Route::LOCAL);
         if let (Some(peer), Some(shm)) = (peer, &mut self.transports.shm) {
             shm.check_on(peer);
+        }
+    }
+
+    /// Gives `peer` no access from now on that a disconnect could not take back, unless it is a rank.
+    pub(super) fn mark_named(&mut self, peer: Peer) {
+        self.peers[peer].is_named = !self.is_rank(peer);
+        if self.peers[peer].is_settled() {
+            self.peers[peer].transport_mark =
+                self.transport_mark(self.peers[peer].route, self.peers[peer].is_named);
         }
     }
 

@@ -34,7 +34,7 @@ pub struct Endpoint {
     pub mark: u64,
     /// Names its route in keys, or is [`NO_TRANSPORT`].
     pub transport_mark: u64,
-    /// It has come through the connection manager.
+    /// It has been connected to by name, or has connected to a context that uses names.
     pub(super) is_named: bool,
     /// Its transport has seen it close.
     pub has_closed: bool,

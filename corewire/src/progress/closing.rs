@@ -61,6 +61,7 @@ impl Worker {
         if let Some(manager) = &mut self.manager {
             manager.begin_close(endpoints, &error!(Cancelled, "the context was closed"));
         }
+        self.job.begin_close(endpoints);
         self.am.begin_close(endpoints);
         self.coll.begin_close(endpoints);
         self.rma.close_imports(None);

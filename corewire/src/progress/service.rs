@@ -91,7 +91,7 @@ impl Worker {
             (Kind::Accept, id) => rendezvous.cancel_accept(endpoints, id, reason("accept")),
             (Kind::Offer, id) => rendezvous.revoke(endpoints, id, reason("send")),
             (Kind::Queued, id) => {
-                let withdrawn = endpoints.withdraw_queued(id, reason("send"));
+                let withdrawn = endpoints.withdraw_named(id, reason("send"));
                 withdrawn.inspect(|&(peer, envelope)| self.matching.refund(peer, envelope)).is_some()
             }
             (Kind::Connect, id) => {

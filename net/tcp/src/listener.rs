@@ -32,6 +32,8 @@ const FIRST_SERIAL: u32 = u32::MAX - 2;
 struct Caller {
     serial: u32,
     since: Instant,
+    /// One that has come through a server's port has a deadline even once it is proven, since that may be a replay.
+    deadline: Option<Instant>,
     handshake: Handshake,
 }
 
@@ -83,7 +85,7 @@ impl Listener {
         for _ in 0..BATCH {
             let Some(listener) = self.listeners.get(listener as usize) else { return };
             match listener.accept() {
-                Ok(socket) => self.admit(socket, poller),
+                Ok(socket) => self.admit(socket, None, poller),
                 Err(cause) if matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                     if self.strangers.pop_front().is_none() {
                         self.spare = None;
@@ -101,12 +103,18 @@ impl Listener {
         }
     }
 
-    pub fn admit(&mut self, socket: Socket, poller: &mut Poller) {
+    pub fn admit(&mut self, socket: Socket, time: Option<Duration>, poller: &mut Poller) {
         self.serial = self.serial.wrapping_add(1);
         let watch = |()| poller.add(&socket, Token::Caller(self.serial), READ);
         if keepalive::begin_handshake(&socket, self.silence).and_then(watch).is_ok() {
             let handshake = Handshake::new(socket, self.secret);
-            self.receive_proof(Caller { serial: self.serial, since: Instant::now(), handshake });
+            let since = Instant::now();
+            self.receive_proof(Caller {
+                serial: self.serial,
+                since,
+                deadline: time.map(|time| since + time),
+                handshake,
+            });
             self.expire(poller);
         }
     }
@@ -146,8 +154,11 @@ impl Listener {
         }
     }
 
-    /// Hangs up on the strangers whose time has passed.
+    /// Hangs up on the callers whose time has passed.
     pub fn expire(&mut self, poller: &mut Poller) {
+        let now = Instant::now();
+        self.proven.retain(|caller| caller.deadline.is_none_or(|deadline| now < deadline));
+        self.proven.iter().find_map(|caller| caller.deadline).inspect(|&next| poller.wake_within(next - now));
         while let Some(oldest) = self.strangers.front() {
             if let Some(left) = self.silence.checked_sub(oldest.since.elapsed()) {
                 return poller.wake_within(left);

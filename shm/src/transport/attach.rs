@@ -153,7 +153,7 @@ impl Shm {
     }
 
     /// Reads the socket outside a pass. A thread that sleeps on it must not miss what this takes.
-    pub(super) fn read_socket_unasked(&mut self) {
+    pub fn read_socket_unasked(&mut self) {
         if self.read_socket() {
             self.socket.wake(self.socket.endpoint());
         }

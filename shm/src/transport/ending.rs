@@ -125,7 +125,9 @@ impl Shm {
         self.read_socket();
         self.greet_all();
         for link in self.links.all() {
-            while link.is_being_written_by_peer(&self.socket) {
+            // Once its failure is reported, a peer can only be writing to the segment, which its own mapping keeps.
+            while !matches!(link.state, State::Quarantined(_)) && link.is_being_written_by_peer(&self.socket)
+            {
                 thread::sleep(Duration::from_micros(50));
             }
         }

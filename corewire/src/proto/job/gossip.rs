@@ -125,6 +125,16 @@ impl Gossip {
             return;
         }
         self.mend_ring(endpoints);
+        self.tell(endpoints);
+    }
+
+    /// Passes on what would otherwise end with this rank. It makes no connection for that.
+    pub fn begin_close(&mut self, endpoints: &mut Endpoints) {
+        self.audience.retain(|&peer, _| !endpoints.is_idle(peer));
+        self.tell(endpoints);
+    }
+
+    fn tell(&mut self, endpoints: &mut Endpoints) {
         for (&peer, told) in self.audience.iter_mut().filter(|(_, told)| **told != Some(self.endings.len())) {
             let news = &self.endings[told.replace(self.endings.len()).unwrap_or(0)..];
             let parts =
@@ -148,7 +158,8 @@ impl Gossip {
                 return endpoints.remind(endpoints.own, due);
             }
         }
-        let has_deaths = self.endings.iter().any(|ending| ending.how >= DIED);
+        let is_death = |ending: &Ending| ending.how >= DIED && endpoints[Peer(ending.rank)].has_failed();
+        let has_deaths = self.endings.iter().any(is_death);
         if !self.listed.contains(&next) {
             endpoints.presume(next, if has_deaths { ErrorKind::PeerDied } else { ErrorKind::PeerClosed });
         }

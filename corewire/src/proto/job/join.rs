@@ -11,7 +11,7 @@ use super::{Joined, Round, neighbours, send};
 use crate::endpoint::{Endpoints, Ticket, wire::Record};
 
 /// In a job of up to so many ranks, all are neighbours.
-const COMPLETE: u32 = 7;
+const COMPLETE: u32 = 5;
 
 #[derive(Default)]
 pub struct Join {
@@ -103,4 +103,16 @@ impl Join {
 /// The rank that this one hears from in `round`.
 fn below(endpoints: &Endpoints, round: u32) -> Peer {
     Peer((endpoints.own.0 + endpoints.job_size - (1 << round)) % endpoints.job_size)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_with_no_rounds_has_only_neighbours() {
+        for size in 1..=COMPLETE {
+            assert_eq!(BTreeSet::from_iter(neighbours(0, size)), (1..size).map(Peer).collect());
+        }
+    }
 }

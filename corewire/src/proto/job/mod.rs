@@ -98,6 +98,10 @@ impl Job {
         Ok(())
     }
 
+    pub fn begin_close(&mut self, endpoints: &mut Endpoints) {
+        self.gossip.begin_close(endpoints);
+    }
+
     /// Begins the join, once the endpoints have every rank.
     pub fn begin_join(&mut self, endpoints: &mut Endpoints) {
         self.join = Join::begin(endpoints);

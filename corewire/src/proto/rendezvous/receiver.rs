@@ -259,7 +259,9 @@ impl Rendezvous {
         bytes.into_iter().for_each(memcheck::written_from_outside);
         if range.is_empty() {
             self.finish(endpoints, key, 0);
-        } else if let (Some(loan), Some(bytes)) = (inbound.loan.take(), bytes) {
+        } else if let (Some(loan), Some(bytes)) =
+            (inbound.loan.take().filter(|_| endpoints[peer].takes_loans()), bytes)
+        {
             let mut fetch = Request::new(0, loan, range.start as u64, Access::Get(bytes));
             (fetch.lent, transfers.untimed) = (true, transfers.untimed + 1);
             // SAFETY: the promise given with the part, and the peer has lent so many bytes.

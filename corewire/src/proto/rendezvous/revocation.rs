@@ -9,8 +9,8 @@ use corewire_btl::{Error, Peer, Result, error};
 use super::{
     InboundKey, OutboundKey, Owner, Rendezvous,
     receiver::{Inbound, Sink},
-    sender::expose,
-    wire::{Claim, DECLINED, LENT, Release, Revoke},
+    sender::{Outbound, expose},
+    wire::{Claim, DECLINED, LENT, Offer, Release, Revoke},
 };
 use crate::{
     endpoint::{Endpoints, wire::Record},
@@ -34,9 +34,12 @@ impl Rendezvous {
     /// Ends the offer with this `id` for `reason`, unless it has been claimed. Returns whether it has.
     pub fn revoke(&mut self, endpoints: &mut Endpoints, id: u64, reason: Error) -> bool {
         let outbound = self.outbound.get(key_of(id)).filter(|outbound| outbound.source.is_revocable);
-        let Some(peer) = outbound.map(|outbound| outbound.peer) else { return false };
-        self.end_outbound(endpoints, key_of(id), Err(reason));
-        endpoints.send_record(peer, &Revoke { outbound: id });
+        let Some(&Outbound { peer, is_for_library, .. }) = outbound else { return false };
+        self.end_outbound(endpoints, key_of(id), Err(reason.clone()));
+        // A handler sees every offer, and credit bounds those. Nothing bounds the others but that they can be withdrawn.
+        if !(is_for_library && endpoints.withdraw_record(peer, (Offer::TAG, &id.to_ne_bytes()), reason)) {
+            endpoints.send_record(peer, &Revoke { outbound: id });
+        }
         true
     }
 

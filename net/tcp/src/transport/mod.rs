@@ -136,9 +136,9 @@ unsafe impl Btl for Tcp {
         }
     }
 
-    fn admit(&mut self, socket: &mut Option<Uninherited>) {
+    fn admit(&mut self, socket: &mut Option<Uninherited>, time: Duration) {
         if let Some(socket) = Socket::adopt::<{ handshake::MESSAGE }>(socket) {
-            self.listener.admit(socket, &mut self.poller);
+            self.listener.admit(socket, Some(time), &mut self.poller);
         }
     }
 
