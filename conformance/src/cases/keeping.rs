@@ -41,8 +41,10 @@ pub fn callbacks_run_only_on_the_owner_s_thread_inside_its_calls(seat: &Seat<'_>
     posted.map_err(|_| "an idle peer has no room")?;
     seat.publish("computing", [])?;
     seat.fetch("served")?;
+    while context.counter("helper.visits")? == 0 {
+        thread::yield_now();
+    }
     assert_eq!(runs.get(), 0, "a callback has run outside a call");
-    assert!(context.counter("helper.visits")? > 0);
     context.wait_until(|| runs.get() == 2)?;
     seat.finish(context)
 }

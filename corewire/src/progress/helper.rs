@@ -204,16 +204,16 @@ impl Helper {
         }
         loop {
             let (helped, terms) = fork::undisturbed(|| self.pass(total))??;
+            if total.kept + total.served == 0 && helped.kept + helped.served > 0 {
+                core.standby.visits.fetch_add(1, Relaxed);
+            }
             (total.kept, total.served) = (total.kept + helped.kept, total.served + helped.served);
             if helped.served > 0 {
                 self.last_served = Instant::now();
             }
             match terms {
                 _ if core.passes() != self.passes || core.standby.must_stop.load(Acquire) => return None,
-                Some(terms) => {
-                    core.standby.visits.fetch_add(u64::from(total.kept + total.served > 0), Relaxed);
-                    return Some(terms);
-                }
+                Some(terms) => return Some(terms),
                 None if core.lock.is_wanted() => {
                     let mut terms = Sleep::default();
                     terms.wake_after(GRACE);
