@@ -111,7 +111,7 @@ static void each_call_that_blocks_runs_out_of_time(struct service *service) {
     const size_t lengths[] = {1, 1};
     EXPECT_STATUS(cw_allgatherv(client, both, 2, out, 1, lengths, in + 8), CW_ERROR_TIMED_OUT);
     cw_transfer put = {sizeof put, pair->peer, 0, region.key, (uintptr_t)in, out, 8, 0};
-    EXPECT_STATUS(cw_put(client, &put, NULL), CW_QUEUED);
+    OK(cw_put(client, &put, NULL));
     EXPECT_STATUS(cw_flush(client, pair->peer), CW_ERROR_TIMED_OUT);
     EXPECT_STATUS(cw_send(client, pair->peer, TAG, NULL, 0, out, LARGE, 0, NULL), CW_QUEUED);
     EXPECT_STATUS(cw_flush_sent(client), CW_ERROR_TIMED_OUT);

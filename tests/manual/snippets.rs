@@ -64,7 +64,8 @@ fn follow(page: &Page) {
             ["sh", "run"] => {
                 for (name, program) in std::mem::take(&mut programs) {
                     let stem = name.split('.').next().unwrap();
-                    assert!(code.contains(&format!("/{stem}\n")), "{place} does not run {name}");
+                    let is_run = code.split_whitespace().any(|word| word.ends_with(&format!("/{stem}")));
+                    assert!(is_run, "{place} does not run {name}");
                     desk.compile(name, &program);
                 }
                 printed = Some(desk.run(code));
