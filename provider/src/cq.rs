@@ -203,13 +203,9 @@ impl Cq {
             let given =
                 (has_size && (*place).err_data_size > 0).then(|| ((*place).err_data, (*place).err_data_size));
             let (buffer, room) = given.unwrap_or((self.error_data.as_ptr().cast(), ERROR_DATA_SIZE));
-            let len = match cause {
-                Some(cause) => Some(copy_text(cause.to_string().as_bytes(), buffer.cast(), room)),
-                // `fi_cq_strerror` will read the user's buffer.
-                None => given
-                    .map(|_| copy_text(CStr::from_ptr(Errno(errno).text()).to_bytes(), buffer.cast(), room)),
-            };
-            (*place).err_data = len.map_or(ptr::null_mut(), |_| buffer);
+            let len = cause.map(|cause| copy_text(cause.to_string().as_bytes(), buffer.cast(), room));
+            // With no cause nothing is written there, and a pointer that the user has given stays.
+            (*place).err_data = if len.is_some() || given.is_some() { buffer } else { ptr::null_mut() };
             if has_size {
                 (*place).err_data_size = len.unwrap_or(0);
             }
@@ -331,7 +327,11 @@ pub unsafe extern "C" fn strerror<Q>(
 ) -> *const c_char {
     // SAFETY: the manual's terms.
     unsafe {
-        let text = if data.is_null() { Errno(errno).text() } else { data.cast() };
+        let text = match Errno(errno).fixed_text() {
+            Some(text) => text.as_ptr(),
+            None if data.is_null() => libc::strerror(errno).cast_const(),
+            None => data.cast(),
+        };
         if copy_text(CStr::from_ptr(text).to_bytes(), buffer, room) > 0 { buffer } else { text }
     }
 }

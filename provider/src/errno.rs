@@ -1,7 +1,7 @@
 //! libfabric's error numbers, and which one stands for each of corewire's errors.
 
 use std::{
-    ffi::{c_char, c_int},
+    ffi::{CStr, c_int},
     fmt, process,
 };
 
@@ -38,17 +38,19 @@ impl Errno {
     pub const NOT_IMPLEMENTED: Self = Self(libc::ENOSYS);
     pub const NOT_SUPPORTED: Self = Self(libc::EOPNOTSUPP);
     pub const OTHER: Self = Self(FI_EOTHER as c_int);
+    pub const REMOTE: Self = Self(libc::EREMOTEIO);
     pub const TIMED_OUT: Self = Self(libc::ETIMEDOUT);
     pub const TOO_SMALL: Self = Self(FI_ETOOSMALL as c_int);
     pub const TRUNCATED: Self = Self(FI_ETRUNC as c_int);
 
-    /// It lasts as the result of `strerror` does.
-    pub fn text(self) -> *const c_char {
+    /// The text of an error whose entries never have a [cause](Failure::cause).
+    pub fn fixed_text(self) -> Option<&'static CStr> {
         match self {
-            Self::TRUNCATED => c"the message was longer than its receive".as_ptr(),
-            Self::NO_MESSAGE => c"no message matches".as_ptr(),
-            // SAFETY: it takes any number.
-            Self(errno) => unsafe { libc::strerror(errno) },
+            Self::TRUNCATED => Some(c"the message was longer than its receive"),
+            Self::NO_MESSAGE => Some(c"no message matches"),
+            Self::CANCELLED => Some(c"the operation was cancelled"),
+            Self::REMOTE => Some(c"the target could not run the operation"),
+            _ => None,
         }
     }
 
@@ -65,7 +67,7 @@ impl From<&Error> for Errno {
         match error.kind() {
             ErrorKind::Invalid | ErrorKind::Parameter | ErrorKind::Address => Self::INVALID,
             ErrorKind::Unreachable => Self(libc::EHOSTUNREACH),
-            ErrorKind::PeerDied => Self(libc::ECONNRESET),
+            ErrorKind::PeerDied | ErrorKind::Disconnected => Self(libc::ECONNRESET),
             ErrorKind::PeerClosed => Self(libc::ENOTCONN),
             ErrorKind::Protocol | ErrorKind::Aborted(_) => Self(libc::ECONNABORTED),
             ErrorKind::Declined => Self(libc::ECONNREFUSED),
@@ -111,7 +113,7 @@ impl From<Error> for Failure {
     #[cold]
     fn from(error: Error) -> Self {
         let errno = Errno::from(&error);
-        Self { errno, cause: (!matches!(errno, Errno::CANCELLED | Errno::TRUNCATED)).then_some(error) }
+        Self { errno, cause: errno.fixed_text().is_none().then_some(error) }
     }
 }
 

@@ -39,6 +39,8 @@ PAIRS = [
     "fi_rdm_tagged_pingpong -I 5 -W 4 -v",
     "fi_rdm_tagged_pingpong -I 5 -W 4 -v -U",
     "fi_recv_cancel -e rdm -V",
+    "fi_resmgmt_test -e rdm",
+    "fi_resmgmt_test -e rdm -t",
     "fi_rma_bw -e rdm -I 5 -W 4 -o read",
     "fi_rma_bw -e rdm -I 5 -W 4 -o write",
     "fi_rma_bw -e rdm -I 5 -W 4 -o write -U",

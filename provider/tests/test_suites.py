@@ -43,7 +43,9 @@ def test_mpi4py(mpi: Mpi, placement: Placement, part: str) -> None:
         # Whenever it uses a provider's RMA, even libfabric's own shm's, it gives a dynamic window the size -1.
         run_suite("mpi4py-suite", mpi, placement, part, "--without", "*TestWinCreateDynamic*")
         mpi = replace(mpi, variables={**mpi.variables, "MPIR_CVAR_CH4_OFI_ENABLE_RMA": "0"})
-    run_suite("mpi4py-suite", mpi, placement, part)
+    # Of Open MPI's PMLs only ob1 can revoke a communicator.
+    left_out = ["--without", "*testRevoke"] if mpi.is_open_mpi else []
+    run_suite("mpi4py-suite", mpi, placement, part, *left_out)
 
 
 @Suites.each([MPICH], ALL_PLACEMENTS)

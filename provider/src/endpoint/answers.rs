@@ -152,7 +152,7 @@ impl Endpoint {
             let failure = if is_declined || Errno(errno) == Errno::ACCESS {
                 refusal(peer).into()
             } else {
-                Errno(libc::EREMOTEIO).into()
+                Errno::REMOTE.into()
             };
             return self.fail(operation, failure);
         }

@@ -97,7 +97,7 @@ impl Endpoint {
             receives: Default::default(),
             caps: offer.caps,
             is_enabled: false.into(),
-            lent: 0.into(),
+            lent: RefCell::default(),
             copied: 0.into(),
             patience,
             origin: Origin::here(),

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, ptr};
 
 use corewire::{
-    Status, Tag, limits,
+    Peer, Status, Tag, limits,
     raw::{Outgoing, Pushed, View},
 };
 use corewire_libfabric_sys::*;
@@ -70,21 +70,33 @@ impl Endpoint {
     #[inline(always)]
     pub(super) fn on_return(
         &self,
+        peer: Peer,
         operation: Operation,
     ) -> Option<impl FnOnce(&Context, corewire::Result<()>) + use<>> {
         self.callback(move |this, result| {
-            this.lent.update(|count| count - 1);
+            this.note_returned(peer);
             this.finish(operation, result);
         })
     }
 
     #[inline(always)]
-    pub(super) fn note_lent(&self, sent: corewire::Result<Status>) -> corewire::Result<Status> {
-        self.lent.update(|count| count + usize::from(matches!(sent, Ok(Status::Queued))));
+    pub(super) fn note_lent(&self, peer: Peer, sent: corewire::Result<Status>) -> corewire::Result<Status> {
+        if matches!(sent, Ok(Status::Queued)) {
+            let lent = &mut *self.lent.borrow_mut();
+            match lent.get_mut(peer) {
+                Some(count) => *count += 1,
+                None => lent.insert(peer, 1),
+            }
+        }
         sent
     }
 
-    /// The same two for a send that the context copies.
+    #[inline(always)]
+    pub(super) fn note_returned(&self, peer: Peer) {
+        self.lent.borrow_mut().get_mut(peer).into_iter().for_each(|count| *count -= 1);
+    }
+
+    /// The same for a send that the context copies.
     #[inline(always)]
     pub(super) fn on_departure(
         &self,
@@ -144,7 +156,8 @@ impl Endpoint {
                 sent
             };
             if len > limits::SMALL {
-                let sent = self.note_lent(self.post(to, message, options, self.on_return(operation)));
+                let sent =
+                    self.note_lent(peer, self.post(to, message, options, self.on_return(peer, operation)));
                 self.settle(operation, spend(sent))
             } else if flags & CONFIRMED != 0 {
                 let id = self.next_id()?;

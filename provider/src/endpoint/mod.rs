@@ -31,7 +31,7 @@ use std::{
 
 use corewire::{
     Peer, PeerEvent, Tag,
-    btl::fork::Origin,
+    btl::{PeerMap, fork::Origin},
     raw::{Arrived, Foreign},
 };
 use corewire_libfabric_sys::fid_ep;
@@ -64,8 +64,8 @@ pub struct Endpoint {
     receives: Receives,
     caps: u64,
     is_enabled: Cell<bool>,
-    /// How many queued sends have the user's own buffer.
-    lent: Cell<usize>,
+    /// How many queued sends to each peer have the user's own buffer.
+    lent: RefCell<PeerMap<usize>>,
     /// How many have been copied instead. A close waits for those.
     copied: Cell<usize>,
     /// For so long with no progress.
@@ -134,6 +134,7 @@ impl Endpoint {
                 self.fail_posted(peer, &reason);
                 self.served.forget(peer);
                 self.credit.forget(peer);
+                self.lent.borrow_mut().remove(peer);
             }
             _ => {}
         }

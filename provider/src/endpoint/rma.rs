@@ -138,7 +138,7 @@ impl Endpoint {
         let operation = Operation::new(send.context, kind, send.flags);
         self.with_peer(send.to, operation, |peer| {
             let done = self.callback(move |this, result| {
-                this.lent.update(|count| count - 1);
+                this.note_returned(peer);
                 match result {
                     Err(error) if error.kind() == ErrorKind::Declined => this.fail_declined(peer, operation),
                     result => this.finish(operation, result),
@@ -148,7 +148,7 @@ impl Endpoint {
             let post = || unsafe {
                 self.post((peer, wire::WRITE), (request.as_bytes(), &payload), Flags::empty(), done)
             };
-            self.settle(operation, self.note_lent(self.after_ranges(peer, ranges, post)))
+            self.settle(operation, self.note_lent(peer, self.after_ranges(peer, ranges, post)))
         })
     }
 

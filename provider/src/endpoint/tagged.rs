@@ -174,12 +174,10 @@ impl Endpoint {
             }
             let sent = match is_injected {
                 true => self.send_copy(envelope, &payload, options, operation),
-                false => self.note_lent(self.context.match_send_raw(
-                    envelope,
-                    payload,
-                    options,
-                    self.on_return(operation),
-                )),
+                false => self.note_lent(
+                    peer,
+                    self.context.match_send_raw(envelope, payload, options, self.on_return(peer, operation)),
+                ),
             };
             self.settle(operation, sent)
         })

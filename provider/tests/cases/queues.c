@@ -95,7 +95,7 @@ PAIR(an_error_waits_to_be_read_and_can_be_put_in_words) {
         EQUAL(fi_cq_read(node.rx, &entry, 1), -FI_EAVAIL);
         error = (struct fi_cq_err_entry){.err_data = details, .err_data_size = 16};
         EQUAL(fi_cq_readerr(node.rx, &error, 0), 1);
-        EXPECT(error.err == FI_ETRUNC && error.err_data_size <= 16 && !details[16]);
+        EXPECT(error.err == FI_ETRUNC && error.err_data_size == 0 && is_zero(details, sizeof details));
         EQUAL(error.err_data, details);
         EXPECT(strlen(fi_cq_strerror(node.rx, error.prov_errno, error.err_data, NULL, 0)) > 0);
         EXPECT(strlen(fi_cq_strerror(node.rx, error.prov_errno, error.err_data, words, 8)) > 0);
