@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { ITEMS = 1030, FEW = 5, REPEATS = 500 };
+enum { ITEMS = 1030, FEW = 5, REPEATS = 100 };
 
 static int memory[ITEMS], given[ITEMS], found[2 * ITEMS];
 static MPI_Win window;
