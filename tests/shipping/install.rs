@@ -115,6 +115,25 @@ fn destdir_gets_every_file_and_none_names_it() {
 }
 
 #[test]
+fn uninstall_removes_all_that_was_installed_and_nothing_else() {
+    let site = Site::new();
+    let places = [assign("DESTDIR", &site.path("a stage")), "PREFIX=/opt".into(), "LIBDIR=/opt/lib64".into()];
+    make_install().args(&places).succeed();
+    let opt = site.path("a stage/opt");
+    site.shell("touch bin/other lib64/libcorewire-other.so share/doc/corewire/notes")
+        .current_dir(&opt)
+        .succeed();
+    for _again in 0..2 {
+        make("uninstall").args(&places).arg("CARGO=false").succeed();
+    }
+    let left = "find . ! -type d -printf '%P\\n' -o -name corewire -printf '%P/\\n' | LC_ALL=C sort";
+    assert_eq!(
+        site.shell(left).current_dir(&opt).succeed().stdout,
+        "bin/other\nlib64/libcorewire-other.so\nshare/doc/corewire/\nshare/doc/corewire/notes\n"
+    );
+}
+
+#[test]
 fn pkg_config_links_a_program_to_either_library() {
     let site = Site::new();
     make_install().arg(assign("PREFIX", &site.path("prefix"))).succeed();
@@ -236,4 +255,8 @@ fn a_relative_prefix_is_refused() {
         .arg("PREFIX=here")
         .fail(2, "must be absolute");
     assert!(!site.path("stage").exists());
+    make("uninstall")
+        .arg(assign("DESTDIR", &site.path("stage/")))
+        .arg("PREFIX=here")
+        .fail(2, "must be absolute");
 }
