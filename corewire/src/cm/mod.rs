@@ -15,7 +15,10 @@ mod socket;
 use std::{
     collections::BTreeSet,
     io, mem,
-    os::{fd::AsFd, unix::fs::MetadataExt},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::fs::MetadataExt,
+    },
     ptr::NonNull,
     time::{Duration, Instant},
 };
@@ -24,7 +27,6 @@ use corewire_btl::{Error, Identity, Peer, Result, Sleep, error, fork::Uninherite
 use rustix::{
     event::epoll::{self, EventData, EventFlags},
     process,
-    time::Timespec,
 };
 use slotmap::new_key_type;
 
@@ -166,10 +168,10 @@ impl Manager {
     }
 
     /// Returns the name as it is bound.
-    pub fn listen(&mut self, name: &Name) -> Result<String> {
+    pub fn listen(&mut self, name: &Name, addresses: name::Addresses) -> Result<String> {
         self.check_allowed(name)?;
         let refuse = |cause| Error::system(format_args!("listen at {name}"), cause);
-        let listener = Listener::bind(name, self.common.has_secret).map_err(refuse)?;
+        let listener = Listener::bind(name, addresses, self.common.has_secret).map_err(refuse)?;
         let (bound, key) = (listener.name.to_string(), self.insert(State::Vacant).1);
         self.common
             .add(&listener, key, EventFlags::IN)
@@ -228,9 +230,15 @@ impl Manager {
         if now < self.next_poll {
             return;
         }
-        let mut room = [const { mem::MaybeUninit::uninit() }; BATCH];
-        let polled = epoll::wait(&self.common.epoll, &mut room, Some(&Timespec::default()));
-        let ready = polled.map_or(&[][..], |(ready, _)| ready);
+        let mut room = [const { mem::MaybeUninit::<epoll::Event>::uninit() }; BATCH];
+        let (epoll, none) = (libc::c_long::from(self.common.epoll.as_fd().as_raw_fd()), 0usize);
+        // SAFETY: an `Event` is the kernel's struct, and it fills in as many as it says. rustix would leave the last argument
+        // unset, which valgrind reports.
+        let ready = unsafe {
+            let count =
+                libc::syscall(libc::SYS_epoll_pwait, epoll, room.as_mut_ptr(), BATCH, none, none, none);
+            room[..usize::try_from(count).unwrap_or(0)].assume_init_ref()
+        };
         ready.iter().for_each(|&epoll::Event { data, .. }| self.advance(endpoints, key_of(data.u64())));
         endpoints.work_done += ready.len();
         self.next_poll = if ready.is_empty() { now + INTERVAL } else { now };

@@ -21,9 +21,11 @@ pub enum Name {
     Host(String, u16),
 }
 
+pub type Addresses = io::Result<Vec<SocketAddrAny>>;
+
 impl Name {
     /// The socket addresses that it stands for, best first. For a host's name, this blocks.
-    pub fn resolve(&self) -> io::Result<Vec<SocketAddrAny>> {
+    pub fn resolve(&self) -> Addresses {
         Ok(match self {
             Self::Path(path) => vec![SocketAddrUnix::new(path)?.into()],
             Self::Ip(address) => vec![(*address).into()],

@@ -130,10 +130,10 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens at the first address of `name` that it can. A path `is_for_all` users, or only for this one.
-    pub fn bind(name: &Name, is_for_all: bool) -> io::Result<Self> {
+    /// Listens at the first of the `addresses` of `name` that it can. A path `is_for_all` users, or only for this one.
+    pub fn bind(name: &Name, addresses: super::name::Addresses, is_for_all: bool) -> io::Result<Self> {
         let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in name.resolve()? {
+        for address in addresses? {
             outcome = Self::bind_at(name, &address, is_for_all);
             if !outcome.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::AddrNotAvailable) {
                 break;

@@ -9,7 +9,7 @@ use std::{
 use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Fits, Mode, raw::Foreign, send::Pinned};
-use crate::{OperationId, Status, completion::Completion};
+use crate::{OperationId, Status, cm::name::Name, completion::Completion};
 
 impl<M: Mode> Context<M> {
     /// Lets clients [connect](Self::connect_to) at `name`, until this context closes. Each is announced as
@@ -18,8 +18,10 @@ impl<M: Mode> Context<M> {
     /// A name is `HOST:PORT`, where port 0 asks for a free one, or the path of a Unix socket, which has a slash in it.
     /// Both sides need the same `COREWIRE_SECRET`. Without one, only a path is allowed, and only for the same user.
     pub fn listen(&self, name: &str) -> Result<String> {
-        let name = name.parse()?;
-        self.core().with(|worker| worker.listen(&name))
+        let name: Name = name.parse()?;
+        // A lookup may take long, so it holds no lock.
+        let addresses = name.resolve();
+        self.core().with(|worker| worker.listen(&name, addresses))
     }
 
     /// Connects to the server that [listens](Self::listen) at `name`, by the best transport between the two. It never

@@ -9,7 +9,10 @@ use corewire_btl::{Error, Peer, Result, Sleep, error};
 
 use super::Worker;
 use crate::{
-    cm::{Manager, name::Name},
+    cm::{
+        Manager,
+        name::{Addresses, Name},
+    },
     completion::{Completion, Status},
     endpoint::{Endpoints, Flags, disconnected_by},
     limits,
@@ -18,9 +21,9 @@ use crate::{
 };
 
 impl Worker {
-    pub fn listen(&mut self, name: &Name) -> Result<String> {
+    pub fn listen(&mut self, name: &Name, addresses: Addresses) -> Result<String> {
         let (manager, endpoints) = self.manager()?;
-        let bound = manager.listen(name)?;
+        let bound = manager.listen(name, addresses)?;
         // A thread that sleeps on this context has to arm again.
         endpoints.activate(endpoints.own);
         Ok(bound)
