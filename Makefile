@@ -1,6 +1,7 @@
 # make          the libraries, commands and libfabric provider, in target/release, and the Open MPI components if it can
 # make openmpi  the same, but it fails unless it can build the components for the mpicc on the path
 # make install  all of that, under PREFIX; docs/installing.md has the variables
+# make uninstall   the reverse, with the same variables
 # make dist     a source archive of the last commit, in target/dist
 # make test     the checks and tests that CI runs, installing what they need
 # make test-all   that, with the long variants, and every long suite; it takes hours and needs root
@@ -36,7 +37,7 @@ SOURCES := $(shell find . \( -name target -o -name '.?*' \) -prune -o -type f \(
 LOOM := RUSTFLAGS="--cfg loom" CARGO_TARGET_DIR=target/loom $(CARGO)
 FUZZING := RUSTFLAGS="--cfg fuzzing" CARGO_TARGET_DIR=target/fuzz-lint $(CARGO)
 
-.PHONY: all openmpi install dist openmpi-debug test test-all test-openmpi test-openmpi-all test-verbs
+.PHONY: all openmpi install uninstall dist openmpi-debug test test-all test-openmpi test-openmpi-all test-verbs
 .PHONY: test-provider test-provider-all test-packages test-races fuzz lint tools header parameters
 .NOTPARALLEL:
 
@@ -57,6 +58,9 @@ $(STAMP): $(SOURCES)
 install: $(STAMP)
 	packaging/install $(BUILD) $(VERSION) "$(DESTDIR)" "$(PREFIX)" "$(LIBDIR)"
 
+uninstall:
+	packaging/uninstall $(VERSION) "$(DESTDIR)" "$(PREFIX)" "$(LIBDIR)"
+
 dist:
 	@test -e .git || { echo "make dist needs a git checkout" >&2; exit 1; }
 	@git diff --quiet HEAD || echo "the archive leaves out the changes that are not committed" >&2
@@ -69,7 +73,7 @@ test: lint
 	$(CARGO) test --locked --workspace --no-run
 	scripts/isolated $(CARGO) test --frozen --workspace --no-fail-fast -- --test-threads=$(TEST_THREADS)
 	$(LOOM) test --locked -p corewire-shm --lib loom
-	$(LOOM) test --locked -p corewire --test lock
+	$(LOOM) test --locked -p corewire --no-default-features --test lock
 	$(MAKE) test-openmpi test-provider
 
 test-all:
@@ -108,14 +112,15 @@ test-packages: tools
 fuzz:
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
+# The lock's model needs no network, so it also checks the build that leaves them all out.
 lint: tools
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(LOOM) clippy --locked -p corewire-shm --lib --tests -- -D warnings
-	$(LOOM) clippy --locked -p corewire --test lock -- -D warnings
+	$(LOOM) clippy --locked -p corewire --no-default-features --test lock -- -D warnings
 	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
 	$(FUZZING) clippy --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
-	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps
+	RUSTDOCFLAGS="-D warnings" $(CARGO) doc --locked --workspace --no-deps --features corewire/tokio
 	scripts/lint-other-languages
 
 tools:

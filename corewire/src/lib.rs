@@ -25,11 +25,14 @@
 //! It also [puts](Context::put) to, [gets](Context::get) from and runs [atomics](Context::atomic) on its peers'
 //! [`Region`]s.
 //!
+//! [`aio`] has the same as futures, for servers and their clients.
+//!
 //! To add a transport, implement [`btl::Btl`] and give it to [`Options::transport`].
 
 #![cfg_attr(fuzzing, allow(missing_docs))]
 
 mod address;
+pub mod aio;
 mod cm;
 mod completion;
 mod context;
@@ -54,7 +57,7 @@ pub use context::{
     Context,
     channel::{Channel, ChannelShape},
     collective::{Collective, Element, Group, Parts, Reduction},
-    layout::{Blocks, Pack, Packed, Sink, Source, Strided, Unpack, Vector},
+    layout::{Blocks, Pack, Packed, Sink, Source, Strided, Typed, Unpack, Vector},
     matching::ReceiveError,
     mode::{Fits, Mode, Shared, Single},
     one_sided::{Signal, Word},

@@ -4,6 +4,7 @@ use std::fmt;
 
 use corewire_btl::{Identity, Result, error};
 use corewire_shm::Shm;
+#[cfg(feature = "tcp")]
 use corewire_tcp::{Short, Tcp};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned, little_endian::U16};
 
@@ -13,8 +14,13 @@ use crate::{
 };
 
 const HAS_SHM: u8 = 1;
+#[cfg(feature = "tcp")]
 const HAS_TCP: u8 = 2;
 const HAS_OTHERS: u8 = 4;
+
+/// A build without `tcp` keeps its place, so that it can meet any other on `shm`.
+#[cfg(not(feature = "tcp"))]
+type Short = [u8; 44];
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -46,10 +52,11 @@ impl ShortAddress {
         let Address { identity: Identity(identity), parts } = Address::parse(address)?;
         let mut fields = Fields { version: address::VERSION as u8, identity, ..Fields::new_zeroed() };
         for (name, part) in parts {
-            fields.transports |= match str::from_utf8(name) {
-                Ok(Loopback::NAME) => 0,
-                Ok(Shm::NAME) => HAS_SHM,
-                Ok(Tcp::NAME) => Short::of(part).map(|short| fields.tcp = short).map(|()| HAS_TCP)?,
+            fields.transports |= match (str::from_utf8(name), part) {
+                (Ok(Loopback::NAME), _) => 0,
+                (Ok(Shm::NAME), _) => HAS_SHM,
+                #[cfg(feature = "tcp")]
+                (Ok(Tcp::NAME), part) => Short::of(part).map(|short| fields.tcp = short).map(|()| HAS_TCP)?,
                 _ => HAS_OTHERS,
             };
         }
@@ -87,6 +94,7 @@ impl ShortAddress {
         let parts = [
             Some((Loopback::NAME, Vec::new())),
             has(HAS_SHM).then(|| (Shm::NAME, Shm::bare_address())),
+            #[cfg(feature = "tcp")]
             has(HAS_TCP).then(|| (Tcp::NAME, self.0.tcp.expand())),
             has(HAS_OTHERS).then(|| (address::OTHERS, Vec::new())),
         ];

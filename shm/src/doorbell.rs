@@ -56,6 +56,11 @@ impl Doorbell {
         self.summary.load(Relaxed) != 0
     }
 
+    /// Whether a button is pressed.
+    pub fn is_rung(self) -> bool {
+        self.summary.load(Relaxed) & !ASLEEP != 0
+    }
+
     /// Whether the owner sleeps, or is about to. A caller that has changed the owner's memory with a
     /// sequentially consistent write sees this, or else the owner sees the change.
     #[inline(always)]

@@ -1,12 +1,12 @@
 //! Data that is not one run of bytes. It is packed straight into the transport's memory, a part at a time.
 
-use std::{ffi::c_void, ptr::NonNull, slice};
+use std::{ffi::c_void, marker::PhantomData, ptr::NonNull, slice};
 
 use corewire_btl::{Result, error};
 
-use crate::{Region, memory::view::View};
+use crate::{Element, Region, memory::view::View};
 
-/// Data to send: any `AsRef<[u8]>`, or one that is [`Strided`], a [`Vector`] or [`Packed`].
+/// Data to send: any `AsRef<[u8]>`, as a [`Typed`] buffer is, or one that is [`Strided`], a [`Vector`] or [`Packed`].
 pub trait Source: sealed::Source {}
 
 /// Room to receive into: any `AsMut<[u8]>`, or one that is [`Strided`], a [`Vector`] or [`Packed`].
@@ -49,6 +49,44 @@ impl<T: AsMut<[u8]> + ?Sized> sealed::Sink for T {
     fn sink(&mut self) -> Result<View> {
         Ok(NonNull::from(self.as_mut()).into())
     }
+}
+
+/// A buffer of any plain data, such as a `Vec<f64>`, as its bytes. It serves wherever a buffer of bytes does.
+#[derive(Clone, Debug)]
+pub struct Typed<B, T>(B, PhantomData<fn() -> T>);
+
+impl<B, T> Typed<B, T> {
+    /// Wraps `buffer`, and copies nothing.
+    pub fn new(buffer: B) -> Self {
+        Self(buffer, PhantomData)
+    }
+
+    /// The buffer.
+    pub fn into_inner(self) -> B {
+        self.0
+    }
+}
+
+impl<B: AsRef<[T]>, T: Element> AsRef<[u8]> for Typed<B, T> {
+    fn as_ref(&self) -> &[u8] {
+        bytes_of(self.0.as_ref())
+    }
+}
+
+impl<B: AsMut<[T]>, T: Element> AsMut<[u8]> for Typed<B, T> {
+    fn as_mut(&mut self) -> &mut [u8] {
+        bytes_of_mut(self.0.as_mut())
+    }
+}
+
+pub(crate) fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: an element has no padding.
+    unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+pub(crate) fn bytes_of_mut<T: Element>(elements: &mut [T]) -> &mut [u8] {
+    // SAFETY: an element has no padding, and any bytes are one.
+    unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) }
 }
 
 /// Blocks of equal size at equal distances, such as a column of a matrix. All counts are in bytes.

@@ -4,6 +4,7 @@ mod census;
 pub mod channel;
 mod close;
 pub mod collective;
+mod driving;
 pub mod layout;
 mod life;
 pub mod matching;

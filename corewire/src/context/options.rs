@@ -6,7 +6,6 @@ use corewire_btl::{
     Btl, Result, Setup,
     params::{Config, Param},
 };
-use corewire_tcp::Tcp;
 
 use super::{Context, Mode};
 use crate::{
@@ -70,11 +69,15 @@ impl Options {
     /// other network connects. Call this after any [`set`](Self::set).
     #[must_use]
     pub fn for_short_address(self) -> Self {
-        let allows = |name| self.config.has(&params::TRANSPORTS, name);
-        match !allows(Tcp::NAME) && network::KINDS.iter().any(|kind| allows(kind.name)) {
-            true => self.transport(|setup| Tcp::open(setup).map(Tcp::last_resort)),
-            false => self,
+        #[cfg(feature = "tcp")]
+        {
+            use corewire_tcp::Tcp;
+            let allows = |name| self.config.has(&params::TRANSPORTS, name);
+            if !allows(Tcp::NAME) && network::KINDS.iter().any(|kind| allows(kind.name)) {
+                return self.transport(|setup| Tcp::open(setup).map(Tcp::last_resort));
+            }
         }
+        self
     }
 
     /// Every parameter, with its value: without quotes, and a list as it was parsed.

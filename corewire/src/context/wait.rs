@@ -1,7 +1,7 @@
 //! Making progress, and waiting.
 
 use std::{
-    os::fd::BorrowedFd,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     sync::atomic::Ordering::{Acquire, Relaxed},
     time::{Duration, Instant},
 };
@@ -10,6 +10,19 @@ use corewire_btl::{Peer, Result, error};
 
 use super::{Context, Mode};
 use crate::progress::Worker;
+
+/// The [`descriptor`](Context::descriptor).
+impl<M: Mode> AsFd for Context<M> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.core().alarm.as_fd()
+    }
+}
+
+impl<M: Mode> AsRawFd for Context<M> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
 
 impl<M: Mode> Context<M> {
     /// Does a bounded amount of work, fairly between peers, and runs the handlers and callbacks that are due.

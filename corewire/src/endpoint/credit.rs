@@ -54,6 +54,8 @@ pub struct Credit {
     is_overdrawn: bool,
     /// How many accepted messages wait for credit.
     pub postponed: usize,
+    /// On the receiver's side: while the peer's grants are withheld, whether it has asked for one.
+    withheld: Option<bool>,
 }
 
 impl Credit {
@@ -142,7 +144,20 @@ impl Endpoints {
     pub(super) fn hear_ask(&mut self, peer: Peer) {
         match self.stage >= Stage::Refusing {
             true => self.refuse_service(peer),
+            false if let Some(has_asked) = &mut self.peers[peer].credit.withheld => *has_asked = true,
             false => self.send_record(peer, &Grant {}),
+        }
+    }
+
+    /// Grants `peer` nothing for as long as `is_withheld`, for a receiver that keeps messages outside the context.
+    pub fn withhold_credit(&mut self, peer: Peer, is_withheld: bool) {
+        if self.peers.find(peer).is_some_and(|endpoint| endpoint.is_open()) {
+            let withheld = &mut self.peers[peer].credit.withheld;
+            if is_withheld {
+                withheld.get_or_insert(false);
+            } else if withheld.take() == Some(true) {
+                self.hear_ask(peer);
+            }
         }
     }
 

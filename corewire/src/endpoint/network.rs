@@ -1,7 +1,7 @@
 //! The built-in network transports, and which of them a context opens.
 
 use corewire_btl::{
-    Btl, Result, Setup, error,
+    Btl, Error, Result, Setup, error,
     params::{Config, Param},
 };
 use corewire_wire::Sighting;
@@ -14,6 +14,8 @@ const FALLBACK: &str = "tcp";
 /// One kind of network transport.
 pub struct Kind {
     pub name: &'static str,
+    /// Whether the Cargo feature of that name is on.
+    is_built: bool,
     params: &'static [Param],
     is_favoured: fn(&Config) -> bool,
     open: fn(&Setup<'_>) -> Result<Box<dyn Btl>>,
@@ -21,23 +23,40 @@ pub struct Kind {
 }
 
 macro_rules! kinds {
-    ($($library:ident::$transport:ident,)*) => {
-        &[$(Kind {
-            name: $library::$transport::NAME,
-            params: $library::PARAMS,
-            is_favoured: $library::is_favoured,
-            open: |setup| Ok(Box::new($library::$transport::open(setup)?)),
-            survey: $library::survey,
-        }),*]
+    ($($name:literal: $library:ident::$transport:ident,)*) => {
+        &[$(
+            #[cfg(feature = $name)]
+            Kind {
+                name: $library::$transport::NAME,
+                is_built: true,
+                params: $library::PARAMS,
+                is_favoured: $library::is_favoured,
+                open: |setup| Ok(Box::new($library::$transport::open(setup)?)),
+                survey: $library::survey,
+            },
+            #[cfg(not(feature = $name))]
+            Kind {
+                name: $name,
+                is_built: false,
+                params: &[],
+                is_favoured: |_| false,
+                open: |_| Err(not_built($name)),
+                survey: |_| Err(not_built($name)),
+            },
+        )*]
     };
 }
 
 pub const KINDS: &[Kind] = kinds! {
-    corewire_tcp::Tcp,
-    corewire_ofi::Ofi,
-    corewire_datagram::Datagram,
-    corewire_verbs::Verbs,
+    "tcp": corewire_tcp::Tcp,
+    "ofi": corewire_ofi::Ofi,
+    "datagram": corewire_datagram::Datagram,
+    "verbs": corewire_verbs::Verbs,
 };
+
+fn not_built(name: &str) -> Error {
+    error!(Unsupported, "this build leaves it out: turn on the Cargo feature `{name}`")
+}
 
 /// What this machine has for one network transport.
 #[derive(Debug)]
@@ -62,9 +81,12 @@ impl Kind {
     /// It loads no library, since that can take longer than a short job.
     fn check_wanted(&self, config: &Config) -> Result<()> {
         let (list, allows) = (params::TRANSPORTS.name, |name| config.has(&params::TRANSPORTS, name));
-        if !allows(self.name) {
+        let has_fallback = cfg!(feature = "tcp") && allows(FALLBACK);
+        if !self.is_built {
+            Err(not_built(self.name))
+        } else if !allows(self.name) {
             Err(error!(Unsupported, "{list} leaves it out"))
-        } else if self.name != FALLBACK && allows(FALLBACK) && !(self.is_favoured)(config) {
+        } else if self.name != FALLBACK && has_fallback && !(self.is_favoured)(config) {
             Err(error!(Unsupported, "this host has no hardware for it, and {list} allows {FALLBACK}"))
         } else {
             Ok(())

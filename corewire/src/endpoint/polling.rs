@@ -187,6 +187,15 @@ impl Endpoints {
         }
     }
 
+    /// If a local peer has ended a sleep, leaves the system calls that follow one to the pass after the next. So they come
+    /// behind the answer.
+    #[cfg(feature = "tokio")]
+    pub fn put_off_polls(&mut self) {
+        if self.transports.shm.as_mut().is_some_and(|shm| shm.put_off_timers()) {
+            self.pending -= Pending::NETWORK_AWAKE;
+        }
+    }
+
     /// Has the next pass poll the networks.
     pub(super) fn wake_network(&mut self) {
         self.pending.set(Pending::NETWORK_AWAKE, !self.transports.added.is_empty() || self.has_chores());

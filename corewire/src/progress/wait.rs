@@ -154,6 +154,53 @@ impl Core {
         })?
     }
 
+    /// A wait's polling, in portions for a task that shares its thread. It ends at the first event, or within
+    /// microseconds. Returns false, in place of a sleep, once nothing has happened for long since `idle_since`.
+    #[cfg(feature = "tokio")]
+    pub fn poll_briefly(&self, idle_since: &mut Option<Instant>) -> Result<bool> {
+        let Waiting { spin, cpu, .. } = &self.waiting;
+        let (stride, mut begun) = (if spin.is_zero() || cpu.has_waiters() { 1 } else { STRIDE }, None);
+        loop {
+            for _ in 0..stride {
+                if self.progress()? > 0 {
+                    *idle_since = None;
+                    return Ok(true);
+                }
+            }
+            let now = Instant::now();
+            let idle = now - *idle_since.get_or_insert(now);
+            if idle >= *spin || (idle >= YIELD_AFTER && cpu.is_costly(now)) {
+                return Ok(false);
+            } else if now - *begun.get_or_insert(now) >= YIELD_AFTER || cpu.has_waiters() {
+                cpu.give_way(now);
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Notes that the event loop is awake, so that its own pass does not rouse it. Returns whether it has been roused.
+    ///
+    /// If it `has_slept`, every descriptor was empty a moment ago, so none is starved if it waits for one more pass.
+    #[cfg(feature = "tokio")]
+    pub fn disarm(&self, has_slept: bool) -> Result<bool> {
+        self.quietly(|worker| {
+            let is_roused = !worker.sleepers.contains(Sleepers::EVENT_LOOP);
+            worker.sleepers -= Sleepers::EVENT_LOOP;
+            if has_slept {
+                worker.stack.endpoints.put_off_polls();
+            }
+            is_roused
+        })
+    }
+
+    /// Has a sleeping event loop poll for the answer to a send, as a wait would. The lock is held.
+    pub fn expect_answer(&self, worker: &mut Worker) {
+        if worker.sleepers.contains(Sleepers::EVENT_LOOP) && !self.waiting.spin.is_zero() {
+            worker.sleepers -= Sleepers::EVENT_LOOP;
+            self.alarm.rouse(Sleepers::EVENT_LOOP);
+        }
+    }
+
     /// Ends the sleep of a thread that is in a wait, if there is one.
     pub fn end_nap(&self) {
         if self.waiting.nap.load(Acquire) % 2 == 1 {

@@ -227,6 +227,18 @@ impl Shm {
         (*passes_left, *next_timer, socket.due) = (1, *last_look, *last_look);
     }
 
+    /// If a peer has rung, has the next pass only read the streams, and the one after it do all that goes by the clock.
+    /// Returns whether it has.
+    pub fn put_off_timers(&mut self) -> bool {
+        let is_rung = self.doorbell.is_rung();
+        if is_rung {
+            let Schedule { passes_left, next_timer, reminder, last_look, .. } = &mut self.schedule;
+            (*passes_left, *next_timer, *reminder) =
+                (2, *last_look + Duration::from_nanos(1), Some(*last_look));
+        }
+        is_rung
+    }
+
     /// Has peers ring and wake this context for anything new. Returns how long it may sleep.
     pub(super) fn prepare_to_sleep(&mut self) -> Duration {
         let now = Instant::now();
