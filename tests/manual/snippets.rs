@@ -15,9 +15,12 @@ impl Desk {
         let desk = Self(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         symlink(source("include"), desk.0.path().join("include")).unwrap();
         fs::create_dir_all(desk.release()).unwrap();
-        for name in ["corewire", "libcorewire.a", "libcorewire.so"] {
+        for name in ["corewire", "libcorewire.so"] {
             symlink(artifact(name), desk.release().join(name)).unwrap();
         }
+        // A build for tests also has tokio, which calls `pow`. This linker script adds that one function's library.
+        let archive = format!("INPUT(\"{}\" AS_NEEDED(-lm))", artifact("libcorewire.a").display());
+        fs::write(desk.release().join("libcorewire.a"), archive).unwrap();
         desk
     }
 

@@ -138,15 +138,16 @@ impl Hub {
     pub fn end(self: &Arc<Self>, ending: Ending, reason: Error) {
         let Some(context) = lock(&self.owned).take() else { return };
         let reason = self.end.get_or_init(|| reason).clone();
-        if ending == Ending::AtOnce {
-            for peer in context.peers().unwrap_or_default() {
-                context.disconnect(peer, Some(Duration::ZERO), shortened(&reason.to_string()), |_, _| {});
-            }
-        }
+        // First, so that a receive fails for this reason, and not for the disconnect.
         let links = mem::take(&mut *lock(&self.links));
         for (peer, link) in links.iter() {
             link.abandon(&reason);
             let _ = context.withhold_credit(peer, false);
+        }
+        if ending == Ending::AtOnce {
+            for peer in context.peers().unwrap_or_default() {
+                context.disconnect(peer, Some(Duration::ZERO), shortened(&reason.to_string()), |_, _| {});
+            }
         }
         drop(self.arrivals.change(mem::take));
         context.wake();
