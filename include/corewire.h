@@ -932,7 +932,7 @@ cw_status cw_match_probe_and_wait(struct cw_context *context,
 
 // Lets clients `cw_connect_to` this context at `name`, until it closes. Each is announced as `CW_PEER_CONNECTED`.
 //
-// A name is "HOST:PORT", "[IPV6]:PORT", or the path of a Unix socket, which has a slash in it. Port 0 asks for a free
+// A name is `HOST:PORT`, `[IPV6]:PORT`, or the path of a Unix socket, which has a slash in it. Port 0 asks for a free
 // one. Unless `bound` is null, it gets the name as it is bound, and `capacity` is at least `CW_NAME_SIZE`. Both sides
 // need the same `COREWIRE_SECRET`. Without one, only a path is allowed, and only for the same user.
 cw_status cw_listen(struct cw_context *context,
