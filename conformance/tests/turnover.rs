@@ -5,9 +5,9 @@ mod rxm;
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
-use corewire::{Context, ErrorKind, Flags, Key, Peer, PeerEvent, RegionFlags, Tag};
+use corewire::{Collective, Context, ErrorKind, Flags, Key, Peer, PeerEvent, RegionFlags, Tag};
 use corewire_conformance::{
-    Outcome, Seat, Subject,
+    Events, Outcome, Seat, Subject,
     letters::{self, Inbox, Letter, Receipts, Shape},
     one_sided::start,
     run,
@@ -27,7 +27,9 @@ const BURST: usize = 6;
 fn main() {
     let networks =
         ["tcp", "ofi", "datagram"].map(|name| Subject::new(name).network().set("INTERFACES", "127.0.0.1"));
-    let subjects = networks.into_iter().chain([Subject::new("shm").set("TRANSPORTS", "self,shm")]);
+    let shm = Subject::new("shm").set("TRANSPORTS", "self,shm");
+    let group = shm.job("a_group_fails_if_one_member_has_forgotten_another", 3, forget_a_member);
+    let subjects = networks.into_iter().chain([shm]);
     run(subjects
         .map(|subject| {
             subject.job("clients_are_announced_first_and_leave_nothing", 2, |seat| {
@@ -35,6 +37,7 @@ fn main() {
             })
         })
         .map(rxm::with_small_queues)
+        .chain([group])
         .map(|job| {
             // What `malloc` caches for a thread would count as in use.
             job.variable("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0").set("SPIN", "0 us")
@@ -117,6 +120,38 @@ fn visit(seat: &Seat<'_>) -> Outcome {
         context.close()?;
     }
     Ok(())
+}
+
+/// The third member has closed. Rank 0 has seen so many go since that it knows nothing of it, and rank 1 still does.
+fn forget_a_member(seat: &Seat<'_>) -> Outcome {
+    if seat.index == 2 {
+        let hosts = [seat.fetch("address-0")?, seat.fetch("address-1")?];
+        for visitor in 0..WARM_UP {
+            let context = Context::open()?;
+            for host in &hosts[..if visitor == 0 { 2 } else { 1 }] {
+                context.send_and_wait(context.connect(host)?, Tag(0), &[], &[])?;
+            }
+            context.close()?;
+        }
+        return Ok(());
+    }
+    let (context, own) = (Context::open()?, seat.index as usize);
+    context.on(Tag(0), |_, _| {})?;
+    let events = Events::listen(&context)?;
+    seat.publish(&format!("address-{own}"), context.address())?;
+    context.wait_until(|| events.failures().len() == [WARM_UP, 1][own])?;
+    seat.publish(&format!("alone-{own}"), [])?;
+    seat.fetch(&format!("alone-{}", 1 - own))?;
+
+    let other = context.connect(&seat.fetch(&format!("address-{}", 1 - own))?)?;
+    let mut members = [other, other, events.connected()[0]];
+    members[own] = context.rank();
+    let group = context.group(&members, 1)?;
+    let error = context.collect_and_wait::<u8>(group, Collective::Barrier, None, &mut []).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::PeerClosed, "{error}");
+    // A close would end the other's wait too.
+    seat.publish(&format!("failed-{own}"), [])?;
+    seat.fetch(&format!("failed-{}", 1 - own)).map(drop)
 }
 
 /// The bytes that `malloc` has given out, to libfabric too.
