@@ -76,12 +76,18 @@ impl Shm {
         Ok(())
     }
 
-    /// Sends the notes that this side owes. Returns whether any hello went.
-    pub(super) fn greet_all(&mut self) -> bool {
+    /// Sends notes that this side owes, until `patience` more hellos have found a full queue than have gone. Those go to the
+    /// back of the line. Returns whether any hello went.
+    pub(super) fn send_notes(&mut self, patience: usize) -> bool {
         self.send_refusals();
-        let waiting = std::mem::take(&mut self.ungreeted);
-        let before = waiting.len();
-        waiting.into_iter().for_each(|peer| self.greet(peer));
+        let before = self.ungreeted.len();
+        for tried in 0..before {
+            let gone = before.saturating_sub(self.ungreeted.len());
+            match self.ungreeted.first() {
+                Some(&peer) if tried < 2 * gone + patience => self.greet(peer),
+                _ => break,
+            }
+        }
         self.ungreeted.len() < before
     }
 

@@ -123,7 +123,7 @@ impl Shm {
         }
         // A hello in the socket may hide a mark, and its sender deserves to hear that this was no death.
         self.read_socket();
-        self.greet_all();
+        self.send_notes(self.ungreeted.len());
         for link in self.links.all() {
             // Once its failure is reported, a peer can only be writing to the segment, which its own mapping keeps.
             while !matches!(link.state, State::Quarantined(_)) && link.is_being_written_by_peer(&self.socket)

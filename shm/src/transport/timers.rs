@@ -25,6 +25,9 @@ const SELDOM: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_millis(1);
 /// The shortest wait between two reads of the socket, or two attempts at a hello.
 const SOON: Duration = Duration::from_micros(20);
+/// So many full queues end a round of hellos. A socket's queue holds 10 by default, so as a large job starts most are full,
+/// and to try them all in each round would take each rank a time that is quadratic in their number.
+const FULL_QUEUES: usize = 8;
 /// A period in the [trial](crate::trial) of mailbox and ring, and the wait for the next if no turns were taken.
 const PERIODS: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(1)];
 
@@ -121,7 +124,7 @@ impl Shm {
             self.look_for_peers(now);
         }
         if self.owes_notes() && now >= self.schedule.greeting.due {
-            if self.greet_all() {
+            if self.send_notes(FULL_QUEUES) {
                 self.schedule.greeting = Backoff::new(now);
             }
             self.schedule.greeting.postpone(now, self.schedule.tick / 10);
