@@ -152,7 +152,10 @@ impl Connector {
         } else if attempt.attempts_left > 0 {
             self.untried.push_back((attempt.endpoint, attempt.attempts_left));
         } else {
-            self.rule_out(attempt.endpoint, "it keeps hanging up, as a peer with no descriptor left does");
+            self.rule_out(
+                attempt.endpoint,
+                "it keeps hanging up, as a peer with no descriptor left does: raise ulimit -n there",
+            );
         }
     }
 
