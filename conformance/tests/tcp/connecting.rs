@@ -132,7 +132,7 @@ pub fn contexts_with_different_buffers_refuse_each_other(seat: &Seat<'_>) -> Out
 }
 
 pub fn a_lack_of_descriptors_at_either_end_is_an_error(seat: &Seat<'_>) -> Outcome {
-    for (left, cause) in [(0, "raise ulimit -n"), (1, "a peer with no descriptor left")] {
+    for (left, cause) in [(0, "(raise ulimit -n)"), (1, "raise ulimit -n there")] {
         let (caller, listener, usual) = (open(seat)?, open(seat)?, getrlimit(Resource::Nofile));
         let peer = caller.connect(listener.address())?;
         setrlimit(Resource::Nofile, Rlimit { current: Some(64), ..usual })?;
